@@ -1,0 +1,196 @@
+//! Reads a capture made by hand: finds which tool wrote it, picks a stack and forms the ratios.
+
+use std::io::{Cursor, Read};
+
+use indexmap::IndexMap;
+use iommu_lab_types::{ByteRate, Gbps, PciAddress};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::lines::{EVERY_LINE, decoded, each_line};
+use crate::{CaptureError, IommuMetrics, IommuRates, pcm, perf};
+
+/// How much of a file is looked at to tell the tool. Over the line limit, so that the limit shows.
+const HEAD_BYTES: u64 = (1 << 20) + (1 << 16);
+/// Below 100 Mbit/s a stack carries housekeeping, not a workload.
+const IDLE: ByteRate = ByteRate(12.5e6);
+
+#[derive(Debug, Clone)]
+pub enum StackChoice {
+    Busiest,
+    Named(String),
+    Holding(PciAddress),
+}
+
+/// What the per-MiB and per-page figures are divided by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BytesBasis {
+    Goodput,
+    IbWrite,
+    IbRead,
+}
+
+/// The answer of `iommu-lab counters`. Its field names are the JSON keys.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub tool: &'static str,
+    pub samples: usize,
+    pub stack: Option<String>,
+    #[serde(flatten)]
+    pub metrics: IommuMetrics,
+    pub bytes_basis: Option<BytesBasis>,
+    pub bytes_per_s: Option<ByteRate>,
+    /// The mean of every event, per second. One that was not counted is null.
+    pub events_per_s: IndexMap<String, Option<f64>>,
+    pub warnings: Vec<String>,
+}
+
+pub fn summarise(
+    input: impl Read,
+    choice: &StackChoice,
+    goodput: Option<Gbps>,
+) -> Result<Summary, CaptureError> {
+    let mut input = decoded(input);
+    let mut head = Vec::new();
+    input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    let tool = recognise(&head)?;
+    let input = Cursor::new(head).chain(input);
+    let (mut summary, rates) = match tool {
+        Tool::Pcm => of_pcm(&pcm::read(input, EVERY_LINE)?, choice)?,
+        Tool::Perf => of_perf(&perf::read(input, EVERY_LINE)?, choice)?,
+    };
+    summary.divide(&rates, goodput);
+    Ok(summary)
+}
+
+enum Tool {
+    Pcm,
+    Perf,
+}
+
+fn recognise(head: &[u8]) -> Result<Tool, CaptureError> {
+    let mut tool = None;
+    each_line(head, |line| {
+        if tool.is_none() && pcm::is_header(line.text) {
+            tool = Some(Tool::Pcm);
+        } else if tool.is_none() && perf::is_reading(line.text) {
+            tool = Some(Tool::Perf);
+        }
+        Ok(())
+    })?;
+    tool.ok_or_else(|| {
+        let text = String::from_utf8_lossy(head);
+        let banner =
+            text.contains("Performance Counter Monitor").then_some(CaptureError::NoSamples("pcm-iio"));
+        perf::failure(&text).or_else(|| pcm::failure(&text)).or(banner).unwrap_or(CaptureError::UnknownFormat)
+    })
+}
+
+fn of_pcm(capture: &pcm::PcmCapture, choice: &StackChoice) -> Result<(Summary, IommuRates), CaptureError> {
+    let mut summary = Summary::new("pcm-iio", capture.samples, &capture.warnings);
+    let stack = match choice {
+        StackChoice::Named(name) => capture.named(name, &mut summary.warnings)?,
+        StackChoice::Holding(address) => capture.holding(*address)?,
+        StackChoice::Busiest => {
+            let stack = capture.busiest().ok_or(CaptureError::NoSamples("pcm-iio"))?;
+            summary.warnings.push(format!("no stack was named; took the busiest, {stack}"));
+            stack
+        }
+    };
+    if let Some(other) = capture.busiest().filter(|other| stack.traffic() < IDLE && other.traffic() > IDLE) {
+        summary.warnings.push(format!("the traffic is on another stack, {other}"));
+    }
+    summary.stack = Some(stack.to_string());
+    summary.events_per_s = stack.means.iter().map(|(event, mean)| (event.clone(), Some(*mean))).collect();
+    Ok((summary, stack.rates()))
+}
+
+fn of_perf(capture: &perf::PerfCapture, choice: &StackChoice) -> Result<(Summary, IommuRates), CaptureError> {
+    let mut summary = Summary::new("perf", capture.samples, &capture.warnings);
+    let name = |total: &perf::EventTotal| total.scope.iter().chain([&total.event]).join(" ");
+    summary.events_per_s = capture.events.iter().map(|total| (name(total), total.per_s)).collect();
+    let refuse = |problem: String| {
+        let known = capture.units.iter().map(|unit| &unit.name).join(", ");
+        let known = if known.is_empty() { "none".into() } else { known };
+        CaptureError::Selection(format!(
+            "{problem}; name a PMU with --stack (the capture's IOMMU PMUs: {known})"
+        ))
+    };
+    let unit = match choice {
+        StackChoice::Holding(_) => return Err(refuse("perf's output holds no PCI addresses".into())),
+        StackChoice::Named(name) => {
+            let fits = |unit: &&perf::Unit| {
+                unit.name.eq_ignore_ascii_case(name) || unit.name.ends_with(&format!("/{name}"))
+            };
+            let unit = capture.units.iter().filter(fits).exactly_one();
+            Some(unit.map_err(|_| refuse(format!("`{name}` does not name one PMU")))?)
+        }
+        StackChoice::Busiest => {
+            let activity = |unit: &perf::Unit| unit.rates.lookups.or(unit.rates.misses).unwrap_or_default().0;
+            let unit = capture.units.iter().max_by(|a, b| activity(a).total_cmp(&activity(b)));
+            summary
+                .warnings
+                .extend(unit.map(|unit| format!("no PMU was named; took the busiest, {}", unit.name)));
+            unit
+        }
+    };
+    summary.stack = unit.map(|unit| unit.name.clone());
+    Ok((summary, unit.map(|unit| unit.rates.clone()).unwrap_or_default()))
+}
+
+impl Summary {
+    fn new(tool: &'static str, samples: usize, warnings: &[String]) -> Self {
+        Self {
+            tool,
+            samples,
+            stack: None,
+            metrics: IommuMetrics::default(),
+            bytes_basis: None,
+            bytes_per_s: None,
+            events_per_s: IndexMap::new(),
+            warnings: warnings.to_vec(),
+        }
+    }
+
+    fn divide(&mut self, rates: &IommuRates, goodput: Option<Gbps>) {
+        let written = rates.inbound_write.map(|bytes| (BytesBasis::IbWrite, bytes));
+        let read = rates.inbound_read.map(|bytes| (BytesBasis::IbRead, bytes));
+        let pcie = written.into_iter().chain(read).reduce(|a, b| if b.1 > a.1 { b } else { a });
+        (self.bytes_basis, self.bytes_per_s) =
+            goodput.map(|gbps| (BytesBasis::Goodput, gbps.into())).or(pcie).unzip();
+
+        let mut traffic = self.bytes_per_s;
+        let mut warn = |text: &str| self.warnings.push(text.to_owned());
+        let pcie_bytes = pcie.map(|(_, bytes)| bytes);
+        if pcie_bytes.is_some_and(|bytes| bytes < IDLE) {
+            warn("the stack is idle: it moved less than 100 Mbit/s");
+        } else if rates.is_silent() {
+            warn("the IOMMU counted nothing: it is off or passing through");
+        }
+        let both_ways = written.into_iter().chain(read).map(|(_, bytes)| bytes.0).reduce(|a, b| a + b);
+        match (self.bytes_basis, both_ways.zip(traffic)) {
+            (Some(BytesBasis::Goodput), Some((moved, given))) if moved < given.0 / 2.0 => {
+                warn("the stack moved less than half of --gbps, so no ratios are given; is it the NIC's?");
+                traffic = None;
+            }
+            (Some(BytesBasis::Goodput), Some((moved, given))) if moved > given.0 * 2.0 => {
+                warn("the stack moved more than twice --gbps; its misses may not all be the NIC's");
+            }
+            (Some(BytesBasis::IbWrite), _) => {
+                warn("without --gbps, bytes are the stack's inbound PCIe writes, headers included")
+            }
+            (Some(BytesBasis::IbRead), _) => {
+                warn("without --gbps, bytes are the stack's inbound PCIe reads, headers included")
+            }
+            (None, _) if rates.misses.is_some() => {
+                warn("the capture counts no bytes; give the goodput with --gbps")
+            }
+            _ => {}
+        }
+        if rates.misses.is_none() {
+            warn("the capture gives no rate of IOTLB misses");
+        }
+        self.metrics = rates.metrics(traffic, &mut self.warnings);
+    }
+}

@@ -1,0 +1,39 @@
+//! Why a tool's output gives no figures.
+
+#[derive(Debug, thiserror::Error)]
+pub enum CaptureError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("line {0} is longer than the limit of 1 MiB; is this a text capture?")]
+    LineTooLong(u64),
+    #[error("line {line}: {problem}")]
+    Malformed { line: u64, problem: String },
+    #[error("line {0}: decimal commas from the locale make the fields ambiguous; record again with LC_ALL=C")]
+    DecimalCommas(u64),
+    /// The text is the tool's own error message.
+    #[error("{tool} failed: {cause}")]
+    ToolFailed { tool: &'static str, cause: String },
+    #[error("the {0} output holds no complete sample; look at what the tool wrote to standard error")]
+    NoSamples(&'static str),
+    #[error("{0}")]
+    Selection(String),
+    #[error(
+        "this is not output of pcm-iio or perf stat; record it with `pcm-iio 1 -csv=FILE` or `perf stat -a -I 1000 -x';' -o FILE`"
+    )]
+    UnknownFormat,
+}
+
+impl CaptureError {
+    pub(crate) fn malformed(line: u64, problem: impl Into<String>) -> Self {
+        Self::Malformed { line, problem: problem.into() }
+    }
+}
+
+/// Messages of a tool, each with its cause and cure in our words.
+pub(crate) type KnownFailures = [(&'static str, &'static str)];
+
+/// The failure that `text` reports. The table's order decides between several.
+pub(crate) fn diagnose(tool: &'static str, known: &KnownFailures, text: &str) -> Option<CaptureError> {
+    let (_, cause) = known.iter().find(|(message, _)| text.contains(message))?;
+    Some(CaptureError::ToolFailed { tool, cause: (*cause).to_owned() })
+}

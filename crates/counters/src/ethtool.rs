@@ -1,0 +1,140 @@
+//! ethtool's text output. Its JSON covers too few queries in the releases that servers have.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Feature {
+    pub on: bool,
+    pub fixed: bool,
+    /// Differs from `on` when another feature holds this one off.
+    pub requested: bool,
+    /// A heading such as `tcp-segmentation-offload`, which sums up the indented lines below it.
+    pub is_group: bool,
+}
+
+/// `ethtool -k`, by feature name.
+pub fn features(text: &str) -> IndexMap<String, Feature> {
+    let mut features: IndexMap<String, Feature> = IndexMap::new();
+    let mut heading = 0;
+    for line in text.lines() {
+        let Some((name, state)) = line.split_once(':') else { continue };
+        let Some(on) = switch(state) else { continue };
+        if !line.starts_with([' ', '\t']) {
+            heading = features.len();
+        } else if let Some((_, group)) = features.get_index_mut(heading) {
+            group.is_group = true;
+        }
+        let requested =
+            state.split_once("[requested").and_then(|(_, rest)| switch(rest.trim_end_matches(']')));
+        let feature = Feature {
+            on,
+            fixed: state.contains("[fixed]"),
+            requested: requested.unwrap_or(on),
+            is_group: false,
+        };
+        features.insert(name.trim().to_owned(), feature);
+    }
+    features
+}
+
+/// Rings or channels, by their name in lower case. One that reads `n/a` is absent.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Sizes {
+    pub max: BTreeMap<String, u32>,
+    pub current: BTreeMap<String, u32>,
+}
+
+/// `ethtool -g` or `-l`, which list the same names twice, the maximums first.
+pub fn sizes(text: &str) -> Sizes {
+    let (max, current) = text.split_once("Current hardware settings").unwrap_or_default();
+    let numbers = |part| {
+        pairs(part).filter_map(|(name, value)| Some((name.to_lowercase(), value.parse().ok()?))).collect()
+    };
+    Sizes { max: numbers(max), current: numbers(current) }
+}
+
+/// `ethtool -a`: `autonegotiate`, `rx` and `tx`. Empty for a NIC without pause frames.
+pub fn pause(text: &str) -> BTreeMap<String, bool> {
+    pairs(text).filter_map(|(name, state)| Some((name.to_lowercase(), switch(state)?))).collect()
+}
+
+/// `ethtool -S`, by counter name.
+pub fn statistics(text: &str) -> IndexMap<String, u64> {
+    let counter = |line: &str| {
+        // A name can hold a colon itself, as in `[0]: rx_discards`.
+        let (name, value) = line.rsplit_once(':')?;
+        Some((name.trim().to_owned(), value.trim().parse().ok()?))
+    };
+    text.lines().filter_map(counter).collect()
+}
+
+/// The `name: value` lines of any query, such as `ethtool -i`.
+pub fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.trim(), value.trim()))
+}
+
+fn switch(state: &str) -> Option<bool> {
+    match state.split_whitespace().next()? {
+        "on" => Some(true),
+        "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// Each driver's counters of received packets that the NIC dropped; `*` stands for a queue's number.
+/// The kernel's generic `rx_dropped` means something else in each driver, so it is not a fallback.
+const DROP_COUNTERS: &[(&str, &[&str])] = &[
+    ("mlx5_core", &["rx_out_of_buffer", "rx_discards_phy"]),
+    ("ice", &["rx_dropped", "rx_dropped.nic"]),
+    ("i40e", &["rx_missed_errors", "rx_dropped", "port.rx_discards"]),
+    ("ixgbe", &["rx_missed_errors", "rx_no_dma_resources"]),
+    ("bnxt_en", &["[*]: rx_discards", "rx_stat_discard"]),
+    ("igb", &["rx_missed_errors", "rx_fifo_errors"]),
+    ("e1000e", &["rx_missed_errors"]),
+    ("virtio_net", &["rx_queue_*_drops"]),
+    ("veth", &["rx_queue_*_drops"]),
+];
+
+/// Packets dropped so far; `None` for a driver whose counters are unknown or absent.
+pub fn dropped_packets(driver: &str, statistics: &IndexMap<String, u64>) -> Option<u64> {
+    let (_, patterns) = DROP_COUNTERS.iter().find(|(known, _)| *known == driver)?;
+    let fits = |name: &str, pattern: &str| match pattern.split_once('*') {
+        None => name == pattern,
+        Some((head, tail)) => name
+            .strip_prefix(head)
+            .and_then(|rest| rest.strip_suffix(tail))
+            .is_some_and(|queue| queue.parse::<u32>().is_ok()),
+    };
+    let counts = statistics.iter().filter(|(name, _)| patterns.iter().any(|pattern| fits(name, pattern)));
+    counts.map(|(_, count)| *count).reduce(u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_held_off_keeps_its_request() {
+        let parsed = features(
+            "Features for x:\ntcp-segmentation-offload: off\n\ttx-tcp-segmentation: off [requested on]\nrx-all: off [fixed]\n",
+        );
+        assert!(parsed["tcp-segmentation-offload"].is_group);
+        assert_eq!(
+            parsed["tx-tcp-segmentation"],
+            Feature { on: false, fixed: false, requested: true, is_group: false }
+        );
+        assert_eq!(parsed["rx-all"], Feature { on: false, fixed: true, requested: false, is_group: false });
+    }
+
+    #[test]
+    fn drops_are_summed_over_queues_and_absent_for_an_unknown_driver() {
+        let counters = statistics(
+            "NIC statistics:\n rx_queue_0_drops: 2\n rx_queue_1_drops: 3\n rx_queue_0_xdp_drops: 50\n",
+        );
+        assert_eq!(dropped_packets("veth", &counters), Some(5));
+        assert_eq!(dropped_packets("mlx5_core", &counters), None);
+        assert_eq!(dropped_packets("other", &counters), None);
+    }
+}

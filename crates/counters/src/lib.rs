@@ -1,0 +1,18 @@
+//! Turns what pcm-iio, perf, iperf, ethtool and the kernel print into figures.
+//!
+//! Nothing here runs a tool. Captures are streamed: memory does not grow with their length.
+
+pub mod capture;
+pub mod cpu;
+mod error;
+pub mod ethtool;
+pub mod iperf;
+mod lines;
+pub mod pcm;
+pub mod perf;
+mod rates;
+pub mod sockets;
+
+pub use error::CaptureError;
+pub use lines::LineWindow;
+pub use rates::{IommuMetrics, IommuRates, MSource};

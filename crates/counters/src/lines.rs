@@ -1,0 +1,55 @@
+//! Reads a capture line by line, whatever its encoding.
+
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+
+use crate::CaptureError;
+
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const ESCAPE: u8 = 0x1b;
+
+/// The lines, counted from 1, on which a sample must begin to be used.
+pub type LineWindow = Range<u64>;
+pub(crate) const EVERY_LINE: LineWindow = 0..u64::MAX;
+
+pub(crate) struct Line<'a> {
+    pub number: u64,
+    /// Without surrounding space and colour codes.
+    pub text: &'a str,
+    /// False for a last line that lacks its line end, and so may be cut off.
+    pub ended: bool,
+}
+
+/// Calls `visit` with each line that is not blank.
+pub(crate) fn each_line(
+    input: impl Read,
+    mut visit: impl FnMut(Line<'_>) -> Result<(), CaptureError>,
+) -> Result<(), CaptureError> {
+    let mut input = BufReader::with_capacity(1 << 16, decoded(input));
+    let mut bytes = Vec::new();
+    for number in 1.. {
+        bytes.clear();
+        if input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)? == 0 {
+            break;
+        }
+        let ended = bytes.ends_with(b"\n");
+        if !ended && bytes.len() as u64 > MAX_LINE_BYTES {
+            return Err(CaptureError::LineTooLong(number));
+        }
+        if bytes.contains(&ESCAPE) {
+            bytes = strip_ansi_escapes::strip(&bytes);
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        if !text.trim().is_empty() {
+            visit(Line { number, text: text.trim(), ended })?;
+        }
+    }
+    Ok(())
+}
+
+/// UTF-8 from a stream that may begin with a byte-order mark.
+pub(crate) fn decoded<R: Read>(input: R) -> DecodeReaderBytes<R, Vec<u8>> {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}

@@ -1,0 +1,126 @@
+//! The mean values of each IIO stack, and how to find the NIC's among them.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use iommu_lab_types::{ByteRate, EventRate, PciAddress};
+use itertools::Itertools;
+
+use crate::rates::walk_reads;
+use crate::{CaptureError, IommuRates};
+
+#[derive(Debug)]
+pub struct PcmCapture {
+    pub samples: usize,
+    pub stacks: Vec<Stack>,
+    pub warnings: Vec<String>,
+}
+
+/// One PCIe root complex with its IOMMU.
+#[derive(Debug, Default)]
+pub struct Stack {
+    pub socket: u32,
+    pub name: String,
+    /// Per second, by column name, summed over the parts: the IOMMU counts cover the whole stack.
+    pub means: IndexMap<String, f64>,
+    /// Known from the screen table only.
+    pub devices: Vec<PciAddress>,
+    /// Known from CSV with `-root-port` only, which prints no domain.
+    pub root_ports: Vec<PciAddress>,
+}
+
+impl fmt::Display for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Socket{}/{}", self.socket, self.name)
+    }
+}
+
+impl Stack {
+    pub fn rates(&self) -> IommuRates {
+        let misses = self.mean(&["IOTLB Miss"]);
+        let hits_and_misses = || Some(self.mean(&["IOTLB Hit"])? + misses?);
+        let level = |name| self.mean(&[name]);
+        IommuRates {
+            lookups: self
+                .mean(&["IOTLB Lookup", "IOTLB First Lookup"])
+                .or_else(hits_and_misses)
+                .map(EventRate),
+            misses: misses.map(EventRate),
+            walk_reads: walk_reads(
+                self.mean(&["VT-d Mem Read", "IOMMU Mem Access"]),
+                [misses, level("VT-d L1 Miss"), level("VT-d L2 Miss"), level("VT-d L3 Miss")],
+            ),
+            inbound_write: self.mean(&["IB write", "IB write (bytes)"]).map(ByteRate),
+            inbound_read: self.mean(&["IB read", "IB read (bytes)"]).map(ByteRate),
+        }
+    }
+
+    /// DMA in both directions.
+    pub fn traffic(&self) -> ByteRate {
+        let rates = self.rates();
+        ByteRate([rates.inbound_write, rates.inbound_read].iter().flatten().map(|bytes| bytes.0).sum())
+    }
+
+    fn mean(&self, names: &[&str]) -> Option<f64> {
+        let wanted = |column: &str| names.iter().any(|name| column.eq_ignore_ascii_case(name));
+        self.means.iter().find(|(column, _)| wanted(column)).map(|(_, mean)| *mean)
+    }
+
+    /// Whether `wanted` is this stack's full name, its number or its label, each with or without
+    /// the socket before it.
+    fn answers_to(&self, wanted: &str) -> bool {
+        let (number, label) = self.name.split_once(" - ").unwrap_or((&self.name, &self.name));
+        let digits = number.trim_start_matches(|c: char| !c.is_ascii_digit());
+        let forms = [&self.name, number, number.trim_start_matches("IIO "), label, digits].map(squeeze);
+        let wanted = squeeze(wanted);
+        let on_this_socket = [format!("socket{}", self.socket), self.socket.to_string()]
+            .iter()
+            .find_map(|socket| wanted.strip_prefix(socket)?.strip_prefix(['/', ':', ',']))
+            .or_else(|| wanted.strip_prefix(&format!("socket{}", self.socket)));
+        forms.iter().any(|form| *form == wanted || Some(form.as_str()) == on_this_socket)
+    }
+}
+
+fn squeeze(name: &str) -> String {
+    name.split_whitespace().collect::<String>().to_lowercase()
+}
+
+impl PcmCapture {
+    pub fn busiest(&self) -> Option<&Stack> {
+        busiest(&self.stacks)
+    }
+
+    /// The stack of this name. A name without a socket can fit one on each: the busiest is taken.
+    pub fn named(&self, wanted: &str, warnings: &mut Vec<String>) -> Result<&Stack, CaptureError> {
+        let matches = self.stacks.iter().filter(|stack| stack.answers_to(wanted)).collect_vec();
+        let stack = busiest(matches.iter().copied()).ok_or_else(|| {
+            let known = self.stacks.iter().join("\n  ");
+            CaptureError::Selection(format!("no stack is called `{wanted}`; the capture has\n  {known}"))
+        })?;
+        if matches.len() > 1 {
+            warnings.push(format!("{} stacks fit `{wanted}`; took the busiest, {stack}", matches.len()));
+        }
+        Ok(stack)
+    }
+
+    /// The stack above a device or a root port.
+    pub fn holding(&self, address: PciAddress) -> Result<&Stack, CaptureError> {
+        let port = PciAddress { domain: 0, ..address };
+        let holds = |stack: &&Stack| stack.devices.contains(&address) || stack.root_ports.contains(&port);
+        let any = |has: fn(&Stack) -> bool| self.stacks.iter().any(has);
+        let problem = match self.stacks.iter().filter(holds).at_most_one() {
+            Ok(Some(stack)) => return Ok(stack),
+            Err(_) => "is under several stacks, since root ports are printed without their domain",
+            Ok(None) if any(|stack| !stack.devices.is_empty()) => "is not among the capture's devices",
+            Ok(None) if any(|stack| !stack.root_ports.is_empty()) => {
+                "is not among the capture's root ports (give the NIC's root port, as `lspci -PP` shows it)"
+            }
+            Ok(None) => "cannot be found: the capture has no PCI addresses (record with -root-port)",
+        };
+        Err(CaptureError::Selection(format!("{address} {problem}; name the stack with --stack")))
+    }
+}
+
+fn busiest<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> Option<&'a Stack> {
+    stacks.into_iter().reduce(|best, next| if next.traffic() > best.traffic() { next } else { best })
+}

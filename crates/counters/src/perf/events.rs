@@ -1,0 +1,120 @@
+//! What the IOMMU events of each PMU family mean.
+
+use std::collections::HashMap;
+
+use iommu_lab_types::{ByteRate, EventRate};
+
+use crate::rates::walk_reads;
+use crate::{IommuRates, MSource};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Meaning {
+    Lookups,
+    Hits,
+    Misses,
+    PteMisses,
+    PdeMisses,
+    LevelMisses(u8),
+    WalkReads,
+    UnvalidatedWalkReads,
+    /// In units of four bytes, for one part of the stack.
+    InboundWriteWords,
+    InboundReadWords,
+}
+
+use Meaning::*;
+
+/// By the event's name in lower case.
+const NAMED: &[(&str, Meaning)] = &[
+    // Intel's dmar PMU. iommu-lab gives raw uncore_iio events the same names.
+    ("iotlb_lookup", Lookups),
+    ("iotlb_hit", Hits),
+    ("iotlb_miss", Misses),
+    ("iommu_mrds", WalkReads),
+    // uncore_iio on the Skylake family.
+    ("unc_iio_vtd_access.l4_page_hit", Hits),
+    ("unc_iio_vtd_access.tlb_miss", Misses),
+    ("unc_iio_vtd_access.l1_miss", LevelMisses(1)),
+    ("unc_iio_vtd_access.l2_miss", LevelMisses(2)),
+    ("unc_iio_vtd_access.l3_miss", LevelMisses(3)),
+    ("unc_iio_txn_req_of_cpu.mem_read.vtd0", WalkReads),
+    // uncore_iio from Ice Lake on.
+    ("unc_iio_iommu0.first_lookups", Lookups),
+    ("unc_iio_iommu0.misses", Misses),
+    ("unc_iio_iommu1.num_mem_accesses", WalkReads),
+    // AMD.
+    ("mem_iommu_tlb_pte_mis", PteMisses),
+    ("mem_iommu_tlb_pde_mis", PdeMisses),
+    ("page_tbl_read_tot", UnvalidatedWalkReads),
+    // Arm's SMMUv3.
+    ("tlb_miss", Misses),
+    ("trans_table_walk_access", UnvalidatedWalkReads),
+];
+
+/// The PMU that an event such as `dmar0/iotlb_hit/` or `name[uncore_iio_2]` names, and its meaning.
+pub(super) fn classify(event: &str) -> (Option<String>, Option<Meaning>) {
+    let event = event.to_ascii_lowercase();
+    let (pmu, terms) = match (event.split_once('/'), event.split_once('[')) {
+        (Some((pmu, terms)), _) => (Some(pmu), terms.split('/').next().unwrap_or_default()),
+        (None, Some((name, pmu))) => (Some(pmu.trim_end_matches(']')), name),
+        (None, None) => (None, event.as_str()),
+    };
+    let iommu_pmus = ["dmar", "uncore_iio", "amd_iommu", "smmuv3_pmcg"];
+    // Other PMUs have a `tlb_miss` too.
+    if pmu.is_some_and(|pmu| !iommu_pmus.iter().any(|family| pmu.starts_with(family))) {
+        return (None, None);
+    }
+    let raw = || pmu.filter(|pmu| pmu.starts_with("uncore_iio")).and_then(|_| by_code(terms));
+    (pmu.map(Into::into), terms.split(',').find_map(by_name).or_else(raw))
+}
+
+fn by_name(name: &str) -> Option<Meaning> {
+    if name.starts_with("unc_iio_data_req_of_cpu.mem_write.part") {
+        return Some(InboundWriteWords);
+    }
+    if name.starts_with("unc_iio_data_req_of_cpu.mem_read.part") {
+        return Some(InboundReadWords);
+    }
+    NAMED.iter().find(|(known, _)| *known == name).map(|(_, meaning)| *meaning)
+}
+
+/// Raw uncore_iio codes. Event 0x41 with umask 0x04 to 0x20 is left out: it counts misses on the
+/// Skylake family and other things later, and a capture does not say which CPU made it.
+fn by_code(terms: &str) -> Option<Meaning> {
+    let term = |key: &str| {
+        let value = terms.split(',').find_map(|term| term.strip_prefix(key)?.strip_prefix('='))?;
+        value.strip_prefix("0x").map_or_else(|| value.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
+    };
+    match (term("event")?, term("umask")?) {
+        (0x40, 0x01) => Some(Lookups),
+        (0x40, 0x20) => Some(Misses),
+        (0x41, 0xc0) => Some(WalkReads),
+        (0x83, 0x01) => Some(InboundWriteWords),
+        (0x83, 0x04) => Some(InboundReadWords),
+        _ => None,
+    }
+}
+
+impl Meaning {
+    /// Whether several events of this meaning are parts of one total.
+    pub fn adds_up(self) -> bool {
+        matches!(self, InboundWriteWords | InboundReadWords)
+    }
+}
+
+/// Combines one IOMMU's events, each per second.
+pub(super) fn combine(per_second: &HashMap<Meaning, f64>) -> IommuRates {
+    let rate = |meaning| per_second.get(&meaning).copied();
+    let misses = rate(Misses)
+        .or_else(|| Some(rate(PteMisses)? + rate(PdeMisses)?))
+        .or_else(|| Some(rate(Lookups)? - rate(Hits)?));
+    let levels = [misses, rate(LevelMisses(1)), rate(LevelMisses(2)), rate(LevelMisses(3))];
+    let unvalidated = || Some((EventRate(rate(UnvalidatedWalkReads)?), MSource::HardwareReadsUnvalidated));
+    IommuRates {
+        lookups: rate(Lookups).or_else(|| Some(rate(Hits)? + misses?)).map(EventRate),
+        misses: misses.map(EventRate),
+        walk_reads: walk_reads(rate(WalkReads), levels).or_else(unvalidated),
+        inbound_write: rate(InboundWriteWords).map(|words| ByteRate(words * 4.0)),
+        inbound_read: rate(InboundReadWords).map(|words| ByteRate(words * 4.0)),
+    }
+}

@@ -1,0 +1,82 @@
+//! TCP payload bytes from two readings of `ss -Htin state established`.
+//!
+//! The kernel counts each byte of a stream once, when it arrives in order or is acknowledged. So two
+//! readings on the DUT give the receiver's goodput in either direction, by the DUT's clock.
+
+use std::collections::BTreeMap;
+
+/// Sockets by their local and peer address.
+#[derive(Debug, Clone, Default)]
+pub struct Sockets(BTreeMap<(String, String), Payload>);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Payload {
+    pub received: u64,
+    /// Sent, and confirmed by the receiver.
+    pub acked: u64,
+}
+
+/// What the sockets that lasted from one reading to the next moved between them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Moved {
+    pub payload: Payload,
+    pub sockets: usize,
+    /// Those that moved at least a byte.
+    pub active: usize,
+}
+
+impl Sockets {
+    pub fn parse(text: &str) -> Self {
+        let mut sockets = BTreeMap::new();
+        let mut current = None;
+        for line in text.lines() {
+            let words = line.split_whitespace().collect::<Vec<_>>();
+            if !line.starts_with([' ', '\t']) {
+                current = match words[..] {
+                    [_, _, local, peer, ..] => Some((local.to_owned(), peer.to_owned())),
+                    _ => None,
+                };
+            } else if let Some(addresses) = current.take() {
+                // ss leaves out a count that is zero.
+                let count =
+                    |key| words.iter().find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(0);
+                sockets.insert(
+                    addresses,
+                    Payload { received: count("bytes_received:"), acked: count("bytes_acked:") },
+                );
+            }
+        }
+        Self(sockets)
+    }
+
+    pub fn since(&self, earlier: &Self) -> Moved {
+        let mut moved = Moved::default();
+        for (addresses, after) in &self.0 {
+            let Some(before) = earlier.0.get(addresses) else { continue };
+            let received = after.received.checked_sub(before.received);
+            let Some((received, acked)) = received.zip(after.acked.checked_sub(before.acked)) else {
+                continue;
+            };
+            moved.payload.received = moved.payload.received.saturating_add(received);
+            moved.payload.acked = moved.payload.acked.saturating_add(acked);
+            moved.sockets += 1;
+            moved.active += usize::from(received > 0 || acked > 0);
+        }
+        moved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_sockets_in_both_readings_count() {
+        let socket = |port: u16, info: &str| format!("0 0 10.0.0.1:5201 10.0.0.2:{port}\n\t cubic {info}\n");
+        let before = socket(1, "bytes_received:100") + &socket(2, "rto:204") + &socket(3, "bytes_received:7");
+        let after =
+            socket(1, "bytes_acked:28 bytes_received:1100") + &socket(2, "") + &socket(4, "bytes_received:9");
+        let moved = Sockets::parse(&after).since(&Sockets::parse(&before));
+        assert_eq!(moved, Moved { payload: Payload { received: 1000, acked: 28 }, sockets: 2, active: 1 });
+    }
+}

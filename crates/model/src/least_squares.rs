@@ -1,0 +1,107 @@
+//! Minimises the sum of (predicted / measured - 1)^2 with l0, lm >= 0.
+//!
+//! Write the time per page as ((1 - share) + share · M / mean M) / gain. For a given `share` in
+//! [0, 1] the errors are linear in `gain`, so its best value has a closed form. That leaves a search
+//! along one bounded line, which needs no starting guess and cannot leave the constraints.
+
+use iommu_lab_types::Nanos;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use crate::{Ceiling, Sample};
+
+const GRID: usize = 200;
+const REFINEMENTS: usize = 6;
+
+pub(crate) struct Problem<'a> {
+    samples: &'a [Sample],
+    page_bytes: f64,
+    mean_m: f64,
+}
+
+/// The best fit for one `share`.
+struct Slice {
+    share: f64,
+    gain: f64,
+    squared_error: f64,
+    /// The squared error grows by this times the square of a step in `gain`.
+    curvature: f64,
+}
+
+impl<'a> Problem<'a> {
+    pub fn new(samples: &'a [Sample], page_bytes: f64) -> Self {
+        let mean_m = samples.iter().map(|sample| sample.m).sum::<f64>() / samples.len() as f64;
+        Self { samples, page_bytes, mean_m }
+    }
+
+    pub fn solve(&self) -> Ceiling {
+        let best = self.best();
+        self.ceiling(best.share, best.gain)
+    }
+
+    /// The best throughput that ignores M, as a yardstick.
+    pub fn constant(&self) -> Ceiling {
+        self.ceiling(0.0, self.slice(0.0).gain)
+    }
+
+    /// 95% profile-likelihood intervals for l0 and lm: the extremes among all constants whose error
+    /// an F test cannot tell from the least. They keep their width with few points and at a bound.
+    pub fn intervals(&self) -> Option<([f64; 2], [f64; 2])> {
+        let freedom = self.samples.len().checked_sub(2)? as f64;
+        let t = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975);
+        let best = self.best();
+        let allowed = best.squared_error * (1.0 + t * t / freedom);
+        let edge = |mut outside: f64| {
+            let mut inside = best.share;
+            if self.slice(outside).squared_error <= allowed {
+                return outside;
+            }
+            for _ in 0..50 {
+                let middle = (inside + outside) / 2.0;
+                *(if self.slice(middle).squared_error <= allowed { &mut inside } else { &mut outside }) =
+                    middle;
+            }
+            inside
+        };
+        let extremes = self.slices(edge(0.0), edge(1.0)).flat_map(|slice| {
+            let step = ((allowed - slice.squared_error).max(0.0) / slice.curvature).sqrt();
+            [(slice.gain - step).max(0.0), slice.gain + step].map(|gain| self.ceiling(slice.share, gain))
+        });
+        let start = self.ceiling(best.share, best.gain);
+        let widen = |[low, high]: [f64; 2], value: Nanos| [low.min(value.0), high.max(value.0)];
+        Some(extremes.fold(([start.l0.0; 2], [start.lm.0; 2]), |(l0, lm), next| {
+            (widen(l0, next.l0), widen(lm, next.lm))
+        }))
+    }
+
+    fn best(&self) -> Slice {
+        let mut best = self.slice(0.5);
+        let mut reach = 0.5;
+        for _ in 0..REFINEMENTS {
+            let nearby = self.slices((best.share - reach).max(0.0), (best.share + reach).min(1.0));
+            best = nearby
+                .fold(best, |best, next| if next.squared_error < best.squared_error { next } else { best });
+            reach *= 4.0 / GRID as f64;
+        }
+        best
+    }
+
+    fn slices(&self, from: f64, to: f64) -> impl Iterator<Item = Slice> {
+        let share =
+            move |step| if step == GRID { to } else { from + (to - from) * step as f64 / GRID as f64 };
+        (0..=GRID).map(move |step| self.slice(share(step))).filter(|slice| slice.squared_error.is_finite())
+    }
+
+    fn slice(&self, share: f64) -> Slice {
+        let unit = self.ceiling(share, 1.0);
+        let ratios = || self.samples.iter().map(|sample| unit.predict(sample.m).0 / sample.throughput.0);
+        let curvature = ratios().map(|ratio| ratio * ratio).sum::<f64>();
+        let gain = ratios().sum::<f64>() / curvature;
+        let squared_error = ratios().map(|ratio| (gain * ratio - 1.0).powi(2)).sum();
+        Slice { share, gain, squared_error, curvature }
+    }
+
+    fn ceiling(&self, share: f64, gain: f64) -> Ceiling {
+        let lm = if share == 0.0 { 0.0 } else { share / self.mean_m / gain };
+        Ceiling { page_bytes: self.page_bytes, l0: Nanos((1.0 - share) / gain), lm: Nanos(lm) }
+    }
+}

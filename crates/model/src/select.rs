@@ -1,0 +1,93 @@
+//! The model is a ceiling: only points that translation held back may be fitted.
+
+use iommu_lab_types::{Direction, Gbps, IommuMode, Source, significant};
+use serde::Serialize;
+
+use crate::Sample;
+
+/// A point this close to another limit may have been held back by it.
+const NEAR: f64 = 0.97;
+const SATURATED_PCT: f64 = 95.0;
+
+/// One point of a sweep, with whatever is known of its other limits.
+#[derive(Debug, Clone, Default)]
+pub struct Candidate {
+    pub label: String,
+    pub source: Option<Source>,
+    /// Why the point has no result.
+    pub fault: Option<String>,
+    pub iommu: Option<IommuMode>,
+    pub direction: Option<Direction>,
+    pub throughput: Option<Gbps>,
+    pub mem_reads_per_page: Option<f64>,
+    pub iotlb_misses_per_page: Option<f64>,
+    pub link_goodput: Option<Gbps>,
+    pub offered: Option<Gbps>,
+    /// The same point's throughput without translation.
+    pub untranslated: Option<Gbps>,
+    pub cpu_pct: Option<f64>,
+    pub cpu_max_core_pct: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Excluded {
+    pub point: String,
+    pub reason: String,
+}
+
+/// Which count serves as M. One fit never mixes the two.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    MemoryReads,
+    IotlbMisses,
+}
+
+impl Candidate {
+    /// The point as the fit takes it, or why it is left out.
+    pub(crate) fn sample(&self, basis: Basis) -> Result<Sample, String> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        if self.source == Some(Source::Emulated) {
+            return Err("emulated: its throughput measures the emulator".into());
+        }
+        if let Some(mode) = self.iommu.filter(|mode| !mode.translates()) {
+            return Err(format!("a baseline: iommu={mode} translates nothing"));
+        }
+        if self.direction == Some(Direction::Both) {
+            return Err("it mixes Rx and Tx, which have constants of their own".into());
+        }
+        let throughput = self.throughput.filter(|gbps| gbps.0 > 0.0).ok_or("it has no throughput")?;
+        if let Some(limit) = self.other_limit(throughput) {
+            return Err(limit);
+        }
+        let m = match basis {
+            Basis::MemoryReads => self.mem_reads_per_page.ok_or("it has no mem_reads_per_page")?,
+            Basis::IotlbMisses => self.iotlb_misses_per_page.ok_or("it has no IOMMU counts")?,
+        };
+        if m < 0.0 { Err("its M is negative".into()) } else { Ok(Sample { m, throughput }) }
+    }
+
+    /// Whether anything shows that the link did not limit this point.
+    pub(crate) fn has_yardstick(&self) -> bool {
+        self.link_goodput.is_some() || self.untranslated.is_some()
+    }
+
+    fn other_limit(&self, throughput: Gbps) -> Option<String> {
+        let rates = [
+            (self.link_goodput, "the link's goodput"),
+            (self.offered, "the offered rate"),
+            (self.untranslated, "its twin without translation"),
+        ];
+        let by_rate = rates.into_iter().find_map(|(limit, name)| {
+            let limit = limit.filter(|limit| throughput.0 >= limit.0 * NEAR)?;
+            Some(format!("within 3% of {name} ({} Gbps)", significant(limit.0, 4)))
+        });
+        let cpus = [(self.cpu_pct, "cpu_pct"), (self.cpu_max_core_pct, "cpu_max_core_pct")];
+        by_rate.or_else(|| {
+            cpus.into_iter().find_map(|(pct, name)| {
+                Some(format!("CPU-bound: {name} is {:.0}", pct.filter(|pct| *pct >= SATURATED_PCT)?))
+            })
+        })
+    }
+}

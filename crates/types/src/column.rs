@@ -1,0 +1,40 @@
+//! Names of the result columns that more than one crate refers to. They are public interface.
+
+pub const IOMMU: &str = "iommu";
+pub const KERNEL: &str = "kernel";
+pub const MTU: &str = "mtu";
+pub const DIRECTION: &str = "direction";
+pub const RATE_GBPS: &str = "rate_gbps";
+
+pub const SOURCE: &str = "source";
+pub const STATUS: &str = "status";
+pub const REASON: &str = "reason";
+
+pub const THROUGHPUT_GBPS: &str = "throughput_gbps";
+pub const THROUGHPUT_DROP_PCT: &str = "throughput_drop_pct";
+pub const MISSES_PER_MIB: &str = "iotlb_misses_per_mib";
+pub const MISSES_PER_PAGE: &str = "iotlb_misses_per_page";
+pub const MISSES_PER_S: &str = "iotlb_misses_per_s";
+pub const MEM_READS_PER_PAGE: &str = "mem_reads_per_page";
+pub const CPU_PCT: &str = "cpu_pct";
+pub const CPU_MAX_CORE_PCT: &str = "cpu_max_core_pct";
+pub const DROP_PCT: &str = "drop_pct";
+pub const LINK_GBPS: &str = "link_gbps";
+pub const OFFERED_GBPS: &str = "offered_gbps";
+pub const PAGE_BYTES: &str = "page_bytes";
+pub const GENERATOR_CPU_MAX_CORE_PCT: &str = "generator_cpu_max_core_pct";
+
+pub const M_SOURCE: &str = "m_source";
+pub const COUNTERS: &str = "counters";
+pub const GENERATOR_IOMMU: &str = "generator_iommu";
+
+pub const POINT: &str = "point";
+pub const REPEAT: &str = "repeat";
+pub const RUNS: &str = "runs";
+pub const BOOT_ID: &str = "boot_id";
+pub const STARTED_AT: &str = "started_at";
+pub const WARNINGS: &str = "warnings";
+
+/// Metrics that every table has a column for, even when all its cells are empty.
+pub const CORE_METRICS: [&str; 6] =
+    [THROUGHPUT_GBPS, MISSES_PER_MIB, MEM_READS_PER_PAGE, CPU_PCT, CPU_MAX_CORE_PCT, DROP_PCT];

@@ -1,0 +1,16 @@
+//! The vocabulary that every iommu-lab crate shares: units, factor values and the trial record.
+
+pub mod column;
+mod pci;
+mod record;
+mod states;
+mod suggest;
+mod units;
+mod value;
+
+pub use pci::PciAddress;
+pub use record::{Facts, Metrics, TrialRecord};
+pub use states::{Direction, IommuMode, Source, Status};
+pub use suggest::did_you_mean;
+pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
+pub use value::{Settings, Value, describe, significant};

@@ -1,0 +1,34 @@
+//! What is stored about one trial.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Settings, Source, Status};
+
+/// Figures by column name. One that was not measured is absent, never zero.
+pub type Metrics = IndexMap<String, f64>;
+/// Descriptive text by name: a host's hardware, or how a figure was obtained.
+pub type Facts = IndexMap<String, String>;
+
+/// The content of `trials/ID/trial.json`. A change here is a change of the run folder's format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TrialRecord {
+    pub id: String,
+    /// The point's place in the sweep, from 1.
+    pub point: usize,
+    /// Which of the point's runs this is, from 1.
+    pub repeat: u32,
+    /// What the experiment asked for.
+    pub requested: Settings,
+    /// What the hosts said was in force, factors that the experiment left alone included.
+    pub observed: Settings,
+    pub source: Source,
+    pub status: Status,
+    pub reason: Option<String>,
+    pub boot_id: Option<String>,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub metrics: Metrics,
+    pub details: Facts,
+    pub warnings: Vec<String>,
+}

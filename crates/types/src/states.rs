@@ -1,0 +1,42 @@
+//! Closed sets of names that appear in files and columns.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+macro_rules! names {
+    ($(#[$doc:meta])* $name:ident { $($body:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, Display, EnumString, VariantNames)]
+        #[serde(rename_all = "lowercase")]
+        #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+        pub enum $name { $($body)* }
+    };
+}
+
+names! {
+    /// How the IOMMU treats the NIC's DMA, from least to most protection.
+    IommuMode { Off, Passthrough, Lazy, Strict }
+}
+
+names! {
+    /// Which way the data goes, as the DUT sees it.
+    Direction { Rx, Tx, Both }
+}
+
+names! {
+    /// Where a row's figures came from.
+    Source { Measured, Emulated, Simulated, Published }
+}
+
+names! {
+    /// How a trial ended.
+    Status { Ok, Failed, Unsupported }
+}
+
+impl IommuMode {
+    /// Whether DMA addresses are translated, so that the IOTLB is in use.
+    pub fn translates(self) -> bool {
+        matches!(self, Self::Lazy | Self::Strict)
+    }
+}
