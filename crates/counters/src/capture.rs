@@ -23,8 +23,9 @@ pub enum StackChoice {
 }
 
 /// What the per-MiB and per-page figures are divided by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum BytesBasis {
     Goodput,
     IbWrite,

@@ -213,7 +213,7 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
         warnings.push(format!(
             "M is itself reads over throughput, so l0 = 0 says only that page walks ran at a constant rate: {} million reads a second, within {:.0}%. A constant throughput would err by {:.1}%",
             significant(fit.mem_reads_per_s / 1e6, 2),
-            100.0 * samples.iter().map(off_mean).fold(0.0, f64::max),
+            (100.0 * samples.iter().map(off_mean).fold(0.0, f64::max)).ceil(),
             fit.constant_mape_pct,
         ));
     }

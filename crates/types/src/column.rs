@@ -25,6 +25,8 @@ pub const PAGE_BYTES: &str = "page_bytes";
 pub const GENERATOR_CPU_MAX_CORE_PCT: &str = "generator_cpu_max_core_pct";
 
 pub const M_SOURCE: &str = "m_source";
+pub const KERNEL_RELEASE: &str = "kernel_release";
+pub const ATTEMPTS: &str = "attempts";
 pub const COUNTERS: &str = "counters";
 pub const GENERATOR_IOMMU: &str = "generator_iommu";
 

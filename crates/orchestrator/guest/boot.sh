@@ -1,0 +1,27 @@
+#!/bin/sh
+# The guests' whole start-up: file systems, the two NICs, and a folder for sshd.
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+mountpoint -q /proc || mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mountpoint -q /dev || mount -t devtmpfs devtmpfs /dev
+mkdir -p /dev/pts
+mount -t devpts devpts /dev/pts
+ln -sfn /proc/self/fd /dev/fd
+mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs tmpfs /tmp
+mount -o remount,rw /
+mkdir /run/sshd
+
+# The order of loading makes eth0 the management NIC and eth1 the NIC under test.
+modprobe virtio_net
+modprobe e1000e
+role=$(cat /sys/class/dmi/id/product_serial)
+hostname "$role"
+ip link set lo up
+ip address add 10.0.2.15/24 dev eth0
+ip link set eth0 up
+case $role in
+dut) ip address add 10.200.0.1/24 dev eth1 ;;
+*) ip address add 10.200.0.2/24 dev eth1 ;;
+esac
+ip link set eth1 up

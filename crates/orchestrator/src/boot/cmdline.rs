@@ -1,0 +1,240 @@
+//! The kernel's command line.
+
+use iommu_lab_types::IommuMode;
+use itertools::Itertools;
+
+use crate::factor::Complaint;
+use crate::host::IommuVendor;
+
+/// Marks a boot as ours. The kernel ignores a name with a dot, and keeps it from init.
+pub const TOKEN_KEY: &str = "iommu_lab.boot";
+const MODE_KEYS: [&str; 3] = ["iommu", "iommu.passthrough", "iommu.strict"];
+const VENDOR_KEYS: [&str; 2] = ["intel_iommu", "amd_iommu"];
+/// The items of the vendors' lists that choose a mode. The others, such as `sp_off`, are kept.
+const MODE_ITEMS: [&str; 5] = ["on", "off", "strict", "fullflush", "force_isolation"];
+/// Keys that mean something each time they are given.
+const REPEATABLE: [&str; 8] =
+    ["console", "hugepagesz", "hugepages", "memmap", "pci", "acpi_osi", "intel_iommu", "amd_iommu"];
+/// x86's limit is 2048, and the host's own parameters need room.
+const MAX_ADDED_BYTES: usize = 1024;
+
+/// The parameters of `/proc/cmdline` without their quotes, and without those that the loader adds.
+pub fn split(cmdline: &str) -> Vec<String> {
+    let mut parameters = vec![String::new()];
+    let (mut chars, mut is_quoted) = (cmdline.chars().peekable(), false);
+    while let Some(c) = chars.next() {
+        match c {
+            '"' => is_quoted = !is_quoted,
+            _ if c.is_whitespace() && !is_quoted => parameters.push(String::new()),
+            _ => {
+                // GRUB puts a backslash before these, and will again.
+                let escaped = chars.next_if(|next| c == '\\' && "\\\"'".contains(*next));
+                parameters.last_mut().into_iter().for_each(|last| last.push(escaped.unwrap_or(c)));
+            }
+        }
+    }
+    parameters.retain(|parameter| {
+        !parameter.is_empty() && !["BOOT_IMAGE", "initrd", TOKEN_KEY].contains(&key(parameter).as_str())
+    });
+    parameters
+}
+
+/// The kernel takes `-` and `_` in a name for the same.
+fn key(parameter: &str) -> String {
+    parameter.split('=').next().unwrap_or_default().replace('-', "_")
+}
+
+fn items(parameter: &str) -> impl Iterator<Item = &str> {
+    parameter.split_once('=').into_iter().flat_map(|(_, list)| list.split(','))
+}
+
+/// Checks the value of the `cmdline` factor, and evens out its spaces.
+pub fn accept(text: &str) -> Result<String, Complaint> {
+    let refuse = |problem: String, cure: &str| Err(Complaint::new(problem, cure));
+    if text.len() > MAX_ADDED_BYTES {
+        return refuse("`cmdline` is past the limit of 1024 bytes".into(), "shorten it");
+    }
+    if let Some(c) = text.chars().find(|c| *c != ' ' && (!c.is_ascii_graphic() || "\"'\\".contains(*c))) {
+        return refuse(
+            format!("`cmdline` cannot hold {c:?}"),
+            "write plain parameters with spaces between them",
+        );
+    }
+    for parameter in text.split_whitespace() {
+        if !parameter.starts_with(|c: char| c.is_ascii_alphabetic()) && !parameter.contains('.') {
+            return refuse(
+                format!("`{parameter}` is no boot parameter"),
+                "in --set, write a comma within a value as \\,",
+            );
+        }
+        if key(parameter) == "panic" {
+            return refuse(
+                format!("`{parameter}` would replace the fallback after a panic"),
+                "remove it; iommu-lab sets panic=10",
+            );
+        }
+        if split(parameter).is_empty() {
+            return refuse(format!("`{parameter}` is the boot loader's to set"), "remove it");
+        }
+    }
+    Ok(text.split_whitespace().join(" "))
+}
+
+/// The first parameter of `text` that chooses an IOMMU mode.
+pub fn sets_mode(text: &str) -> Option<&str> {
+    text.split_whitespace().find(|parameter| {
+        let key = key(parameter);
+        MODE_KEYS.contains(&key.as_str())
+            || (VENDOR_KEYS.contains(&key.as_str())
+                && items(parameter).any(|item| MODE_ITEMS.contains(&item)))
+    })
+}
+
+/// Before 5.15, `iommu.strict` may be ignored and sysfs does not tell strict from lazy.
+pub fn is_legacy(kernel: &str) -> bool {
+    let version = kernel
+        .split(|c: char| !c.is_ascii_digit())
+        .map_while(|number| number.parse::<u32>().ok())
+        .next_tuple();
+    version.is_some_and(|version: (u32, u32)| version < (5, 15))
+}
+
+/// The host's own parameters with `added` in place of those of the same name.
+pub fn with_added(own: &[String], added: &str) -> Vec<String> {
+    let added = added.split_whitespace().map(String::from).collect_vec();
+    let is_replaced = |parameter: &str| {
+        !REPEATABLE.contains(&key(parameter).as_str()) && added.iter().any(|new| key(new) == key(parameter))
+    };
+    edit(own, is_replaced, added.clone())
+}
+
+/// Spells the mode out in full, since kernels differ in their defaults. `None` for off on Arm, which
+/// no parameter gives.
+pub fn with_mode(own: &[String], mode: IommuMode, vendor: IommuVendor, kernel: &str) -> Option<Vec<String>> {
+    let is_legacy = is_legacy(kernel) && vendor != IommuVendor::Arm;
+    let (vendor_key, mut list) = match (vendor, mode) {
+        (IommuVendor::Arm, IommuMode::Off) => return None,
+        (IommuVendor::Arm, _) => ("", vec![]),
+        (IommuVendor::Intel, IommuMode::Off) => ("intel_iommu", vec!["off"]),
+        (IommuVendor::Intel, IommuMode::Strict) if is_legacy => ("intel_iommu", vec!["on", "strict"]),
+        (IommuVendor::Intel, _) => ("intel_iommu", vec!["on"]),
+        (IommuVendor::Amd, IommuMode::Off) => ("amd_iommu", vec!["off"]),
+        (IommuVendor::Amd, IommuMode::Strict) if is_legacy => ("amd_iommu", vec!["fullflush"]),
+        // There is no amd_iommu=on: the driver starts whenever firmware describes an IOMMU.
+        (IommuVendor::Amd, _) => ("amd_iommu", vec![]),
+    };
+    let lists = own
+        .iter()
+        .take_while(|parameter| *parameter != "--")
+        .filter(|parameter| key(parameter) == vendor_key);
+    list.extend(
+        lists
+            .flat_map(|parameter| items(parameter))
+            .filter(|item| !item.is_empty() && !MODE_ITEMS.contains(item))
+            .unique(),
+    );
+    let generic = match mode {
+        IommuMode::Off => "",
+        IommuMode::Passthrough => "iommu.passthrough=1",
+        IommuMode::Lazy => "iommu.passthrough=0 iommu.strict=0",
+        IommuMode::Strict => "iommu.passthrough=0 iommu.strict=1",
+    };
+    let mut added = Vec::from_iter((!list.is_empty()).then(|| format!("{vendor_key}={}", list.join(","))));
+    added.extend(generic.split_whitespace().map(String::from));
+    if is_legacy && mode != IommuMode::Off {
+        added.push(if mode.translates() { "iommu=nopt" } else { "iommu=pt" }.into());
+    }
+    Some(edit(
+        own,
+        |parameter| MODE_KEYS.iter().chain(&VENDOR_KEYS).contains(&key(parameter).as_str()),
+        added,
+    ))
+}
+
+/// Makes a panic reboot into the default entry, and marks the boot as ours.
+pub fn with_fallback(parameters: &[String], token: &str) -> Vec<String> {
+    edit(parameters, |parameter| key(parameter) == "panic", vec!["panic=10".into(), token.into()])
+}
+
+/// What follows `--` belongs to init, so it stays as it is, and last.
+fn edit(parameters: &[String], remove: impl Fn(&str) -> bool, added: Vec<String>) -> Vec<String> {
+    let (kernel, init) = parameters
+        .split_at(parameters.iter().position(|parameter| parameter == "--").unwrap_or(parameters.len()));
+    kernel
+        .iter()
+        .filter(|parameter| !remove(parameter))
+        .cloned()
+        .chain(added)
+        .chain(init.iter().cloned())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use IommuMode::*;
+    use IommuVendor::*;
+
+    use super::*;
+
+    fn spelt(own: &str, mode: IommuMode, vendor: IommuVendor, kernel: &str) -> Option<String> {
+        with_mode(&split(own), mode, vendor, kernel).map(|parameters| parameters.join(" "))
+    }
+
+    #[test]
+    fn each_vendor_has_its_spelling() {
+        for (mode, vendor, kernel, expected) in [
+            (Off, Intel, "6.1.0", Some("intel_iommu=off")),
+            (Passthrough, Intel, "6.1.0", Some("intel_iommu=on iommu.passthrough=1")),
+            (Lazy, Intel, "5.15.0-91", Some("intel_iommu=on iommu.passthrough=0 iommu.strict=0")),
+            (
+                Strict,
+                Intel,
+                "5.4.0",
+                Some("intel_iommu=on,strict iommu.passthrough=0 iommu.strict=1 iommu=nopt"),
+            ),
+            (Off, Amd, "6.1.0", Some("amd_iommu=off")),
+            (Strict, Amd, "6.1.0", Some("iommu.passthrough=0 iommu.strict=1")),
+            (
+                Strict,
+                Amd,
+                "4.18.0",
+                Some("amd_iommu=fullflush iommu.passthrough=0 iommu.strict=1 iommu=nopt"),
+            ),
+            (Passthrough, Arm, "5.10.0", Some("iommu.passthrough=1")),
+            (Off, Arm, "6.1.0", None),
+        ] {
+            assert_eq!(spelt("", mode, vendor, kernel).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn conflicting_parameters_go_and_the_rest_stay() {
+        let own = "BOOT_IMAGE=/vmlinuz ro intel-iommu=on,strict,sp_off iommu=pt iommu.strict=1 iommu.forcedac=1 amd_iommu=on -- iommu=x";
+        let expected =
+            "ro iommu.forcedac=1 intel_iommu=on,sp_off iommu.passthrough=0 iommu.strict=0 -- iommu=x";
+        assert_eq!(spelt(own, Lazy, Intel, "6.1.0").unwrap(), expected);
+        let added =
+            with_added(&split("console=tty0 mitigations=auto panic=0"), "mitigations=off console=ttyS0");
+        assert_eq!(
+            with_fallback(&added, "t").join(" "),
+            "console=tty0 mitigations=off console=ttyS0 panic=10 t"
+        );
+    }
+
+    #[test]
+    fn quotes_and_grubs_escapes_are_undone() {
+        assert_eq!(split(r#"a="b c" "d=e f" g=\"h\\"#), ["a=b c", "d=e f", r#"g="h\"#]);
+    }
+
+    #[test]
+    fn parameters_that_would_break_the_entry_or_its_fallback_are_refused() {
+        for text in ["a\n}", "a='b'", "panic=0", "2", "--", "initrd=/x"] {
+            assert!(accept(text).is_err(), "{text}");
+        }
+        assert_eq!(accept("memmap=4G$8G  8250.nr_uarts=2").unwrap(), "memmap=4G$8G 8250.nr_uarts=2");
+        assert_eq!(
+            (sets_mode("intel_iommu=sp_off"), sets_mode("x intel_iommu=sm_on,off")),
+            (None, Some("intel_iommu=sm_on,off"))
+        );
+    }
+}

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Removes our entry and its selection, and custom.cfg itself unless the host had one.
+had_custom=$1
+set -e
+cd /boot/grub
+rm -f custom.cfg.iommu-lab
+if grub-editenv grubenv list | grep -qxE 'next_entry=(iommu-lab)?'; then
+    grub-editenv grubenv unset next_entry
+fi
+if grep -qsx '# BEGIN iommu-lab' custom.cfg; then
+    sed -i '/^# BEGIN iommu-lab$/,/^# END iommu-lab$/d' custom.cfg
+    [ -s custom.cfg ] || [ "$had_custom" = true ] || rm custom.cfg
+fi
+sync

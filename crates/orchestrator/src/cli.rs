@@ -1,0 +1,173 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use iommu_lab_types::PciAddress;
+
+use crate::factor::{self, Role};
+
+/// Measures what the IOMMU costs a fast network.
+#[derive(Parser)]
+#[command(
+    name = "iommu-lab",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad arguments or input, 130 interrupted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run an experiment, or resume an unfinished run of it
+    Run(RunArgs),
+    /// Fit T = p / (l0 + M·lm) to a run or a CSV, or score given constants
+    FitModel(FitArgs),
+    /// Write one self-contained HTML report
+    Report(ReportArgs),
+    /// Read a pcm-iio or perf capture made by hand
+    Counters(CountersArgs),
+    /// Undo what a run that was killed left on the hosts
+    Restore(RestoreArgs),
+    /// Keep the `vm` testbed's guests running across commands
+    #[command(subcommand)]
+    Vm(VmCommand),
+}
+
+#[derive(Args)]
+pub struct TestbedArg {
+    /// A testbed file, or `vm` for two QEMU guests [default: ./testbed.toml]
+    #[arg(long, value_name = "FILE|vm")]
+    pub testbed: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// An experiment file, or the name of a bundled experiment
+    pub experiment: PathBuf,
+    #[command(flatten)]
+    pub testbed: TestbedArg,
+    /// The run's folder [default: results/NAME/TIMESTAMP]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace a factor, runs, boots, seed, warmup or duration; several values make a sweep (\, is a plain comma)
+    #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub set: Vec<(String, String)>,
+    /// Drop a factor, so that the host's own setting stays
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    pub unset: Vec<String>,
+    /// Print the trials, reboots and expected time, and contact no host
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Start anew instead of resuming; nothing is deleted
+    #[arg(long)]
+    pub fresh: bool,
+}
+
+#[derive(Args)]
+pub struct FitArgs {
+    /// A run's folder or a CSV [default: the newest run under results/]
+    #[arg(value_name = "RUN|CSV")]
+    pub input: Option<PathBuf>,
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+    /// The bytes that M is counted per [default: the page_bytes column, else 4096]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub page_bytes: Option<f64>,
+    /// How the constants are found
+    #[arg(long, value_enum, default_value_t, conflicts_with = "l0")]
+    pub method: FitMethod,
+    /// Score this l0 instead of fitting
+    #[arg(long, value_name = "NS", requires = "lm", value_parser = not_negative, allow_negative_numbers = true)]
+    pub l0: Option<f64>,
+    /// Score this lm instead of fitting
+    #[arg(long, value_name = "NS", requires = "l0", value_parser = not_negative, allow_negative_numbers = true)]
+    pub lm: Option<f64>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum FitMethod {
+    /// Least squares on the relative error, with l0, lm >= 0
+    #[default]
+    Relative,
+    /// Through the first two points, as the Fast & Safe paper did
+    TwoPoint,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// Run folders or CSVs [default: the newest run under results/]
+    #[arg(value_name = "RUN|CSV")]
+    pub inputs: Vec<PathBuf>,
+    /// Where to write [default: report.html in the run's folder, or here for anything but one run]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct CountersArgs {
+    /// The capture, or - for standard input
+    pub file: PathBuf,
+    /// A pcm-iio stack, such as "Socket0/PCIe1", or a perf PMU, such as dmar0 [default: the busiest]
+    #[arg(long, conflicts_with = "device")]
+    pub stack: Option<String>,
+    /// Take the stack above this PCI device or root port
+    #[arg(long, value_name = "BDF")]
+    pub device: Option<PciAddress>,
+    /// The goodput during the capture [default: the stack's inbound PCIe bytes]
+    #[arg(long, value_name = "G", value_parser = positive, allow_negative_numbers = true)]
+    pub gbps: Option<f64>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    #[command(flatten)]
+    pub testbed: TestbedArg,
+    /// Take the hosts from a run that still holds them, and set aside a journal that cannot be undone in full
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Subcommand)]
+pub enum VmCommand {
+    /// Start the guests, building their image first if need be
+    Up,
+    /// Stop the guests and discard their disks
+    Down,
+    /// Open a shell on a guest, or run a command there
+    Ssh {
+        guest: Role,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+}
+
+pub fn parse() -> Command {
+    let command = Cli::command().mut_subcommand("run", |run| run.after_help(factor::help()));
+    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()).command
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..1e12).contains(number))
+        .ok_or("expected a number that is 0 or more")
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    not_negative(text).ok().filter(|number| *number > 0.0).ok_or("expected a number above 0")
+}

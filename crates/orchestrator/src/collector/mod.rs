@@ -1,0 +1,71 @@
+//! Sources of IOMMU counts, and the choice between them.
+
+mod pcm;
+mod perf;
+mod qemu;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use iommu_lab_counters::{IommuRates, LineWindow};
+use iommu_lab_types::ByteRate;
+
+use crate::config::CounterChoice;
+use crate::host::{Host, JobOutput};
+use crate::testbed::Evidence;
+
+/// How long a trial run of a tool may take; pcm-iio scans every PCI bus first.
+const PROBE_LIMIT: Duration = Duration::from_secs(120);
+
+pub trait Collector {
+    /// The value of the `counters` column.
+    fn name(&self) -> &'static str;
+
+    /// The job that appends a sample to `output` every `interval`, if the collector runs on the DUT.
+    fn command(&self, _output: &str, _interval: Duration, _limit: Duration) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Called as the window opens, and again as it closes.
+    fn mark_edge(&mut self) {}
+
+    /// The mean rates within the window, or why there are none.
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String>;
+}
+
+/// What a trial hands its collector.
+pub struct Capture<'a> {
+    pub job: &'a JobOutput,
+    pub window: LineWindow,
+    /// By the NIC's own count, in both directions.
+    pub nic_traffic: ByteRate,
+}
+
+/// A collector that works on the DUT as it is booted now, or why none does.
+pub type Probed = Result<Box<dyn Collector>, String>;
+
+/// `trace` is the pipe on which QEMU reports the emulated IOMMU's misses.
+pub async fn choose(dut: &mut Host, trace: Option<&Path>) -> Result<Probed> {
+    if let Some(trace) = trace {
+        return Ok(qemu::probe(trace, &dut.machine));
+    }
+    Ok(match dut.config.counters {
+        CounterChoice::None => Err("the testbed file says counters = \"none\"".into()),
+        CounterChoice::PcmIio => pcm::probe(dut).await?,
+        CounterChoice::Perf => perf::probe(dut).await?,
+        // pcm-iio goes first, because its byte counts show whether the misses are the NIC's.
+        CounterChoice::Auto => match pcm::probe(dut).await? {
+            Ok(collector) => Ok(collector),
+            Err(first) => perf::probe(dut).await?.map_err(|second| format!("{first}. {second}")),
+        },
+    })
+}
+
+/// The last thing that a tool said, for a failure that no table knows.
+fn last_words(tool: &str, stderr: &str, otherwise: impl ToString) -> String {
+    stderr
+        .lines()
+        .rfind(|line| !line.trim().is_empty())
+        .map_or_else(|| otherwise.to_string(), |line| format!("{tool} failed: {}", line.trim()))
+}

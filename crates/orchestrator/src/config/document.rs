@@ -1,0 +1,161 @@
+//! A TOML file whose every key and value remembers its place, so that errors can point at the line.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::Result;
+use iommu_lab_types::Value;
+use miette::{NamedSource, SourceSpan};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::factor::{Complaint, Kind};
+use crate::text_file;
+
+const LIMIT_MIB: u64 = 1;
+/// A longer line is named but not drawn.
+const MAX_DRAWN_LINE: usize = 500;
+
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("{message}")]
+pub struct Mistake {
+    message: String,
+    #[help]
+    cure: Option<String>,
+    #[source_code]
+    file: NamedSource<String>,
+    #[label]
+    place: Option<SourceSpan>,
+}
+
+pub struct Document {
+    name: String,
+    text: String,
+}
+
+/// A key with its value.
+pub struct Entry<'a> {
+    document: &'a Document,
+    pub key: String,
+    key_place: Range<usize>,
+    value: Spanned<DeValue<'a>>,
+}
+
+impl Document {
+    pub fn new(name: impl ToString, text: impl Into<String>) -> Self {
+        Self { name: name.to_string(), text: text.into() }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::new(path.display(), text_file::read(path, LIMIT_MIB)?))
+    }
+
+    pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
+        let table = DeTable::parse(&self.text).map_err(|error| {
+            let has_curly_quotes = self
+                .text
+                .get(error.span().unwrap_or_default())
+                .is_some_and(|text| text.contains(['“', '”', '‘', '’']));
+            let cure = if has_curly_quotes { "use straight quotes: \"" } else { "" };
+            self.mistake(error.span(), Complaint::new(format!("not valid TOML: {}", error.message()), cure))
+        })?;
+        Ok(self.entries_of(table.into_inner()))
+    }
+
+    fn entries_of<'a>(&'a self, table: DeTable<'a>) -> Vec<Entry<'a>> {
+        let entry = |(key, value): (Spanned<_>, _)| Entry {
+            document: self,
+            key_place: key.span(),
+            key: String::from(key.into_inner()),
+            value,
+        };
+        table.into_iter().map(entry).collect()
+    }
+
+    pub fn mistake(&self, place: Option<Range<usize>>, complaint: Complaint) -> anyhow::Error {
+        let line = place
+            .as_ref()
+            .map(|place| 1 + self.text.bytes().take(place.start).filter(|byte| *byte == b'\n').count());
+        let is_drawable = line.is_some_and(|line| {
+            self.text.lines().skip(line.saturating_sub(2)).take(3).all(|text| text.len() <= MAX_DRAWN_LINE)
+        });
+        let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
+        let problem: String = complaint.problem.chars().take(MAX_DRAWN_LINE).collect();
+        anyhow::Error::new(Mistake {
+            message: format!("{}{line}: {problem}", self.name),
+            cure: Some(complaint.cure).filter(|cure| !cure.is_empty()),
+            file: NamedSource::new(&self.name, self.text.clone()),
+            place: place.filter(|place| is_drawable && place.len() <= MAX_DRAWN_LINE).map(Into::into),
+        })
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn bad_key(&self, complaint: Complaint) -> anyhow::Error {
+        self.document.mistake(Some(self.key_place.clone()), complaint)
+    }
+
+    pub fn bad_value(&self, complaint: Complaint) -> anyhow::Error {
+        self.document.mistake(Some(self.value.span()), complaint)
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
+    pub fn table(&self) -> Result<Vec<Entry<'a>>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| {
+            self.bad_key(Complaint::new(
+                format!("`{}` must be a section", self.key),
+                format!("write [{}] on a line of its own", self.key),
+            ))
+        })?;
+        Ok(self.document.entries_of(table.clone()))
+    }
+
+    /// The items of a list, each under the list's key. Anything else is a list of one.
+    pub fn items(&self) -> Vec<Entry<'a>> {
+        let item = |value: &Spanned<DeValue<'a>>| Entry {
+            key: self.key.clone(),
+            key_place: self.key_place.clone(),
+            value: value.clone(),
+            ..*self
+        };
+        self.value
+            .get_ref()
+            .as_array()
+            .map_or_else(|| vec![item(&self.value)], |items| items.iter().map(item).collect())
+    }
+
+    pub fn accept(&self, kind: Kind) -> Result<Value> {
+        let plain = match self.value.get_ref() {
+            DeValue::String(text) => Some(Value::text(text)),
+            DeValue::Boolean(on) => Some(Value::Bool(*on)),
+            DeValue::Integer(number) => {
+                i64::from_str_radix(number.as_str(), number.radix()).ok().map(Value::Int)
+            }
+            DeValue::Float(number) => number.as_str().parse().ok().map(Value::Float),
+            _ => None,
+        };
+        let wrong_type = || {
+            Complaint::new(
+                format!("`{}` cannot be this {}", self.key, self.value.get_ref().type_str()),
+                format!("expected {kind}"),
+            )
+        };
+        plain
+            .ok_or_else(wrong_type)
+            .and_then(|plain| kind.accept(&self.key, &plain))
+            .map_err(|complaint| self.bad_value(complaint))
+    }
+
+    pub fn text(&self) -> Result<String> {
+        let text = self.value.get_ref().as_str().filter(|text| !text.contains('\0'));
+        let complaint = || Complaint::new(format!("`{}` must be text", self.key), "put it in double quotes");
+        text.map(Into::into).ok_or_else(|| self.bad_value(complaint()))
+    }
+}

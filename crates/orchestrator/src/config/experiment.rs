@@ -1,0 +1,202 @@
+//! An experiment with its overrides applied: what `run.json` stores.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use iommu_lab_types::{Settings, Value, column};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::boot::cmdline;
+use crate::factor::{self, CMDLINE, Complaint, Kind, Role};
+use crate::trouble::bad_input;
+
+const MAX_TRIALS: u32 = 100_000;
+const DAY_S: f64 = 86_400.0;
+
+/// The keys that say how points are measured, as opposed to which points.
+pub(super) const SCHEDULE: [(&str, Kind); 5] = [
+    ("runs", Kind::Whole { min: 1, max: MAX_TRIALS }),
+    ("boots", Kind::Whole { min: 1, max: MAX_TRIALS }),
+    ("seed", Kind::Whole { min: 0, max: u32::MAX }),
+    ("warmup", Kind::Span { min: 0.0, max: DAY_S }),
+    ("duration", Kind::Span { min: 0.1, max: DAY_S }),
+];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    pub name: String,
+    pub description: String,
+    pub runs: u32,
+    pub boots: u32,
+    pub seed: u32,
+    warmup_s: f64,
+    duration_s: f64,
+    /// Each factor's values; more than one make a sweep.
+    pub factors: IndexMap<String, Vec<Value>>,
+}
+
+/// `--set` and `--unset`, as they were typed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Overrides {
+    pub set: Vec<(String, String)>,
+    pub unset: Vec<String>,
+}
+
+impl Default for Experiment {
+    fn default() -> Self {
+        let (name, description, factors) = Default::default();
+        Self { name, description, runs: 3, boots: 1, seed: 0, warmup_s: 2.0, duration_s: 10.0, factors }
+    }
+}
+
+impl Experiment {
+    pub fn warmup(&self) -> Duration {
+        Duration::try_from_secs_f64(self.warmup_s).unwrap_or_default()
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::try_from_secs_f64(self.duration_s).unwrap_or_default()
+    }
+
+    /// Every combination of the factors' values; the last factor varies fastest.
+    pub fn points(&self) -> Vec<Settings> {
+        let pairs = self
+            .factors
+            .iter()
+            .map(|(key, values)| values.iter().map(move |value| (key.clone(), value.clone())));
+        pairs.multi_cartesian_product().map(Settings::from_iter).collect()
+    }
+
+    pub fn is_swept(&self, key: &str) -> bool {
+        self.factors.get(key).is_some_and(|values| values.len() > 1)
+    }
+
+    /// What would keep trials of `self` from being mixed with those of `earlier`, in words.
+    pub fn changes_from(&self, earlier: &Self) -> Vec<String> {
+        let (now, then) = (self.terms(), earlier.terms());
+        let shown =
+            |terms: &IndexMap<&str, String>, key| terms.get(key).map_or("not set", String::as_str).to_owned();
+        let changed = then.keys().chain(now.keys()).unique().filter(|key| now.get(*key) != then.get(*key));
+        let mut changes = changed
+            .map(|key| format!("{key} was {}, is {}", shown(&then, key), shown(&now, key)))
+            .collect_vec();
+        let swept =
+            |experiment: &Self| experiment.factors.keys().filter(|key| experiment.is_swept(key)).join(", ");
+        if changes.is_empty() && swept(self) != swept(earlier) {
+            changes.push(format!("the order of the sweep was {}, is {}", swept(earlier), swept(self)));
+        }
+        changes
+    }
+
+    fn terms(&self) -> IndexMap<&str, String> {
+        let schedule =
+            [self.runs.into(), self.boots.into(), self.seed.into(), self.warmup_s, self.duration_s];
+        let schedule = SCHEDULE.iter().zip(schedule).map(|((key, _), value)| (*key, value.to_string()));
+        let factors = self.factors.iter().map(|(key, values)| (key.as_str(), values.iter().join(",")));
+        [("name", self.name.clone())].into_iter().chain(schedule).chain(factors).collect()
+    }
+
+    /// Takes a value that the key's entry in `SCHEDULE` accepted.
+    pub(super) fn schedule(&mut self, key: &str, value: &Value) {
+        match (key, value.as_u32(), value.as_f64()) {
+            ("runs", Some(runs), _) => self.runs = runs,
+            ("boots", Some(boots), _) => self.boots = boots,
+            ("seed", Some(seed), _) => self.seed = seed,
+            ("warmup", _, Some(seconds)) => self.warmup_s = seconds,
+            ("duration", _, Some(seconds)) => self.duration_s = seconds,
+            _ => {}
+        }
+    }
+
+    pub(super) fn apply(&mut self, overrides: &Overrides) -> Result<()> {
+        let refuse = |flag: String, complaint: Complaint| {
+            bad_input(format!("{flag}: {}; {}", complaint.problem, complaint.cure))
+        };
+        for key in &overrides.unset {
+            factor::find(key).ok_or_else(|| refuse(format!("--unset {key}"), unknown_factor(key)))?;
+            self.factors.shift_remove(key);
+        }
+        for (key, values) in &overrides.set {
+            let outcome = if overrides.unset.contains(key) {
+                Err(Complaint::new(format!("`{key}` is also given to --unset"), "drop one of the two"))
+            } else {
+                self.set(key, values)
+            };
+            outcome.map_err(|complaint| refuse(format!("--set {key}={values}"), complaint))?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, values: &str) -> Result<(), Complaint> {
+        if let Some((_, kind)) = SCHEDULE.iter().find(|(name, _)| *name == key) {
+            self.schedule(key, &kind.accept(key, &Value::text(values))?);
+            return Ok(());
+        }
+        let kind = factor::find(key).map(|factor| factor.kind).ok_or_else(|| {
+            let known = factor::keys().into_iter().chain(SCHEDULE.map(|(name, _)| name.to_owned()));
+            Complaint::unknown("key", key, &known.collect_vec())
+        })?;
+        let texts = values
+            .replace("\\,", "\0")
+            .split(',')
+            .map(|text| Value::Text(text.replace('\0', ",")))
+            .collect_vec();
+        let values: Vec<Value> = texts.iter().map(|text| kind.accept(key, text)).try_collect()?;
+        if let Some(twice) = values.iter().duplicates_by(ToString::to_string).next() {
+            return Err(listed_twice(twice));
+        }
+        self.factors.insert(key.to_owned(), values);
+        Ok(())
+    }
+
+    /// Checks what no single value shows. The error names the key to point at.
+    pub(super) fn check(&self) -> Result<(), (String, Complaint)> {
+        let trials =
+            self.factors.values().fold(f64::from(self.runs), |trials, values| trials * values.len() as f64);
+        if trials > f64::from(MAX_TRIALS) {
+            let problem = format!("the plan has {trials} trials, past the limit of 100,000");
+            return Err(("sweep".into(), Complaint::new(problem, "sweep fewer values, or lower `runs`")));
+        }
+        if self.boots > self.runs {
+            let problem = format!("{} boots cannot share {} runs", self.boots, self.runs);
+            return Err(("boots".into(), Complaint::new(problem, "raise `runs`, or lower `boots`")));
+        }
+        for role in [Role::Dut, Role::Generator]
+            .into_iter()
+            .filter(|role| self.factors.contains_key(&role.key(column::IOMMU)))
+        {
+            let key = role.key(CMDLINE);
+            if let Some(parameter) = self
+                .factors
+                .get(&key)
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .find_map(cmdline::sets_mode)
+            {
+                let problem = format!("`{parameter}` in `{key}` would overrule the `iommu` factor");
+                return Err((key, Complaint::new(problem, "choose the mode with one of the two")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn unknown_factor(key: &str) -> Complaint {
+    match key.split_once('.').filter(|(_, name)| factor::find(name).is_some()) {
+        Some(("dut" | "generator", name)) => {
+            Complaint::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
+        }
+        _ if SCHEDULE.iter().any(|(name, _)| *name == key) => Complaint::new(
+            format!("`{key}` is no factor"),
+            "it belongs at the top of the file, above every [section]",
+        ),
+        _ => Complaint::unknown("factor", key, &factor::keys()),
+    }
+}
+
+pub(super) fn listed_twice(value: &Value) -> Complaint {
+    Complaint::new(format!("`{value}` is listed twice"), "list it once; `runs` repeats each point")
+}

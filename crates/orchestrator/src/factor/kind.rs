@@ -1,0 +1,110 @@
+//! The types of value that files and `--set` can give, and what each accepts.
+
+use std::fmt;
+
+use iommu_lab_types::{Value, did_you_mean};
+
+use crate::boot::cmdline;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Switch,
+    Whole {
+        min: u32,
+        max: u32,
+    },
+    Number {
+        min: f64,
+        max: f64,
+    },
+    /// Seconds, or text such as "1m 30s".
+    Span {
+        min: f64,
+        max: f64,
+    },
+    OneOf(&'static [&'static str]),
+    /// Safe as a file name.
+    Name,
+    BootParameters,
+}
+
+/// What is wrong with a value, and what to write instead.
+#[derive(Debug, Clone)]
+pub struct Complaint {
+    pub problem: String,
+    pub cure: String,
+}
+
+impl Complaint {
+    pub fn new(problem: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { problem: problem.into(), cure: cure.into() }
+    }
+
+    /// For a name that is not among `known`.
+    pub fn unknown(what: &str, typed: &str, known: &[impl AsRef<str>]) -> Self {
+        let known = known.iter().map(AsRef::as_ref).collect::<Vec<_>>();
+        let all = || {
+            format!(
+                "expected one of {}",
+                known.iter().filter(|name| !name.contains('.')).copied().collect::<Vec<_>>().join(", ")
+            )
+        };
+        let cure = did_you_mean(typed, &known).map_or_else(all, |name| format!("did you mean `{name}`?"));
+        Self::new(format!("unknown {what} `{typed}`"), cure)
+    }
+}
+
+impl Kind {
+    /// The value in its one canonical form.
+    pub fn accept(self, key: &str, given: &Value) -> Result<Value, Complaint> {
+        let text = given.to_string();
+        let text = text.trim();
+        let number = text.parse::<f64>().ok();
+        let within = |number: Option<f64>, min: f64, max: f64| {
+            number.filter(|number| (min..=max).contains(number)).map(Value::number)
+        };
+        let accepted = match self {
+            Self::Switch => Value::parse_switch(text).map(Value::Bool),
+            Self::Whole { min, max } => {
+                within(number.filter(|number| number.fract() == 0.0), min.into(), max.into())
+            }
+            Self::Number { min, max } => within(number, min, max),
+            Self::Span { min, max } => {
+                within(number.or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs_f64())), min, max)
+            }
+            Self::OneOf(names) => {
+                let name = names.iter().find(|name| name.eq_ignore_ascii_case(text));
+                return name
+                    .map(Value::text)
+                    .ok_or_else(|| Complaint::unknown(&format!("`{key}` value"), text, names));
+            }
+            Self::Name => {
+                let is_safe = text.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
+                let is_name = is_safe && text.len() <= 100 && text.starts_with(char::is_alphanumeric);
+                (is_name && given.as_str().is_some()).then(|| Value::text(text))
+            }
+            Self::BootParameters if given.as_str().is_some() => {
+                return cmdline::accept(text).map(Value::Text);
+            }
+            Self::BootParameters => None,
+        };
+        accepted
+            .ok_or_else(|| Complaint::new(format!("`{key}` cannot be `{text}`"), format!("expected {self}")))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Switch => write!(f, "true or false"),
+            Self::Whole { min, max } => write!(f, "a whole number from {min} to {max}"),
+            Self::Number { min, max } => write!(f, "a number from {min} to {max}"),
+            Self::Span { min, max } => {
+                write!(f, "a time such as \"60s\" or \"1m\", from {min} to {max} seconds")
+            }
+            Self::OneOf(names) => write!(f, "{}", names.join(", ")),
+            Self::Name => write!(f, "a name of letters, digits and . _ + -"),
+            Self::BootParameters => write!(f, "text"),
+        }
+    }
+}

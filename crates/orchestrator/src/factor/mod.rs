@@ -1,0 +1,128 @@
+//! What an experiment can vary. Validation, help text and the reference page come from `FACTORS`.
+
+mod kind;
+mod table;
+
+use iommu_lab_types::{Settings, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Nic, NicSettings};
+use crate::ui;
+
+pub use kind::{Complaint, Kind};
+pub use table::{CMDLINE, CORES, FACTORS, FLOWS, RESET, Reset, WORKLOAD};
+
+const GENERATOR_PREFIX: &str = "generator.";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Dut,
+    Generator,
+}
+
+pub struct Factor {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: Kind,
+    pub effect: Effect,
+}
+
+/// How a factor takes effect, which is also what it costs to change.
+pub enum Effect {
+    /// Through a reboot.
+    Boot,
+    /// On the NIC. Undoing needs no entry here, since the NIC's whole state is journalled.
+    Nic {
+        both_ends: bool,
+        /// Edits the settings to be brought about, or says why this NIC cannot.
+        set: fn(&mut NicSettings, &Nic, &Value) -> Result<(), String>,
+        /// The value in force.
+        read: fn(&Nic) -> Option<Value>,
+    },
+    /// On the CPUs that one host's workload and interrupts run on.
+    Placement,
+    /// In how each trial is run. It belongs to neither host.
+    Trial,
+}
+
+impl Role {
+    /// The name under which an experiment sets `factor` on this host.
+    pub fn key(self, factor: &str) -> String {
+        match self {
+            Self::Dut => factor.to_owned(),
+            Self::Generator => format!("{GENERATOR_PREFIX}{factor}"),
+        }
+    }
+
+    /// The settings that fall on this host, by plain factor name.
+    pub fn share_of(self, settings: &Settings) -> Settings {
+        let value_of = |factor: &Factor| {
+            let is_shared = matches!(factor.effect, Effect::Nic { both_ends: true, .. });
+            let value =
+                settings.get(&self.key(factor.name)).or(settings.get(factor.name).filter(|_| is_shared));
+            Some((factor.name.to_owned(), value?.clone()))
+        };
+        FACTORS.iter().filter_map(value_of).collect()
+    }
+}
+
+/// The factor behind a key such as `mtu` or `generator.mtu`.
+pub fn find(key: &str) -> Option<&'static Factor> {
+    let on_generator = key.strip_prefix(GENERATOR_PREFIX);
+    let factor = FACTORS.iter().find(|factor| factor.name == on_generator.unwrap_or(key))?;
+    (on_generator.is_none() || !matches!(factor.effect, Effect::Trial)).then_some(factor)
+}
+
+pub fn names() -> Vec<&'static str> {
+    FACTORS.iter().map(|factor| factor.name).collect()
+}
+
+/// Every key that `find` knows.
+pub fn keys() -> Vec<String> {
+    let keys = [Role::Dut, Role::Generator]
+        .into_iter()
+        .flat_map(|role| FACTORS.iter().map(move |factor| role.key(factor.name)));
+    keys.filter(|key| find(key).is_some()).collect()
+}
+
+pub fn needs_boot(key: &str) -> bool {
+    find(key).is_some_and(|factor| matches!(factor.effect, Effect::Boot))
+}
+
+pub fn changes_nic(key: &str) -> bool {
+    find(key).is_some_and(|factor| matches!(factor.effect, Effect::Nic { .. } | Effect::Placement))
+}
+
+pub fn help() -> String {
+    let lines = FACTORS
+        .iter()
+        .map(|factor| (format!("  {}", factor.name), format!("{} [{}]", factor.help, factor.kind)));
+    format!("Factors (generator.FACTOR sets the peer):\n{}", ui::pairs(&lines.collect::<Vec<_>>()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_page_lists_every_factor_as_the_table_does() {
+        let row = |factor: &Factor| format!("| `{}` | {} | {} |\n", factor.name, factor.kind, factor.help);
+        let rows: String = FACTORS.iter().map(row).collect();
+        assert!(
+            include_str!("../../../../docs/experiments.md").contains(&rows),
+            "docs/experiments.md should hold:\n{rows}"
+        );
+    }
+
+    #[test]
+    fn the_generator_shares_only_what_both_ends_must_agree_on() {
+        let settings = |pairs: &[(&str, u32)]| {
+            pairs.iter().map(|(key, value)| ((*key).to_owned(), Value::from(*value))).collect::<Settings>()
+        };
+        let all = settings(&[("mtu", 9000), ("rx_ring", 256), ("generator.cores", 4)]);
+        assert_eq!(Role::Dut.share_of(&all), settings(&[("mtu", 9000), ("rx_ring", 256)]));
+        assert_eq!(Role::Generator.share_of(&all), settings(&[("mtu", 9000), ("cores", 4)]));
+    }
+}

@@ -1,0 +1,69 @@
+//! Processes that run on a host in the background: traffic tools and collectors.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Host;
+use crate::shell::{Command, Sections, join};
+
+const PATIENCE_STEP: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub name: String,
+    pub argv: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct JobOutput {
+    pub name: String,
+    pub stdout: String,
+    pub stderr: String,
+    /// The file `samples` in the job's folder, which is where collectors write.
+    pub samples: String,
+}
+
+impl Host {
+    pub fn jobs_dir(&self) -> String {
+        format!("{}/jobs", self.config.state_dir)
+    }
+
+    pub async fn start_jobs(&mut self, jobs: &[Job], limit: Duration) -> Result<()> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let command = Command::new("start a tool", include_str!("scripts/start-jobs.sh"))
+            .arg(&self.config.state_dir)
+            .arg(limit.as_secs());
+        self.run(command.args(jobs.iter().flat_map(|job| [job.name.clone(), join(&job.argv)])))
+            .await
+            .map(drop)
+    }
+
+    /// Ends `jobs`, after waiting up to `patience` for them to end by themselves.
+    pub async fn stop_jobs(&mut self, jobs: &[Job], patience: Duration) -> Result<Vec<JobOutput>> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let output = self.run(self.stop_command(patience).args(jobs.iter().map(|job| &job.name))).await?;
+        let sections = Sections::of(&output);
+        let output_of = |Job { name, .. }: &Job| {
+            let [stdout, stderr, samples] =
+                ["out", "err", "samples"].map(|file| sections.raw(&format!("{name}.{file}")).to_owned());
+            JobOutput { name: name.clone(), stdout, stderr, samples }
+        };
+        Ok(jobs.iter().map(output_of).collect())
+    }
+
+    /// Also those of a run that was killed.
+    pub async fn stop_all_jobs(&mut self) -> Result<()> {
+        self.run(self.stop_command(Duration::ZERO)).await.map(drop)
+    }
+
+    fn stop_command(&self, patience: Duration) -> Command {
+        let command = Command::new("stop the tools", include_str!("scripts/stop-jobs.sh"))
+            .limit(Duration::from_secs(120));
+        command.arg(&self.config.state_dir).arg(patience.div_duration_f64(PATIENCE_STEP).round())
+    }
+}

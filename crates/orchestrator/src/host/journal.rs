@@ -1,0 +1,201 @@
+//! The record, kept on the host, of what to put back; and putting it back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::converge::steps;
+use super::{Host, NicSettings};
+use crate::boot::Loader;
+use crate::shell::Command;
+use crate::trouble::{Trouble, fatal};
+use crate::ui;
+
+const FORMAT_VERSION: u32 = 1;
+const RECONNECTS: usize = 2;
+
+/// The content of `STATE_DIR/journal.json`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Journal {
+    format_version: u32,
+    nic: String,
+    /// As found. `None` for a NIC that is left alone because it carries SSH.
+    nic_settings: Option<NicSettings>,
+    pub boot: Option<OriginalBoot>,
+    /// Loaded by us.
+    modules: Vec<String>,
+    /// The old content of files under /proc and /sys, by path.
+    knobs: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct OriginalBoot {
+    pub loader: Loader,
+    pub kernel: String,
+    pub cmdline: String,
+    /// The boot that was last told to end. While the host still shows it, a reboot may be under way.
+    pub ending: Option<String>,
+}
+
+impl Host {
+    fn journal_path(&self) -> String {
+        format!("{}/journal.json", self.config.state_dir)
+    }
+
+    pub async fn begin_journal(&mut self, nic_settings: Option<NicSettings>) -> Result<()> {
+        let (nic, modules, knobs) = (self.machine.nic.clone(), Vec::new(), BTreeMap::new());
+        self.journal =
+            Some(Journal { format_version: FORMAT_VERSION, nic, nic_settings, boot: None, modules, knobs });
+        self.amend_journal(|_| {}).await
+    }
+
+    /// Returns once the amended journal is on the host's disk.
+    pub(super) async fn amend_journal(&mut self, amend: impl FnOnce(&mut Journal)) -> Result<()> {
+        let path = self.journal_path();
+        let journal = self.journal.as_mut().context("nothing is changed without a journal")?;
+        amend(journal);
+        let script =
+            r#"printf '%s\n' "$2" >"$1.part" && sync "$1.part" && mv "$1.part" "$1" && sync "${1%/*}""#;
+        let command =
+            Command::new("write the journal", script).args([path, serde_json::to_string_pretty(journal)?]);
+        self.run(command).await.map(drop)
+    }
+
+    /// Takes over the journal of a run that did not end. False if there is none.
+    pub async fn adopt_journal(&mut self) -> Result<bool> {
+        let (path, role) = (self.journal_path(), self.role());
+        let text =
+            self.run(Command::new("read the journal", r#"[ ! -e "$1" ] || cat "$1""#).arg(&path)).await?;
+        if text.is_empty() {
+            return Ok(false);
+        }
+        let version = serde_json::from_str::<serde_json::Value>(&text)
+            .ok()
+            .and_then(|journal| journal["format_version"].as_u64());
+        if version > Some(FORMAT_VERSION.into()) {
+            return Err(fatal(format!(
+                "{path} on the {role} is from a later iommu-lab; restore with that release"
+            )));
+        }
+        let journal: Journal = serde_json::from_str(&text).map_err(|error| {
+            fatal(format!(
+                "{path} on the {role} is damaged ({error}); undo by hand what it lists, and remove it"
+            ))
+        })?;
+        self.journal = Some(journal);
+        Ok(true)
+    }
+
+    /// Loads a module, if the host allows it and lacks it.
+    pub async fn load_module(&mut self, name: &str) -> Result<()> {
+        let is_loaded = self
+            .attempt(Command::new("look for a module", r#"[ -d "/sys/module/$1" ]"#).arg(name))
+            .await?
+            .status
+            == 0;
+        if !is_loaded && self.allows_host_wide_changes() {
+            self.amend_journal(|journal| journal.modules.push(name.into())).await?;
+            // The tool that needs it gives the better message if this fails.
+            self.attempt(Command::new("load a module", r#"modprobe "$1""#).arg(name)).await?;
+        }
+        Ok(())
+    }
+
+    /// Journals a file under /proc or /sys that a tool is about to change.
+    pub async fn guard_knob(&mut self, path: &str) -> Result<()> {
+        let old = self.attempt(Command::new("read a kernel setting", r#"cat "$1""#).arg(path)).await?;
+        if old.status != 0 {
+            return Ok(());
+        }
+        self.amend_journal(|journal| {
+            journal.knobs.entry(path.into()).or_insert(old.stdout.trim().into());
+        })
+        .await
+    }
+
+    /// Ends a run on this host: undoes its changes and gives up the lock, through a lost connection too.
+    pub async fn restore(&mut self) -> Result<()> {
+        let mut outcome = self.undo().await;
+        for _ in 0..RECONNECTS {
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Disconnected(_))))
+            {
+                break;
+            }
+            self.reconnect().await?;
+            outcome = self.undo().await;
+        }
+        let released = self.release().await;
+        outcome.and(released)
+    }
+
+    /// Undoes all that the journal lists, and removes it. Safe to repeat.
+    pub async fn undo(&mut self) -> Result<()> {
+        let Some(journal) = self.journal.clone() else { return Ok(()) };
+        self.hold(Duration::ZERO).await?;
+        self.stop_all_jobs().await?;
+        if let Some(boot) = &journal.boot {
+            self.return_to(boot).await?;
+        }
+        let knob = r#"[ ! -e "$1" ] || [ "$(cat "$1")" = "$2" ] || printf '%s\n' "$2" >"$1""#;
+        for (path, old) in &journal.knobs {
+            self.run(Command::new("put back a kernel setting", knob).args([path, old])).await?;
+        }
+        for module in &journal.modules {
+            // One that something else has begun to use stays, as it should.
+            self.attempt(Command::new("unload a module", r#"modprobe -r "$1""#).arg(module)).await?;
+        }
+        if let Some(original) = &journal.nic_settings {
+            // The testbed file may name another NIC by now.
+            let configured = (journal.nic != self.config.nic)
+                .then(|| std::mem::replace(&mut self.machine.nic, journal.nic.clone()));
+            let outcome = self.put_nic_back(original).await;
+            self.machine.nic = configured.unwrap_or_else(|| self.machine.nic.clone());
+            outcome?;
+        }
+        self.run(
+            Command::new("remove the journal", r#"rm -f "$1" && sync "${1%/*}""#).arg(self.journal_path()),
+        )
+        .await?;
+        self.journal = None;
+        Ok(())
+    }
+
+    async fn put_nic_back(&mut self, original: &NicSettings) -> Result<()> {
+        let nic = self.read_nic().await?;
+        let state = self.converge(nic, original).await?;
+        let mut now = state.nic.settings.clone();
+        if [&now, original].iter().all(|settings| settings.pause.get("autonegotiate") == Some(&true)) {
+            // Some drivers then show what the peer agreed to, which is not ours to put back.
+            now.pause.clear();
+        }
+        let left = steps(&self.machine.nic, &now, original);
+        if !left.is_empty() {
+            bail!(
+                "the {}'s NIC is not as it was: `{}` had no effect ({})",
+                self.role(),
+                left.join("; "),
+                state.complaints
+            );
+        }
+        if self.allows_host_wide_changes() && !state.nic.misplaced_irqs(original).is_empty() {
+            ui::warn(format_args!(
+                "some of the {}'s interrupts could not be put back on their CPUs",
+                self.role()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Keeps a journal that cannot be undone from holding up every later run. Returns its new path.
+    pub async fn set_journal_aside(&mut self) -> Result<String> {
+        let (path, aside) =
+            (self.journal_path(), format!("{}.{}", self.journal_path(), crate::run_folder::now()));
+        self.run(Command::new("set the journal aside", r#"mv "$1" "$2""#).args([&path, &aside])).await?;
+        self.journal = None;
+        Ok(aside)
+    }
+}

@@ -1,0 +1,278 @@
+//! What a host is, as far as one boot goes.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use iommu_lab_counters::ethtool::pairs;
+use iommu_lab_types::{Facts, IommuMode, PciAddress};
+use itertools::Itertools;
+
+use super::Host;
+use crate::boot::cmdline;
+use crate::shell::{Command, Sections};
+use crate::trouble::fatal;
+
+/// Programs that every run needs, with the Debian package of each.
+const NEEDED: [(&str, &str); 7] = [
+    ("ethtool", "ethtool"),
+    ("ip", "iproute2"),
+    ("ss", "iproute2"),
+    ("ping", "iputils-ping"),
+    ("flock", "util-linux"),
+    ("setsid", "util-linux"),
+    ("taskset", "util-linux"),
+];
+const VIRTUAL_DRIVERS: [&str; 8] =
+    ["veth", "virtio_net", "vmxnet3", "hv_netvsc", "vif", "tun", "netdevsim", "dummy"];
+/// Real NICs that hypervisors imitate.
+const IMITATED_DRIVERS: [&str; 10] =
+    ["e1000", "e1000e", "igb", "igbvf", "e100", "8139cp", "8139too", "pcnet32", "ne2k-pci", "tulip"];
+const MAX_CPU: u32 = 1 << 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IommuVendor {
+    Intel,
+    Amd,
+    Arm,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Machine {
+    pub boot_id: String,
+    pub kernel: String,
+    pub cmdline: String,
+    /// The model number of an Intel CPU of family 6.
+    pub intel_model: Option<u32>,
+    pub is_guest: bool,
+    pub online_cpus: Vec<u32>,
+    /// The CPUs of the NIC's node: one of each core first, then their siblings.
+    pub nic_cpus: Vec<u32>,
+    pub iommu_vendor: Option<IommuVendor>,
+    /// Whether firmware describes an IOMMU, be it in use or not.
+    pub has_iommu: bool,
+    /// The IOMMU above the NIC, such as `dmar0`.
+    pub iommu_unit: Option<String>,
+    pub iommu_units: Vec<String>,
+    /// For kernels whose sysfs does not tell; `None` if the start of the log is gone.
+    logged_strict: Option<bool>,
+    pub nic: String,
+    pub driver: String,
+    /// The root bus as `DDDD:BB`.
+    pub root_bus: Option<String>,
+    /// From the root port down to the NIC.
+    pub pci_path: Vec<PciAddress>,
+    pub nic_carries_ssh: bool,
+    /// Another port of the NIC's PCI function does.
+    pub device_carries_ssh: bool,
+    pub tools: BTreeSet<String>,
+    pub facts: Facts,
+}
+
+impl Host {
+    pub async fn survey(&mut self) -> Result<()> {
+        let pci = self.machine.pci().map(|address| address.to_string()).unwrap_or_default();
+        let command = Command::new("survey the host", include_str!("scripts/survey.sh"));
+        let output = self.run(command.args([&self.config.nic, &pci, &self.config.sysfs_root])).await?;
+        let sections = Sections::of(&output);
+        let machine = Machine::parse(&sections);
+        let role = self.role();
+        let missing = NEEDED
+            .iter()
+            .filter(|(tool, _)| !machine.tools.contains(*tool))
+            .map(|(_, package)| package)
+            .unique()
+            .join(" ");
+        if !missing.is_empty() {
+            return Err(fatal(format!(
+                "the {role} lacks tools that every run needs; install them there: sudo apt-get install {missing}"
+            )));
+        }
+        if machine.nic.is_empty() {
+            let known = sections.words("nics").join(", ");
+            return Err(fatal(format!(
+                "the {role} has no NIC called {}; set `nic` to one of {known}",
+                self.config.nic
+            )));
+        }
+        if !is_boot_id(&machine.boot_id) {
+            return Err(fatal(format!("the {role} gives no boot id; is it Linux, with /proc mounted?")));
+        }
+        self.machine = machine;
+        Ok(())
+    }
+}
+
+impl Machine {
+    pub(super) fn named(nic: &str) -> Self {
+        Self { nic: nic.into(), ..Self::default() }
+    }
+
+    fn parse(sections: &Sections<'_>) -> Self {
+        let value = |section, key| {
+            pairs(sections.raw(section)).find(|(name, _)| *name == key).map_or("", |(_, value)| value)
+        };
+        let device = sections.get("device");
+        let online_cpus = cpu_list(sections.get("online"));
+        let local = Some(cpu_list(sections.get("local_cpus"))).filter(|cpus| !cpus.is_empty());
+        let siblings: BTreeSet<u32> =
+            sections.words("siblings").flat_map(|core| cpu_list(core).into_iter().skip(1)).collect();
+        let usable =
+            online_cpus.iter().copied().filter(|cpu| local.as_ref().is_none_or(|local| local.contains(cpu)));
+        let iommu_units = sections.words("iommu_units").map(String::from).collect_vec();
+        // Firmware decides, since a guest's CPU and IOMMU can be of different makes.
+        let in_firmware =
+            [("DMAR", IommuVendor::Intel), ("IVRS", IommuVendor::Amd), ("IORT", IommuVendor::Arm)]
+                .into_iter()
+                .find_map(|(table, vendor)| sections.words("acpi_tables").contains(&table).then_some(vendor));
+        let by_cpu = match (value("cpuinfo", "vendor_id"), sections.get("architecture")) {
+            ("GenuineIntel", _) => Some(IommuVendor::Intel),
+            ("AuthenticAMD" | "HygonGenuine", _) => Some(IommuVendor::Amd),
+            (_, "aarch64") => Some(IommuVendor::Arm),
+            _ => None,
+        };
+        let log = sections.raw("strict_log");
+        let is_strict_line = |line: &str| line.contains("flush") || line.contains("batching");
+        let mut machine = Self {
+            boot_id: sections.get("boot_id").into(),
+            kernel: sections.get("kernel").into(),
+            cmdline: sections.get("cmdline").into(),
+            intel_model: value("cpuinfo", "model")
+                .parse()
+                .ok()
+                .filter(|_| by_cpu == Some(IommuVendor::Intel) && value("cpuinfo", "cpu family") == "6"),
+            is_guest: value("cpuinfo", "flags").split(' ').contains(&"hypervisor")
+                || sections.get("vendor") == "QEMU",
+            nic_cpus: usable.sorted_by_key(|cpu| siblings.contains(cpu)).collect(),
+            online_cpus,
+            iommu_vendor: in_firmware.or(by_cpu),
+            has_iommu: in_firmware.is_some() || !iommu_units.is_empty(),
+            iommu_unit: sections.get("iommu_unit").rsplit_once('/').map(|(_, name)| name.into()),
+            iommu_units,
+            logged_strict: (!log.trim().is_empty()).then(|| log.lines().any(is_strict_line)),
+            nic: sections.get("nic").into(),
+            driver: value("driver", "driver").into(),
+            root_bus: device.split('/').find_map(|step| step.strip_prefix("pci")).map(Into::into),
+            pci_path: device.split('/').filter_map(|step| step.parse().ok()).collect(),
+            nic_carries_ssh: sections.words("ssh_nics").contains(&sections.get("nic")),
+            device_carries_ssh: sections.words("ssh_devices").contains(&device),
+            tools: sections.words("tools").map(String::from).collect(),
+            facts: Facts::new(),
+        };
+        let first_line = |section| sections.get(section).lines().next().unwrap_or_default();
+        let facts = [
+            ("hostname", sections.get("hostname")),
+            ("os", sections.get("os").trim_matches('"')),
+            (
+                "cpu",
+                Some(value("cpuinfo", "model name"))
+                    .filter(|name| !name.is_empty())
+                    .unwrap_or(sections.get("architecture")),
+            ),
+            ("cpus_online", sections.get("online")),
+            ("kernel", &machine.kernel),
+            ("kernel_build", sections.get("kernel_build")),
+            ("cmdline", &machine.cmdline),
+            ("nic", &machine.nic),
+            ("nic_pci_address", &machine.pci().map(|address| address.to_string()).unwrap_or_default()),
+            ("nic_pci_id", &sections.words("pci_id").map(|id| id.trim_start_matches("0x")).join(":")),
+            ("nic_numa_node", sections.get("numa_node")),
+            ("driver", &machine.driver),
+            ("firmware", value("driver", "firmware-version")),
+            ("ethtool", first_line("ethtool")),
+            ("iperf2", first_line("iperf")),
+            ("iperf3", first_line("iperf3")),
+        ];
+        machine.facts = facts
+            .into_iter()
+            .filter(|(_, fact)| !fact.is_empty())
+            .map(|(name, fact)| (name.into(), fact.into()))
+            .collect();
+        machine
+    }
+
+    pub fn pci(&self) -> Option<PciAddress> {
+        self.pci_path.last().copied()
+    }
+
+    pub fn nic_is_software(&self) -> bool {
+        let driver = self.driver.as_str();
+        self.pci().is_none()
+            || VIRTUAL_DRIVERS.contains(&driver)
+            || (self.is_guest && IMITATED_DRIVERS.contains(&driver))
+    }
+
+    /// The mode in force, from the `type` of the NIC's IOMMU group, which is `None` without a group.
+    pub fn iommu_mode(&self, group_type: Option<&str>) -> Option<IommuMode> {
+        self.pci()?;
+        match group_type {
+            None => Some(IommuMode::Off),
+            Some("identity") => Some(IommuMode::Passthrough),
+            Some("DMA-FQ") => Some(IommuMode::Lazy),
+            Some("DMA") if !cmdline::is_legacy(&self.kernel) => Some(IommuMode::Strict),
+            // Older kernels say `DMA` for both. On Arm only the command line tells them apart.
+            Some("DMA") if self.iommu_vendor == Some(IommuVendor::Arm) => {
+                Some(if self.cmdline.contains("iommu.strict=0") {
+                    IommuMode::Lazy
+                } else {
+                    IommuMode::Strict
+                })
+            }
+            Some("DMA") => {
+                self.logged_strict.map(|strict| if strict { IommuMode::Strict } else { IommuMode::Lazy })
+            }
+            Some(_) => None,
+        }
+    }
+}
+
+pub(super) fn is_boot_id(text: &str) -> bool {
+    text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
+/// The kernel's form of a set of CPUs, such as `0-3,8`.
+fn cpu_list(text: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPU))
+    };
+    text.split(',').filter_map(range).flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shell::scripted::sections;
+
+    fn machine(answers: &[(&str, &str)]) -> Machine {
+        Machine::parse(&Sections::of(&sections(answers)))
+    }
+
+    const DEVICE: (&str, &str) = ("device", "/sys/devices/pci0000:97/0000:97:04.0/0000:98:00.0");
+
+    #[test]
+    fn whole_cores_of_the_nics_node_come_before_their_siblings() {
+        let machine =
+            machine(&[("online", "0-7"), ("local_cpus", "4-9"), ("siblings", "0-1 0-1 4-5 4-5 6-7 6-7")]);
+        assert_eq!(machine.nic_cpus, [4, 6, 5, 7]);
+    }
+
+    #[test]
+    fn an_imitated_nic_is_software_only_in_a_guest() {
+        let is_software =
+            |driver, vendor| machine(&[DEVICE, ("driver", driver), ("vendor", vendor)]).nic_is_software();
+        assert!(is_software("driver: e1000e", "QEMU") && is_software("driver: virtio_net", "Dell"));
+        assert!(!is_software("driver: e1000e", "Dell") && !is_software("driver: mlx5_core", "QEMU"));
+    }
+
+    #[test]
+    fn on_an_old_kernel_the_log_tells_strict_from_lazy() {
+        let mode =
+            |kernel, log, kind| machine(&[DEVICE, ("kernel", kernel), ("strict_log", log)]).iommu_mode(kind);
+        assert_eq!(mode("6.1.0", "", Some("DMA")), Some(IommuMode::Strict));
+        assert_eq!(mode("5.4.0", "Linux version 5.4.0", Some("DMA")), Some(IommuMode::Lazy));
+        assert_eq!(mode("5.4.0", "DMAR: Disable batched IOTLB flush", Some("DMA")), Some(IommuMode::Strict));
+        assert_eq!(mode("5.4.0", "", Some("DMA")), None);
+        assert_eq!(mode("6.1.0", "", Some("unmanaged")), None);
+        assert_eq!(mode("6.1.0", "", None), Some(IommuMode::Off));
+    }
+}

@@ -1,0 +1,85 @@
+//! One Linux host: what it is, how it is changed, and how it is put back.
+
+mod converge;
+mod jobs;
+mod journal;
+mod lease;
+mod machine;
+mod nic;
+mod reboot;
+
+use anyhow::{Result, bail};
+
+use crate::config::HostConfig;
+use crate::factor::Role;
+use crate::process;
+use crate::shell::{Command, Output, Shell};
+
+pub use jobs::{Job, JobOutput};
+pub use machine::{IommuVendor, Machine};
+pub use nic::{Nic, NicSettings};
+
+/// The statuses with which `timeout` reports its limit.
+const TIMED_OUT: [i32; 2] = [124, 137];
+
+pub struct Host {
+    pub config: HostConfig,
+    /// As of this boot.
+    pub machine: Machine,
+    shell: Box<dyn Shell>,
+    /// Our copy of the journal on the host.
+    journal: Option<journal::Journal>,
+    holds_lease: bool,
+    /// It has already stayed away for a whole `boot_timeout`.
+    is_given_up: bool,
+}
+
+impl Host {
+    /// Logs in and looks around. Changes nothing.
+    pub async fn connect(config: HostConfig, mut shell: Box<dyn Shell>) -> Result<Self> {
+        shell.connect().await?;
+        let mut host = Self {
+            machine: Machine::named(&config.nic),
+            config,
+            shell,
+            journal: None,
+            holds_lease: false,
+            is_given_up: false,
+        };
+        host.survey().await?;
+        Ok(host)
+    }
+
+    pub fn role(&self) -> Role {
+        self.config.role
+    }
+
+    /// Whether this is the machine that iommu-lab runs on.
+    pub fn is_local(&self) -> bool {
+        process::boot_id().is_some_and(|own| own == self.machine.boot_id)
+    }
+
+    /// Whether modules, interrupts and the like may be changed.
+    pub fn allows_host_wide_changes(&self) -> bool {
+        !self.is_local() || self.config.allow_local_changes
+    }
+
+    /// The command's output, whatever its status.
+    pub async fn attempt(&mut self, command: Command) -> Result<Output> {
+        self.shell.run(&command).await
+    }
+
+    /// The standard output of a command that must succeed.
+    pub async fn run(&mut self, command: Command) -> Result<String> {
+        let Output { status, stdout, stderr } = self.shell.run(&command).await?;
+        let cause = match stderr.trim() {
+            _ if status == 0 => return Ok(stdout),
+            _ if TIMED_OUT.contains(&status) => {
+                format!("it was ended at its limit of {} s", command.limit.as_secs())
+            }
+            "" => format!("exit status {status}"),
+            message => message.replace('\n', "; "),
+        };
+        bail!("cannot {} on the {}: {cause}", command.purpose, self.role())
+    }
+}

@@ -1,0 +1,140 @@
+//! A NIC's settings and limits, as read from the host.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use iommu_lab_counters::ethtool::{self, Feature};
+use iommu_lab_types::{Gbps, IommuMode};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Host, Machine};
+use crate::shell::{Command, Sections};
+
+/// What can be set. It is journalled whole, so a change here is a change of the journal's format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NicSettings {
+    pub up: bool,
+    pub mtu: u32,
+    /// With prefix lengths. Leased ones are left to their DHCP client.
+    pub addresses: Vec<String>,
+    /// Those added by hand, as `ip route` shows them.
+    pub routes: Vec<String>,
+    /// The requested state of each feature that can change, by its name in `ethtool -k`.
+    pub features: BTreeMap<String, bool>,
+    pub rings: BTreeMap<String, u32>,
+    pub channels: BTreeMap<String, u32>,
+    pub pause: BTreeMap<String, bool>,
+    /// The CPUs of each interrupt, by position, since their numbers differ from boot to boot.
+    pub irq_cpus: Vec<String>,
+    pub irqbalance: bool,
+    /// CPUs to deal the interrupts out to, in place of `irq_cpus`.
+    #[serde(skip)]
+    pub pinned_to: Option<Vec<u32>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Nic {
+    pub settings: NicSettings,
+    pub features: IndexMap<String, Feature>,
+    pub mtu_range: RangeInclusive<u32>,
+    pub max_rings: BTreeMap<String, u32>,
+    pub max_channels: BTreeMap<String, u32>,
+    pub rx_queues: u32,
+    pub irqs: Vec<u32>,
+    pub ipv4: Vec<Ipv4Addr>,
+    pub speed: Option<Gbps>,
+    pub iommu: Option<IommuMode>,
+    /// The output that all this was read from.
+    pub raw: String,
+}
+
+impl Host {
+    pub async fn read_nic(&mut self) -> Result<Nic> {
+        let command = Command::new("read the NIC's settings", include_str!("scripts/read-nic.sh"));
+        let output = self.run(command.args([&self.machine.nic, &self.config.sysfs_root])).await?;
+        Nic::parse(&output, &self.machine)
+            .with_context(|| format!("cannot read the MTU of the {}'s NIC", self.role()))
+    }
+}
+
+impl Nic {
+    pub fn parse(raw: &str, machine: &Machine) -> Option<Self> {
+        let sections = Sections::of(raw);
+        let link =
+            |key: &str| sections.words("link").skip_while(|word| *word != key).nth(1)?.parse::<u32>().ok();
+        let address =
+            |line: &str| line.split_whitespace().nth(3).filter(|word| word.contains('/')).map(String::from);
+        let addresses = || sections.raw("addresses").lines();
+        let is_by_hand = |route: &&str| {
+            !route.trim().is_empty() && (!route.contains(" proto ") || route.contains(" proto static"))
+        };
+        let features = ethtool::features(sections.raw("features"));
+        let changeable = features.iter().filter(|(_, feature)| !feature.fixed && !feature.is_group);
+        let (mut rings, mut channels) =
+            (ethtool::sizes(sections.raw("rings")), ethtool::sizes(sections.raw("channels")));
+        rings.current.retain(|name, _| name == "rx" || name == "tx");
+        channels.current.retain(|name, _| ["rx", "tx", "combined"].contains(&name.as_str()));
+        let mut pause = ethtool::pause(sections.raw("pause"));
+        pause.retain(|name, _| !name.ends_with("negotiated"));
+        let irqs = sections
+            .words("irqs")
+            .tuples()
+            .filter_map(|(irq, cpus)| Some((irq.parse::<u32>().ok()?, cpus.to_owned())));
+        let (irqs, irq_cpus) = irqs.sorted().unzip();
+        let megabits = ethtool::pairs(sections.raw("speed")).find_map(|(name, value)| {
+            (name == "Speed").then(|| value.strip_suffix("Mb/s")?.parse::<u32>().ok())?
+        });
+        Some(Self {
+            settings: NicSettings {
+                up: sections.words("link").nth(2)?.split(['<', ',', '>']).contains(&"UP"),
+                mtu: link("mtu")?,
+                addresses: addresses()
+                    .filter(|line| !line.contains(" dynamic "))
+                    .filter_map(address)
+                    .collect(),
+                routes: sections
+                    .raw("routes")
+                    .lines()
+                    .filter(is_by_hand)
+                    .map(|route| route.split_whitespace().filter(|word| *word != "linkdown").join(" "))
+                    .collect(),
+                features: changeable.map(|(name, feature)| (name.clone(), feature.requested)).collect(),
+                rings: rings.current,
+                channels: channels.current,
+                pause,
+                irq_cpus,
+                irqbalance: sections.get("irqbalance") == "active",
+                pinned_to: None,
+            },
+            features,
+            mtu_range: link("minmtu").unwrap_or(0)
+                ..=link("maxmtu").filter(|max| *max > 0).unwrap_or(u32::MAX),
+            max_rings: rings.max,
+            max_channels: channels.max,
+            rx_queues: sections.words("queues").filter(|name| name.starts_with("rx-")).count() as u32,
+            irqs,
+            ipv4: addresses().filter_map(|line| address(line)?.split('/').next()?.parse().ok()).collect(),
+            speed: megabits
+                .filter(|megabits| *megabits > 0)
+                .map(|megabits| Gbps(f64::from(megabits) / 1000.0)),
+            iommu: machine.iommu_mode(sections.words("iommu_group").next()),
+            raw: raw.to_owned(),
+        })
+    }
+
+    /// The CPUs that `wanted` asks for, for each interrupt that has others.
+    pub fn misplaced_irqs(&self, wanted: &NicSettings) -> Vec<(u32, String)> {
+        let cpus = match &wanted.pinned_to {
+            Some(cpus) => cpus.iter().cycle().take(self.irqs.len()).map(ToString::to_string).collect(),
+            // Their places are irqbalance's to choose.
+            None if wanted.irqbalance => Vec::new(),
+            None => wanted.irq_cpus.clone(),
+        };
+        let irqs = self.irqs.iter().zip(&self.settings.irq_cpus).zip(cpus);
+        irqs.filter(|((_, now), wanted)| *now != wanted).map(|((irq, _), wanted)| (*irq, wanted)).collect()
+    }
+}

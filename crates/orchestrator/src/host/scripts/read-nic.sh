@@ -1,0 +1,21 @@
+#!/bin/sh
+# Prints the NIC's settings. A query that the driver lacks leaves its section empty.
+nic=$1 device=$2/class/net/$1/device
+section link && ip -d -o link show dev "$nic" || exit 1
+exec 2>/dev/null
+section addresses && ip -o address show dev "$nic" scope global
+section routes && ip -o route show dev "$nic"
+section speed && ethtool "$nic"
+section features && ethtool -k "$nic"
+section rings && ethtool -g "$nic"
+section channels && ethtool -l "$nic"
+section pause && ethtool -a "$nic"
+section queues && ls "/sys/class/net/$nic/queues"
+# A virtio NIC is a child of its PCI function.
+case $(readlink "$device") in */virtio*) device=$device/.. ;; esac
+section iommu_group && [ -e "$device/iommu_group" ] && { cat "$device/iommu_group/type" || echo unknown; }
+section irqs && for irq in "$device"/msi_irqs/*; do
+    read -r cpus <"/proc/irq/${irq##*/}/smp_affinity_list" && echo "${irq##*/} $cpus"
+done
+section irqbalance && [ -d /run/systemd/system ] && systemctl is-active irqbalance
+exit 0

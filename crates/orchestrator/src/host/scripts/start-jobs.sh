@@ -1,0 +1,16 @@
+#!/bin/sh
+# Starts jobs, given as pairs of a name and a command, each in a process group of its own.
+# A job ends by itself at the limit, so a controller that dies leaves nothing running for long.
+jobs=$1/jobs limit=$2
+shift 2
+set -e
+while [ $# -gt 0 ]; do
+    rm -rf "${jobs:?}/$1"
+    mkdir -p "$jobs/$1"
+    cd "$jobs/$1"
+    # shellcheck disable=SC2016 # The job's own shell expands these.
+    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2"; echo $? >status; kill -KILL 0' \
+        job "$limit" "$2" </dev/null >out 2>err &
+    echo "$! $(identity $!)" >pid
+    shift 2
+done

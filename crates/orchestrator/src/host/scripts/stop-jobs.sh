@@ -1,0 +1,40 @@
+#!/bin/sh
+# Ends the named jobs, or all, and prints what they wrote. Each first gets PATIENCE steps of 20 ms to
+# end by itself. Only a process that is still the one we started is signalled.
+cd "$1/jobs" 2>/dev/null || exit 0
+patience=$2
+shift 2
+[ $# -gt 0 ] || set -- *
+
+is_running() {
+    read -r pid started 2>/dev/null <"$1/pid" && now=$(identity "$pid") && [ "$now" = "$started" ]
+}
+await() {
+    steps=$1
+    shift
+    for job; do
+        while is_running "$job" && [ $((steps -= 1)) -ge 0 ]; do sleep 0.02; done
+    done
+}
+signal() {
+    name=$1
+    shift
+    for job; do
+        if is_running "$job"; then kill "-$name" "-$pid" 2>/dev/null || kill "-$name" "$pid"; fi
+    done
+}
+
+await "$patience" "$@"
+signal TERM "$@"
+await 250 "$@"
+signal KILL "$@"
+await 250 "$@"
+for job; do
+    [ -d "$job" ] || continue
+    for file in out err samples; do
+        section "$job.$file"
+        [ ! -f "$job/$file" ] || cat "$job/$file"
+    done
+    rm -rf "./$job"
+done
+section end

@@ -1,0 +1,63 @@
+#!/bin/sh
+# Describes the host and the NIC's place in it. Changes nothing.
+nic=$1 pci=$2 sys=$3
+has_nic() { ip link show dev "$nic" >/dev/null 2>&1; }
+
+# After a boot the NIC can appear late, or under another kernel's name for it.
+tries=0
+while [ -n "$pci" ] && ! has_nic && [ $((tries += 1)) -le 150 ]; do
+    set -- "$sys/bus/pci/devices/$pci"/net/*
+    if [ $# = 1 ] && [ -e "$1" ] && [ "$tries" -gt 25 ]; then nic=${1##*/}; else sleep 0.2; fi
+done
+device=$sys/class/net/$nic/device
+
+# A bond, bridge or VLAN carries traffic through the NICs below it.
+with_lower() {
+    echo "$1"
+    for lower in "/sys/class/net/$1"/lower_*; do
+        [ ! -e "$lower" ] || with_lower "${lower##*/lower_}"
+    done
+}
+ssh_nics() {
+    # shellcheck disable=SC2086 # Its fields are the client's address and port, then the server's.
+    set -- $SSH_CONNECTION
+    [ $# = 4 ] || return 0
+    {
+        ip -o route get "${1%%\%*}" | sed -n 's/.* dev \([^ ]*\).*/\1/p'
+        ip -o address show to "${3%%\%*}" | cut -d' ' -f2
+    } | while read -r name; do with_lower "$name"; done
+}
+
+exec 2>/dev/null
+section boot_id && cat /proc/sys/kernel/random/boot_id
+section hostname && uname -n
+section kernel && uname -r
+section kernel_build && uname -v
+section architecture && uname -m
+section cmdline && cat /proc/cmdline
+section os && sed -n 's/^PRETTY_NAME=//p' /etc/os-release
+section cpuinfo && sed '/^$/q' /proc/cpuinfo
+section online && cat /sys/devices/system/cpu/online
+section siblings && cat /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list
+section vendor && cat /sys/class/dmi/id/sys_vendor
+section nics && ip -o link | sed 's/^[0-9]*: \([^:@]*\).*/\1/'
+section nic && has_nic && echo "$nic"
+section driver && ethtool -i "$nic"
+section device && [ -e "$device" ] && readlink -f "$device"
+section pci_id && cat "$device/vendor" "$device/device"
+section numa_node && cat "$device/numa_node"
+section local_cpus && cat "$device/local_cpulist"
+section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
+section iommu_units && ls "$sys/class/iommu"
+section acpi_tables && ls "$sys/firmware/acpi/tables"
+section strict_log && dmesg | grep -E 'Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching disallowed|batching is disabled|Booting Linux on|Linux version'
+ssh_nics=$(ssh_nics)
+section ssh_nics && echo "$ssh_nics"
+section ssh_devices && for name in $ssh_nics; do readlink -e "$sys/class/net/$name/device"; done
+section tools && for tool in ethtool flock ip iperf iperf3 ping setsid ss taskset; do
+    command -v "$tool" >/dev/null && echo "$tool"
+done
+section ethtool && ethtool --version
+section iperf && command -v iperf >/dev/null && iperf -v 2>&1
+section iperf3 && iperf3 -v
+exit 0

@@ -1,0 +1,174 @@
+//! The order of a run's trials.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use iommu_lab_types::{Settings, describe};
+use itertools::Itertools;
+use sha2::{Digest, Sha256};
+
+use crate::config::Experiment;
+use crate::factor::{self, Role};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub points: Vec<Settings>,
+    pub groups: Vec<Group>,
+}
+
+/// Trials that run within one boot.
+#[derive(Debug, Clone)]
+pub struct Group {
+    /// The settings that take a reboot.
+    pub boot: Settings,
+    /// The hosts that boot before the first trial.
+    pub reboots: Vec<Role>,
+    pub trials: Vec<Trial>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trial {
+    /// Follows from the settings, the repeat and the seed alone.
+    pub id: String,
+    /// An index into `Plan::points`.
+    pub point: usize,
+    /// From 1.
+    pub repeat: u32,
+}
+
+/// What the steps of a run are expected to take.
+#[derive(Debug, Clone, Copy)]
+pub struct Pace {
+    pub trial_overhead: Duration,
+    pub reboot: Duration,
+}
+
+impl Plan {
+    pub fn new(experiment: &Experiment) -> Self {
+        let points = experiment.points();
+        let mut configurations: IndexMap<String, (Settings, Vec<usize>)> = IndexMap::new();
+        for (index, point) in points.iter().enumerate() {
+            let boot: Settings =
+                point.clone().into_iter().filter(|(key, _)| factor::needs_boot(key)).collect();
+            configurations.entry(describe(&boot)).or_insert((boot, Vec::new())).1.push(index);
+        }
+        let mut groups = Vec::new();
+        for pass in 0..experiment.boots {
+            for (boot, members) in configurations.values() {
+                // Sorting a round by its ids shuffles it, and a resumed run finds the same order.
+                let round = |repeat| {
+                    let trial = |&point: &usize| Trial {
+                        id: trial_id(&points[point], repeat, experiment.seed),
+                        point,
+                        repeat,
+                    };
+                    members.iter().map(trial).sorted_by(|a, b| a.id.cmp(&b.id))
+                };
+                let trials =
+                    (pass + 1..=experiment.runs).step_by(experiment.boots as usize).flat_map(round).collect();
+                let must_boot = |role: &Role| {
+                    !role.share_of(boot).is_empty() || (*role == Role::Dut && experiment.boots > 1)
+                };
+                let reboots = [Role::Dut, Role::Generator].into_iter().filter(must_boot).collect();
+                groups.push(Group { boot: boot.clone(), reboots, trials });
+            }
+        }
+        Self { points, groups }
+    }
+
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.groups.iter().flat_map(|group| &group.trials)
+    }
+
+    /// Drops trials, and the boots that are then left with none.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Trial) -> bool) {
+        self.groups.iter_mut().for_each(|group| group.trials.retain(&mut keep));
+        self.groups.retain(|group| !group.trials.is_empty());
+    }
+
+    /// With the last one, which restores. Two hosts that boot together count once.
+    pub fn reboots(&self) -> usize {
+        match self.groups.iter().filter(|group| !group.reboots.is_empty()).count() {
+            0 => 0,
+            boots => boots + 1,
+        }
+    }
+}
+
+impl Pace {
+    pub fn expect(self, experiment: &Experiment, trials: usize, reboots: usize) -> Duration {
+        let trial = experiment.warmup() + experiment.duration() + self.trial_overhead;
+        trial.mul_f64(trials as f64) + self.reboot.mul_f64(reboots as f64)
+    }
+}
+
+fn trial_id(settings: &Settings, repeat: u32, seed: u32) -> String {
+    let sorted = describe(settings.iter().sorted_by_key(|(key, _)| *key));
+    short_hash(format!("{seed} {repeat} {sorted}"))
+}
+
+/// Sixteen hex digits that stay the same across releases and machines.
+pub fn short_hash(content: impl AsRef<[u8]>) -> String {
+    Sha256::digest(content).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use iommu_lab_types::Value;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    pub fn seeded() -> ProptestConfig {
+        ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() }
+    }
+
+    fn experiment(modes: usize, mtus: u32, runs: u32, boots: u32, seed: u32) -> Experiment {
+        let mut experiment = Experiment::default();
+        (experiment.runs, experiment.boots, experiment.seed) = (runs, boots, seed);
+        experiment.factors.insert("mtu".into(), (0..mtus).map(|step| Value::from(1500 + step)).collect());
+        if modes > 0 {
+            experiment
+                .factors
+                .insert("iommu".into(), ["off", "lazy", "strict"][..modes].iter().map(Value::text).collect());
+        }
+        experiment
+    }
+
+    #[test]
+    fn trial_ids_are_fixed_because_run_folders_are_named_by_them() {
+        let settings =
+            Settings::from([("mtu".into(), Value::Int(1500)), ("iommu".into(), Value::text("off"))]);
+        assert_eq!(trial_id(&settings, 1, 0), "9521c439648ec2ef");
+    }
+
+    #[test]
+    fn rounds_and_seeds_each_have_their_own_order() {
+        let order =
+            |seed| Plan::new(&experiment(0, 8, 2, 1, seed)).trials().map(|trial| trial.point).collect_vec();
+        assert_ne!(order(0)[..8], order(0)[8..]);
+        assert_ne!(order(0), order(1));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_trial_runs_once_in_whole_rounds_under_its_own_boot(
+            modes in 0..=3usize, mtus in 1..6u32, boots in 1..4u32, more_runs in 0..4u32, seed: u32,
+        ) {
+            let runs = boots + more_runs;
+            let plan = Plan::new(&experiment(modes, mtus, runs, boots, seed));
+            prop_assert_eq!(plan.trials().count(), modes.max(1) * (mtus * runs) as usize);
+            prop_assert!(plan.trials().map(|trial| &trial.id).all_unique());
+            prop_assert!(plan.trials().map(|trial| (trial.point, trial.repeat)).all_unique());
+            let expected = if modes == 0 && boots == 1 { 0 } else { modes.max(1) * boots as usize + 1 };
+            prop_assert_eq!(plan.reboots(), expected);
+            for group in &plan.groups {
+                prop_assert!(group.trials.iter().all(|trial| plan.points[trial.point].get("iommu") == group.boot.get("iommu")));
+                prop_assert!(group.trials.chunks(mtus as usize).all(|round| round.iter().map(|trial| trial.repeat).all_equal()));
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow};
+use indexmap::IndexMap;
+use iommu_lab_report::{Dataset, Summary};
+use iommu_lab_types::{Facts, Source, TrialRecord};
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Experiment, Overrides};
+use crate::trouble::bad_input;
+use crate::{factor, text_file};
+
+pub const RESULTS: &str = "results";
+const FORMAT_VERSION: u32 = 1;
+const MANIFEST: &str = "run.json";
+const TRIALS: &str = "trials";
+const RECORD: &str = "trial.json";
+
+/// The content of `run.json`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub iommu_lab_version: String,
+    pub started_at: String,
+    pub source: Source,
+    pub experiment: Experiment,
+    pub overrides: Overrides,
+    pub planned_trials: usize,
+    /// By host, as they were before any change.
+    pub hosts: IndexMap<String, Facts>,
+}
+
+pub struct RunFolder {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl Manifest {
+    pub fn new(
+        experiment: &Experiment,
+        overrides: &Overrides,
+        planned_trials: usize,
+        source: Source,
+        hosts: IndexMap<String, Facts>,
+    ) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            iommu_lab_version: env!("CARGO_PKG_VERSION").into(),
+            started_at: now(),
+            source,
+            experiment: experiment.clone(),
+            overrides: overrides.clone(),
+            planned_trials,
+            hosts,
+        }
+    }
+}
+
+impl RunFolder {
+    pub fn exists(path: &Path) -> bool {
+        path.join(MANIFEST).is_file()
+    }
+
+    pub fn create(path: PathBuf, manifest: Manifest) -> Result<Self> {
+        fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        text_file::replace(&path.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
+        Ok(Self { path, manifest })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let Version { format_version } = read_json(&path.join(MANIFEST))?;
+        if format_version > FORMAT_VERSION {
+            return Err(bad_input(format!(
+                "{} has format version {format_version}, from a later iommu-lab; upgrade to read it",
+                path.display()
+            )));
+        }
+        Ok(Self { path: path.to_owned(), manifest: read_json(&path.join(MANIFEST))? })
+    }
+
+    /// The run at or under `folder` that started last.
+    pub fn newest_under(folder: &Path) -> Option<PathBuf> {
+        #[derive(Deserialize)]
+        struct Start {
+            started_at: String,
+        }
+        let children = |folder: &Path| {
+            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect_vec()
+        };
+        let within = children(folder)
+            .into_iter()
+            .flat_map(|child| if Self::exists(&child) { vec![child] } else { children(&child) });
+        let runs = if Self::exists(folder) {
+            vec![folder.to_owned()]
+        } else {
+            within.filter(|path| Self::exists(path)).collect()
+        };
+        // A run whose manifest cannot be read sorts last, so that it is reported and not passed over.
+        let started = |path: &PathBuf| {
+            read_json(&path.join(MANIFEST)).map_or("~".into(), |start: Start| start.started_at)
+        };
+        runs.into_iter().max_by_key(|path| (started(path), path.clone()))
+    }
+
+    /// Keeps a second process from writing here for as long as the result is held.
+    pub fn lock(&self) -> Result<File> {
+        let file = File::open(&self.path)?;
+        match file.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(anyhow!("another iommu-lab is running {}", self.path.display()))
+            }
+            // Some network file systems have no locks; the hosts' own still holds.
+            _ => Ok(file),
+        }
+    }
+
+    pub fn has_trial(&self, id: &str) -> bool {
+        self.path.join(TRIALS).join(id).join(RECORD).is_file()
+    }
+
+    /// The trial appears whole or not at all.
+    pub fn write_trial(&self, record: &TrialRecord, raw: &IndexMap<String, String>) -> Result<()> {
+        let done = self.path.join(TRIALS).join(&record.id);
+        let draft = done.with_extension("part");
+        let write = || {
+            if draft.exists() {
+                fs::remove_dir_all(&draft)?;
+            }
+            fs::create_dir_all(&draft)?;
+            for (name, content) in raw.iter().filter(|(_, content)| !content.is_empty()) {
+                text_file::write_synced(&draft.join(name), content.as_bytes())?;
+            }
+            text_file::write_synced(&draft.join(RECORD), &serde_json::to_vec_pretty(record)?)?;
+            File::open(&draft)?.sync_all()?;
+            text_file::rename_synced(&draft, &done)
+        };
+        write().with_context(|| format!("cannot write {}", done.display()))
+    }
+
+    /// In the sweep's order.
+    pub fn trials(&self) -> Result<Vec<TrialRecord>> {
+        let folders =
+            self.path.join(TRIALS).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let records = folders
+            .filter(|folder| folder.extension().is_none() && folder.is_dir())
+            .map(|folder| read_json(&folder.join(RECORD)));
+        let mut records: Vec<TrialRecord> = records.try_collect()?;
+        records.sort_by_key(|record| (record.point, record.repeat));
+        Ok(records)
+    }
+
+    pub fn tables(&self, trials: &[TrialRecord]) -> Result<(Dataset, Summary)> {
+        let mut dataset = Dataset::from_trials(trials, &factor::names());
+        if trials.len() < self.manifest.planned_trials {
+            dataset.warnings.push(format!(
+                "the run is unfinished: it has {} of {} trials",
+                trials.len(),
+                self.manifest.planned_trials
+            ));
+        }
+        let summary = Summary::of(&dataset)?;
+        Ok((dataset, summary))
+    }
+
+    pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
+        text_file::replace(&self.path.join("trials.csv"), dataset.to_csv()?)?;
+        text_file::replace(&self.path.join("summary.csv"), summary.to_csv()?)
+    }
+}
+
+/// RFC 3339, in UTC.
+pub fn now() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+/// `base` followed by the present time, at which nothing is yet.
+pub fn timestamped(base: impl Fn(&str) -> PathBuf) -> PathBuf {
+    let stamp = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+    let mut path = base(&stamp);
+    for count in 2.. {
+        if !path.exists() {
+            break;
+        }
+        path = base(&format!("{stamp}-{count}"));
+    }
+    path
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes =
+        fs::read(path).map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
+    serde_json::from_slice(&bytes).map_err(|error| {
+        bad_input(format!(
+            "{} is damaged: {error}; restore it from a copy, or move its folder away",
+            path.display()
+        ))
+    })
+}

@@ -1,0 +1,207 @@
+//! Takes a testbed through a plan, and records each trial as it ends.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use iommu_lab_types::{Settings, Status, TrialRecord, column, describe, significant};
+use itertools::Itertools;
+use tokio::time::Instant;
+
+use crate::config::Experiment;
+use crate::interrupt;
+use crate::plan::{Group, Pace, Plan, Trial};
+use crate::run_folder::{self, RunFolder};
+use crate::testbed::{Evidence, Testbed};
+use crate::trouble::{Trouble, fatal};
+use crate::ui::{self, Progress};
+
+/// For a trial or a boot whose connection is lost.
+const MAX_ATTEMPTS: u32 = 3;
+
+/// A status other than `ok`, with its reason.
+type Setback = (Status, String);
+
+pub struct Runner<'a> {
+    testbed: &'a mut dyn Testbed,
+    folder: &'a RunFolder,
+    experiment: &'a Experiment,
+    points: &'a [Settings],
+    progress: Progress,
+    /// Follows the times seen so far.
+    pace: Pace,
+    trials_left: usize,
+    reboots_left: usize,
+}
+
+impl Runner<'_> {
+    /// Runs the trials of `plan`. Those of a point with an objection are recorded as unsupported.
+    pub async fn run(
+        testbed: &mut dyn Testbed,
+        folder: &RunFolder,
+        plan: &Plan,
+        objections: &[Option<String>],
+        pace: Pace,
+    ) -> Result<()> {
+        let experiment = &folder.manifest.experiment;
+        let mut possible = Plan { points: Vec::new(), groups: plan.groups.clone() };
+        possible.retain(|trial| objections[trial.point].is_none());
+        let (trials_left, reboots_left, total) =
+            (possible.trials().count(), possible.reboots(), folder.manifest.planned_trials);
+        let progress = Progress::start(
+            total.saturating_sub(trials_left),
+            total,
+            pace.expect(experiment, trials_left, reboots_left),
+        );
+        let mut runner = Runner {
+            testbed,
+            folder,
+            experiment,
+            points: &plan.points,
+            progress,
+            pace,
+            trials_left,
+            reboots_left,
+        };
+        for trial in plan.trials() {
+            if let Some(reason) = &objections[trial.point] {
+                ui::warn(format_args!("unsupported: {reason}"));
+                runner.record(
+                    trial,
+                    run_folder::now(),
+                    Evidence::default(),
+                    Some((Status::Unsupported, reason.clone())),
+                )?;
+            }
+        }
+        for group in &possible.groups {
+            runner.group(group).await?;
+        }
+        Ok(())
+    }
+
+    async fn group(&mut self, group: &Group) -> Result<()> {
+        let mut boot_setback = self.boot(group).await?;
+        for trial in &group.trials {
+            let (mut evidence, mut setback, mut started_at) = (Evidence::default(), None, run_folder::now());
+            for attempt in 1..=MAX_ATTEMPTS {
+                interrupt::check()?;
+                if boot_setback.is_some() {
+                    setback.clone_from(&boot_setback);
+                    break;
+                }
+                self.progress.doing(self.label(trial));
+                let began = Instant::now();
+                (evidence, started_at) = (Evidence::default(), run_folder::now());
+                evidence
+                    .details
+                    .extend((attempt > 1).then(|| (column::ATTEMPTS.into(), attempt.to_string())));
+                let outcome =
+                    self.testbed.trial(&self.points[trial.point], self.experiment, &mut evidence).await;
+                let is_lost = outcome.as_ref().is_err_and(is_disconnection);
+                setback = classify(outcome)?;
+                if !is_lost {
+                    let overhead =
+                        began.elapsed().saturating_sub(self.experiment.warmup() + self.experiment.duration());
+                    self.pace.trial_overhead = (self.pace.trial_overhead + overhead) / 2;
+                    break;
+                }
+                if self.reconnect(setback.as_ref()).await? {
+                    self.reboots_left += usize::from(!group.reboots.is_empty());
+                    boot_setback = self.boot(group).await?;
+                }
+            }
+            self.trials_left -= 1;
+            let outcome = self.record(trial, started_at, evidence, setback)?;
+            self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
+        }
+        Ok(())
+    }
+
+    async fn boot(&mut self, group: &Group) -> Result<Option<Setback>> {
+        if group.reboots.is_empty() {
+            return Ok(None);
+        }
+        let what =
+            format!("rebooting the {} {}", group.reboots.iter().join(" and the "), describe(&group.boot));
+        for _ in 0..MAX_ATTEMPTS {
+            interrupt::check()?;
+            ui::note(what.trim_end());
+            self.progress.doing("rebooting");
+            let began = Instant::now();
+            let outcome = self.testbed.boot(group).await;
+            if !outcome.as_ref().is_err_and(is_disconnection) {
+                (self.pace.reboot, self.reboots_left) =
+                    (began.elapsed(), self.reboots_left.saturating_sub(1));
+                return classify(outcome);
+            }
+            self.reconnect(classify(outcome)?.as_ref()).await?;
+        }
+        Err(fatal(format!("the connection was lost {MAX_ATTEMPTS} times while {}", what.trim_end())))
+    }
+
+    async fn reconnect(&mut self, loss: Option<&Setback>) -> Result<bool> {
+        loss.iter().for_each(|(_, cause)| ui::note(format_args!("{cause}; reconnecting")));
+        self.progress.doing("reconnecting");
+        self.testbed.reconnect().await
+    }
+
+    /// Returns the outcome in a few words.
+    fn record(
+        &self,
+        trial: &Trial,
+        started_at: String,
+        evidence: Evidence,
+        setback: Option<Setback>,
+    ) -> Result<String> {
+        let Evidence { observed, boot_id, metrics, details, warnings, raw } = evidence;
+        let figures = [(column::THROUGHPUT_GBPS, "Gbps"), (column::MISSES_PER_MIB, "misses/MiB")];
+        let mut figures = figures
+            .into_iter()
+            .filter_map(|(name, unit)| Some(format!("{} {unit}", significant(*metrics.get(name)?, 4))));
+        let outcome = setback
+            .as_ref()
+            .map_or_else(|| figures.join(", "), |(status, reason)| format!("{status}: {reason}"));
+        let (status, reason) = setback.unzip();
+        warnings.iter().for_each(ui::warn);
+        let record = TrialRecord {
+            id: trial.id.clone(),
+            point: trial.point + 1,
+            repeat: trial.repeat,
+            requested: self.points[trial.point].clone(),
+            observed,
+            source: self.testbed.source(),
+            status: status.unwrap_or(Status::Ok),
+            reason,
+            boot_id,
+            started_at,
+            metrics,
+            details,
+            warnings,
+        };
+        self.folder.write_trial(&record, &raw).map(|()| outcome)
+    }
+
+    fn label(&self, trial: &Trial) -> String {
+        let swept =
+            describe(self.points[trial.point].iter().filter(|(key, _)| self.experiment.is_swept(key)));
+        format!("{swept} run {}", trial.repeat).trim_start().to_owned()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.pace.expect(self.experiment, self.trials_left, self.reboots_left)
+    }
+}
+
+fn is_disconnection(error: &anyhow::Error) -> bool {
+    matches!(Trouble::of(error), Some(Trouble::Disconnected(_)))
+}
+
+/// Separates what costs one trial from what ends the run.
+fn classify(outcome: Result<()>) -> Result<Option<Setback>> {
+    let Err(error) = outcome else { return Ok(None) };
+    match Trouble::of(&error) {
+        Some(Trouble::Unsupported(reason)) => Ok(Some((Status::Unsupported, reason.clone()))),
+        Some(Trouble::Disconnected(_)) | None => Ok(Some((Status::Failed, format!("{error:#}")))),
+        Some(Trouble::Fatal(_) | Trouble::BadInput(_) | Trouble::Interrupted) => Err(error),
+    }
+}

@@ -1,0 +1,128 @@
+//! Running commands on a host, as root.
+
+mod known_hosts;
+mod login;
+#[cfg(test)]
+pub mod scripted;
+mod ssh;
+mod target;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use itertools::Itertools;
+
+pub use ssh::Ssh;
+pub use target::{Destination, expand_home};
+
+/// Shell functions that every script may use.
+const PRELUDE: &str = include_str!("prelude.sh");
+const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
+
+#[async_trait(?Send)]
+pub trait Shell {
+    /// Drops any connection and makes a new one.
+    async fn connect(&mut self) -> Result<()>;
+    /// Fails only if the command's outcome is unknown, with `Trouble::Disconnected`.
+    async fn run(&mut self, command: &Command) -> Result<Output>;
+}
+
+/// A POSIX shell script. Text from users and hosts goes in `args`, never into the script.
+#[derive(Debug, Clone)]
+pub struct Command {
+    /// Completes the sentence "cannot ...".
+    pub purpose: &'static str,
+    script: &'static str,
+    pub args: Vec<String>,
+    pub limit: Duration,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Output {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Command {
+    pub fn new(purpose: &'static str, script: &'static str) -> Self {
+        Self { purpose, script, args: Vec::new(), limit: DEFAULT_LIMIT }
+    }
+
+    pub fn arg(self, arg: impl ToString) -> Self {
+        self.args([arg])
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.to_string()));
+        self
+    }
+
+    pub fn limit(self, limit: Duration) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// As one command for `sh`, which the host itself ends at the time limit.
+    fn line(&self) -> String {
+        let script = quote(&format!("{PRELUDE}{}", self.script));
+        format!("timeout -k 2 {} sh -c {script} iommu-lab {}", self.limit.as_secs().max(1), join(&self.args))
+    }
+}
+
+pub fn quote(word: &str) -> String {
+    // Only NUL cannot be quoted.
+    shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    words.into_iter().map(|word| quote(word.as_ref())).join(" ")
+}
+
+/// A script's output, cut where it called `section NAME`.
+pub struct Sections<'a>(HashMap<&'a str, &'a str>);
+
+impl<'a> Sections<'a> {
+    pub fn of(output: &'a str) -> Self {
+        Self(
+            output
+                .split("\n@@ ")
+                .skip(1)
+                .map(|section| section.split_once('\n').unwrap_or((section, "")))
+                .collect(),
+        )
+    }
+
+    /// Exactly as printed; empty if the section is absent.
+    pub fn raw(&self, name: &str) -> &'a str {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn get(&self, name: &str) -> &'a str {
+        self.raw(name).trim()
+    }
+
+    pub fn words(&self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.raw(name).split_whitespace()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..crate::plan::tests::seeded() })]
+
+        #[test]
+        fn any_argument_reaches_the_script_as_the_same_text(text in "[ a-c'\"`$()\\\\;&|<>*?!#~{}\n\té-]{0,24}") {
+            let command = Command::new("test", r#"section text; printf %s "$1"; section end"#).arg(&text);
+            let output = std::process::Command::new("sh").arg("-c").arg(command.line()).output().unwrap();
+            let output = String::from_utf8(output.stdout).unwrap();
+            prop_assert_eq!(Sections::of(&output).raw("text"), text);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! From `[user@]host[:port]` and the user's SSH configuration to an address and keys.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+use nix::unistd::{Uid, User};
+use tokio::process::Command;
+
+use crate::config::HostConfig;
+use crate::factor::Complaint;
+use crate::trouble::fatal;
+
+/// The `ssh` key of a testbed file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Destination {
+    pub user: Option<String>,
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+/// Everything needed to log in.
+#[derive(Debug, Clone)]
+pub(super) struct Target {
+    pub user: String,
+    pub host: String,
+    pub port: u16,
+    pub host_key_alias: Option<String>,
+    pub key_files: Vec<PathBuf>,
+    /// The testbed file named the key, so it is tried before the agent's.
+    pub key_is_named: bool,
+    pub identities_only: bool,
+    pub known_hosts: Vec<PathBuf>,
+}
+
+impl FromStr for Destination {
+    type Err = Complaint;
+
+    fn from_str(text: &str) -> Result<Self, Complaint> {
+        let text = text.trim();
+        let invalid = || {
+            Complaint::new(
+                format!("`{text}` is no SSH destination"),
+                "write [user@]host[:port], or a Host of ~/.ssh/config",
+            )
+        };
+        let (user, place) = text.rsplit_once('@').map_or((None, text), |(user, place)| (Some(user), place));
+        let (host, port) = match place.rsplit_once(':') {
+            Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+                (host, Some(port.parse().ok().filter(|port| *port > 0).ok_or_else(invalid)?))
+            }
+            _ => (place, None),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let is_plain = |word: &str| {
+            !word.is_empty()
+                && !word.starts_with('-')
+                && word.chars().all(|c| c.is_alphanumeric() || "._-:%@+".contains(c))
+        };
+        if !is_plain(host) || !user.is_none_or(is_plain) {
+            return Err(invalid());
+        }
+        Ok(Self { user: user.map(Into::into), host: host.into(), port })
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
+        f.write_str(&self.host)?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+    }
+}
+
+pub fn expand_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").zip(env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+}
+
+impl Target {
+    /// Asks `ssh -G`, which contacts no host, so that `Include`, `Match` and tokens mean what they
+    /// mean to OpenSSH.
+    pub async fn resolve(config: &HostConfig) -> Result<Self> {
+        let Destination { user, host, port } = &config.ssh;
+        let account = User::from_uid(Uid::current()).ok().flatten();
+        // OpenSSH takes the home folder from the account; every other tool takes it from HOME.
+        let moved_home = account
+            .as_ref()
+            .map(|account| &account.dir)
+            .zip(env::home_dir())
+            .filter(|(own, home)| *own != home);
+        let mut ssh = Command::new("ssh");
+        ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
+        if let Some((_, home)) = &moved_home {
+            ssh.arg("-F").arg(
+                Some(home.join(".ssh/config")).filter(|file| file.exists()).unwrap_or("/dev/null".into()),
+            );
+        }
+        ssh.args(user.iter().flat_map(|user| ["-l", user]));
+        ssh.args(port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        let output = tokio::time::timeout(Duration::from_secs(30), ssh.arg(host).output())
+            .await
+            .context("`ssh -G` did not end")?;
+        let output = output.map_err(|error| fatal(format!("cannot run ssh to read ~/.ssh/config ({error}); install it: sudo apt-get install openssh-client")))?;
+        if !output.status.success() {
+            return Err(fatal(format!(
+                "`ssh -G {host}` failed: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            )));
+        }
+
+        let text = String::from_utf8_lossy(&output.stdout);
+        let all = |key: &'static str| {
+            text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
+        };
+        let first = |key| all(key).next().filter(|value| *value != "none");
+        if let Some(proxy) = first("proxyjump").or(first("proxycommand")) {
+            return Err(fatal(format!(
+                "{host} is reached through `{proxy}`, and jump hosts are not supported; run iommu-lab on the jump host, or forward a port with `ssh -L`"
+            )));
+        }
+        let file = |path: &str| match &moved_home {
+            Some((own, home)) if !Path::new(path).starts_with(home) => Path::new(path)
+                .strip_prefix(own.join(".ssh"))
+                .map_or_else(|_| expand_home(path), |rest| home.join(".ssh").join(rest)),
+            _ => expand_home(path),
+        };
+        let known_hosts =
+            all("userknownhostsfile").chain(all("globalknownhostsfile")).flat_map(str::split_whitespace);
+        let (user, host) = (first("user").unwrap_or("root"), first("hostname").unwrap_or(host));
+        // `ssh -G` leaves the tokens in these paths as they are.
+        let key_file = |path: &str| file(&path.replace("%d", "~").replace("%h", host).replace("%r", user));
+        Ok(Self {
+            user: user.into(),
+            host: host.into(),
+            port: first("port").and_then(|port| port.parse().ok()).unwrap_or(22),
+            host_key_alias: first("hostkeyalias").map(Into::into),
+            key_files: config
+                .identity_file
+                .clone()
+                .map_or_else(|| all("identityfile").map(key_file).collect(), |file| vec![file]),
+            key_is_named: config.identity_file.is_some(),
+            identities_only: first("identitiesonly") == Some("yes"),
+            known_hosts: config
+                .known_hosts
+                .clone()
+                .map_or_else(|| known_hosts.map(file).collect(), |file| vec![file]),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn destinations_take_ports_and_ipv6_but_no_options() {
+        let parts =
+            |text: &str| text.parse::<Destination>().ok().map(|found| (found.user, found.host, found.port));
+        assert_eq!(parts("ada@lab:2222"), Some((Some("ada".into()), "lab".into(), Some(2222))));
+        assert_eq!(parts("[::1]:22"), Some((None, "::1".into(), Some(22))));
+        assert_eq!(parts("::1"), Some((None, "::1".into(), None)));
+        for bad in ["", "ada@", "lab:port", "-oProxyCommand=x", "ssh ada@lab"] {
+            assert_eq!(parts(bad), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Reads the counters at one edge of the measured window. Given STEPS of 10 ms, it first waits that
+# long at most for the collector's next sample, so that the window holds whole samples.
+jobs=$1 nic=$2 filter=$3 steps=$4
+samples=$jobs/collector/samples
+# On a saturated host the readings would otherwise lie far apart.
+renice -n -19 -p $$ >/dev/null 2>&1
+size() { stat -c %s "$samples" 2>/dev/null || echo 0; }
+clock() { section "$1" && date +%s.%N && cat /proc/uptime; }
+
+if [ "$steps" -gt 0 ]; then
+    before=$(size)
+    while [ "$(size)" = "$before" ] && [ ! -e "$jobs/collector/status" ] && [ $((steps -= 1)) -gt 0 ]; do
+        sleep 0.01
+    done
+fi
+clock before
+if [ -n "$filter" ]; then section sockets && ss -Htin state established "$filter"; fi
+clock after
+section cpu && grep '^cpu' /proc/stat
+if [ -n "$filter" ]; then
+    section nic && grep -F " $nic:" /proc/net/dev || grep "^$nic:" /proc/net/dev
+    section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
+    section statistics && ethtool -S "$nic" 2>/dev/null
+fi
+section ended && for status in "$jobs"/*/status; do
+    [ ! -s "$status" ] || { job=${status%/*} && echo "${job##*/} $(cat "$status")"; }
+done
+exit 0

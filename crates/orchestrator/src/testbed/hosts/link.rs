@@ -1,0 +1,119 @@
+//! Applies a point to both ends, and checks the link between them.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use iommu_lab_types::{Settings, Value, column};
+use tokio::join;
+
+use super::Pair;
+use super::bench::Bench;
+use crate::config::Experiment;
+use crate::factor::{RESET, Reset};
+use crate::shell::Command;
+use crate::trouble::{Trouble, both, fatal, unsupported};
+use crate::workload::Load;
+
+/// A switch that runs spanning tree blocks a port for up to 50 s after its link comes up.
+const AFTER_A_CHANGE: Duration = Duration::from_secs(60);
+const WHEN_UNCHANGED: Duration = Duration::from_secs(5);
+const MAX_SETTLINGS: usize = 3;
+const SMALLEST_MTU: u32 = 68;
+
+impl Pair<'_> {
+    /// Why this testbed cannot give a point, judged from what the hosts say of themselves.
+    pub(super) fn objection(&self, point: &Settings, experiment: &Experiment) -> Result<(), String> {
+        let load = Load::of(point);
+        load.pacing(experiment.duration())?;
+        for bench in [&self.dut, &self.generator] {
+            let program = load.workload().program();
+            if !bench.host.machine.tools.contains(program) {
+                return Err(format!(
+                    "the {} lacks {program}; install it there: sudo apt-get install {program}",
+                    bench.role()
+                ));
+            }
+            bench.entry(point)?;
+            // Another kernel's driver may do what this one cannot.
+            if !bench.changes_kernel(point) {
+                bench.wanted(point)?;
+            }
+        }
+        match point.get(RESET).and_then(Value::as_name) {
+            Some(Reset::Queues) if *self.default_reset != Reset::Queues => {
+                Err("reset=queues: the driver has no rings to resize".into())
+            }
+            Some(Reset::Driver) if self.dut.host.machine.pci().is_none() => {
+                Err("reset=driver: the NIC is no PCI device".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn changes_kernel(&self, point: &Settings) -> bool {
+        self.dut.changes_kernel(point) || self.generator.changes_kernel(point)
+    }
+
+    /// Ends the run if the two NICs do not reach each other at all.
+    pub(super) async fn check_reach(&mut self) -> Result<()> {
+        let changed = self.apply(&Settings::new()).await?;
+        let patience = if changed { AFTER_A_CHANGE } else { WHEN_UNCHANGED };
+        self.check_link(SMALLEST_MTU, patience)
+            .await
+            .map_err(|error| if Trouble::of(&error).is_some() { error } else { fatal(error.to_string()) })
+    }
+
+    pub(super) async fn configure(&mut self, point: &Settings) -> Result<()> {
+        self.apply(point).await?;
+        for _ in 0..MAX_SETTLINGS {
+            if *self.is_link_checked {
+                break;
+            }
+            let mtu = self.dut.base.nic.settings.mtu.min(self.generator.base.nic.settings.mtu);
+            self.check_link(mtu, AFTER_A_CHANGE).await?;
+            *self.is_link_checked = true;
+            // A link that comes up can change what either end has set, as it does to pause frames.
+            both(join!(self.dut.refresh(), self.generator.refresh()))?;
+            self.apply(point).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, point: &Settings) -> Result<bool> {
+        let was_checked = std::mem::take(self.is_link_checked);
+        let (dut, generator) = both(join!(self.dut.configure(point), self.generator.configure(point)))?;
+        *self.is_link_checked = was_checked && !dut && !generator;
+        Ok(dut || generator)
+    }
+
+    async fn check_link(&mut self, mtu: u32, patience: Duration) -> Result<()> {
+        let (dut, generator) = (self.dut.base.address, self.generator.base.address);
+        both(join!(
+            ping(&mut self.dut, generator, mtu, patience),
+            ping(&mut self.generator, dut, mtu, patience)
+        ))
+        .map(drop)
+    }
+}
+
+async fn ping(bench: &mut Bench<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
+    let (role, nic) = (bench.role(), bench.host.machine.nic.clone());
+    let command = Command::new("check the link", include_str!("check-link.sh"))
+        .limit(patience + Duration::from_secs(30));
+    // An IPv4 packet cannot be longer.
+    let size = mtu.min(u16::MAX.into());
+    match bench.host.run(command.arg(&nic).arg(peer).arg(size).arg(patience.as_secs())).await?.trim() {
+        "ok" => Ok(()),
+        "small-only" => Err(unsupported(format!(
+            "{}={mtu}: the path from the {role} drops packets of that size; raise the MTU of the switch",
+            column::MTU
+        ))),
+        "unrouted" => bail!(
+            "the {role} does not route {peer} through {nic}; give the two NICs addresses in a subnet of their own"
+        ),
+        _ => bail!(
+            "{peer} does not answer pings from {nic} on the {role}; check the cable, the addresses and the firewall"
+        ),
+    }
+}

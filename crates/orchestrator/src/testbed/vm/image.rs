@@ -1,0 +1,106 @@
+//! The guests' disk image: built once, and cached by a hash of its recipe.
+
+use std::env;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use tokio::process::Command;
+
+use crate::plan::short_hash;
+use crate::{interrupt, ui};
+
+const RECIPE: [(&str, &str); 3] = [
+    ("build-image.sh", include_str!("../../../guest/build-image.sh")),
+    ("customize.sh", include_str!("../../../guest/customize.sh")),
+    ("boot.sh", include_str!("../../../guest/boot.sh")),
+];
+/// Programs, each with its Debian package.
+const TO_RUN: [(&str, &str); 4] = [
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("qemu-img", "qemu-utils"),
+    ("setpriv", "util-linux"),
+    ("ssh", "openssh-client"),
+];
+const TO_BUILD: [(&str, &str); 2] = [("mmdebstrap", "mmdebstrap"), ("mkfs.ext4", "e2fsprogs")];
+const TO_BUILD_WITHOUT_ROOT: [(&str, &str); 2] = [("fakeroot", "fakeroot"), ("newuidmap", "uidmap")];
+
+pub(super) struct Image(PathBuf);
+
+impl Image {
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub async fn cached(cache: &Path) -> Result<Self> {
+        let image = Self(cache.join(format!("image-{}", short_hash(RECIPE.map(|(_, text)| text).concat()))));
+        let mut needed = TO_RUN.to_vec();
+        if !image.0.exists() {
+            needed.extend(TO_BUILD);
+            needed.extend(TO_BUILD_WITHOUT_ROOT.into_iter().filter(|_| !nix::unistd::geteuid().is_root()));
+        }
+        let missing =
+            needed.iter().filter(|(program, _)| which::which_in(program, Some(search_path()), "/").is_err());
+        let packages = missing.map(|(_, package)| package).join(" ");
+        if !packages.is_empty() {
+            bail!("the vm testbed lacks packages; install them: sudo apt-get install {packages}");
+        }
+        // A second process waits here for the first one's image.
+        let lock = File::create(cache.join("image.lock"))?;
+        lock.lock()?;
+        if !image.0.exists() {
+            image.build(cache).await?;
+        }
+        Ok(image)
+    }
+
+    async fn build(&self, cache: &Path) -> Result<()> {
+        let mirror = mirror().await?;
+        let log = cache.join("image.log");
+        ui::note(format_args!(
+            "building the guests' image, once; it takes a few minutes (log: {})",
+            log.display()
+        ));
+        // Without root the build runs under other user ids, which must be able to read the recipe.
+        let draft = tempfile::Builder::new()
+            .prefix("draft-")
+            .permissions(fs::Permissions::from_mode(0o755))
+            .tempdir_in(cache)?;
+        for (name, text) in RECIPE {
+            fs::write(draft.path().join(name), text)?;
+        }
+        let output = File::create(&log)?;
+        let mut build = Command::new("sh");
+        build.args([RECIPE[0].0, &mirror]).current_dir(&draft).env("PATH", search_path());
+        let status = build.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).status().await?;
+        interrupt::check()?;
+        if !status.success() {
+            let tail = fs::read_to_string(&log).unwrap_or_default().lines().tail(8).join("\n");
+            bail!("cannot build the guests' image; {} ends:\n{tail}", log.display());
+        }
+        Ok(fs::rename(draft.keep(), &self.0)?)
+    }
+}
+
+/// An ordinary user's PATH on Debian lacks `mkfs.ext4`.
+fn search_path() -> String {
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
+}
+
+/// The Debian mirror that this machine itself uses, unless the user names one.
+async fn mirror() -> Result<String> {
+    if let Ok(mirror) = env::var("IOMMU_LAB_MIRROR") {
+        return Ok(mirror);
+    }
+    let targets = Command::new("apt-get")
+        .args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
+        .output()
+        .await;
+    let mirror = targets
+        .ok()
+        .and_then(|targets| Some(String::from_utf8(targets.stdout).ok()?.lines().next()?.to_owned()));
+    mirror.context("apt knows no Debian mirror here; run `sudo apt-get update`, or set IOMMU_LAB_MIRROR to a mirror's URL")
+}

@@ -1,0 +1,194 @@
+//! The `vm` testbed: two QEMU guests, handed to the SSH testbed like any other hosts.
+
+mod image;
+mod qemu;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::stat::Mode;
+use tempfile::TempDir;
+use tokio::time::Instant;
+
+use crate::config::{HostConfig, TestbedConfig};
+use crate::factor::Role;
+use crate::shell::{Shell, Ssh};
+use crate::trouble::{Trouble, both};
+use crate::{interrupt, ui};
+use image::Image;
+use qemu::{Guest, Lifetime, TRACE};
+
+const GUESTS_FILE: &str = "guests.json";
+const TESTBED_FILE: &str = "testbed.toml";
+const BOOT_LIMIT: Duration = Duration::from_secs(300);
+
+pub struct Guests {
+    folder: PathBuf,
+    guests: Vec<Guest>,
+    /// Held for guests that last as long as this value.
+    scratch: Option<TempDir>,
+}
+
+fn cache() -> Result<PathBuf> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let base = set("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = set("IOMMU_LAB_CACHE")
+        .or(base.map(|base| base.join("iommu-lab")))
+        .context("set HOME or IOMMU_LAB_CACHE")?;
+    fs::create_dir_all(&cache).with_context(|| {
+        format!("cannot create {}; set IOMMU_LAB_CACHE to another folder", cache.display())
+    })?;
+    Ok(std::path::absolute(cache)?)
+}
+
+/// Where the guests of `vm up` live.
+fn kept_folder() -> Result<PathBuf> {
+    env::var_os("IOMMU_LAB_VM_DIR")
+        .map_or_else(|| Ok(cache()?.join("guests")), |folder| Ok(std::path::absolute(folder)?))
+}
+
+impl Guests {
+    /// The guests that `vm up` keeps, if any still runs.
+    pub fn kept() -> Result<Option<Self>> {
+        let folder = kept_folder()?;
+        let guests: Vec<Guest> = fs::read(folder.join(GUESTS_FILE))
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default();
+        Ok(guests.iter().any(Guest::is_running).then(|| Self { folder, guests, scratch: None }))
+    }
+
+    /// The kept guests, or else new ones that end with this value or this process.
+    pub async fn for_one_run() -> Result<Self> {
+        if let Some(kept) = Self::kept()? {
+            return kept.ready().await;
+        }
+        let image = Image::cached(&cache()?).await?;
+        let scratch = tempfile::Builder::new().prefix("iommu-lab-guests-").tempdir()?;
+        Self { folder: scratch.path().to_owned(), guests: Vec::new(), scratch: Some(scratch) }
+            .start(&image, Lifetime::ThisProcess)
+            .await
+    }
+
+    pub async fn up() -> Result<Self> {
+        let folder = kept_folder()?;
+        fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        let lock = File::open(&folder)?;
+        lock.lock()?;
+        if let Some(kept) = Self::kept()? {
+            return kept.ready().await;
+        }
+        let image = Image::cached(&cache()?).await?;
+        let guests = Self { folder, guests: Vec::new(), scratch: None };
+        guests.remove_files();
+        guests.start(&image, Lifetime::UntilStopped).await
+    }
+
+    pub fn down(mut self) {
+        self.stop();
+        self.remove_files();
+    }
+
+    pub fn testbed_file(&self) -> PathBuf {
+        self.folder.join(TESTBED_FILE)
+    }
+
+    pub fn config(&self) -> Result<TestbedConfig> {
+        TestbedConfig::load(&self.testbed_file())
+    }
+
+    pub fn trace(&self) -> PathBuf {
+        self.folder.join(TRACE)
+    }
+
+    async fn start(mut self, image: &Image, lifetime: Lifetime) -> Result<Self> {
+        ui::note("starting the guests");
+        nix::unistd::mkfifo(&self.trace(), Mode::S_IRWXU)?;
+        // QEMU waits at its start until the pipe has a reader. Later it drops what nobody reads.
+        let mut pipe =
+            tokio::net::unix::pipe::OpenOptions::new().read_write(true).open_receiver(self.trace())?;
+        let started = async {
+            for role in [Role::Dut, Role::Generator] {
+                self.guests.push(Guest::start(role, image, &self.folder, lifetime).await?);
+                fs::write(self.folder.join(GUESTS_FILE), serde_json::to_vec(&self.guests)?)?;
+            }
+            self.describe(image)?;
+            self.await_ssh().await
+        };
+        let mut sink = tokio::io::sink();
+        let outcome = tokio::select! {
+            outcome = started => outcome,
+            drained = tokio::io::copy(&mut pipe, &mut sink) => drained.and(Err(io::ErrorKind::UnexpectedEof.into())).context("cannot read QEMU's trace"),
+        };
+        outcome.inspect_err(|_| self.stop()).map(|()| self)
+    }
+
+    async fn ready(self) -> Result<Self> {
+        self.await_ssh()
+            .await
+            .context("the guests of `vm up` do not answer; run `iommu-lab vm down`")
+            .map(|()| self)
+    }
+
+    /// Writes an ordinary testbed file, which the user may read and copy.
+    fn describe(&self, image: &Image) -> Result<()> {
+        fs::copy(image.file("client_key"), self.folder.join("client_key"))?;
+        let (mut testbed, mut known_hosts) = (String::new(), String::new());
+        for Guest { role, port, .. } in &self.guests {
+            testbed += &format!(
+                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\nnic = \"eth1\"\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\n\n",
+                BOOT_LIMIT.as_secs()
+            );
+            known_hosts += &format!("[127.0.0.1]:{port} {}", fs::read_to_string(image.file("host_key.pub"))?);
+        }
+        fs::write(self.folder.join("known_hosts"), known_hosts)?;
+        Ok(fs::write(
+            self.testbed_file(),
+            format!("{testbed}[kernels]\n{}", fs::read_to_string(image.file("releases"))?),
+        )?)
+    }
+
+    async fn await_ssh(&self) -> Result<()> {
+        let deadline = Instant::now() + BOOT_LIMIT;
+        let answer = async |host: &HostConfig| loop {
+            self.guests.iter().try_for_each(|guest| guest.check_running(&self.folder))?;
+            match Ssh::new(host).connect().await {
+                Err(error)
+                    if matches!(Trouble::of(&error), Some(Trouble::Disconnected(_)))
+                        && Instant::now() < deadline =>
+                {
+                    interrupt::sleep(Duration::from_millis(500)).await?;
+                }
+                Err(error) => bail!("{error:#}; if KVM is at fault, set IOMMU_LAB_ACCEL=tcg"),
+                Ok(()) => return Ok(()),
+            }
+        };
+        let config = self.config()?;
+        both(tokio::join!(answer(&config.dut), answer(&config.generator))).map(drop)
+    }
+
+    fn stop(&mut self) {
+        self.guests.drain(..).for_each(|guest| guest.stop());
+    }
+
+    /// Only our own files, since the user chose the folder.
+    fn remove_files(&self) {
+        let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
+        for name in own.chain(
+            [GUESTS_FILE, TESTBED_FILE, TRACE, qemu::LINK, "client_key", "known_hosts"].map(String::from),
+        ) {
+            fs::remove_file(self.folder.join(name)).ok();
+        }
+    }
+}
+
+impl Drop for Guests {
+    fn drop(&mut self) {
+        if self.scratch.is_some() {
+            self.stop();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! One QEMU process.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::image::Image;
+use crate::factor::Role;
+use crate::interrupt;
+use crate::process::ProcessId;
+
+/// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
+pub(super) const TRACE: &str = "trace.pipe";
+/// The socket that joins the two NICs under test.
+pub(super) const LINK: &str = "link.sock";
+const POLL: Duration = Duration::from_millis(20);
+const PROCESS_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lifetime {
+    ThisProcess,
+    UntilStopped,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Guest {
+    pub role: Role,
+    /// Forwards from 127.0.0.1 to the guest's sshd.
+    pub port: u16,
+    process: Option<ProcessId>,
+}
+
+/// The guest's disk, its console and QEMU's own messages.
+pub(super) fn files(role: Role) -> [String; 3] {
+    ["qcow2", "console", "log"].map(|ending| format!("{role}.{ending}"))
+}
+
+impl Guest {
+    /// The DUT must start first, since it owns the link.
+    pub async fn start(role: Role, image: &Image, folder: &Path, lifetime: Lifetime) -> Result<Self> {
+        let [disk, console, log] = files(role);
+        let overlay = Command::new("qemu-img")
+            .args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"])
+            .arg(image.file("disk.raw"))
+            .arg(folder.join(&disk))
+            .output()?;
+        ensure!(
+            overlay.status.success(),
+            "qemu-img failed: {}",
+            String::from_utf8_lossy(&overlay.stderr).trim()
+        );
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let (machine, serves_link, mac) = match role {
+            Role::Dut => (
+                format!(
+                    "q35,kernel-irqchip=split -device intel-iommu,intremap=on,aw-bits=48 -D {TRACE} -trace vtd_iotlb_page_update"
+                ),
+                "on",
+                1,
+            ),
+            Role::Generator => ("q35".into(), "off", 2),
+        };
+        // `restrict` keeps the guests from reaching anything but each other.
+        let options = format!(
+            "-nodefaults -display none -m 1536 -smp 2 -M {machine} -smbios type=1,serial={role} \
+             -drive file={disk},if=virtio -serial file:{console} \
+             -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22 \
+             -device virtio-net-pci,netdev=management,romfile= \
+             -netdev stream,id=link,server={serves_link},addr.type=unix,addr.path={LINK} \
+             -device e1000e,netdev=link,mac=52:54:00:00:01:0{mac},romfile="
+        );
+        let mut qemu = Command::new("setpriv");
+        qemu.args([
+            "--pdeathsig",
+            if lifetime == Lifetime::ThisProcess { "KILL" } else { "clear" },
+            "qemu-system-x86_64",
+        ]);
+        qemu.args(options.split(' ')).args(["-accel", &accelerator(), "-kernel"]).arg(image.file("grub.img"));
+        // In a group of its own, Ctrl-C does not reach it before the guests are restored.
+        qemu.current_dir(folder)
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.join(log))?);
+        let guest =
+            Self { role, port, process: ProcessId::of(qemu.spawn().context("cannot start QEMU")?.id()) };
+
+        let deadline = Instant::now() + PROCESS_LIMIT;
+        while !folder.join(LINK).exists()
+            && guest.is_running()
+            && Instant::now() < deadline
+            && interrupt::sleep(POLL).await.is_ok()
+        {}
+        guest.check_running(folder).map(|()| guest)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(ProcessId::is_running)
+    }
+
+    pub fn check_running(&self, folder: &Path) -> Result<()> {
+        if !self.is_running() {
+            let [.., log] = files(self.role);
+            bail!(
+                "the {}'s QEMU has ended (7.2 or later is needed): {}",
+                self.role,
+                fs::read_to_string(folder.join(log)).unwrap_or_default().trim()
+            );
+        }
+        Ok(())
+    }
+
+    /// Its disk is discarded, so there is nothing to shut down for.
+    pub fn stop(&self) {
+        let Some(process) = self.process.as_ref().filter(|process| process.is_running()) else { return };
+        kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL).ok();
+        let deadline = Instant::now() + PROCESS_LIMIT;
+        while process.is_running() && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+    }
+}
+
+/// Without VMX or SVM, a /dev/kvm that opens is paravirtual and cannot boot an ordinary kernel.
+fn accelerator() -> String {
+    let has_flag = fs::read_to_string("/proc/cpuinfo")
+        .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));
+    let has_kvm = has_flag && File::options().read(true).write(true).open("/dev/kvm").is_ok();
+    env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into())
+}

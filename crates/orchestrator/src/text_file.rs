@@ -1,0 +1,54 @@
+//! Reads text files as people save them, and writes files so that a crash leaves them whole.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::trouble::bad_input;
+
+/// UTF-8, or UTF-16 with a byte-order mark. Other bytes, such as Latin-1 in a comment, become U+FFFD.
+pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let limit = limit_mib << 20;
+    let too_large = || bad_input(format!("{} is past the limit of {limit_mib} MiB", path.display()));
+    if fs::metadata(path).is_ok_and(|file| file.len() > limit) {
+        return Err(too_large());
+    }
+    File::open(path)
+        .and_then(|file| {
+            let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+            decoded.take(limit + 1).read_to_end(&mut bytes)
+        })
+        .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > limit {
+        return Err(too_large());
+    }
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+/// The file has its old content or its new one, whenever the program or the machine stops.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(format!(".{}.part", std::process::id()));
+    let written =
+        write_synced(draft.as_ref(), content.as_ref()).and_then(|()| rename_synced(draft.as_ref(), path));
+    if written.is_err() {
+        fs::remove_file(&draft).ok();
+    }
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+pub fn rename_synced(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    File::open(to.parent().filter(|folder| folder != &"").unwrap_or(Path::new(".")))?.sync_all()
+}

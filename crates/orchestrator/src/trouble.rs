@@ -1,0 +1,72 @@
+//! The kinds of error that callers act on. They travel inside `anyhow::Error`.
+
+use std::process::ExitCode;
+
+use iommu_lab_counters::CaptureError;
+use iommu_lab_report::ReportError;
+
+use crate::config::Mistake;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    /// An argument or a file is at fault.
+    #[error("{0}")]
+    BadInput(String),
+    /// This testbed cannot give a point's settings. The run goes on.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The connection broke or went silent. A new one may work.
+    #[error("{0}")]
+    Disconnected(String),
+    /// Going on would be unsafe or useless, so the run ends.
+    #[error("{0}")]
+    Fatal(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Trouble {
+    pub fn of(error: &anyhow::Error) -> Option<&Self> {
+        error.downcast_ref()
+    }
+}
+
+pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
+    Trouble::BadInput(message.into()).into()
+}
+
+pub fn unsupported(reason: impl Into<String>) -> anyhow::Error {
+    Trouble::Unsupported(reason.into()).into()
+}
+
+pub fn fatal(message: impl Into<String>) -> anyhow::Error {
+    Trouble::Fatal(message.into()).into()
+}
+
+/// The results of two hosts' work. Of two errors, the one that reaches further is kept.
+pub fn both<A, B>((first, second): (anyhow::Result<A>, anyhow::Result<B>)) -> anyhow::Result<(A, B)> {
+    let reach = |error: &anyhow::Error| match Trouble::of(error) {
+        Some(Trouble::Interrupted | Trouble::Fatal(_) | Trouble::BadInput(_)) => 3,
+        Some(Trouble::Disconnected(_)) => 2,
+        None => 1,
+        Some(Trouble::Unsupported(_)) => 0,
+    };
+    match (first, second) {
+        (Ok(first), Ok(second)) => Ok((first, second)),
+        (Err(first), Err(second)) if reach(&second) > reach(&first) => Err(second),
+        (Err(error), _) | (_, Err(error)) => Err(error),
+    }
+}
+
+/// 1 for a failure, 2 for bad arguments or input, 130 for an interrupt.
+pub fn exit_code(error: &anyhow::Error) -> ExitCode {
+    let is_bad_file = error.is::<Mistake>()
+        || error.is::<CaptureError>()
+        || matches!(error.downcast_ref(), Some(ReportError::Input(_)));
+    ExitCode::from(match Trouble::of(error) {
+        Some(Trouble::Interrupted) => 130,
+        Some(Trouble::BadInput(_)) => 2,
+        _ if is_bad_file => 2,
+        _ => 1,
+    })
+}

@@ -1,0 +1,10 @@
+//! The binary against real sshd, iperf and ethtool in network namespaces.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod collectors;
+#[path = "../common/mod.rs"]
+mod common;
+mod lab;
+mod logins;
+mod recovery;
+mod sweeps;

@@ -1,0 +1,142 @@
+//! Factors and workloads.
+
+use itertools::Itertools;
+
+use crate::common::{assert_near, expect, number, rows};
+use crate::lab::Lab;
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_sweep_of_mtu_and_tso_is_measured_recorded_and_undone() {
+    let lab = Lab::new();
+    let before = lab.state();
+    let options =
+        "--set mtu=1500,9000 --set tso=off,on --set runs=2 --set flows=2 --set pause=false --set lro=false";
+    lab.run(0, options).says("[8/8]").says("left)");
+    assert_eq!(lab.state(), before);
+
+    let trials = lab.trials();
+    let labels = trials
+        .iter()
+        .map(|row| format!("{} {} {} {}", row["mtu"], row["tso"], row["source"], row["status"]))
+        .dedup_with_count();
+    let expected = ["1500 false", "1500 true", "9000 false", "9000 true"]
+        .map(|point| (2, format!("{point} emulated ok")));
+    assert_eq!(labels.collect_vec(), expected);
+    for row in &trials {
+        assert!(
+            number(row, "throughput_gbps") > 0.1 && (1.0..=100.0).contains(&number(row, "cpu_pct")),
+            "{row:?}"
+        );
+        assert_eq!(
+            [&row["gro"], &row["reset"], &row["workload"], &row["drop_pct"]],
+            ["false", "none", "iperf2", "0"]
+        );
+    }
+    let summary = rows(lab.path("out/summary.csv"));
+    let runs = [0, 1].map(|run| number(&trials[run], "throughput_gbps"));
+    assert_near(number(&summary[0], "throughput_gbps"), (runs[0] + runs[1]) / 2.0, 1e-9);
+    assert_eq!(number(&summary[0], "throughput_gbps_min"), runs[0].min(runs[1]));
+
+    // The kernel's own segment size shows that each trial's MTU was in force on its connections.
+    for folder in lab.path("out/trials").read_dir().unwrap().map(|trial| trial.unwrap().path()) {
+        let read = |name| std::fs::read_to_string(folder.join(name)).unwrap();
+        let record: serde_json::Value = serde_json::from_str(&read("trial.json")).unwrap();
+        assert!(
+            read("dut.window-close.txt")
+                .contains(&format!("advmss:{}", record["requested"]["mtu"].as_u64().unwrap() - 52))
+        );
+    }
+
+    expect(1, &mut lab.command("fit-model out")).says("emulated");
+    expect(0, &mut lab.command("report out"));
+    assert!(lab.read("out/report.html").contains("Emulated."));
+    lab.write("known_hosts", "");
+    lab.run(0, options).says("is finished");
+    lab.run(2, "--set mtu=1500").says("mtu was 1500,9000, is 1500").says("--fresh");
+    assert_eq!(lab.trials(), trials);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn the_rate_is_the_total_over_all_flows_in_every_direction_with_both_tools() {
+    let lab = Lab::new();
+    lab.run(0, "--set workload=iperf2,iperf3 --set direction=rx,tx,both --set flows=3 --set rate_gbps=0.3 --set duration=2s");
+    assert_eq!(lab.trials().len(), 6);
+    for row in lab.trials() {
+        assert_near(number(&row, "throughput_gbps"), 0.3, 0.05);
+        if row["direction"] == "both" {
+            assert_near(number(&row, "tx_gbps"), 0.15, 0.05);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn more_flows_than_one_iperf3_takes_run_on_the_cores_given() {
+    let lab = Lab::new();
+    lab.run(0, "--set workload=iperf2,iperf3 --set flows=384 --set cores=1 --set queues=2 --set rate_gbps=0.5 --set warmup=1s --set duration=2s");
+    for row in lab.trials() {
+        assert_near(number(&row, "throughput_gbps"), 0.5, 0.1);
+        assert_eq!((&row["cpu_pct"], row["queues"].as_str()), (&row["cpu_max_core_pct"], "2"));
+    }
+    let servers = lab.sh(
+        "controller",
+        "cat out/trials/*/commands.txt | grep -c '^dut.traffic-server.*: taskset -c [0-9]* iperf'",
+    );
+    assert_eq!(servers.trim(), "4");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn what_the_nic_or_the_path_cannot_do_is_unsupported_and_the_run_goes_on() {
+    let lab = Lab::switched(4000);
+    let before = lab.state();
+    lab.run(0, "--set lro=false,true --set mtu=3000,9000 --set rate_gbps=0.1");
+    let trials = lab.trials();
+    assert_eq!(
+        trials.iter().map(|row| &row["status"]).collect_vec(),
+        ["ok", "unsupported", "unsupported", "unsupported"]
+    );
+    assert!(
+        trials[1]["reason"].contains("drops packets of that size")
+            && trials[2]["reason"].contains("fixed off"),
+        "{trials:?}"
+    );
+    assert_eq!(trials[1]["throughput_gbps"], "");
+
+    lab.run(1, "--fresh --set rx_ring=256").says("supports no point");
+    lab.sh("controller", "test -f out.*/run.json");
+    assert_eq!(lab.state(), before);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn an_offload_that_another_holds_off_is_not_recorded_as_on() {
+    let lab = Lab::new();
+    lab.sh("dut", "ethtool -K data sg off");
+    let before = lab.state();
+    lab.run(0, "--set tso=off,on --set rate_gbps=0.1");
+    assert_eq!(lab.trials().iter().map(|row| &row["status"]).collect_vec(), ["ok", "unsupported"]);
+    assert_eq!(lab.state(), before);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn unsafe_and_impossible_runs_are_refused_with_nothing_changed() {
+    let lab = Lab::new();
+    let before = lab.state();
+    lab.run(1, "--set iommu=off,strict").says("never reboots");
+    let testbed = lab.read("testbed.toml");
+    for (old, new, cause) in [
+        ("'data'", "'management'", "carries the SSH connection"),
+        ("'data'", "'dta'", "one of lo, management, data"),
+        ("address =", "# address =", "no IPv4 address"),
+        ("dut-state", "generator-state", "its own `state_dir`"),
+    ] {
+        lab.write("testbed.toml", &testbed.replacen(old, new, 1));
+        lab.run(1, "--set mtu=1400").says(cause);
+    }
+    assert_eq!(lab.state(), before);
+    assert!(!lab.path("out").exists());
+}

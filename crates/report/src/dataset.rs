@@ -1,0 +1,106 @@
+//! Rows of results, from a run or from a CSV.
+
+use indexmap::{IndexMap, IndexSet};
+use iommu_lab_types::{Facts, Source, Status, TrialRecord, Value, column};
+use itertools::Itertools;
+
+use crate::{ReportError, table};
+
+/// Cells by column name. An empty cell is absent.
+pub(crate) type Cells = IndexMap<String, Value>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Row {
+    pub source: Option<Source>,
+    pub status: Status,
+    pub cells: Cells,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Dataset {
+    /// Columns that say what was set.
+    pub(crate) settings: Vec<String>,
+    /// The settings that tell one point from another; the others were only recorded.
+    pub(crate) key: Vec<String>,
+    pub(crate) metrics: Vec<String>,
+    /// Text about how a row was obtained.
+    pub(crate) details: Vec<String>,
+    pub(crate) rows: Vec<Row>,
+    pub warnings: Vec<String>,
+}
+
+/// Where a dataset is from, for the top of its report.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    pub title: String,
+    pub description: String,
+    /// Facts under headings such as `DUT`.
+    pub facts: IndexMap<String, Facts>,
+}
+
+impl Dataset {
+    /// One row per trial. Each of `factors` gets a column, whether or not a trial names it.
+    pub fn from_trials(trials: &[TrialRecord], factors: &[&str]) -> Self {
+        let mut settings: IndexSet<String> = factors.iter().map(ToString::to_string).collect();
+        let mut metrics: IndexSet<String> = column::CORE_METRICS.map(Into::into).into();
+        let mut details = IndexSet::from([column::M_SOURCE.to_owned()]);
+        let (mut key, mut warnings) = (IndexSet::new(), IndexSet::new());
+        for trial in trials {
+            key.extend(trial.requested.keys().cloned());
+            metrics.extend(trial.metrics.keys().cloned());
+            details.extend(trial.details.keys().cloned());
+            warnings.extend(trial.warnings.iter().cloned());
+        }
+        settings.extend(key.iter().cloned());
+        details.extend(
+            [column::POINT, column::REPEAT, column::BOOT_ID, column::STARTED_AT, column::WARNINGS]
+                .map(Into::into),
+        );
+        Self {
+            settings: settings.into_iter().collect(),
+            key: key.into_iter().collect(),
+            metrics: metrics.into_iter().collect(),
+            details: details.into_iter().collect(),
+            rows: trials.iter().map(row_of).collect(),
+            warnings: warnings.into_iter().collect(),
+        }
+    }
+
+    /// Whose figures these are, from a `reference` column; empty without one.
+    pub fn credit(&self) -> String {
+        let references = self
+            .rows
+            .iter()
+            .filter_map(|row| row.cells.get("reference")?.as_str())
+            .unique()
+            .take(20)
+            .join("; ");
+        if references.is_empty() { references } else { format!("Taken from: {references}.") }
+    }
+
+    /// The content of `trials.csv`.
+    pub fn to_csv(&self) -> Result<Vec<u8>, ReportError> {
+        let outcome = [column::SOURCE, column::STATUS, column::REASON].map(String::from);
+        let columns = [&self.settings[..], &outcome, &self.metrics, &self.details].concat();
+        table::to_csv(&columns, &self.rows.iter().map(|row| &row.cells).collect::<Vec<_>>())
+    }
+}
+
+fn row_of(trial: &TrialRecord) -> Row {
+    let mut cells = trial.observed.clone();
+    cells.extend(trial.requested.clone());
+    cells.extend(trial.metrics.iter().map(|(name, figure)| (name.clone(), Value::Float(*figure))));
+    cells.extend(trial.details.iter().map(|(name, text)| (name.clone(), Value::text(text))));
+    let texts = [
+        (column::SOURCE, Some(trial.source.to_string())),
+        (column::STATUS, Some(trial.status.to_string())),
+        (column::REASON, trial.reason.clone()),
+        (column::POINT, Some(trial.point.to_string())),
+        (column::REPEAT, Some(trial.repeat.to_string())),
+        (column::BOOT_ID, trial.boot_id.clone()),
+        (column::STARTED_AT, Some(trial.started_at.clone())),
+        (column::WARNINGS, Some(trial.warnings.join("; "))),
+    ];
+    cells.extend(texts.into_iter().filter_map(|(name, text)| Some((name.to_owned(), Value::Text(text?)))));
+    Row { source: Some(trial.source), status: trial.status, cells }
+}

@@ -1,0 +1,74 @@
+//! Everything that touches polars: grouping, medians and CSV output.
+
+use iommu_lab_types::Value;
+use polars::prelude::*;
+
+use crate::ReportError;
+use crate::dataset::Cells;
+
+/// A spreadsheet takes text that begins with one of these for a formula.
+pub(crate) const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// A table of text, for a terminal or a page.
+#[derive(Debug, Clone, Default)]
+pub struct DisplayTable {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+/// The numbers of one column, for taking medians over groups of rows.
+pub(crate) struct Numbers(Float64Chunked);
+
+/// The median of a point's runs, and their range.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Spread {
+    pub median: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl Numbers {
+    pub fn new(values: impl Iterator<Item = Option<f64>>) -> Self {
+        Self(values.collect())
+    }
+
+    /// Empty cells are passed over; `None` if there are no others.
+    pub fn spread(&self, rows: &[usize]) -> Result<Option<Spread>, ReportError> {
+        let taken = self.0.take(&rows.iter().map(|row| *row as IdxSize).collect::<Vec<_>>())?;
+        let spread = || Some(Spread { median: taken.median()?, min: taken.min()?, max: taken.max()? });
+        Ok(spread())
+    }
+}
+
+/// The numbers of the rows that share each key, in order of first appearance.
+pub(crate) fn groups(keys: Vec<String>) -> Result<Vec<Vec<usize>>, ReportError> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    let frame = DataFrame::new(keys.len(), vec![Column::new("key".into(), keys)])?;
+    let grouped = frame.group_by_stable(["key"])?;
+    let rows_of = |group: GroupsIndicator<'_>| match group {
+        GroupsIndicator::Idx((_, rows)) => rows.iter().map(|row| *row as usize).collect(),
+        GroupsIndicator::Slice([first, length]) => (first as usize..(first + length) as usize).collect(),
+    };
+    Ok(grouped.get_groups().iter().map(rows_of).collect())
+}
+
+pub(crate) fn to_csv(names: &[String], rows: &[&Cells]) -> Result<Vec<u8>, ReportError> {
+    let column = |name: &String| {
+        let cells: Vec<Option<String>> = rows.iter().map(|row| row.get(name).and_then(csv_text)).collect();
+        Column::new(name.into(), cells)
+    };
+    let mut frame = DataFrame::new(rows.len(), names.iter().map(column).collect())?;
+    let mut csv = Vec::new();
+    CsvWriter::new(&mut csv).finish(&mut frame)?;
+    Ok(csv)
+}
+
+fn csv_text(value: &Value) -> Option<String> {
+    match value {
+        Value::Text(text) if text.is_empty() => None,
+        Value::Text(text) if text.starts_with(FORMULA_STARTS) => Some(format!("'{text}")),
+        other => Some(other.to_string()),
+    }
+}
