@@ -11,6 +11,8 @@ mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs tmpfs /tmp
 mount -o remount,rw /
 mkdir /run/sshd
+# QEMU translates code anew for each address that it is loaded at, which slows every command.
+echo 0 >/proc/sys/kernel/randomize_va_space
 
 # The order of loading makes eth0 the management NIC and eth1 the NIC under test.
 modprobe virtio_net

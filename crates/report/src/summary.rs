@@ -240,7 +240,7 @@ fn point_of(
         source: rows.first().and_then(|row| row.source),
         status: rows.iter().map(|row| row.status).min().unwrap_or(Status::Failed),
         reason: match (good.len(), bad.len()) {
-            (_, 0) => None,
+            (_, 0) => good.iter().find_map(|row| row.cells.get(column::REASON)).map(Value::to_string),
             (0, _) => Some(reasons),
             (_, lost) => Some(format!("{lost} of {} runs gave no result: {reasons}", rows.len())),
         },

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::signal::Signal;
 
 use super::Host;
 use crate::shell::{Command, Sections, join};
@@ -22,6 +23,12 @@ pub struct JobOutput {
     pub stderr: String,
     /// The file `samples` in the job's folder, which is where collectors write.
     pub samples: String,
+}
+
+/// How a job with this exit status ended: `with status 1`, or `by SIGKILL`.
+pub fn ending(status: &str) -> String {
+    let signal = status.parse::<u8>().ok().and_then(|status| Signal::try_from(i32::from(status) - 128).ok());
+    signal.map_or_else(|| format!("with status {status}"), |signal| format!("by {signal}"))
 }
 
 impl Host {

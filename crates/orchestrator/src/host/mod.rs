@@ -15,7 +15,7 @@ use crate::factor::Role;
 use crate::process;
 use crate::shell::{Command, Output, Shell};
 
-pub use jobs::{Job, JobOutput};
+pub use jobs::{Job, JobOutput, ending};
 pub use machine::{IommuVendor, Machine};
 pub use nic::{Nic, NicSettings};
 

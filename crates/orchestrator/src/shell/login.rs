@@ -43,7 +43,8 @@ pub(super) fn login(target: &Target) -> Result<Login> {
     session.set_timeout(LOGIN_LIMIT_MS);
     authenticate(&session, target)?;
     let mut channel = session.channel_session()?;
-    channel.handle_extended_data(ExtendedData::Merge)?;
+    // Only login files write there; our commands' errors come back within their answers.
+    channel.handle_extended_data(ExtendedData::Ignore)?;
     channel.exec("sh")?;
     Ok(Login { socket, session, channel })
 }

@@ -139,7 +139,14 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<Output> {
         let end = format!("\n{}.\n", self.marker);
         let (mut answer, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
-        while !answer.ends_with(end.as_bytes()) {
+        let mut searched = 0;
+        let length = loop {
+            // The end need not come last: something that a login file started can write after it.
+            if let Some(at) = answer[searched..].windows(end.len()).position(|bytes| bytes == end.as_bytes())
+            {
+                break searched + at;
+            }
+            searched = answer.len().saturating_sub(end.len());
             match self.channel.read(&mut buffer) {
                 Ok(0) if self.channel.eof() => return Err(io::Error::other("the host closed it")),
                 Ok(0) => self.ready().await?,
@@ -150,8 +157,8 @@ impl Connection {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.ready().await?,
                 Err(error) => return Err(error),
             }
-        }
-        let answer = String::from_utf8_lossy(&answer[..answer.len() - end.len()]);
+        };
+        let answer = String::from_utf8_lossy(&answer[..length]);
         let output = answer.rsplit_once(&format!("\n{} ", self.marker)).and_then(|(stdout, trailer)| {
             let (status, stderr) = trailer.split_once('\n')?;
             Some(Output { status: status.parse().ok()?, stdout: stdout.into(), stderr: stderr.into() })

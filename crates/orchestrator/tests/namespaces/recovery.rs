@@ -9,10 +9,9 @@ use crate::lab::{Lab, signal, wait_until};
 const SWEEP: &str = "--set mtu=2000,3000,4000 --set gro=on --set rate_gbps=0.1 --set duration=2s";
 
 fn await_traffic_after(lab: &Lab, finished: usize) {
-    wait_until(|| {
-        lab.finished_trials() >= finished
-            && lab.sh("dut", "ss -Htni state established 'sport = :5201'").contains("bytes_received")
-    });
+    // At the sweep's rate, the window is open while the flow goes from 5 to 20 MB.
+    let is_measuring = "ss -Htni state established 'sport = :5201' | grep -cE 'bytes_received:([5-9][0-9]{6}|1[0-9]{7})' || true";
+    wait_until(|| lab.finished_trials() >= finished && lab.sh("dut", is_measuring).trim() == "1");
 }
 
 fn assert_each_trial_once(lab: &Lab) {

@@ -19,7 +19,7 @@ if [ -n "$filter" ]; then section sockets && ss -Htin state established "$filter
 clock after
 section cpu && grep '^cpu' /proc/stat
 if [ -n "$filter" ]; then
-    section nic && grep -F " $nic:" /proc/net/dev || grep "^$nic:" /proc/net/dev
+    section nic && grep -E "^ *$nic:" /proc/net/dev
     section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
     section statistics && ethtool -S "$nic" 2>/dev/null
 fi

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::Pair;
 use super::bench::Bench;
 use crate::factor::Role;
-use crate::host::{Job, JobOutput};
+use crate::host::{Job, JobOutput, ending};
 use crate::interrupt;
 use crate::shell::{Command, join};
 use crate::testbed::Evidence;
@@ -148,7 +148,9 @@ impl Traffic {
             .trim()
         {
             "ready" => Ok(None),
-            "ended" => bail!("the traffic tool ended on the {role} before its flows ran"),
+            ended if let Some(status) = ended.strip_prefix("ended ") => {
+                bail!("the traffic tool on the {role} ended {} before its flows ran", ending(status))
+            }
             found => Ok(Some(format!("{found} of {count} sockets are {state} on the {role}"))),
         }
     }

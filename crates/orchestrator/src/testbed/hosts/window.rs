@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::Pair;
 use super::bench::Bench;
+use crate::host::ending;
 use crate::interrupt;
 use crate::shell::{Command, Sections};
 use crate::testbed::Evidence;
@@ -128,12 +129,7 @@ async fn read_edge(
     let sections = Sections::of(&output);
     if let Some((job, status)) = sections.words("ended").tuples().find(|(job, _)| job.starts_with("traffic"))
     {
-        let signal = status
-            .parse::<i32>()
-            .ok()
-            .and_then(|status| nix::sys::signal::Signal::try_from(status - 128).ok());
-        let how = signal.map_or_else(|| format!("with status {status}"), |signal| format!("by {signal}"));
-        bail!("{job} on the {role} ended {how} before the window closed");
+        bail!("{job} on the {role} ended {} before the window closed", ending(status));
     }
     Edge::parse(&sections).with_context(|| format!("cannot read the {role}'s clock"))
 }

@@ -135,5 +135,10 @@ fn accelerator() -> String {
     let has_flag = fs::read_to_string("/proc/cpuinfo")
         .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));
     let has_kvm = has_flag && File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into())
+    match env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into()) {
+        // Translated code outlives a reboot, and GRUB's writes over it can then take minutes. A small
+        // cache holds too little for that.
+        tcg if tcg == "tcg" => "tcg,tb-size=128".into(),
+        other => other,
+    }
 }

@@ -1,0 +1,127 @@
+//! From a CSV to its summary and its report.
+#![allow(clippy::unwrap_used)]
+
+use iommu_lab_model::Request;
+use iommu_lab_report::{Origin, Section, Summary, read_csv, render};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const TRIALS: &str = "\
+iommu,mtu,lro,source,status,reason,throughput_gbps,mem_reads_per_page
+off,1500,off,measured,ok,,80.5,
+off,1500,off,measured,ok,,79.5,
+strict,1500,off,measured,ok,,40,3.25
+strict,1500,off,measured,ok,,60,2.25
+strict,1500,off,measured,ok,,44,3
+strict,1500,off,measured,failed,no data moved,0,
+passthrough,9000,off,measured,ok,,100,
+strict,9000,off,measured,ok,,90,1
+";
+
+fn summary(csv: &str) -> Summary {
+    Summary::of(&read_csv(csv).unwrap()).unwrap()
+}
+
+fn summary_csv(csv: &str) -> String {
+    String::from_utf8(summary(csv).to_csv().unwrap()).unwrap()
+}
+
+fn report(csv: &str) -> String {
+    let summary = summary(csv);
+    let fit = summary.fit(&[], None, Request::Relative).unwrap();
+    render(&[Section { origin: Origin::default(), summary, fit }]).unwrap()
+}
+
+#[test]
+fn a_point_is_the_median_of_its_good_runs_against_off_or_else_passthrough() {
+    let table = summary(TRIALS).display();
+    assert_eq!(table.header, ["iommu", "mtu", "source", "status", "runs", "Gbps", "vs off, % lost", "M"]);
+    assert_eq!(table.rows[0], ["off", "1500", "measured", "ok", "2", "80.00", "0.0", ""]);
+    assert_eq!(table.rows[1], ["strict", "1500", "measured", "ok", "3", "44.00", "45.0", "3.000"]);
+    assert_eq!(table.rows[3][6], "10.0");
+    assert!(
+        summary_csv(TRIALS)
+            .contains("false,measured,ok,1 of 4 runs gave no result: no data moved,3,44,40,60,3,2.25,3.25,")
+    );
+}
+
+#[test]
+fn a_summary_read_back_keeps_its_medians_and_ranges() {
+    let once = summary_csv(TRIALS);
+    assert_eq!(summary_csv(&once), once);
+}
+
+#[test]
+fn files_as_spreadsheets_save_them_give_the_same_summary() {
+    let (header, rows) = TRIALS.split_once('\n').unwrap();
+    for variant in [
+        TRIALS.replace(',', ";").replace('.', ","),
+        TRIALS.replace(',', "\t").replace('\n', "\r\n"),
+        format!(
+            "My results\n\n{}\n,,,,,,,\n{}",
+            header.replace("_gbps", " (Gbps)").to_uppercase(),
+            rows.replace("strict", " Strict ")
+        ),
+        format!("{TRIALS}strict,9000,off,meas"),
+    ] {
+        assert_eq!(summary_csv(&variant), summary_csv(TRIALS), "{variant}");
+    }
+}
+
+#[test]
+fn a_cell_that_could_be_misread_is_refused_at_its_line() {
+    for (old, new, problem) in [
+        (",44,", ",\"1,044\",", "line 6: `1,044` under `throughput_gbps` is ambiguous"),
+        (",44,", ",fast,", "line 6: `fast` under `throughput_gbps` is not a number"),
+        (",44,", ",44,5,", "line 6: 9 cells under 8 columns"),
+        ("passthrough,9000", "passthrough,9.000", "line 8: `9.000` under `mtu` is not a whole number"),
+        ("passthrough", "on", "line 8: `on` under `iommu` is none of"),
+        ("lro", "MTU", "`mtu` twice"),
+    ] {
+        for line_end in ["\n", "\r\n"] {
+            let error = read_csv(&TRIALS.replace(old, new).replace('\n', line_end)).unwrap_err().to_string();
+            assert!(error.contains(problem), "{error}");
+        }
+    }
+    assert!(
+        read_csv(&format!("throughput_gbps\n{}", "1\n".repeat(1_000_001)))
+            .unwrap_err()
+            .to_string()
+            .contains("1,000,000")
+    );
+}
+
+#[test]
+fn text_stays_text_in_csv_html_and_svg() {
+    let csv = "cmdline,throughput_gbps\n=1+1,10\n</text><script>x</script>,20\n";
+    assert!(summary_csv(csv).contains("\n'=1+1,"));
+    let page = report(csv);
+    assert!(!page.contains("<script") && page.matches("&lt;script&gt;").count() >= 2);
+}
+
+#[test]
+fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
+    let page = report(include_str!("../../../experiments/published/fast_and_safe.csv"));
+    assert!(page.find("Published.").unwrap() < page.find("<svg").unwrap());
+    // Four metrics by flows, four by ring size, and the fit.
+    assert_eq!(page.matches("<svg").count(), 9);
+    let without_namespace = page.replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
+    assert!(
+        ["http:", "https:", "src=", "href=", "url("]
+            .iter()
+            .all(|request| !without_namespace.contains(request))
+    );
+    assert!(report("throughput_gbps\n10\n").contains("Source not stated."));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 128, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_table_that_is_read_can_be_reported(
+        rows in "((off|strict|),(1500|9000|),(|0|-1|1e17|1e-300|5|5\\.5),(|0|1|2|1e17|1e-300)\n){1,8}",
+    ) {
+        let page = report(&format!("iommu,mtu,throughput_gbps,mem_reads_per_page\nlazy,1,1,1\n{rows}"));
+        prop_assert!(page.ends_with("</html>") && !page.contains("NaN"));
+    }
+}
