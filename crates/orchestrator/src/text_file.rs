@@ -26,6 +26,10 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
     if bytes.len() as u64 > limit {
         return Err(too_large());
     }
+    if !bytes.contains(&b'\n') {
+        // Excel on a Mac can still end lines with a carriage return alone.
+        bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
     Ok(String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }

@@ -63,11 +63,8 @@ fn authenticate(session: &Session, target: &Target) -> Result<()> {
         || files.iter().any(|file| session.userauth_pubkey_file(&target.user, None, file, None).is_ok());
     let by_agent = || by_agent(session, target).unwrap_or(false);
     // sshd allows six attempts, so the likeliest keys go first.
-    if if target.key_is_named || target.identities_only {
-        by_file() || by_agent()
-    } else {
-        by_agent() || by_file()
-    } {
+    let files_first = target.key_is_named || target.identities_only;
+    if (files_first && by_file()) || by_agent() || (!files_first && by_file()) {
         return Ok(());
     }
     let tried = match files.iter().map(|file| file.display()).join(", ") {
