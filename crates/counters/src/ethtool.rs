@@ -60,6 +60,28 @@ pub fn pause(text: &str) -> BTreeMap<String, bool> {
     pairs(text).filter_map(|(name, state)| Some((name.to_lowercase(), switch(state)?))).collect()
 }
 
+/// `ethtool --show-priv-flags`.
+pub fn private_flags(text: &str) -> BTreeMap<String, bool> {
+    pairs(text).filter_map(|(name, state)| Some((name.to_owned(), switch(state)?))).collect()
+}
+
+/// `ethtool -c`, as options of `ethtool -C`. Where moderation is adaptive, its figures are the driver's
+/// to change, and are left out.
+pub fn moderation(text: &str) -> BTreeMap<String, String> {
+    let value = |key: &str| pairs(text).find(|(name, _)| *name == key).map(|(_, value)| value);
+    let adaptive = value("Adaptive RX").and_then(|both| both.split_once("TX:")).unwrap_or_default();
+    let mut options = BTreeMap::new();
+    for (way, state) in [("rx", adaptive.0), ("tx", adaptive.1)] {
+        options.extend(switch(state).map(|_| (format!("adaptive-{way}"), state.trim().to_owned())));
+        for name in [format!("{way}-usecs"), format!("{way}-frames")] {
+            let figure =
+                value(&name).filter(|figure| switch(state) != Some(true) && figure.parse::<u32>().is_ok());
+            options.extend(figure.map(|figure| (name, figure.to_owned())));
+        }
+    }
+    options
+}
+
 /// `ethtool -S`, by counter name.
 pub fn statistics(text: &str) -> IndexMap<String, u64> {
     let counter = |line: &str| {
@@ -126,6 +148,13 @@ mod tests {
             Feature { on: false, fixed: false, requested: true, is_group: false }
         );
         assert_eq!(parsed["rx-all"], Feature { on: false, fixed: true, requested: false, is_group: false });
+    }
+
+    #[test]
+    fn adaptive_moderation_keeps_its_figures_to_itself() {
+        let options = moderation("Adaptive RX: on  TX: off\nrx-usecs: 8\ntx-usecs: 16\ntx-frames: n/a\n");
+        let options: Vec<_> = options.iter().map(|(name, value)| format!("{name} {value}")).collect();
+        assert_eq!(options, ["adaptive-rx on", "adaptive-tx off", "tx-usecs 16"]);
     }
 
     #[test]

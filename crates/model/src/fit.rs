@@ -1,6 +1,6 @@
 //! From a sweep's points to constants, their errors and what to be wary of.
 
-use iommu_lab_types::{ByteRate, Gbps, Nanos, Source, significant};
+use iommu_lab_types::{ByteRate, Gbps, Nanos, Source, column, significant};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -13,6 +13,8 @@ const MIN_POINTS: usize = 3;
 const MIN_M_SPREAD: f64 = 0.1;
 /// Leave-one-out fits once per point, so its cost is quadratic.
 const MAX_LEAVE_ONE_OUT: usize = 300;
+/// Constants are printed to this.
+const RESOLUTION_NS: f64 = 0.1;
 const POOR_FIT_PCT: f64 = 10.0;
 const WHAT_TO_SWEEP: &str =
     "sweep `flows`, `rx_ring` or `mtu` with iommu=strict at an unlimited rate, on a DUT with IOMMU counters";
@@ -151,9 +153,18 @@ fn check_points(all: &[Candidate], used: &[&Candidate], request: Request) -> Res
         Err("the points differ in direction, and Rx and Tx have constants of their own; choose with --where direction=rx".into())
     } else if !used.iter().map(|candidate| candidate.source).all_equal() {
         Err("the points come from different sources; choose with --where source=measured".into())
+    } else if let Some(name) = ["cpu", "nic", column::M_SOURCE].into_iter().find(|name| differ_in(used, name))
+    {
+        Err(format!(
+            "the points differ in `{name}`, and constants do not carry over between machines or kinds of count; choose with --where {name}=VALUE"
+        ))
     } else {
         Ok(())
     }
+}
+
+fn differ_in(points: &[&Candidate], name: &str) -> bool {
+    !points.iter().filter_map(|point| point.apparatus.get(name)).all_equal()
 }
 
 fn constants(
@@ -204,11 +215,13 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
     for (name, value, interval) in
         [("l0", fit.l0_ns, fit.l0_interval_ns), ("lm", fit.lm_ns, fit.lm_interval_ns)]
     {
-        if let Some([low, high]) = interval.filter(|[low, high]| *low == 0.0 || high - low > value.0) {
+        if let Some([low, high]) =
+            interval.filter(|[low, high]| high - low > RESOLUTION_NS && (*low == 0.0 || high - low > value.0))
+        {
             warnings.push(format!("this data does not pin {name} down: anything from {low:.1} to {high:.1} ns fits it (95% interval)"));
         }
     }
-    if fit.method == Method::Relative && fit.l0_interval_ns.is_some_and(|[low, _]| low == 0.0) {
+    if fit.method == Method::Relative && fit.l0_ns.0 < RESOLUTION_NS {
         let off_mean = |sample| (read_rate(sample, fit.page_bytes) / fit.mem_reads_per_s - 1.0).abs();
         warnings.push(format!(
             "M is itself reads over throughput, so l0 = 0 says only that page walks ran at a constant rate: {} million reads a second, within {:.0}%. A constant throughput would err by {:.1}%",
@@ -218,7 +231,15 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
         ));
     }
     let unchecked = used.iter().filter(|candidate| !candidate.has_yardstick()).count();
+    let pooled = |name| {
+        format!(
+            "the points differ in `{name}`, which can change the constants; --where {name}=VALUE fits one kind"
+        )
+    };
     let notes = [
+        (!used.iter().map(|candidate| candidate.iommu).all_equal(), pooled(column::IOMMU)),
+        (differ_in(used, column::KERNEL), pooled(column::KERNEL)),
+        (fit.lm_ns.0 < RESOLUTION_NS, "lm = 0: throughput does not fall as M rises, so translation does not seem to be the limit".to_owned()),
         (!fit.m_is_mem_reads, "only IOTLB misses are known, so they stand in for M: lm is the time per miss, not per memory read".to_owned()),
         (fit.source == Some(Source::Simulated), "the points are simulated with this same model, so the fit is circular".to_owned()),
         (fit.method == Method::TwoPoint, "two points decide these constants; the others only score them".to_owned()),

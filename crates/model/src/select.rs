@@ -1,6 +1,6 @@
 //! The model is a ceiling: only points that translation held back may be fitted.
 
-use iommu_lab_types::{Direction, Gbps, IommuMode, Source, significant};
+use iommu_lab_types::{Direction, Gbps, IommuMode, Settings, Source, significant};
 use serde::Serialize;
 
 use crate::Sample;
@@ -16,6 +16,8 @@ pub struct Candidate {
     pub source: Option<Source>,
     /// Why the point has no result.
     pub fault: Option<String>,
+    /// What it ran on and how M was counted, by column: `cpu`, `nic`, `m_source` and `kernel`.
+    pub apparatus: Settings,
     pub iommu: Option<IommuMode>,
     pub direction: Option<Direction>,
     pub throughput: Option<Gbps>,

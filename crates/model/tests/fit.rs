@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use iommu_lab_model::{Candidate, Ceiling, Request, fit};
-use iommu_lab_types::{Direction, Gbps, IommuMode, Nanos, Source};
+use iommu_lab_types::{Direction, Gbps, IommuMode, Nanos, Source, Value};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::RngSeed;
@@ -115,4 +115,18 @@ fn misses_that_stand_in_for_m_and_simulated_points_are_flagged() {
     }
     let warnings = fit(&candidates, 4096.0, Request::Relative).unwrap().warnings.join("\n");
     assert!(warnings.contains("stand in for M") && warnings.contains("circular"), "{warnings}");
+}
+
+#[test]
+fn points_of_two_machines_are_refused_and_of_two_kernels_flagged() {
+    let differing_in = |name: &str| {
+        let mut candidates = points(80.0, 200.0);
+        for (index, point) in candidates.iter_mut().enumerate() {
+            point.apparatus.insert(name.into(), Value::Bool(index == 0));
+        }
+        candidates
+    };
+    assert!(refusal(&differing_in("cpu")).contains("--where cpu="));
+    let warnings = fit(&differing_in("kernel"), 4096.0, Request::Relative).unwrap().warnings.concat();
+    assert!(warnings.contains("--where kernel=") && !warnings.contains("l0 = 0"), "{warnings}");
 }

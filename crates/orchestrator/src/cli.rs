@@ -64,6 +64,9 @@ pub struct RunArgs {
     /// Start anew instead of resuming; nothing is deleted
     #[arg(long)]
     pub fresh: bool,
+    /// Run the failed trials again, also of a finished run; their old output is kept
+    #[arg(long, conflicts_with = "fresh")]
+    pub retry_failed: bool,
 }
 
 #[derive(Args)]

@@ -86,6 +86,10 @@ impl Plan {
         self.groups.retain(|group| !group.trials.is_empty());
     }
 
+    pub fn reboots_host(&self, role: Role) -> bool {
+        self.groups.iter().any(|group| group.reboots.contains(&role))
+    }
+
     /// With the last one, which restores. Two hosts that boot together count once.
     pub fn reboots(&self) -> usize {
         match self.groups.iter().filter(|group| !group.reboots.is_empty()).count() {

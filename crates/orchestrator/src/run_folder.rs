@@ -124,11 +124,7 @@ impl RunFolder {
         }
     }
 
-    pub fn has_trial(&self, id: &str) -> bool {
-        self.path.join(TRIALS).join(id).join(RECORD).is_file()
-    }
-
-    /// The trial appears whole or not at all.
+    /// The trial appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
     pub fn write_trial(&self, record: &TrialRecord, raw: &IndexMap<String, String>) -> Result<()> {
         let done = self.path.join(TRIALS).join(&record.id);
         let draft = done.with_extension("part");
@@ -142,6 +138,9 @@ impl RunFolder {
             }
             text_file::write_synced(&draft.join(RECORD), &serde_json::to_vec_pretty(record)?)?;
             File::open(&draft)?.sync_all()?;
+            if done.exists() {
+                fs::rename(&done, timestamped(|stamp| done.with_extension(stamp)))?;
+            }
             text_file::rename_synced(&draft, &done)
         };
         write().with_context(|| format!("cannot write {}", done.display()))

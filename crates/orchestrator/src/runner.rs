@@ -18,6 +18,9 @@ use crate::ui::{self, Progress};
 /// For a trial or a boot whose connection is lost.
 const MAX_ATTEMPTS: u32 = 3;
 
+/// After this many like failures in a row, the rest of a boot's trials would only waste time.
+const MAX_LIKE_FAILURES: usize = 5;
+
 /// A status other than `ok`, with its reason.
 type Setback = (Status, String);
 
@@ -81,6 +84,7 @@ impl Runner<'_> {
 
     async fn group(&mut self, group: &Group) -> Result<()> {
         let mut boot_setback = self.boot(group).await?;
+        let mut recent = Vec::new();
         for trial in &group.trials {
             let (mut evidence, mut setback, mut started_at) = (Evidence::default(), None, run_folder::now());
             for attempt in 1..=MAX_ATTEMPTS {
@@ -111,6 +115,8 @@ impl Runner<'_> {
                 }
             }
             self.trials_left -= 1;
+            recent.push(setback.clone());
+            boot_setback = boot_setback.or_else(|| hopeless(&recent));
             let outcome = self.record(trial, started_at, evidence, setback)?;
             self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
         }
@@ -192,6 +198,16 @@ impl Runner<'_> {
     }
 }
 
+fn hopeless(outcomes: &[Option<Setback>]) -> Option<Setback> {
+    match outcomes.last_chunk::<MAX_LIKE_FAILURES>()?.iter().all_equal_value().ok()? {
+        Some((Status::Failed, reason)) => Some((
+            Status::Failed,
+            format!("not tried, after {MAX_LIKE_FAILURES} failures in a row: {reason}"),
+        )),
+        _ => None,
+    }
+}
+
 fn is_disconnection(error: &anyhow::Error) -> bool {
     matches!(Trouble::of(error), Some(Trouble::Disconnected(_)))
 }
@@ -203,5 +219,19 @@ fn classify(outcome: Result<()>) -> Result<Option<Setback>> {
         Some(Trouble::Unsupported(reason)) => Ok(Some((Status::Unsupported, reason.clone()))),
         Some(Trouble::Disconnected(_)) | None => Ok(Some((Status::Failed, format!("{error:#}")))),
         Some(Trouble::Fatal(_) | Trouble::BadInput(_) | Trouble::Interrupted) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_like_failures_in_a_row_end_a_boots_trials() {
+        let five = |status| vec![Some((status, "no data moved".to_owned())); 5];
+        assert!(hopeless(&[vec![None], five(Status::Failed)].concat()).unwrap().1.starts_with("not tried"));
+        assert_eq!(hopeless(&five(Status::Failed)[1..]), None);
+        assert_eq!(hopeless(&[five(Status::Failed), vec![None]].concat()), None);
+        assert_eq!(hopeless(&five(Status::Unsupported)), None);
     }
 }

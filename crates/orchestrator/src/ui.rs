@@ -70,7 +70,9 @@ pub fn table(table: &DisplayTable) -> String {
     let mut drawn = Table::new();
     drawn.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
     for (index, column) in drawn.column_iter_mut().enumerate() {
-        let is_figure = |cell: &String| cell.is_empty() || cell.parse::<f64>().is_ok();
+        let is_figure = |cell: &String| {
+            cell.split(' ').next().is_none_or(|word| word.is_empty() || word.parse::<f64>().is_ok())
+        };
         if table.rows.iter().filter_map(|row| row.get(index)).all(is_figure) {
             column.set_cell_alignment(CellAlignment::Right);
         }

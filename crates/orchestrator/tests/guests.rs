@@ -40,7 +40,7 @@ impl Guests {
 
     fn state(&self) -> String {
         let script = "cat /proc/cmdline; uname -r; grub-editenv /boot/grub/grubenv list; ls /boot/grub /var/lib; cat /boot/grub/*.cfg; \
-            cat /sys/class/net/eth1/mtu; ip -4 -br address show eth1; ip route; ethtool -g eth1; ethtool -k eth1; ethtool -a eth1; \
+            cat /sys/class/net/eth1/mtu; ip -4 -br address show eth1; ip route; ethtool -g eth1; ethtool -k eth1; ethtool -a eth1; ethtool -c eth1; \
             for irq in $(ls /sys/class/net/eth1/device/msi_irqs); do cat /proc/irq/$irq/smp_affinity_list; done; pgrep -c iperf || true";
         self.sh("dut", script) + &self.sh("generator", script)
     }
@@ -66,7 +66,7 @@ fn cells(trials: &[Row], columns: &[&str]) -> Vec<String> {
 fn the_mtu_sweep_reboots_into_each_mode_and_leaves_the_guests_as_they_were() {
     let guests = Guests::up();
     // A reboot loses these, so only the journal can bring them back.
-    guests.sh("dut", "ethtool -G eth1 tx 512; ethtool -K eth1 gso off; ip address add 10.202.0.1/24 dev eth1; ip route add 10.203.0.0/24 via 10.200.0.2");
+    guests.sh("dut", "ethtool -G eth1 tx 512; ethtool -K eth1 gso off; ethtool -C eth1 rx-usecs 100; ip address add 10.202.0.1/24 dev eth1; ip route add 10.203.0.0/24 via 10.200.0.2");
     guests.sh("dut", "until grep -q 1 /sys/class/net/eth1/carrier && [ $(cat /sys/class/net/eth1/operstate) = up ]; do sleep 1; done; sleep 3");
     let before = guests.state();
     let trials = guests.trials(

@@ -18,7 +18,8 @@ impl Summary {
         // Twins are found first, since a filter such as iommu=strict would hide them. Without
         // translation the kernel's IOMMU code does not run, so another kernel's twin will do.
         let twins = self.baselines(&[]).into_iter().zip(self.baselines(&[column::KERNEL]));
-        let mut chosen = self.points.iter().zip(twins.map(|(same, any)| same.or(any))).collect_vec();
+        let mut chosen =
+            self.points.iter().zip(twins.map(|(same, any)| same.or(any).map(|(_, gbps)| gbps))).collect_vec();
         for (key, wanted) in filters {
             self.check_filter(key, wanted, chosen.iter().map(|(point, _)| *point))?;
             chosen.retain(|(point, _)| meets(point, key, wanted));
@@ -43,6 +44,9 @@ impl Summary {
         Ok(iommu_lab_model::fit(&candidates, bytes, request).map(|mut fit| {
             if let Some(counted) = stated.or(ours).filter(|counted| *counted != bytes) {
                 fit.warnings.push(format!("this data counts M per {counted} bytes, not per {bytes}, so the constants are scaled by the difference"));
+            }
+            if fit.l0_interval_ns.is_some() && chosen.iter().all(|(point, _)| point.boots <= 1) && chosen.iter().any(|(point, _)| point.boots == 1) {
+                fit.warnings.push("each point comes from one boot, so the intervals leave out how boots differ; `boots = 3` spreads the runs over several".into());
             }
             fit
         }))
@@ -97,7 +101,15 @@ fn candidate(point: &Point, labels: &[&String], twin: Option<f64>, page_bytes: f
     let label = point.describe(labels.iter().copied());
     let misses_from_mib = || Some(point.median(column::MISSES_PER_MIB)? * page_bytes / MIB);
     let link = point.number(column::LINK_GBPS).map(Gbps);
+    let mtu = [column::MTU, column::GENERATOR_MTU]
+        .into_iter()
+        .filter_map(|name| point.number(name))
+        .reduce(f64::min);
+    let apparatus = ["cpu", "nic", column::M_SOURCE, column::KERNEL]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), point.cells.get(name)?.clone())));
     Candidate {
+        apparatus: apparatus.collect(),
         label: if label.is_empty() { "-".into() } else { label },
         source: point.source,
         fault: (point.status != Status::Ok)
@@ -107,7 +119,7 @@ fn candidate(point: &Point, labels: &[&String], twin: Option<f64>, page_bytes: f
         throughput: point.median(column::THROUGHPUT_GBPS).map(Gbps),
         mem_reads_per_page: point.median(column::MEM_READS_PER_PAGE),
         iotlb_misses_per_page: point.median(column::MISSES_PER_PAGE).or_else(misses_from_mib),
-        link_goodput: link.zip(point.number(column::MTU)).map(|(link, mtu)| link.tcp_goodput(mtu)),
+        link_goodput: link.zip(mtu).map(|(link, mtu)| link.tcp_goodput(mtu)),
         offered: point
             .number(column::OFFERED_GBPS)
             .or(point.number(column::RATE_GBPS))

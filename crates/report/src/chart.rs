@@ -71,7 +71,7 @@ impl Chart {
             .margin(10)
             .x_label_area_size(42)
             .y_label_area_size(62)
-            .build_cartesian_2d(x_axis, y_range)?;
+            .build_cartesian_2d(x_axis, Axis::new(y_range, Vec::new()))?;
         let x_text = |x: &f64| {
             self.ticks.iter().find(|(at, _)| at == x).map_or_else(|| tick_text(*x), |(_, text)| text.clone())
         };
@@ -80,7 +80,6 @@ impl Chart {
             .disable_x_mesh()
             .max_light_lines(0)
             .bold_line_style(RGBColor(0xe4, 0xe4, 0xe4))
-            .y_labels(7)
             .x_label_formatter(&x_text)
             .y_label_formatter(&|y| tick_text(*y))
             .label_style(FONT)
@@ -119,7 +118,8 @@ fn tick_text(value: f64) -> String {
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
-/// A linear axis whose ticks are the swept values themselves, thinned where they would overlap.
+/// A linear axis whose ticks are the swept values themselves, thinned where they would overlap, or
+/// else round numbers.
 struct Axis {
     linear: RangedCoordf64,
     ticks: Vec<f64>,
@@ -129,8 +129,24 @@ impl Axis {
     fn new(range: Range<f64>, mut ticks: Vec<f64>) -> Self {
         let gap = (range.end - range.start) / (MAX_TICKS + 2) as f64;
         ticks.dedup_by(|next, kept| *next - *kept < gap);
+        if ticks.is_empty() {
+            ticks = round_ticks(&range);
+        }
         Self { linear: range.into(), ticks }
     }
+}
+
+/// Multiples of 1, 2 or 5 times a power of ten. plotters' own search never ends on an extreme range.
+fn round_ticks(range: &Range<f64>) -> Vec<f64> {
+    let least = (range.end - range.start) / (MAX_TICKS - 1) as f64;
+    let power = 10f64.powf(least.log10().floor());
+    let step = [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|digit| digit * power)
+        .find(|step| *step >= least)
+        .unwrap_or(10.0 * power);
+    let first = (range.start / step).ceil();
+    (0..MAX_TICKS).map(|index| (first + index as f64) * step).filter(|tick| range.contains(tick)).collect()
 }
 
 impl Ranged for Axis {
@@ -142,7 +158,7 @@ impl Ranged for Axis {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
-        if self.ticks.is_empty() { self.linear.key_points(MAX_TICKS) } else { self.ticks.clone() }
+        self.ticks.clone()
     }
 
     fn range(&self) -> Range<f64> {

@@ -47,6 +47,7 @@ impl Dataset {
         let (mut key, mut warnings) = (IndexSet::new(), IndexSet::new());
         for trial in trials {
             key.extend(trial.requested.keys().cloned());
+            settings.extend(trial.observed.keys().cloned());
             metrics.extend(trial.metrics.keys().cloned());
             details.extend(trial.details.keys().cloned());
             warnings.extend(trial.warnings.iter().cloned());

@@ -10,10 +10,12 @@ use crate::dataset::{Cells, Row};
 use crate::table::{self, Numbers, Spread};
 use crate::{Dataset, DisplayTable, ReportError};
 
+/// In Gbps. A baseline below it moved nothing.
+const ONE_BIT_A_SECOND: f64 = 1e-9;
 /// The metrics that a summary for people shows, with their headings.
 const SHOWN: [(&str, &str); 7] = [
     (column::THROUGHPUT_GBPS, "Gbps"),
-    (column::THROUGHPUT_DROP_PCT, "vs off, % lost"),
+    (column::THROUGHPUT_DROP_PCT, "% lost"),
     (column::MISSES_PER_MIB, "misses/MiB"),
     (column::MEM_READS_PER_PAGE, "M"),
     (column::CPU_PCT, "CPU %"),
@@ -30,6 +32,8 @@ pub struct Point {
     pub reason: Option<String>,
     /// The runs that its figures come from.
     pub runs: usize,
+    /// How many boots they come from; 0 if that is not known.
+    pub(crate) boots: usize,
     /// The settings and details on which those runs agree.
     pub(crate) cells: Cells,
     pub(crate) metrics: IndexMap<String, Spread>,
@@ -106,9 +110,9 @@ impl Summary {
         Ok(summary)
     }
 
-    /// Each point's throughput with `iommu=off`, else `passthrough`, and the rest of its key the same
+    /// Each point's twin, as its mode and throughput: the one with `iommu=off`, else `passthrough`, and the rest of its key the same
     /// but for the settings in `ignoring`.
-    pub(crate) fn baselines(&self, ignoring: &[&str]) -> Vec<Option<f64>> {
+    pub(crate) fn baselines(&self, ignoring: &[&str]) -> Vec<Option<(IommuMode, f64)>> {
         let rest = |point: &Point| {
             let names =
                 self.key.iter().filter(|name| *name != column::IOMMU && !ignoring.contains(&name.as_str()));
@@ -121,21 +125,24 @@ impl Summary {
             .into_group_map();
         let baseline = |point| {
             let modes = [IommuMode::Off, IommuMode::Passthrough];
-            let twins = modes.into_iter().find_map(|mode| twins.get(&(mode, rest(point))))?;
-            twins.iter().copied().exactly_one().ok().filter(|gbps| *gbps > 0.0)
+            let (mode, twins) =
+                modes.into_iter().find_map(|mode| Some((mode, twins.get(&(mode, rest(point)))?)))?;
+            Some((mode, twins.iter().copied().exactly_one().ok().filter(|gbps| *gbps >= ONE_BIT_A_SECOND)?))
         };
         self.points.iter().map(baseline).collect()
     }
 
     fn add_throughput_drop(&mut self) {
         for (baseline, point) in self.baselines(&[]).into_iter().zip(&mut self.points) {
-            let Some((own, baseline)) = point.metrics.get(column::THROUGHPUT_GBPS).copied().zip(baseline)
+            let Some((own, (mode, baseline))) =
+                point.metrics.get(column::THROUGHPUT_GBPS).copied().zip(baseline)
             else {
                 continue;
             };
             let lost = |gbps: f64| 100.0 * (1.0 - gbps / baseline);
             let drop = Spread { median: lost(own.median), min: lost(own.max), max: lost(own.min) };
             point.metrics.insert(column::THROUGHPUT_DROP_PCT.into(), drop);
+            point.cells.insert(column::BASELINE.into(), Value::text(mode));
         }
     }
 
@@ -151,7 +158,7 @@ impl Summary {
         for name in self.metrics.iter().map(String::as_str).chain([column::THROUGHPUT_DROP_PCT]) {
             columns.extend([name.to_owned(), format!("{name}_min"), format!("{name}_max")]);
         }
-        columns.push(column::M_SOURCE.into());
+        columns.extend([column::BASELINE, column::M_SOURCE].map(Into::into));
         let row = |point: &Point| {
             let mut cells = point.cells.clone();
             cells.insert(column::STATUS.into(), Value::text(point.status));
@@ -181,14 +188,20 @@ impl Summary {
                 .map(|name| point.cells.get(name).map(Value::to_string).unwrap_or_default());
             let source = point.source.map(|source| source.to_string()).unwrap_or_default();
             let figures = shown.iter().map(|(name, _)| match point.median(name) {
+                Some(pct) if *name == column::THROUGHPUT_DROP_PCT => {
+                    match point.cells.get(column::BASELINE) {
+                        Some(mode) => format!("{pct:.1} vs {mode}"),
+                        None => format!("{pct:.1}"),
+                    }
+                }
                 Some(pct) if name.ends_with("_pct") && *name != column::DROP_PCT => format!("{pct:.1}"),
                 Some(figure) => significant(figure, 4),
                 None => String::new(),
             });
-            settings
-                .chain([source, point.status.to_string(), point.runs.to_string()])
-                .chain(figures)
-                .collect()
+            // A paper's point is one row here, however many runs it stands for.
+            let runs =
+                if point.source == Some(Source::Published) { String::new() } else { point.runs.to_string() };
+            settings.chain([source, point.status.to_string(), runs]).chain(figures).collect()
         };
         let headings = [column::SOURCE, column::STATUS, column::RUNS]
             .into_iter()
@@ -245,6 +258,7 @@ fn point_of(
             (_, lost) => Some(format!("{lost} of {} runs gave no result: {reasons}", rows.len())),
         },
         runs: good.iter().map(runs_of).sum(),
+        boots: good.iter().filter_map(|row| row.cells.get(column::BOOT_ID)?.as_str()).unique().count(),
         cells: dataset.settings.iter().chain([&m_source]).filter_map(agreed).collect(),
         metrics,
     })

@@ -35,10 +35,10 @@ fn report(csv: &str) -> String {
 #[test]
 fn a_point_is_the_median_of_its_good_runs_against_off_or_else_passthrough() {
     let table = summary(TRIALS).display();
-    assert_eq!(table.header, ["iommu", "mtu", "source", "status", "runs", "Gbps", "vs off, % lost", "M"]);
-    assert_eq!(table.rows[0], ["off", "1500", "measured", "ok", "2", "80.00", "0.0", ""]);
-    assert_eq!(table.rows[1], ["strict", "1500", "measured", "ok", "3", "44.00", "45.0", "3.000"]);
-    assert_eq!(table.rows[3][6], "10.0");
+    assert_eq!(table.header, ["iommu", "mtu", "source", "status", "runs", "Gbps", "% lost", "M"]);
+    assert_eq!(table.rows[0], ["off", "1500", "measured", "ok", "2", "80.00", "0.0 vs off", ""]);
+    assert_eq!(table.rows[1], ["strict", "1500", "measured", "ok", "3", "44.00", "45.0 vs off", "3.000"]);
+    assert_eq!(table.rows[3][6], "10.0 vs passthrough");
     assert!(
         summary_csv(TRIALS)
             .contains("false,measured,ok,1 of 4 runs gave no result: no data moved,3,44,40,60,3,2.25,3.25,")
@@ -112,6 +112,13 @@ fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
             .all(|request| !without_namespace.contains(request))
     );
     assert!(report("throughput_gbps\n10\n").contains("Source not stated."));
+}
+
+#[test]
+fn the_smaller_mtu_of_the_two_ends_decides_the_links_goodput() {
+    let csv = "mtu,generator.mtu,link_gbps,throughput_gbps,mem_reads_per_page\n9000,1500,100,94.1,1\n";
+    let refusal = summary(csv).fit(&[], None, Request::Relative).unwrap().unwrap_err();
+    assert_eq!(refusal.excluded[0].reason, "within 3% of the link's goodput (94.15 Gbps)");
 }
 
 proptest! {

@@ -3,6 +3,7 @@
 pub const IOMMU: &str = "iommu";
 pub const KERNEL: &str = "kernel";
 pub const MTU: &str = "mtu";
+pub const GENERATOR_MTU: &str = "generator.mtu";
 pub const DIRECTION: &str = "direction";
 pub const RATE_GBPS: &str = "rate_gbps";
 
@@ -32,6 +33,7 @@ pub const GENERATOR_IOMMU: &str = "generator_iommu";
 
 pub const POINT: &str = "point";
 pub const REPEAT: &str = "repeat";
+pub const BASELINE: &str = "baseline";
 pub const RUNS: &str = "runs";
 pub const BOOT_ID: &str = "boot_id";
 pub const STARTED_AT: &str = "started_at";

@@ -87,7 +87,7 @@ impl Reader {
 
     fn adopt(&mut self, layout: Layout, line: u64) -> Result<(), CaptureError> {
         let names = |layout: &Layout| layout.events.join("\n").to_ascii_lowercase();
- if self.layout.as_ref().is_some_and(|known| names(known) != names(&layout)) {
+        if self.layout.as_ref().is_some_and(|known| names(known) != names(&layout)) {
             return Err(CaptureError::malformed(
                 line,
                 "the columns change here; split the file into its captures",

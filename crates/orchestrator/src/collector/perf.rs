@@ -168,6 +168,10 @@ impl Collector for Perf {
     }
 
     fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
+        evidence.warnings.push(
+            "perf counts for the NIC's whole IOMMU, so another busy device under it would add to the figures"
+                .into(),
+        );
         read(&capture.job.samples, &capture.job.stderr, capture.window.clone(), &mut evidence.warnings)
     }
 }

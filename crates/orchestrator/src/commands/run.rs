@@ -1,11 +1,12 @@
 //! `iommu-lab run`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Source, Status, describe};
+use iommu_lab_types::{Facts, Source, Status, TrialRecord, describe};
 use itertools::Itertools;
 
 use crate::cli::RunArgs;
@@ -41,9 +42,12 @@ pub async fn run(args: RunArgs) -> Result<()> {
         return ui::result(run.outline());
     }
     let choice = Choice::require(choice)?;
-    run.find_earlier(args.fresh)?;
+    run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
-        run.plan.retain(|trial| !folder.has_trial(&trial.id));
+        let stands = |trial: &TrialRecord| !args.retry_failed || trial.status != Status::Failed;
+        let done: HashSet<String> =
+            folder.trials()?.into_iter().filter(stands).map(|trial| trial.id).collect();
+        run.plan.retain(|trial| !done.contains(&trial.id));
         if run.plan.groups.is_empty() {
             ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
             return conclude(folder);
@@ -119,18 +123,18 @@ impl Run {
     }
 
     /// Looks for the run to resume, and makes sure that nothing else is in the way.
-    fn find_earlier(&mut self, fresh: bool) -> Result<()> {
+    fn find_earlier(&mut self, fresh: bool, retry_failed: bool) -> Result<()> {
         let Some(out) = &self.out else {
             let newest = RunFolder::newest_under(&self.results())
                 .filter(|_| !fresh)
                 .map(|path| RunFolder::open(&path))
                 .transpose()?;
             let Some(newest) = newest else { return Ok(()) };
-            if newest.trials()?.len() < newest.manifest.planned_trials {
+            if retry_failed || newest.trials()?.len() < newest.manifest.planned_trials {
                 match self.experiment.changes_from(&newest.manifest.experiment).join("; ") {
                     changes if changes.is_empty() => self.folder = Some(newest),
                     changes => ui::note(format_args!(
-                        "{} is unfinished, but the experiment has changed ({changes}); starting anew",
+                        "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
                         newest.path.display()
                     )),
                 }
@@ -239,6 +243,10 @@ fn conclude(folder: &RunFolder) -> Result<()> {
             )
         }
         0 => Ok(()),
-        failed => bail!("{failed} of {} trials failed\n  {}", trials.len(), reasons(Status::Failed)),
+        failed => bail!(
+            "{failed} of {} trials failed; --retry-failed runs them again\n  {}",
+            trials.len(),
+            reasons(Status::Failed)
+        ),
     }
 }

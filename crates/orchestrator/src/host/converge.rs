@@ -80,6 +80,8 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
 
     let mut steps = Vec::new();
     steps.extend((wanted.up && !now.up).then(|| link("up")));
+    let flags = differing(&now.private_flags, &wanted.private_flags);
+    steps.extend(ethtool("--set-priv-flags", flags.flat_map(|(name, on)| switch(name, on)).collect()));
     steps.extend(ethtool("-L", sizes(&now.channels, &wanted.channels)));
     steps.extend(ethtool("-G", sizes(&now.rings, &wanted.rings)));
     steps.extend((wanted.mtu != now.mtu).then(|| link(&format!("mtu {}", wanted.mtu))));
@@ -99,6 +101,13 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
         let all = negotiation.into_iter().flatten().chain(ways.clone()).collect_vec();
         // Some drivers refuse any change of negotiation here.
         steps.push(format!("{} || {}", on_nic("ethtool -A", &all), on_nic("ethtool -A", &ways)));
+    }
+    // The figures may have been hidden behind adaptive moderation, so all are sent together.
+    if differing(&now.moderation, &wanted.moderation).next().is_some() {
+        steps.extend(ethtool(
+            "-C",
+            wanted.moderation.clone().into_iter().flat_map(<[String; 2]>::from).collect(),
+        ));
     }
     steps.extend(
         now.addresses.iter().filter(|old| !wanted.addresses.contains(old)).map(|old| address("del", old)),
@@ -132,14 +141,14 @@ fn interrupt_steps(nic: &Nic, wanted: &NicSettings) -> Vec<String> {
     balancer.into_iter().chain(moves).collect()
 }
 
-fn differing<'a, T: Copy + PartialEq>(
+fn differing<'a, T: Clone + PartialEq>(
     now: &'a BTreeMap<String, T>,
     wanted: &'a BTreeMap<String, T>,
 ) -> impl Iterator<Item = (&'a str, T)> {
     wanted
         .iter()
         .filter(|(name, value)| now.get(*name).is_some_and(|now| now != *value))
-        .map(|(name, value)| (name.as_str(), *value))
+        .map(|(name, value)| (name.as_str(), value.clone()))
 }
 
 #[cfg(test)]

@@ -56,6 +56,8 @@ pub struct Machine {
     /// For kernels whose sysfs does not tell; `None` if the start of the log is gone.
     logged_strict: Option<bool>,
     pub nic: String,
+    /// Why the NIC that the testbed file names cannot be tested.
+    pub nic_fault: Option<String>,
     pub driver: String,
     /// The root bus as `DDDD:BB`.
     pub root_bus: Option<String>,
@@ -69,12 +71,16 @@ pub struct Machine {
 }
 
 impl Host {
+    /// A missing NIC is no error here, so that a host whose kernel lacks its driver can be restored.
     pub async fn survey(&mut self) -> Result<()> {
-        let pci = self.machine.pci().map(|address| address.to_string()).unwrap_or_default();
+        self.nic_pci = self.machine.pci().or(self.nic_pci);
+        let pci = self.nic_pci.map(|address| address.to_string()).unwrap_or_default();
+        let is_expected = (!self.machine.boot_id.is_empty()).to_string();
         let command = Command::new("survey the host", include_str!("scripts/survey.sh"));
-        let output = self.run(command.args([&self.config.nic, &pci, &self.config.sysfs_root])).await?;
+        let output =
+            self.run(command.args([&self.config.nic, &pci, &self.config.sysfs_root, &is_expected])).await?;
         let sections = Sections::of(&output);
-        let machine = Machine::parse(&sections);
+        let mut machine = Machine::parse(&sections);
         let role = self.role();
         let missing = NEEDED
             .iter()
@@ -87,12 +93,18 @@ impl Host {
                 "the {role} lacks tools that every run needs; install them there: sudo apt-get install {missing}"
             )));
         }
+        let (nic, below) = (&self.config.nic, sections.words("ports_below").join(" or "));
         if machine.nic.is_empty() {
             let known = sections.words("nics").join(", ");
-            return Err(fatal(format!(
-                "the {role} has no NIC called {}; set `nic` to one of {known}",
-                self.config.nic
-            )));
+            machine.nic_fault = Some(format!(
+                "the {role} has no NIC called {nic} under kernel {}; `nic` can be one of {known}",
+                machine.kernel
+            ));
+            machine.nic.clone_from(nic);
+        } else if machine.pci().is_none() && !below.is_empty() {
+            machine.nic_fault = Some(format!(
+                "{nic} on the {role} is a bond, bridge or VLAN, which has no IOMMU group or rings; set `nic` to the port itself, {below}"
+            ));
         }
         if !is_boot_id(&machine.boot_id) {
             return Err(fatal(format!("the {role} gives no boot id; is it Linux, with /proc mounted?")));
@@ -103,10 +115,6 @@ impl Host {
 }
 
 impl Machine {
-    pub(super) fn named(nic: &str) -> Self {
-        Self { nic: nic.into(), ..Self::default() }
-    }
-
     fn parse(sections: &Sections<'_>) -> Self {
         let value = |section, key| {
             pairs(sections.raw(section)).find(|(name, _)| *name == key).map_or("", |(_, value)| value)
@@ -150,6 +158,7 @@ impl Machine {
             iommu_units,
             logged_strict: (!log.trim().is_empty()).then(|| log.lines().any(is_strict_line)),
             nic: sections.get("nic").into(),
+            nic_fault: None,
             driver: value("driver", "driver").into(),
             root_bus: device.split('/').find_map(|step| step.strip_prefix("pci")).map(Into::into),
             pci_path: device.split('/').filter_map(|step| step.parse().ok()).collect(),

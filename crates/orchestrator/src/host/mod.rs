@@ -9,6 +9,7 @@ mod nic;
 mod reboot;
 
 use anyhow::{Result, bail};
+use iommu_lab_types::PciAddress;
 
 use crate::config::HostConfig;
 use crate::factor::Role;
@@ -26,6 +27,8 @@ pub struct Host {
     pub config: HostConfig,
     /// As of this boot.
     pub machine: Machine,
+    /// Where the NIC was last seen; finds it again when a kernel names it otherwise.
+    nic_pci: Option<PciAddress>,
     shell: Box<dyn Shell>,
     /// Our copy of the journal on the host.
     journal: Option<journal::Journal>,
@@ -39,7 +42,8 @@ impl Host {
     pub async fn connect(config: HostConfig, mut shell: Box<dyn Shell>) -> Result<Self> {
         shell.connect().await?;
         let mut host = Self {
-            machine: Machine::named(&config.nic),
+            machine: Machine::default(),
+            nic_pci: None,
             config,
             shell,
             journal: None,

@@ -28,6 +28,9 @@ pub struct NicSettings {
     pub rings: BTreeMap<String, u32>,
     pub channels: BTreeMap<String, u32>,
     pub pause: BTreeMap<String, bool>,
+    /// Options of `ethtool -C`.
+    pub moderation: BTreeMap<String, String>,
+    pub private_flags: BTreeMap<String, bool>,
     /// The CPUs of each interrupt, by position, since their numbers differ from boot to boot.
     pub irq_cpus: Vec<String>,
     pub irqbalance: bool,
@@ -106,6 +109,8 @@ impl Nic {
                 rings: rings.current,
                 channels: channels.current,
                 pause,
+                moderation: ethtool::moderation(sections.raw("moderation")),
+                private_flags: ethtool::private_flags(sections.raw("private_flags")),
                 irq_cpus,
                 irqbalance: sections.get("irqbalance") == "active",
                 pinned_to: None,

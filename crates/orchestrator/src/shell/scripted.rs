@@ -134,6 +134,7 @@ impl Stage {
             "read the boot menu" => return self.answers["menu"].clone(),
             "read the journal" => return self.journal.clone(),
             "check the link" => return "ok".into(),
+            "wait for the flows" => return "ready".into(),
             "write the journal" => self.journal.clone_from(&command.args[1]),
             "remove the journal" => self.journal.clear(),
             "add the boot entry" => self.armed = Some(command.args[0].clone()),

@@ -28,11 +28,12 @@ impl Workload for Iperf2 {
 
     fn server(&self, Session { receiver, port, flows, .. }: &Session) -> Vec<String> {
         // With -P the server ends by itself after its last flow.
-        words(&format!("iperf -s -B {receiver} -p {port} -P {flows} -y C"))
+        // -C skips the opening header, for which it waits only seconds before it drops a starved flow.
+        words(&format!("iperf -s -C -B {receiver} -p {port} -P {flows} -y C"))
     }
 
     fn client(&self, session: &Session) -> Vec<String> {
-        words(&format!("iperf {} -t {} -y C", client_options(session), session.limit.as_secs()))
+        words(&format!("iperf {} -C -t {} -y C", client_options(session), session.limit.as_secs()))
     }
 
     fn failure(&self, output: &str) -> Option<CaptureError> {

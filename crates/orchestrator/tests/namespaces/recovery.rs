@@ -11,7 +11,11 @@ const SWEEP: &str = "--set mtu=2000,3000,4000 --set gro=on --set rate_gbps=0.1 -
 fn await_traffic_after(lab: &Lab, finished: usize) {
     // At the sweep's rate, the window is open while the flow goes from 5 to 20 MB.
     let is_measuring = "ss -Htni state established 'sport = :5201' | grep -cE 'bytes_received:([5-9][0-9]{6}|1[0-9]{7})' || true";
-    wait_until(|| lab.finished_trials() >= finished && lab.sh("dut", is_measuring).trim() == "1");
+    wait_until(|| {
+        lab.path("out").exists()
+            && lab.finished_trials() >= finished
+            && lab.sh("dut", is_measuring).trim() == "1"
+    });
 }
 
 fn assert_each_trial_once(lab: &Lab) {
@@ -95,4 +99,9 @@ fn a_tool_that_dies_or_a_setting_that_moves_fails_its_trial_and_no_other() {
         trials[0]["reason"].contains("SIGKILL") && trials[1]["reason"].contains("changed during the trial"),
         "{trials:?}"
     );
+
+    lab.run(1, SWEEP).says("is finished");
+    lab.run(0, &format!("{SWEEP} --retry-failed"));
+    assert_each_trial_once(&lab);
+    assert_eq!(lab.path("out/trials").read_dir().unwrap().count(), 5);
 }

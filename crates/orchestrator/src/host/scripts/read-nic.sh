@@ -10,6 +10,8 @@ section features && ethtool -k "$nic"
 section rings && ethtool -g "$nic"
 section channels && ethtool -l "$nic"
 section pause && ethtool -a "$nic"
+section moderation && ethtool -c "$nic"
+section private_flags && ethtool --show-priv-flags "$nic"
 section queues && ls "/sys/class/net/$nic/queues"
 # A virtio NIC is a child of its PCI function.
 case $(readlink "$device") in */virtio*) device=$device/.. ;; esac

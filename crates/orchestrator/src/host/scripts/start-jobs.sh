@@ -3,6 +3,9 @@
 # A job ends by itself at the limit, so a controller that dies leaves nothing running for long.
 jobs=$1/jobs limit=$2
 shift 2
+# Each flow is an open file, and a login's usual limit is 1024.
+# shellcheck disable=SC3045 # Every sh that Linux has takes these options.
+ulimit -n "$(ulimit -H -n)" 2>/dev/null
 set -e
 while [ $# -gt 0 ]; do
     rm -rf "${jobs:?}/$1"

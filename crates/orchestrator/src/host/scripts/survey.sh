@@ -1,11 +1,11 @@
 #!/bin/sh
 # Describes the host and the NIC's place in it. Changes nothing.
-nic=$1 pci=$2 sys=$3
+nic=$1 pci=$2 sys=$3 is_expected=$4
 has_nic() { ip link show dev "$nic" >/dev/null 2>&1; }
 
 # After a boot the NIC can appear late, or under another kernel's name for it.
 tries=0
-while [ -n "$pci" ] && ! has_nic && [ $((tries += 1)) -le 150 ]; do
+while [ "$is_expected" = true ] && ! has_nic && [ $((tries += 1)) -le 150 ]; do
     set -- "$sys/bus/pci/devices/$pci"/net/*
     if [ $# = 1 ] && [ -e "$1" ] && [ "$tries" -gt 25 ]; then nic=${1##*/}; else sleep 0.2; fi
 done
@@ -51,6 +51,9 @@ section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"
 section strict_log && dmesg | grep -E 'Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching disallowed|batching is disabled|Booting Linux on|Linux version'
+section ports_below && for name in $(with_lower "$nic" | sed 1d); do
+    [ ! -e "$sys/class/net/$name/device" ] || echo "$name"
+done
 ssh_nics=$(ssh_nics)
 section ssh_nics && echo "$ssh_nics"
 section ssh_devices && for name in $ssh_nics; do readlink -e "$sys/class/net/$name/device"; done

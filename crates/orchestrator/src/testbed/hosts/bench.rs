@@ -3,22 +3,17 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_counters::ethtool;
 use iommu_lab_types::{Facts, IommuMode, Settings, Value, column, describe};
 use itertools::Itertools;
 
 use crate::boot::{BootEntry, Loader, cmdline};
-use crate::factor::{self, CMDLINE, CORES, Effect, FACTORS, RESET, Reset, Role};
+use crate::factor::{self, CMDLINE, CORES, Effect, FACTORS, Role};
 use crate::host::{Host, Machine, Nic, NicSettings};
 use crate::plan::{Group, Plan};
-use crate::shell::Command;
 use crate::trouble::{fatal, unsupported};
 use crate::ui;
-
-/// The smallest ring that common drivers take.
-const MIN_RING: u32 = 64;
 
 /// A host as it was found, and its NIC as last read.
 pub(super) struct Baseline {
@@ -37,55 +32,11 @@ pub(super) struct Bench<'a> {
     pub kernels: &'a IndexMap<String, String>,
 }
 
-fn reboots(host: &Host, plan: &Plan) -> bool {
-    plan.groups.iter().any(|group| group.reboots.contains(&host.role()))
-}
-
-/// The refusals that need no more than a look at the hosts.
-pub(super) fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
-    let (role, machine) = (host.role(), &host.machine);
-    if reboots(host, plan) && host.is_local() {
-        return Err(fatal(format!(
-            "the {role} is the machine that iommu-lab runs on, which it never reboots; run it from another, or measure the present mode with --unset iommu (and kernel, cmdline)"
-        )));
-    }
-    if reboots(host, plan) && machine.boot_id == peer.machine.boot_id {
-        return Err(fatal(
-            "the DUT and the generator are one machine, so a reboot would take both down; use two, or add --unset iommu (and kernel, cmdline)",
-        ));
-    }
-    for share in plan.points.iter().map(|point| role.share_of(point)) {
-        let reset = share.get(RESET).and_then(Value::as_name).unwrap_or(Reset::None);
-        let change = share
-            .keys()
-            .find(|key| factor::changes_nic(key))
-            .map(String::as_str)
-            .or((reset != Reset::None).then_some(RESET));
-        if let Some(change) = change
-            .filter(|_| machine.nic_carries_ssh || (reset == Reset::Driver && machine.device_carries_ssh))
-        {
-            return Err(fatal(format!(
-                "{} on the {role} carries the SSH connection, so `{change}` could cut the host off; reach it over another NIC",
-                machine.nic
-            )));
-        }
-        let moves_irqs = share.contains_key(CORES) && machine.pci().is_some();
-        let host_wide = moves_irqs
-            .then_some(CORES)
-            .or((reset == Reset::Driver && machine.pci().is_some()).then_some("reset=driver"));
-        if let Some(change) = host_wide.filter(|_| !host.allows_host_wide_changes()) {
-            return Err(fatal(format!(
-                "`{change}` changes host-wide state of the {role}, which is the machine that iommu-lab runs on; to allow it, put allow_local_changes = true in the testbed file"
-            )));
-        }
-    }
-    Ok(())
-}
-
 impl Baseline {
     /// Changes nothing.
     pub async fn of(host: &mut Host, plan: &Plan) -> Result<Self> {
-        let boot = if reboots(host, plan) { Some(Loader::detect(host).await?) } else { None };
+        host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(fatal(fault)))?;
+        let boot = if plan.reboots_host(host.role()) { Some(Loader::detect(host).await?) } else { None };
         let found = host.read_nic().await?;
         let configured =
             host.config.address.as_ref().and_then(|address| address.split('/').next()?.parse().ok());
@@ -199,6 +150,7 @@ impl Bench<'_> {
         self.host.hold(self.host.config.boot_timeout).await?;
         if group.reboots.contains(&self.role()) {
             self.host.boot_once(&self.entry(&group.boot).map_err(unsupported)?).await?;
+            self.host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(unsupported(fault)))?;
             self.refresh().await?;
             self.check_mode(&group.boot).map_err(unsupported)?;
             let (before, now) = (self.base.machine.online_cpus.len(), self.host.machine.online_cpus.len());
@@ -306,47 +258,5 @@ impl Bench<'_> {
                 self.role()
             )
         })
-    }
-
-    /// Makes the driver free its buffers. `configure` must follow, and brings new ones.
-    pub async fn renew_buffers(&mut self, reset: Reset) -> Result<()> {
-        let refuse = |cause: &str| unsupported(format!("reset={reset}: {cause}"));
-        match reset {
-            Reset::None => {}
-            Reset::Queues => {
-                let size = *self
-                    .base
-                    .nic
-                    .settings
-                    .rings
-                    .get("rx")
-                    .ok_or_else(|| refuse("the driver has no rings to resize"))?;
-                let other = if size / 2 >= MIN_RING { size / 2 } else { size * 2 };
-                let command =
-                    Command::new("resize the rings", r#"ethtool -G "$1" rx "$2" >&2; ethtool -g "$1""#);
-                let output = self.host.attempt(command.arg(&self.host.machine.nic).arg(other)).await?;
-                let resized =
-                    ethtool::sizes(&output.stdout).current.get("rx").copied().filter(|now| *now != size);
-                self.base.nic.settings.rings.insert(
-                    "rx".into(),
-                    resized.ok_or_else(|| refuse("the driver does not resize its rings"))?,
-                );
-            }
-            Reset::Driver => {
-                self.host.machine.pci().ok_or_else(|| refuse("the NIC is no PCI device"))?;
-                let command = Command::new("rebind the driver", include_str!("rebind.sh"))
-                    .limit(Duration::from_secs(180));
-                let output = self
-                    .host
-                    .attempt(command.args([&self.host.config.sysfs_root, &self.host.machine.nic]))
-                    .await?;
-                self.host.survey().await.context("after rebinding the driver")?;
-                self.refresh().await?;
-                if output.status != 0 {
-                    bail!("cannot rebind the driver: {}", output.stderr.trim());
-                }
-            }
-        }
-        Ok(())
     }
 }

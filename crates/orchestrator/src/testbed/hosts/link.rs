@@ -4,16 +4,13 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use iommu_lab_types::{Settings, Value, column};
+use iommu_lab_types::{Settings, column};
 use tokio::join;
 
 use super::Pair;
 use super::bench::Bench;
-use crate::config::Experiment;
-use crate::factor::{RESET, Reset};
 use crate::shell::Command;
-use crate::trouble::{Trouble, both, fatal, unsupported};
-use crate::workload::Load;
+use crate::trouble::{both, unsupported};
 
 /// A switch that runs spanning tree blocks a port for up to 50 s after its link comes up.
 const AFTER_A_CHANGE: Duration = Duration::from_secs(60);
@@ -22,46 +19,11 @@ const MAX_SETTLINGS: usize = 3;
 const SMALLEST_MTU: u32 = 68;
 
 impl Pair<'_> {
-    /// Why this testbed cannot give a point, judged from what the hosts say of themselves.
-    pub(super) fn objection(&self, point: &Settings, experiment: &Experiment) -> Result<(), String> {
-        let load = Load::of(point);
-        load.pacing(experiment.duration())?;
-        for bench in [&self.dut, &self.generator] {
-            let program = load.workload().program();
-            if !bench.host.machine.tools.contains(program) {
-                return Err(format!(
-                    "the {} lacks {program}; install it there: sudo apt-get install {program}",
-                    bench.role()
-                ));
-            }
-            bench.entry(point)?;
-            // Another kernel's driver may do what this one cannot.
-            if !bench.changes_kernel(point) {
-                bench.wanted(point)?;
-            }
-        }
-        match point.get(RESET).and_then(Value::as_name) {
-            Some(Reset::Queues) if *self.default_reset != Reset::Queues => {
-                Err("reset=queues: the driver has no rings to resize".into())
-            }
-            Some(Reset::Driver) if self.dut.host.machine.pci().is_none() => {
-                Err("reset=driver: the NIC is no PCI device".into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn changes_kernel(&self, point: &Settings) -> bool {
-        self.dut.changes_kernel(point) || self.generator.changes_kernel(point)
-    }
-
-    /// Ends the run if the two NICs do not reach each other at all.
+    /// Fails if the two NICs do not reach each other at all.
     pub(super) async fn check_reach(&mut self) -> Result<()> {
         let changed = self.apply(&Settings::new()).await?;
         let patience = if changed { AFTER_A_CHANGE } else { WHEN_UNCHANGED };
-        self.check_link(SMALLEST_MTU, patience)
-            .await
-            .map_err(|error| if Trouble::of(&error).is_some() { error } else { fatal(error.to_string()) })
+        self.check_link(SMALLEST_MTU, patience).await
     }
 
     pub(super) async fn configure(&mut self, point: &Settings) -> Result<()> {

@@ -3,6 +3,9 @@
 mod bench;
 mod link;
 mod metrics;
+mod refusals;
+mod reset;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -14,24 +17,21 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, IommuMode, Settings, Source, describe};
+use iommu_lab_types::{Facts, IommuMode, Settings, Source};
 use itertools::Itertools;
 use tokio::join;
 
 use super::{Evidence, Testbed};
 use crate::collector::{self, Probed};
 use crate::config::{Experiment, HostConfig, TestbedConfig};
-use crate::factor::{self, Reset, Role};
+use crate::factor::{Reset, Role};
 use crate::host::Host;
 use crate::plan::{Group, Plan};
 use crate::shell::{Shell, Ssh};
 use crate::trouble::{Trouble, both, fatal};
+use crate::ui;
 use crate::workload::Load;
-use crate::{interrupt, ui};
 use bench::Bench;
-
-/// Trying more NIC configurations ahead of the first reboot would cost more than it can save.
-const MAX_REHEARSALS: usize = 32;
 
 pub struct Hosts {
     dut: Host,
@@ -127,7 +127,7 @@ impl Hosts {
 impl Testbed for Hosts {
     async fn prepare(&mut self, plan: &Plan) -> Result<()> {
         for (host, peer) in [(&self.dut, &self.generator), (&self.generator, &self.dut)] {
-            bench::refuse_unsafe(host, peer, plan)?;
+            refusals::refuse_unsafe(host, peer, plan)?;
         }
         self.restore_leftovers(false).await?;
         let (dut, generator) = both(join!(
@@ -168,33 +168,9 @@ impl Testbed for Hosts {
     }
 
     async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
-        let mut pair = self.pair()?;
-        let mut verdicts =
-            plan.points.iter().map(|point| pair.objection(point, experiment).err()).collect_vec();
+        let verdicts = self.pair()?.screen(plan, experiment).await?;
         if verdicts.iter().all(Option::is_some) {
             return Ok(verdicts);
-        }
-        pair.check_reach().await?;
-        // What a driver rounds or a switch drops shows only when it is tried.
-        let nic_part = |point: &Settings| -> Settings {
-            point.clone().into_iter().filter(|(key, _)| factor::changes_nic(key)).collect()
-        };
-        let is_open =
-            |index: &usize| verdicts[*index].is_none() && !pair.changes_kernel(&plan.points[*index]);
-        let open = plan.trials().map(|trial| trial.point).unique().filter(is_open);
-        let rehearsals = open.into_group_map_by(|index| describe(&nic_part(&plan.points[*index])));
-        if plan.reboots() > 0 && rehearsals.len() <= MAX_REHEARSALS {
-            for points in rehearsals.into_values().sorted() {
-                interrupt::check()?;
-                let Err(error) = pair.configure(&nic_part(&plan.points[points[0]])).await else { continue };
-                match Trouble::of(&error) {
-                    Some(Trouble::Unsupported(reason)) => {
-                        points.iter().for_each(|index| verdicts[*index] = Some(reason.clone()))
-                    }
-                    Some(_) => return Err(error),
-                    None => {}
-                }
-            }
         }
         self.probe_counters().await?;
         let pair = self.pair()?;

@@ -238,3 +238,24 @@ async fn a_journal_of_format_1_is_undone_by_the_next_controller() {
     assert!(lab.connect().await.restore_leftovers(false).await.unwrap());
     assert_eq!(lab.dut.stage().journal, "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kernel_without_the_nic_is_unsupported_and_the_host_can_still_be_restored() {
+    let lab = Lab::new(&[("iommu", "lazy")]);
+    let mut hosts = lab.prepared().await;
+    lab.dut.set("nic", "");
+    let error = hosts.boot(&lab.plan.groups[0]).await.unwrap_err();
+    assert!(
+        matches!(Trouble::of(&error), Some(Trouble::Unsupported(reason)) if reason.contains("no NIC called ens1"))
+    );
+    assert!(lab.connect().await.restore_leftovers(false).await.unwrap());
+    assert_eq!(lab.dut.stage().answers["cmdline"], "BOOT_IMAGE=/vmlinuz-6.1.0 ro");
+}
+
+#[tokio::test]
+async fn a_bond_over_real_ports_is_refused_and_not_called_emulated() {
+    let lab = Lab::new(&[]);
+    lab.dut.set("device", "");
+    lab.dut.set("ports_below", "ens2 ens3");
+    lab.assert_refused("the port itself, ens2 or ens3").await;
+}

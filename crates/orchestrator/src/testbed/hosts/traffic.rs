@@ -24,7 +24,7 @@ use crate::workload::{Load, Session};
 const PORTS: RangeInclusive<u16> = 5201..=5712;
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(120);
 /// A server reports once its clients' last bytes have arrived.
-const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Traffic {
     pub load: Load,
@@ -105,8 +105,8 @@ impl Traffic {
     }
 
     /// Returns once every flow is connected.
-    pub async fn start(&self, pair: &mut Pair<'_>, limit: Duration) -> Result<()> {
-        let deadline = Instant::now() + CONNECT_LIMIT;
+    pub async fn start(&self, pair: &mut Pair<'_>, limit: Duration, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
         for side in [Side::Server, Side::Client] {
             let launch = async |bench: &mut Bench<'_>| {
                 bench.host.start_jobs(&self.jobs(bench.role(), side), limit).await
@@ -119,7 +119,7 @@ impl Traffic {
                 if Instant::now() > deadline {
                     bail!(
                         "{lacking} after {} s; a firewall must allow TCP ports {} to {}",
-                        CONNECT_LIMIT.as_secs(),
+                        patience.as_secs(),
                         PORTS.start(),
                         PORTS.end()
                     );
@@ -156,9 +156,14 @@ impl Traffic {
     }
 
     /// Stops the clients, then the servers, and keeps what they wrote.
-    pub async fn stop(&self, pair: &mut Pair<'_>, evidence: &mut Evidence) -> Result<Reports> {
+    pub async fn stop(
+        &self,
+        pair: &mut Pair<'_>,
+        patience: Duration,
+        evidence: &mut Evidence,
+    ) -> Result<Reports> {
         let mut outputs = Vec::new();
-        for (side, patience) in [(Side::Client, Duration::ZERO), (Side::Server, REPORT_PATIENCE)] {
+        for (side, patience) in [(Side::Client, Duration::ZERO), (Side::Server, patience)] {
             let stop = async |bench: &mut Bench<'_>| {
                 bench.host.stop_jobs(&self.jobs(bench.role(), side), patience).await
             };

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Pair;
 use super::metrics::Measurement;
-use super::traffic::{CONNECT_LIMIT, Traffic, keep};
+use super::traffic::{CONNECT_LIMIT, REPORT_PATIENCE, Traffic, keep};
 use super::window::{COLLECTOR_START, Window, sample_interval};
 use crate::config::Experiment;
 use crate::factor::{RESET, Reset, Role};
@@ -42,7 +42,7 @@ impl Pair<'_> {
         let collector: Vec<Job> = collector.map(|argv| Job { name: "collector".into(), argv }).collect();
         let window = async {
             self.dut.host.start_jobs(&collector, limit).await?;
-            traffic.start(self, limit).await?;
+            traffic.start(self, limit, CONNECT_LIMIT).await?;
             self.idle_until(Instant::now() + experiment.warmup()).await?;
             Window::observe(
                 self,
@@ -57,7 +57,7 @@ impl Pair<'_> {
 
         // The tools are stopped however the window ended.
         let stopped = async {
-            let reports = traffic.stop(self, evidence).await?;
+            let reports = traffic.stop(self, REPORT_PATIENCE, evidence).await?;
             anyhow::Ok((
                 reports,
                 self.dut.host.stop_jobs(&collector, Duration::ZERO).await?.pop().unwrap_or_default(),
@@ -92,19 +92,15 @@ impl Pair<'_> {
             .record(evidence)
     }
 
+    pub(super) fn reset_for(&self, point: &Settings) -> Reset {
+        point.get(RESET).and_then(Value::as_name).unwrap_or(*self.default_reset)
+    }
+
     /// Returns the kind of reset that was made.
     async fn configure_with_reset(&mut self, point: &Settings) -> Result<Reset> {
-        let named = point.get(RESET).and_then(Value::as_name);
-        let reset = named.unwrap_or(*self.default_reset);
+        let reset = self.reset_for(point);
         *self.is_link_checked &= reset == Reset::None;
-        let reset = match self.dut.renew_buffers(reset).await {
-            Ok(()) => reset,
-            Err(error) if named.is_none() && matches!(Trouble::of(&error), Some(Trouble::Unsupported(_))) => {
-                *self.default_reset = Reset::None;
-                Reset::None
-            }
-            Err(error) => return Err(error),
-        };
+        self.dut.renew_buffers(reset).await?;
         self.configure(point).await.map(|()| reset)
     }
 
@@ -126,7 +122,9 @@ impl Pair<'_> {
         evidence.observed.insert(RESET.into(), Value::text(reset));
         let on_generator =
             self.generator.observed().into_iter().map(|(name, value)| (Role::Generator.key(&name), value));
-        evidence.observed.extend(on_generator.filter(|(key, _)| point.contains_key(key)));
+        evidence
+            .observed
+            .extend(on_generator.filter(|(key, _)| point.contains_key(key) || key == column::GENERATOR_MTU));
         evidence.details.insert(column::KERNEL_RELEASE.into(), self.dut.host.machine.kernel.clone());
         evidence.details.extend(
             self.generator.base.nic.iommu.map(|mode| (column::GENERATOR_IOMMU.into(), mode.to_string())),
