@@ -6,7 +6,7 @@ mod common;
 use std::fs;
 use std::path::Path;
 
-use common::{Ran, expect, in_repository, iommu_lab, rows};
+use common::{Ran, assert_near, expect, in_repository, iommu_lab, number, rows};
 use tempfile::TempDir;
 
 /// Runs `line` in a new folder that holds these files.
@@ -184,14 +184,14 @@ fn a_run_folder_of_format_1_opens_and_its_tables_are_rebuilt() {
             .arg(in_repository("crates/orchestrator/tests/formats/run-1"))
             .arg(&run),
     );
-    expect(0, &mut iommu_lab(&folder, "report run")).says("run/report.html");
+    expect(0, &mut iommu_lab(&folder, "report run")).says("run/report.html").says("is unfinished");
     let summary = rows(run.join("summary.csv"));
     let cells = |column: &str| summary.iter().map(|row| row[column].as_str()).collect::<Vec<_>>();
     assert_eq!(
         (cells("iommu"), cells("status")),
-        (vec!["off", "off", "strict", "strict"], vec!["ok", "unsupported", "ok", "unsupported"])
+        (vec!["off", "strict", "off", "strict"], vec!["ok", "ok", "unsupported", "unsupported"])
     );
-    assert!(cells("throughput_drop_pct")[2].parse::<f64>().is_ok());
+    assert_near(number(&summary[1], "throughput_drop_pct"), 100.0 * (1.0 - 0.07352 / 0.1201), 0.001);
 
     let manifest = fs::read_to_string(run.join("run.json")).unwrap();
     fs::write(run.join("run.json"), manifest.replace("\"format_version\": 1", "\"format_version\": 99"))
