@@ -20,11 +20,21 @@ pub(crate) struct Panel<'a> {
 pub(crate) fn panels(summary: &Summary) -> Vec<Panel<'_>> {
     let points = summary.points.iter().filter(|point| point.status == Status::Ok).collect_vec();
     let is_series = |name: &&String| *name == column::IOMMU || *name == column::KERNEL;
-    let (series_keys, mut factors): (Vec<&String>, Vec<&String>) =
-        summary.varying.iter().partition(is_series);
+    let (series_keys, others): (Vec<&String>, Vec<&String>) = summary.varying.iter().partition(is_series);
     let levels = |name: &str, points: &mut dyn Iterator<Item = &Point>| {
         points.filter_map(|point| point.cells.get(name)).map(ToString::to_string).unique().count()
     };
+    // A setting that only follows an earlier one, as the generator's MTU does the DUT's, is no axis.
+    let distinct =
+        |names: &[&String]| points.iter().map(|point| point.describe(names.iter().copied())).unique().count();
+    let follows =
+        |name, earlier| [distinct(&[name]), distinct(&[earlier])] == [distinct(&[name, earlier]); 2];
+    let mut factors: Vec<&String> = Vec::new();
+    for name in others {
+        if !factors.iter().any(|earlier| follows(name, *earlier)) {
+            factors.push(name);
+        }
+    }
     factors.sort_by_cached_key(|name| std::cmp::Reverse(levels(name, &mut points.iter().copied())));
     let mixes_sources = !points.iter().map(|point| point.source).all_equal();
     let series_of = |point: &Point| {

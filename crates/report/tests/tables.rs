@@ -121,6 +121,12 @@ fn the_smaller_mtu_of_the_two_ends_decides_the_links_goodput() {
     assert_eq!(refusal.excluded[0].reason, "within 3% of the link's goodput (94.15 Gbps)");
 }
 
+#[test]
+fn settings_that_move_together_are_one_sweep() {
+    let page = report("mtu,generator.mtu,throughput_gbps\n1500,1500,10\n9000,9000,20\n");
+    assert!(page.contains("<h3>By mtu</h3>") && page.matches("<svg").count() == 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 128, ..ProptestConfig::default() })]
 

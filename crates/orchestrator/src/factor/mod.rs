@@ -7,7 +7,6 @@ use iommu_lab_types::{Settings, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Nic, NicSettings};
-use crate::ui;
 
 pub use kind::{Complaint, Kind};
 pub use table::{CMDLINE, CORES, FACTORS, FLOWS, RESET, Reset, WORKLOAD};
@@ -96,10 +95,8 @@ pub fn changes_nic(key: &str) -> bool {
 }
 
 pub fn help() -> String {
-    let lines = FACTORS
-        .iter()
-        .map(|factor| (format!("  {}", factor.name), format!("{} [{}]", factor.help, factor.kind)));
-    format!("Factors (generator.FACTOR sets the peer):\n{}", ui::pairs(&lines.collect::<Vec<_>>()))
+    let entry = |Factor { name, help, kind, .. }: &Factor| format!("\n  {name}: {kind}\n          {help}");
+    format!("Factors (generator.FACTOR sets the peer):{}", FACTORS.iter().map(entry).collect::<String>())
 }
 
 #[cfg(test)]

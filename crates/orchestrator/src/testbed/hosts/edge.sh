@@ -14,13 +14,13 @@ if [ "$steps" -gt 0 ]; then
         sleep 0.01
     done
 fi
+section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
 clock before
 if [ -n "$filter" ]; then section sockets && ss -Htin state established "$filter"; fi
 clock after
 section cpu && grep '^cpu' /proc/stat
 if [ -n "$filter" ]; then
     section nic && grep -E "^ *$nic:" /proc/net/dev
-    section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
     section statistics && ethtool -S "$nic" 2>/dev/null
 fi
 section ended && for status in "$jobs"/*/status; do
