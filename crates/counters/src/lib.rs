@@ -14,5 +14,5 @@ mod rates;
 pub mod sockets;
 
 pub use error::CaptureError;
-pub use lines::LineWindow;
+pub use lines::{EVERY_LINE, LineWindow};
 pub use rates::{IommuMetrics, IommuRates, MSource};

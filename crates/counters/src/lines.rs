@@ -12,7 +12,7 @@ const ESCAPE: u8 = 0x1b;
 
 /// The lines, counted from 1, on which a sample must begin to be used.
 pub type LineWindow = Range<u64>;
-pub(crate) const EVERY_LINE: LineWindow = 0..u64::MAX;
+pub const EVERY_LINE: LineWindow = 0..u64::MAX;
 
 pub(crate) struct Line<'a> {
     pub number: u64,

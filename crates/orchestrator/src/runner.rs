@@ -12,7 +12,7 @@ use crate::interrupt;
 use crate::plan::{Group, Pace, Plan, Trial};
 use crate::run_folder::{self, RunFolder};
 use crate::testbed::{Evidence, Testbed};
-use crate::trouble::{Trouble, fatal};
+use crate::trouble::{Trouble, fatal, is_disconnection};
 use crate::ui::{self, Progress};
 
 /// For a trial or a boot whose connection is lost.
@@ -206,10 +206,6 @@ fn hopeless(outcomes: &[Option<Setback>]) -> Option<Setback> {
         )),
         _ => None,
     }
-}
-
-fn is_disconnection(error: &anyhow::Error) -> bool {
-    matches!(Trouble::of(error), Some(Trouble::Disconnected(_)))
 }
 
 /// Separates what costs one trial from what ends the run.

@@ -31,6 +31,10 @@ impl Trouble {
     }
 }
 
+pub fn is_disconnection(error: &anyhow::Error) -> bool {
+    matches!(Trouble::of(error), Some(Trouble::Disconnected(_)))
+}
+
 pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
     Trouble::BadInput(message.into()).into()
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iommu_lab_counters::IommuRates;
 use iommu_lab_counters::pcm::{self, PcmCapture, Stack};
+use iommu_lab_counters::{EVERY_LINE, IommuRates};
 use iommu_lab_types::{Gbps, significant};
 
 use super::{Capture, Collector, PROBE_LIMIT, Probed, last_words};
@@ -53,7 +53,7 @@ async fn sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmCapture, S
     let command =
         Command::new("try pcm-iio", LAUNCH).args([&dut.config.pcm_iio, "0.2", "-i=1"]).args(options);
     let output = dut.attempt(command.limit(PROBE_LIMIT)).await?;
-    Ok(pcm::read(output.stdout.as_bytes(), 0..u64::MAX).map_err(|error| explain(&output.stderr, &error)))
+    Ok(pcm::read(output.stdout.as_bytes(), EVERY_LINE).map_err(|error| explain(&output.stderr, &error)))
 }
 
 fn explain(stderr: &str, error: &impl ToString) -> String {

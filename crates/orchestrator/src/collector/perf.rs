@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iommu_lab_counters::{IommuRates, LineWindow, perf};
+use iommu_lab_counters::{EVERY_LINE, IommuRates, LineWindow, perf};
 use itertools::Itertools;
 
 use super::{Capture, Collector, PROBE_LIMIT, Probed, last_words};
-use crate::host::{Host, Machine};
+use crate::host::{Host, Machine, cpu_list};
 use crate::shell::{Command, Sections};
 use crate::testbed::Evidence;
 
@@ -48,7 +48,7 @@ pub(super) async fn probe(dut: &mut Host) -> Result<Probed> {
             .args([&tool, "stat", "-a", "-x;", "-I", "200"])
             .args(&selection);
         let output = dut.attempt(command.args(["--", "sleep", "0.3"]).limit(PROBE_LIMIT)).await?;
-        match read(&output.stderr, &output.stderr, 0..u64::MAX, &mut Vec::new()) {
+        match read(&output.stderr, &output.stderr, EVERY_LINE, &mut Vec::new()) {
             Ok(_) => return Ok(Ok(Box::new(Perf { tool, selection }))),
             Err(failure) => cause = failure,
         }
@@ -102,11 +102,7 @@ fn uncore_iio(pmus: &Sections<'_>, machine: &Machine) -> Option<Vec<String>> {
         Some((pmu, dies.find(|(_, bus)| Some(*bus) == machine.root_bus.as_deref())?.0.parse::<usize>().ok()?))
     })?;
     // The mask has one CPU of each die; counting on that one leaves the other sockets out.
-    let cpus = pmus.get(&format!("{pmu}.cpus")).split(',').filter_map(|part| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
-    });
-    let cpu = cpus.flatten().nth(die)?;
+    let cpu = *cpu_list(pmus.get(&format!("{pmu}.cpus"))).get(die)?;
     let events = events.iter().flat_map(|terms| ["-e".into(), format!("{pmu}/{terms}/")]);
     Some(["-C".into(), cpu.to_string()].into_iter().chain(events).collect())
 }

@@ -10,7 +10,7 @@ use super::converge::steps;
 use super::{Host, NicSettings};
 use crate::boot::Loader;
 use crate::shell::Command;
-use crate::trouble::{Trouble, fatal};
+use crate::trouble::{fatal, is_disconnection};
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 1;
@@ -119,10 +119,7 @@ impl Host {
     pub async fn restore(&mut self) -> Result<()> {
         let mut outcome = self.undo().await;
         for _ in 0..RECONNECTS {
-            if !outcome
-                .as_ref()
-                .is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Disconnected(_))))
-            {
+            if !outcome.as_ref().is_err_and(is_disconnection) {
                 break;
             }
             self.reconnect().await?;

@@ -239,7 +239,7 @@ pub(super) fn is_boot_id(text: &str) -> bool {
 }
 
 /// The kernel's form of a set of CPUs, such as `0-3,8`.
-fn cpu_list(text: &str) -> Vec<u32> {
+pub fn cpu_list(text: &str) -> Vec<u32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPU))

@@ -17,7 +17,7 @@ use crate::process;
 use crate::shell::{Command, Output, Shell};
 
 pub use jobs::{Job, JobOutput, ending};
-pub use machine::{IommuVendor, Machine};
+pub use machine::{IommuVendor, Machine, cpu_list};
 pub use nic::{Nic, NicSettings};
 
 /// The statuses with which `timeout` reports its limit.

@@ -32,14 +32,18 @@ impl Pair<'_> {
             if *self.is_link_checked {
                 break;
             }
-            let mtu = self.dut.base.nic.settings.mtu.min(self.generator.base.nic.settings.mtu);
-            self.check_link(mtu, AFTER_A_CHANGE).await?;
+            self.check_link(self.path_mtu(), AFTER_A_CHANGE).await?;
             *self.is_link_checked = true;
             // A link that comes up can change what either end has set, as it does to pause frames.
             both(join!(self.dut.refresh(), self.generator.refresh()))?;
             self.apply(point).await?;
         }
         Ok(())
+    }
+
+    /// The smaller of the two ends' MTUs, as last read.
+    pub(super) fn path_mtu(&self) -> u32 {
+        self.dut.base.nic.settings.mtu.min(self.generator.base.nic.settings.mtu)
     }
 
     async fn apply(&mut self, point: &Settings) -> Result<bool> {

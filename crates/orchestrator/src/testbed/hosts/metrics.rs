@@ -106,8 +106,7 @@ impl Measurement<'_> {
             moved.sockets,
             self.traffic.sockets()
         );
-        let mtu =
-            f64::from(self.pair.dut.base.nic.settings.mtu.min(self.pair.generator.base.nic.settings.mtu));
+        let mtu = f64::from(self.pair.path_mtu());
         let (mut rates, mut total) = (Vec::new(), 0.0);
         for way in load.ways() {
             let (payload, on_nic) = if *way == Direction::Rx {

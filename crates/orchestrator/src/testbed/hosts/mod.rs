@@ -28,7 +28,7 @@ use crate::factor::{Reset, Role};
 use crate::host::Host;
 use crate::plan::{Group, Plan};
 use crate::shell::{Shell, Ssh};
-use crate::trouble::{Trouble, both, fatal};
+use crate::trouble::{both, fatal, is_disconnection};
 use crate::ui;
 use crate::workload::Load;
 use bench::Bench;
@@ -90,7 +90,7 @@ impl Hosts {
                 anyhow::Ok(found)
             };
             match undone.await {
-                Err(error) if force && !matches!(Trouble::of(&error), Some(Trouble::Disconnected(_))) => {
+                Err(error) if force && !is_disconnection(&error) => {
                     bail!("{error:#}; the journal is set aside as {}", host.set_journal_aside().await?)
                 }
                 outcome => outcome,

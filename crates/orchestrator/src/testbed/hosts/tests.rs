@@ -6,6 +6,7 @@ use super::*;
 use crate::config::{Overrides, load_experiment};
 use crate::process;
 use crate::shell::scripted::{OnReboot, Scripted};
+use crate::trouble::Trouble;
 
 struct Lab {
     dut: Scripted,

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::config::{HostConfig, TestbedConfig};
 use crate::factor::Role;
 use crate::shell::{Shell, Ssh};
-use crate::trouble::{Trouble, both};
+use crate::trouble::{both, is_disconnection};
 use crate::{interrupt, ui};
 use image::Image;
 use qemu::{Guest, Lifetime, TRACE};
@@ -156,10 +156,7 @@ impl Guests {
         let answer = async |host: &HostConfig| loop {
             self.guests.iter().try_for_each(|guest| guest.check_running(&self.folder))?;
             match Ssh::new(host).connect().await {
-                Err(error)
-                    if matches!(Trouble::of(&error), Some(Trouble::Disconnected(_)))
-                        && Instant::now() < deadline =>
-                {
+                Err(error) if is_disconnection(&error) && Instant::now() < deadline => {
                     interrupt::sleep(Duration::from_millis(500)).await?;
                 }
                 Err(error) => bail!("{error:#}; if KVM is at fault, set IOMMU_LAB_ACCEL=tcg"),
