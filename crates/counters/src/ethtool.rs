@@ -12,6 +12,36 @@ pub struct Feature {
     pub requested: bool,
     /// A heading such as `tcp-segmentation-offload`, which sums up the indented lines below it.
     pub is_group: bool,
+    pub is_member: bool,
+}
+
+/// Features with several names: as `ethtool -k` lists them, as `ethtool -K` takes them, and the kernel's.
+const NAMES: [(&str, &str, &str); 12] = [
+    ("rx-checksumming", "rx", "rx-checksum"),
+    ("tx-checksumming", "tx", "tx"),
+    ("scatter-gather", "sg", "sg"),
+    ("tcp-segmentation-offload", "tso", "tso"),
+    ("udp-fragmentation-offload", "ufo", "ufo"),
+    ("generic-segmentation-offload", "gso", "tx-generic-segmentation"),
+    ("generic-receive-offload", "gro", "rx-gro"),
+    ("large-receive-offload", "lro", "rx-lro"),
+    ("rx-vlan-offload", "rxvlan", "rx-vlan-hw-parse"),
+    ("tx-vlan-offload", "txvlan", "tx-vlan-hw-insert"),
+    ("ntuple-filters", "ntuple", "rx-ntuple-filter"),
+    ("receive-hashing", "rxhash", "rx-hashing"),
+];
+
+/// A feature's name in `ethtool -k`, from any of its names.
+pub fn listed_name(name: &str) -> &str {
+    NAMES
+        .iter()
+        .find(|(_, option, kernel)| [*option, *kernel].contains(&name))
+        .map_or(name, |(listed, ..)| listed)
+}
+
+/// A listed feature's name in `ethtool -K`.
+pub fn option_name(listed: &str) -> &str {
+    NAMES.iter().find(|(name, ..)| *name == listed).map_or(listed, |(_, option, _)| option)
 }
 
 /// `ethtool -k`, by feature name.
@@ -21,7 +51,8 @@ pub fn features(text: &str) -> IndexMap<String, Feature> {
     for line in text.lines() {
         let Some((name, state)) = line.split_once(':') else { continue };
         let Some(on) = switch(state) else { continue };
-        if !line.starts_with([' ', '\t']) {
+        let is_member = line.starts_with([' ', '\t']);
+        if !is_member {
             heading = features.len();
         } else if let Some((_, group)) = features.get_index_mut(heading) {
             group.is_group = true;
@@ -33,6 +64,7 @@ pub fn features(text: &str) -> IndexMap<String, Feature> {
             fixed: state.contains("[fixed]"),
             requested: requested.unwrap_or(on),
             is_group: false,
+            is_member,
         };
         features.insert(name.trim().to_owned(), feature);
     }
@@ -53,6 +85,18 @@ pub fn sizes(text: &str) -> Sizes {
         pairs(part).filter_map(|(name, value)| Some((name.to_lowercase(), value.parse().ok()?))).collect()
     };
     Sizes { max: numbers(max), current: numbers(current) }
+}
+
+/// The link's speed, from plain `ethtool`.
+pub fn megabits(text: &str) -> Option<u32> {
+    let (_, speed) = pairs(text).find(|(name, _)| *name == "Speed")?;
+    speed.strip_suffix("Mb/s")?.parse().ok().filter(|megabits| *megabits > 0)
+}
+
+/// The fastest of the link modes that plain `ethtool` lists as supported.
+pub fn top_megabits(text: &str) -> Option<u32> {
+    let (_, rest) = text.split_once("Supported link modes:")?;
+    rest.split_whitespace().map_while(|mode| mode.split_once("base")?.0.parse().ok()).max()
 }
 
 /// `ethtool -a`: `autonegotiate`, `rx` and `tx`. Empty for a NIC without pause frames.
@@ -145,9 +189,19 @@ mod tests {
         assert!(parsed["tcp-segmentation-offload"].is_group);
         assert_eq!(
             parsed["tx-tcp-segmentation"],
-            Feature { on: false, fixed: false, requested: true, is_group: false }
+            Feature { on: false, fixed: false, requested: true, is_group: false, is_member: true }
         );
-        assert_eq!(parsed["rx-all"], Feature { on: false, fixed: true, requested: false, is_group: false });
+        assert_eq!(
+            parsed["rx-all"],
+            Feature { on: false, fixed: true, requested: false, is_group: false, is_member: false }
+        );
+    }
+
+    #[test]
+    fn a_link_that_is_down_has_no_speed_but_a_top_one() {
+        let text = "\tSupported link modes:   1000baseKX/Full\n\t   100000baseCR4/Full 25000baseCR/Full\n\tSupported pause frame use: No\n\
+                    \tLink partner advertised link modes: 200000baseCR4/Full\n\tSpeed: Unknown!\n";
+        assert_eq!((megabits(text), top_megabits(text)), (None, Some(100_000)));
     }
 
     #[test]

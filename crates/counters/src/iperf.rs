@@ -15,6 +15,9 @@ pub struct IperfReport {
     pub bytes: Option<u64>,
     pub seconds: Seconds,
     pub bits_per_s: f64,
+    /// For UDP in iperf3's JSON: the sender's rate, and the share of it that did not arrive.
+    pub offered_bits_per_s: Option<f64>,
+    pub loss_pct: Option<f64>,
     pub retransmits: Option<u64>,
     pub omitted_intervals: usize,
 }
@@ -50,12 +53,19 @@ fn json(text: &str) -> Option<IperfReport> {
         serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter::<serde_json::Value>();
     let root = documents.next()?.ok()?;
     let (end, intervals) = (&root["end"], root["intervals"].as_array()?);
-    let received = &end["sum_received"];
+    let (sum, loss_pct) = (&end["sum"], end["sum"]["lost_percent"].as_f64());
+    // Older releases give UDP only a `sum`, which holds what the sender wrote.
+    let (received, share) = match &end["sum_received"] {
+        own if own.is_object() => (own, 1.0),
+        _ => (sum, 1.0 - loss_pct.filter(|pct| (0.0..=100.0).contains(pct))? / 100.0),
+    };
     Some(IperfReport {
         streams: end["streams"].as_array()?.len(),
-        bytes: Some(received["bytes"].as_u64()?),
+        bytes: Some((received["bytes"].as_u64()? as f64 * share).round() as u64),
         seconds: Seconds(received["seconds"].as_f64()?),
-        bits_per_s: received["bits_per_second"].as_f64()?,
+        bits_per_s: received["bits_per_second"].as_f64()? * share,
+        offered_bits_per_s: sum["bits_per_second"].as_f64().filter(|rate| *rate > 0.0),
+        loss_pct,
         retransmits: end["sum_sent"]["retransmits"].as_u64(),
         omitted_intervals: intervals.iter().filter(|interval| interval["sum"]["omitted"] == true).count(),
     })
@@ -98,6 +108,8 @@ fn csv(text: &str) -> Option<IperfReport> {
         bytes: Some(bytes),
         seconds,
         bits_per_s,
+        offered_bits_per_s: None,
+        loss_pct: None,
         retransmits: None,
         omitted_intervals: 0,
     })
@@ -132,6 +144,8 @@ fn table(text: &str) -> Option<IperfReport> {
         bytes: None,
         seconds: Seconds(seconds),
         bits_per_s,
+        offered_bits_per_s: None,
+        loss_pct: None,
         retransmits,
         omitted_intervals: 0,
     })
@@ -153,6 +167,17 @@ mod tests {
                     19700101000000,10.0.0.1,5201,10.0.0.2,0,-1,0.0-2.0,2000000,8000000\n";
         let report = report(rows).unwrap();
         assert_eq!((report.streams, report.bytes, report.bits_per_s), (2, Some(2_000_000), 8e6));
+    }
+
+    #[test]
+    fn the_senders_udp_rate_is_not_taken_for_throughput() {
+        let sum =
+            r#""sum": {"seconds": 10, "bytes": 12500000000, "bits_per_second": 1e10, "lost_percent": 35}"#;
+        let report = report(&format!(r#"{{"intervals": [], "end": {{"streams": [{{}}], {sum}}}}}"#)).unwrap();
+        assert_eq!(
+            (report.bits_per_s, report.offered_bits_per_s, report.loss_pct),
+            (6.5e9, Some(1e10), Some(35.0))
+        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ pub mod iperf;
 mod lines;
 pub mod pcm;
 pub mod perf;
+pub mod processes;
 mod rates;
 pub mod sockets;
 

@@ -1,4 +1,4 @@
-//! TCP payload bytes from two readings of `ss -Htin state established`.
+//! TCP payload bytes from two readings of `ss -Htin state established`, and UDP's datagram counts.
 //!
 //! The kernel counts each byte of a stream once, when it arrives in order or is acknowledged. So two
 //! readings on the DUT give the receiver's goodput in either direction, by the DUT's clock.
@@ -36,6 +36,8 @@ impl Sockets {
                     [_, _, local, peer, ..] => Some((local.to_owned(), peer.to_owned())),
                     _ => None,
                 };
+                // A UDP socket has no second line.
+                sockets.extend(current.clone().map(|addresses| (addresses, Payload::default())));
             } else if let Some(addresses) = current.take() {
                 // ss leaves out a count that is zero.
                 let count =
@@ -64,6 +66,13 @@ impl Sockets {
         }
         moved
     }
+}
+
+/// The host's UDP counters by name, from the two `Udp:` lines of `/proc/net/snmp`.
+pub fn udp_counters(snmp: &str) -> BTreeMap<String, u64> {
+    let mut rows = snmp.lines().filter_map(|line| Some(line.strip_prefix("Udp:")?.split_whitespace()));
+    let columns = rows.next().zip(rows.next()).into_iter().flat_map(|(names, counts)| names.zip(counts));
+    columns.filter_map(|(name, count)| Some((name.to_owned(), count.parse().ok()?))).collect()
 }
 
 #[cfg(test)]

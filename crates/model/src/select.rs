@@ -27,6 +27,7 @@ pub struct Candidate {
     pub offered: Option<Gbps>,
     /// The same point's throughput without translation.
     pub untranslated: Option<Gbps>,
+    pub is_tool_limited: bool,
     pub cpu_pct: Option<f64>,
     pub cpu_max_core_pct: Option<f64>,
 }
@@ -62,6 +63,9 @@ impl Candidate {
         let throughput = self.throughput.filter(|gbps| gbps.0 > 0.0).ok_or("it has no throughput")?;
         if let Some(limit) = self.other_limit(throughput) {
             return Err(limit);
+        }
+        if self.is_tool_limited {
+            return Err("tool-limited: a thread of the traffic tool filled a CPU".into());
         }
         let m = match basis {
             Basis::MemoryReads => self.mem_reads_per_page.ok_or("it has no mem_reads_per_page")?,

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use iommu_lab_types::PciAddress;
 
+use crate::config::Overrides;
+use crate::deadline::Deadline;
 use crate::factor::{self, Role};
+use crate::shell::Destination;
 
 /// Measures what the IOMMU costs a fast network.
 #[derive(Parser)]
@@ -21,6 +24,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a commented testbed.toml and the bundled experiments
+    Init(InitArgs),
+    /// Check both hosts, and say how to mend what is wrong; changes nothing
+    Doctor(DoctorArgs),
+    /// Install the tools, load the modules and set the addresses that an experiment needs
+    Provision(ProvisionArgs),
     /// Run an experiment, or resume an unfinished run of it
     Run(RunArgs),
     /// Fit T = p / (l0 + M·lm) to a run or a CSV, or score given constants
@@ -44,6 +53,71 @@ pub struct TestbedArg {
 }
 
 #[derive(Args)]
+pub struct OverrideArgs {
+    /// Replace a factor, runs, boots, seed, warmup or duration; several values make a sweep (\, is a plain comma)
+    #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
+    set: Vec<(String, String)>,
+    /// Drop a factor, so that the host's own setting stays
+    #[arg(long, value_name = "KEY", value_delimiter = ',', requires = "experiment")]
+    unset: Vec<String>,
+}
+
+impl From<OverrideArgs> for Overrides {
+    fn from(OverrideArgs { set, unset }: OverrideArgs) -> Self {
+        Self { set, unset }
+    }
+}
+
+#[derive(Args)]
+pub struct LoginsArg {
+    /// Reboot a host although other users are logged in to it
+    #[arg(long)]
+    pub ignore_logins: bool,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// Where to write; no file there is replaced
+    #[arg(value_name = "DIR", default_value = ".")]
+    pub folder: PathBuf,
+    /// The device under test; both hosts are then looked at, and their NICs proposed
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", requires = "generator", value_parser = destination)]
+    pub dut: Option<Destination>,
+    /// The traffic generator
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", requires = "dut", value_parser = destination)]
+    pub generator: Option<Destination>,
+}
+
+/// Which hosts, and for what.
+#[derive(Args)]
+pub struct PurposeArgs {
+    /// An experiment file, or the name of a bundled experiment [default: what most experiments need]
+    pub experiment: Option<PathBuf>,
+    #[command(flatten)]
+    pub testbed: TestbedArg,
+    #[command(flatten)]
+    pub overrides: OverrideArgs,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    #[command(flatten)]
+    pub purpose: PurposeArgs,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ProvisionArgs {
+    #[command(flatten)]
+    pub purpose: PurposeArgs,
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
 pub struct RunArgs {
     /// An experiment file, or the name of a bundled experiment
     pub experiment: PathBuf,
@@ -52,12 +126,8 @@ pub struct RunArgs {
     /// The run's folder [default: results/NAME/TIMESTAMP]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Replace a factor, runs, boots, seed, warmup or duration; several values make a sweep (\, is a plain comma)
-    #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub set: Vec<(String, String)>,
-    /// Drop a factor, so that the host's own setting stays
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
-    pub unset: Vec<String>,
+    #[command(flatten)]
+    pub overrides: OverrideArgs,
     /// Print the trials, reboots and expected time, and contact no host
     #[arg(long)]
     pub dry_run: bool,
@@ -67,6 +137,11 @@ pub struct RunArgs {
     /// Run the failed trials again, also of a finished run; their old output is kept
     #[arg(long, conflicts_with = "fresh")]
     pub retry_failed: bool,
+    /// Stop in time to have the hosts restored by then: 07:30, "2027-01-04 07:30" or 8h
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<Deadline>,
+    #[command(flatten)]
+    pub logins: LoginsArg,
 }
 
 #[derive(Args)]
@@ -135,9 +210,11 @@ pub struct CountersArgs {
 pub struct RestoreArgs {
     #[command(flatten)]
     pub testbed: TestbedArg,
-    /// Take the hosts from a run that still holds them, and set aside a journal that cannot be undone in full
+    /// Take the hosts from a run that still holds them, reboot whoever is logged in, and set aside a journal that cannot be undone in full
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub logins: LoginsArg,
 }
 
 #[derive(Subcommand)]
@@ -162,6 +239,10 @@ pub fn parse() -> Command {
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+fn destination(text: &str) -> Result<Destination, String> {
+    text.parse().map_err(|complaint: factor::Complaint| complaint.cure)
 }
 
 fn not_negative(text: &str) -> Result<f64, &'static str> {

@@ -1,8 +1,9 @@
 //! Ctrl-C and its kin. A signal ends the next wait and never a remote command, so that restoring
 //! does not race with a half-made change.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,6 +14,11 @@ use crate::trouble::Trouble;
 use crate::{process, ui};
 
 static INTERRUPTED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+
+thread_local! {
+    /// All async work runs on one thread.
+    static STOP_AT: Cell<Option<SystemTime>> = const { Cell::new(None) };
+}
 
 pub fn listen() -> Result<()> {
     let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
@@ -35,11 +41,35 @@ pub fn listen() -> Result<()> {
     Ok(())
 }
 
+/// From then on every wait ends the run, as `--until` demands.
+pub fn stop_at(moment: SystemTime) {
+    STOP_AT.set(Some(moment));
+}
+
 pub fn check() -> Result<()> {
-    if INTERRUPTED.is_cancelled() { Err(Trouble::Interrupted.into()) } else { Ok(()) }
+    if INTERRUPTED.is_cancelled() {
+        return Err(Trouble::Interrupted.into());
+    }
+    if STOP_AT.get().is_some_and(|moment| SystemTime::now() >= moment) {
+        Err(Trouble::OutOfTime.into())
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn sleep(span: Duration) -> Result<()> {
-    INTERRUPTED.run_until_cancelled(tokio::time::sleep(span)).await;
+    let left = STOP_AT.get().map(|moment| moment.duration_since(SystemTime::now()).unwrap_or_default());
+    let end = tokio::time::Instant::now() + span;
+    INTERRUPTED.run_until_cancelled(tokio::time::sleep(left.map_or(span, |left| left.min(span)))).await;
+    check()?;
+    // The wall clock may have been set back meanwhile.
+    INTERRUPTED.run_until_cancelled(tokio::time::sleep_until(end)).await;
     check()
+}
+
+/// For work that changes nothing, and so may be dropped halfway.
+pub async fn abandonable<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = INTERRUPTED.run_until_cancelled(work).await;
+    check()?;
+    outcome.unwrap_or_else(|| Err(Trouble::Interrupted.into()))
 }

@@ -1,18 +1,24 @@
 //! iommu-lab measures what the IOMMU costs a fast network. docs/architecture.md maps the modules.
 
+mod booking;
 mod boot;
+mod checks;
 mod cli;
 mod collector;
 mod commands;
 mod config;
+mod deadline;
 mod factor;
 mod host;
 mod interrupt;
 mod plan;
 mod process;
+mod prompt;
+mod provision;
 mod run_folder;
 mod runner;
 mod shell;
+mod starter;
 mod testbed;
 mod text_file;
 mod trouble;

@@ -32,6 +32,13 @@ impl ProcessId {
     }
 }
 
+/// This process, as people would look for it.
+pub fn who() -> String {
+    let user = nix::unistd::User::from_uid(nix::unistd::Uid::current()).ok().flatten().map(|user| user.name);
+    let machine = nix::unistd::gethostname().unwrap_or_default();
+    format!("{}@{} (process {})", user.unwrap_or_default(), machine.display(), std::process::id())
+}
+
 pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }

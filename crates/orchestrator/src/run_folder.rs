@@ -14,12 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Experiment, Overrides};
 use crate::trouble::bad_input;
-use crate::{factor, text_file};
+use crate::{factor, process, text_file};
 
 pub const RESULTS: &str = "results";
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
 const TRIALS: &str = "trials";
+/// Present from a run's first trial until its hosts are restored and its tables written. It names the process.
+const OPEN_MARK: &str = "unconcluded";
 const RECORD: &str = "trial.json";
 
 /// The content of `run.json`.
@@ -117,11 +119,29 @@ impl RunFolder {
         let file = File::open(&self.path)?;
         match file.try_lock() {
             Err(fs::TryLockError::WouldBlock) => {
-                Err(anyhow!("another iommu-lab is running {}", self.path.display()))
+                let holder =
+                    fs::read_to_string(self.path.join(OPEN_MARK)).unwrap_or("another iommu-lab".into());
+                Err(anyhow!(
+                    "{} is in use by {}; wait for that run, or stop it",
+                    self.path.display(),
+                    holder.trim()
+                ))
             }
             // Some network file systems have no locks; the hosts' own still holds.
             _ => Ok(file),
         }
+    }
+
+    pub fn mark_unconcluded(&self) -> Result<()> {
+        text_file::replace(&self.path.join(OPEN_MARK), process::who() + "\n")
+    }
+
+    pub fn is_unconcluded(&self) -> bool {
+        self.path.join(OPEN_MARK).exists()
+    }
+
+    pub fn mark_concluded(&self) {
+        fs::remove_file(self.path.join(OPEN_MARK)).ok();
     }
 
     /// The trial appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
@@ -143,7 +163,10 @@ impl RunFolder {
             }
             text_file::rename_synced(&draft, &done)
         };
-        write().with_context(|| format!("cannot write {}", done.display()))
+        // Half a trial would only keep a full disk full.
+        write()
+            .inspect_err(|_| _ = fs::remove_dir_all(&draft))
+            .with_context(|| format!("cannot write {}", done.display()))
     }
 
     /// In the sweep's order.

@@ -7,22 +7,35 @@ use iommu_lab_types::{Settings, Status, TrialRecord, column, describe, significa
 use itertools::Itertools;
 use tokio::time::Instant;
 
+use crate::booking::Booking;
 use crate::config::Experiment;
-use crate::interrupt;
 use crate::plan::{Group, Pace, Plan, Trial};
 use crate::run_folder::{self, RunFolder};
 use crate::testbed::{Evidence, Testbed};
 use crate::trouble::{Trouble, fatal, is_disconnection};
 use crate::ui::{self, Progress};
 
-/// For a trial or a boot whose connection is lost.
-const MAX_ATTEMPTS: u32 = 3;
+/// For a step that meets a passing fault, such as a lost connection.
+pub const MAX_ATTEMPTS: usize = 3;
 
 /// After this many like failures in a row, the rest of a boot's trials would only waste time.
 const MAX_LIKE_FAILURES: usize = 5;
 
 /// A status other than `ok`, with its reason.
 type Setback = (Status, String);
+
+/// How a trial went the last time that it was tried.
+struct Attempt {
+    started_at: String,
+    evidence: Evidence,
+    setback: Option<Setback>,
+}
+
+impl Attempt {
+    fn untried(setback: Setback) -> Self {
+        Self { started_at: run_folder::now(), evidence: Evidence::default(), setback: Some(setback) }
+    }
+}
 
 pub struct Runner<'a> {
     testbed: &'a mut dyn Testbed,
@@ -32,6 +45,7 @@ pub struct Runner<'a> {
     progress: Progress,
     /// Follows the times seen so far.
     pace: Pace,
+    booking: &'a mut Booking,
     trials_left: usize,
     reboots_left: usize,
 }
@@ -44,6 +58,7 @@ impl Runner<'_> {
         plan: &Plan,
         objections: &[Option<String>],
         pace: Pace,
+        booking: &mut Booking,
     ) -> Result<()> {
         let experiment = &folder.manifest.experiment;
         let mut possible = Plan { points: Vec::new(), groups: plan.groups.clone() };
@@ -62,18 +77,14 @@ impl Runner<'_> {
             points: &plan.points,
             progress,
             pace,
+            booking,
             trials_left,
             reboots_left,
         };
         for trial in plan.trials() {
             if let Some(reason) = &objections[trial.point] {
                 ui::warn(format_args!("unsupported: {reason}"));
-                runner.record(
-                    trial,
-                    run_folder::now(),
-                    Evidence::default(),
-                    Some((Status::Unsupported, reason.clone())),
-                )?;
+                runner.record(trial, Attempt::untried((Status::Unsupported, reason.clone())))?;
             }
         }
         for group in &possible.groups {
@@ -83,44 +94,64 @@ impl Runner<'_> {
     }
 
     async fn group(&mut self, group: &Group) -> Result<()> {
-        let mut boot_setback = self.boot(group).await?;
+        // What keeps the rest of this boot's trials from being tried.
+        let mut obstacle = self.boot(group).await?;
         let mut recent = Vec::new();
         for trial in &group.trials {
-            let (mut evidence, mut setback, mut started_at) = (Evidence::default(), None, run_folder::now());
-            for attempt in 1..=MAX_ATTEMPTS {
-                interrupt::check()?;
-                if boot_setback.is_some() {
-                    setback.clone_from(&boot_setback);
-                    break;
-                }
-                self.progress.doing(self.label(trial));
-                let began = Instant::now();
-                (evidence, started_at) = (Evidence::default(), run_folder::now());
-                evidence
-                    .details
-                    .extend((attempt > 1).then(|| (column::ATTEMPTS.into(), attempt.to_string())));
-                let outcome =
-                    self.testbed.trial(&self.points[trial.point], self.experiment, &mut evidence).await;
-                let is_lost = outcome.as_ref().is_err_and(is_disconnection);
-                setback = classify(outcome)?;
-                if !is_lost {
-                    let overhead =
-                        began.elapsed().saturating_sub(self.experiment.warmup() + self.experiment.duration());
-                    self.pace.trial_overhead = (self.pace.trial_overhead + overhead) / 2;
-                    break;
-                }
-                if self.reconnect(setback.as_ref()).await? {
-                    self.reboots_left += usize::from(!group.reboots.is_empty());
-                    boot_setback = self.boot(group).await?;
-                }
-            }
+            let attempt = self.trial(trial, group, &mut obstacle).await?;
             self.trials_left -= 1;
-            recent.push(setback.clone());
-            boot_setback = boot_setback.or_else(|| hopeless(&recent));
-            let outcome = self.record(trial, started_at, evidence, setback)?;
+            recent.push(attempt.setback.clone());
+            obstacle = obstacle.or_else(|| hopeless(&recent));
+            let outcome = self.record(trial, attempt)?;
             self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
         }
         Ok(())
+    }
+
+    /// Only a fault that says nothing about the figures is retried, so that retrying selects no result.
+    async fn trial(
+        &mut self,
+        trial: &Trial,
+        group: &Group,
+        obstacle: &mut Option<Setback>,
+    ) -> Result<Attempt> {
+        let mut faults: Vec<String> = Vec::new();
+        let mut attempt = loop {
+            if let Some(setback) = obstacle {
+                break Attempt::untried(setback.clone());
+            }
+            self.booking.admit(self.length(), false, self.pace)?;
+            self.progress.doing(self.label(trial));
+            let (began, started_at, mut evidence) = (Instant::now(), run_folder::now(), Evidence::default());
+            let outcome = self.testbed.trial(&self.points[trial.point], self.experiment, &mut evidence).await;
+            let is_lost = outcome.as_ref().is_err_and(is_disconnection);
+            let is_passing =
+                outcome.as_ref().is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Passing(_))));
+            let setback = classify(outcome)?;
+            if setback.is_none() {
+                let overhead = began.elapsed().saturating_sub(self.length());
+                self.pace.trial_overhead = (self.pace.trial_overhead + overhead) / 2;
+            }
+            if is_lost && self.reconnect(setback.as_ref()).await? {
+                self.reboots_left += usize::from(!group.reboots.is_empty());
+                *obstacle = self.boot(group).await?;
+            }
+            match setback {
+                Some((_, cause)) if (is_lost || is_passing) && faults.len() + 1 < MAX_ATTEMPTS => {
+                    if is_passing {
+                        ui::note(format_args!("{cause}; trying again"));
+                    }
+                    faults.push(cause);
+                }
+                setback => break Attempt { started_at, evidence, setback },
+            }
+        };
+        if !faults.is_empty() {
+            let details = &mut attempt.evidence.details;
+            details.insert(column::ATTEMPTS.into(), (faults.len() + 1).to_string());
+            details.insert(column::RETRIED_AFTER.into(), faults.join("; "));
+        }
+        Ok(attempt)
     }
 
     async fn boot(&mut self, group: &Group) -> Result<Option<Setback>> {
@@ -130,7 +161,7 @@ impl Runner<'_> {
         let what =
             format!("rebooting the {} {}", group.reboots.iter().join(" and the "), describe(&group.boot));
         for _ in 0..MAX_ATTEMPTS {
-            interrupt::check()?;
+            self.booking.admit(self.length(), true, self.pace)?;
             ui::note(what.trim_end());
             self.progress.doing("rebooting");
             let began = Instant::now();
@@ -138,6 +169,10 @@ impl Runner<'_> {
             if !outcome.as_ref().is_err_and(is_disconnection) {
                 (self.pace.reboot, self.reboots_left) =
                     (began.elapsed(), self.reboots_left.saturating_sub(1));
+                // A boot that was refused may have ended before the host went down.
+                if outcome.is_ok() {
+                    self.booking.saw_reboot(began.elapsed());
+                }
                 return classify(outcome);
             }
             self.reconnect(classify(outcome)?.as_ref()).await?;
@@ -152,13 +187,7 @@ impl Runner<'_> {
     }
 
     /// Returns the outcome in a few words.
-    fn record(
-        &self,
-        trial: &Trial,
-        started_at: String,
-        evidence: Evidence,
-        setback: Option<Setback>,
-    ) -> Result<String> {
+    fn record(&self, trial: &Trial, Attempt { started_at, evidence, setback }: Attempt) -> Result<String> {
         let Evidence { observed, boot_id, metrics, details, warnings, raw } = evidence;
         let figures = [(column::THROUGHPUT_GBPS, "Gbps"), (column::MISSES_PER_MIB, "misses/MiB")];
         let mut figures = figures
@@ -193,6 +222,10 @@ impl Runner<'_> {
         format!("{swept} run {}", trial.repeat).trim_start().to_owned()
     }
 
+    fn length(&self) -> Duration {
+        self.experiment.warmup() + self.experiment.duration()
+    }
+
     fn time_left(&self) -> Duration {
         self.pace.expect(self.experiment, self.trials_left, self.reboots_left)
     }
@@ -213,8 +246,12 @@ fn classify(outcome: Result<()>) -> Result<Option<Setback>> {
     let Err(error) = outcome else { return Ok(None) };
     match Trouble::of(&error) {
         Some(Trouble::Unsupported(reason)) => Ok(Some((Status::Unsupported, reason.clone()))),
-        Some(Trouble::Disconnected(_)) | None => Ok(Some((Status::Failed, format!("{error:#}")))),
-        Some(Trouble::Fatal(_) | Trouble::BadInput(_) | Trouble::Interrupted) => Err(error),
+        Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_) | Trouble::Passing(_)) | None => {
+            Ok(Some((Status::Failed, format!("{error:#}"))))
+        }
+        Some(Trouble::Fatal(_) | Trouble::BadInput(_) | Trouble::Interrupted | Trouble::OutOfTime) => {
+            Err(error)
+        }
     }
 }
 

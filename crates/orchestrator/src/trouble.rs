@@ -18,11 +18,20 @@ pub enum Trouble {
     /// The connection broke or went silent. A new one may work.
     #[error("{0}")]
     Disconnected(String),
+    /// The host is up and takes none of our keys, as it may early in a boot.
+    #[error("{0}")]
+    LoginRefused(String),
+    /// A trial went wrong before its window opened, in a way that seldom lasts.
+    #[error("{0}")]
+    Passing(String),
     /// Going on would be unsafe or useless, so the run ends.
     #[error("{0}")]
     Fatal(String),
     #[error("interrupted")]
     Interrupted,
+    /// What is left before `--until` is needed for restoring.
+    #[error("out of time")]
+    OutOfTime,
 }
 
 impl Trouble {
@@ -32,7 +41,7 @@ impl Trouble {
 }
 
 pub fn is_disconnection(error: &anyhow::Error) -> bool {
-    matches!(Trouble::of(error), Some(Trouble::Disconnected(_)))
+    matches!(Trouble::of(error), Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_)))
 }
 
 pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
@@ -50,9 +59,9 @@ pub fn fatal(message: impl Into<String>) -> anyhow::Error {
 /// The results of two hosts' work. Of two errors, the one that reaches further is kept.
 pub fn both<A, B>((first, second): (anyhow::Result<A>, anyhow::Result<B>)) -> anyhow::Result<(A, B)> {
     let reach = |error: &anyhow::Error| match Trouble::of(error) {
-        Some(Trouble::Interrupted | Trouble::Fatal(_) | Trouble::BadInput(_)) => 3,
-        Some(Trouble::Disconnected(_)) => 2,
-        None => 1,
+        Some(Trouble::Interrupted | Trouble::OutOfTime | Trouble::Fatal(_) | Trouble::BadInput(_)) => 3,
+        Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_)) => 2,
+        Some(Trouble::Passing(_)) | None => 1,
         Some(Trouble::Unsupported(_)) => 0,
     };
     match (first, second) {
@@ -60,6 +69,14 @@ pub fn both<A, B>((first, second): (anyhow::Result<A>, anyhow::Result<B>)) -> an
         (Err(first), Err(second)) if reach(&second) > reach(&first) => Err(second),
         (Err(error), _) | (_, Err(error)) => Err(error),
     }
+}
+
+/// The first error decides the exit status, and none goes unsaid.
+pub fn first_of(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    let first = errors.next();
+    errors.for_each(|error| crate::ui::error(&error));
+    first.map_or(Ok(()), Err)
 }
 
 /// 1 for a failure, 2 for bad arguments or input, 130 for an interrupt.

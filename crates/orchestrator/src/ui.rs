@@ -25,7 +25,7 @@ fn screen() -> MutexGuard<'static, Screen> {
 }
 
 /// Text from hosts and files must not steer the terminal.
-fn printable(text: impl Display) -> String {
+pub fn printable(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }
 

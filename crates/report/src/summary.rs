@@ -64,6 +64,10 @@ impl Point {
         self.cells.get(column::IOMMU)?.as_name()
     }
 
+    pub(crate) fn is_flagged(&self, flag: &str) -> bool {
+        self.cells.get(flag) == Some(&Value::Bool(true))
+    }
+
     /// The named settings as `iommu=strict mtu=1500`.
     pub(crate) fn describe<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> String {
         describe(names.into_iter().filter_map(|name| self.cells.get_key_value(name)))
@@ -158,7 +162,7 @@ impl Summary {
         for name in self.metrics.iter().map(String::as_str).chain([column::THROUGHPUT_DROP_PCT]) {
             columns.extend([name.to_owned(), format!("{name}_min"), format!("{name}_max")]);
         }
-        columns.extend([column::BASELINE, column::M_SOURCE].map(Into::into));
+        columns.extend([column::BASELINE, column::M_SOURCE].into_iter().chain(column::FLAGS).map(Into::into));
         let row = |point: &Point| {
             let mut cells = point.cells.clone();
             cells.insert(column::STATUS.into(), Value::text(point.status));
@@ -201,7 +205,10 @@ impl Summary {
             // A paper's point is one row here, however many runs it stands for.
             let runs =
                 if point.source == Some(Source::Published) { String::new() } else { point.runs.to_string() };
-            settings.chain([source, point.status.to_string(), runs]).chain(figures).collect()
+            let flags =
+                column::FLAGS.iter().filter(|flag| point.is_flagged(flag)).map(|flag| flag.replace('_', "-"));
+            let status = [point.status.to_string()].into_iter().chain(flags).join(", ");
+            settings.chain([source, status, runs]).chain(figures).collect()
         };
         let headings = [column::SOURCE, column::STATUS, column::RUNS]
             .into_iter()
@@ -249,6 +256,10 @@ fn point_of(
         row.cells.get(column::RUNS).and_then(|runs| runs.to_string().parse::<u32>().ok()).unwrap_or(1)
             as usize
     };
+    let flag = |name: &str| {
+        let states = good.iter().filter_map(|row| Value::parse_switch(&row.cells.get(name)?.to_string()));
+        Some((name.to_owned(), Value::Bool(states.max()?)))
+    };
     Ok(Point {
         source: rows.first().and_then(|row| row.source),
         status: rows.iter().map(|row| row.status).min().unwrap_or(Status::Failed),
@@ -259,7 +270,13 @@ fn point_of(
         },
         runs: good.iter().map(runs_of).sum(),
         boots: good.iter().filter_map(|row| row.cells.get(column::BOOT_ID)?.as_str()).unique().count(),
-        cells: dataset.settings.iter().chain([&m_source]).filter_map(agreed).collect(),
+        cells: dataset
+            .settings
+            .iter()
+            .chain([&m_source])
+            .filter_map(agreed)
+            .chain(column::FLAGS.into_iter().filter_map(flag))
+            .collect(),
         metrics,
     })
 }

@@ -28,6 +28,9 @@ pub const GENERATOR_CPU_MAX_CORE_PCT: &str = "generator_cpu_max_core_pct";
 pub const M_SOURCE: &str = "m_source";
 pub const KERNEL_RELEASE: &str = "kernel_release";
 pub const ATTEMPTS: &str = "attempts";
+pub const RETRIED_AFTER: &str = "retried_after";
+pub const TOOL_LIMITED: &str = "tool_limited";
+pub const FOREIGN_LOAD: &str = "foreign_load";
 pub const COUNTERS: &str = "counters";
 pub const GENERATOR_IOMMU: &str = "generator_iommu";
 
@@ -42,3 +45,6 @@ pub const WARNINGS: &str = "warnings";
 /// Metrics that every table has a column for, even when all its cells are empty.
 pub const CORE_METRICS: [&str; 6] =
     [THROUGHPUT_GBPS, MISSES_PER_MIB, MEM_READS_PER_PAGE, CPU_PCT, CPU_MAX_CORE_PCT, DROP_PCT];
+
+/// True or false for a trial, and true for a point if it is for any of its runs.
+pub const FLAGS: [&str; 2] = [TOOL_LIMITED, FOREIGN_LOAD];

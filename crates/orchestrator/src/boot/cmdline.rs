@@ -39,6 +39,16 @@ pub fn split(cmdline: &str) -> Vec<String> {
     parameters
 }
 
+/// One line, with quotes around the values that hold spaces.
+pub fn join(parameters: &[String]) -> String {
+    let quoted = |parameter: &String| match parameter.split_once('=') {
+        _ if !parameter.contains(' ') => parameter.clone(),
+        Some((key, value)) if !key.contains(' ') => format!("{key}=\"{value}\""),
+        _ => format!("\"{parameter}\""),
+    };
+    parameters.iter().map(quoted).join(" ")
+}
+
 /// The kernel takes `-` and `_` in a name for the same.
 fn key(parameter: &str) -> String {
     parameter.split('=').next().unwrap_or_default().replace('-', "_")
@@ -224,6 +234,7 @@ mod tests {
     #[test]
     fn quotes_and_grubs_escapes_are_undone() {
         assert_eq!(split(r#"a="b c" "d=e f" g=\"h\\"#), ["a=b c", "d=e f", r#"g="h\"#]);
+        assert_eq!(join(&split(r#"initrd=\a\b "a=b c" ro"#)), r#"a="b c" ro"#);
     }
 
     #[test]

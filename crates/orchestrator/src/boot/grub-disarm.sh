@@ -1,11 +1,11 @@
 #!/bin/sh
 # Removes our entry and its selection, and custom.cfg itself unless the host had one.
-had_custom=$1
+had_custom=$1 folder=$2 tools=$3
 set -e
-cd /boot/grub
+cd "$folder"
 rm -f custom.cfg.iommu-lab
-if grub-editenv grubenv list | grep -qxE 'next_entry=(iommu-lab)?'; then
-    grub-editenv grubenv unset next_entry
+if "$tools-editenv" "$folder/grubenv" list | grep -qxE 'next_entry=(iommu-lab)?'; then
+    "$tools-editenv" "$folder/grubenv" unset next_entry
 fi
 if grep -qsx '# BEGIN iommu-lab' custom.cfg; then
     sed -i '/^# BEGIN iommu-lab$/,/^# END iommu-lab$/d' custom.cfg

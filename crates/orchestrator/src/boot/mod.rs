@@ -2,13 +2,24 @@
 //! later reset brings the host back.
 
 pub mod cmdline;
+mod entries;
 mod grub;
+mod grub_menu;
+mod kexec;
+mod systemd_boot;
+
+use std::time::Duration;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::config::BootChoice;
+use crate::factor::Complaint;
 use crate::host::Host;
-use crate::trouble::fatal;
+use crate::shell::{Command, Sections};
+
+const USE_KEXEC: &str = "set boot = \"kexec\" in the testbed file";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BootEntry {
@@ -19,35 +30,96 @@ pub struct BootEntry {
 
 /// A host's boot loader. It is journalled, so that any controller can undo its changes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
+#[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Loader {
     Grub(grub::Grub),
+    SystemdBoot(systemd_boot::SystemdBoot),
+    Kexec,
+}
+
+/// How a host boots.
+pub struct Scheme {
+    /// Or why a boot cannot be made one-shot.
+    pub loader: Result<Loader, Complaint>,
+    /// The path of each kernel that it can boot, by release.
+    pub kernels: IndexMap<String, String>,
+    /// The release that a reset boots.
+    pub fallback: Option<String>,
+}
+
+impl Scheme {
+    /// Changes nothing.
+    pub async fn of(host: &mut Host) -> Result<Self> {
+        let output = host.run(Command::new("look at the boot loader", include_str!("survey.sh"))).await?;
+        let (found, machine) = (Sections::of(&output), &host.machine);
+        let mut scheme = if found.get("loader_info").contains("systemd-boot") {
+            systemd_boot::scheme(&found, machine)
+        } else {
+            grub::scheme(&found, machine)
+        };
+        if host.config.boot == BootChoice::Kexec {
+            scheme = Self { fallback: scheme.fallback, ..kexec::scheme(&found) };
+        }
+        let obstacle = if !scheme.kernels.contains_key(&machine.kernel) {
+            Some(Complaint::new(
+                format!("it has no entry for the running kernel, {}, to return to", machine.kernel),
+                "reinstall that kernel, or run `sudo reboot`",
+            ))
+        } else {
+            kexec::interference(&found, host.config.boot)
+        };
+        scheme.loader = scheme.loader.and_then(|loader| obstacle.map_or(Ok(loader), Err));
+        Ok(scheme)
+    }
+
+    /// Changes when the kernel or its driver for the NIC is rebuilt. Empty if the image is not found.
+    pub async fn fingerprint(&self, host: &mut Host, release: &str, driver: &str) -> Result<String> {
+        let image = self.kernels.get(release).map_or("", String::as_str);
+        let command = Command::new("checksum a kernel", include_str!("fingerprint.sh"));
+        Ok(host.run(command.args([release, image, driver])).await?.trim().to_owned())
+    }
 }
 
 impl Loader {
-    /// The loader, and the kernels that it can boot. Refuses unless a boot can be made one-shot.
-    pub async fn detect(host: &mut Host) -> Result<(Self, Vec<String>)> {
-        let role = host.role();
-        let refuse = |cause| {
-            fatal(format!(
-                "a boot of the {role} cannot be made one-shot: {cause}. To measure the mode that it runs now, add --unset iommu (and kernel, cmdline)"
-            ))
-        };
-        let (grub, kernels) = grub::detect(host).await?.map_err(refuse)?;
-        Ok((Self::Grub(grub), kernels))
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Grub(grub) => grub.name(),
+            Self::SystemdBoot(_) => "systemd-boot",
+            Self::Kexec => "kexec",
+        }
     }
 
     /// Makes `entry` the next boot, and only the next.
     pub async fn arm(&self, host: &mut Host, entry: &BootEntry) -> Result<()> {
-        match self {
-            Self::Grub(grub) => grub.arm(host, entry).await,
-        }
+        let command = match self {
+            Self::Grub(grub) => grub.arming(host, entry).await?,
+            Self::SystemdBoot(loader) => loader.arming(host, entry).await?,
+            Self::Kexec => kexec::arming(entry),
+        };
+        host.run(command).await.map(drop)
     }
 
     /// Leaves the boot files as they were before `arm`. Safe to repeat.
     pub async fn disarm(&self, host: &mut Host) -> Result<()> {
-        match self {
-            Self::Grub(grub) => grub.disarm(host).await,
-        }
+        let command = match self {
+            Self::Grub(grub) => grub.disarming(),
+            Self::SystemdBoot(loader) => loader.disarming(),
+            Self::Kexec => kexec::disarming(),
+        };
+        host.run(command).await.map(drop)
     }
+
+    /// The way back to the default is always through the firmware, which also resets the devices.
+    pub fn reboot(&self, is_armed: bool) -> Command {
+        let through = if is_armed && matches!(self, Self::Kexec) { "kexec" } else { "firmware" };
+        Command::new("reboot", include_str!("reboot.sh")).arg(through).limit(Duration::from_secs(30))
+    }
+}
+
+fn arming(script: &'static str) -> Command {
+    Command::new("add the boot entry", script)
+}
+
+fn disarming(script: &'static str) -> Command {
+    Command::new("remove the boot entry", script)
 }

@@ -50,12 +50,25 @@ pub async fn choose(dut: &mut Host, trace: Option<&Path>) -> Result<Probed> {
     if let Some(trace) = trace {
         return Ok(qemu::probe(trace, &dut.machine));
     }
+    on_host(dut, Manner::Prepare).await
+}
+
+/// What trying a collector may do to the DUT.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// Load modules, through the journal.
+    Prepare,
+    /// Nothing that lasts.
+    Look,
+}
+
+pub async fn on_host(dut: &mut Host, manner: Manner) -> Result<Probed> {
     Ok(match dut.config.counters {
         CounterChoice::None => Err("the testbed file says counters = \"none\"".into()),
-        CounterChoice::PcmIio => pcm::probe(dut).await?,
+        CounterChoice::PcmIio => pcm::probe(dut, manner).await?,
         CounterChoice::Perf => perf::probe(dut).await?,
         // pcm-iio goes first, because its byte counts show whether the misses are the NIC's.
-        CounterChoice::Auto => match pcm::probe(dut).await? {
+        CounterChoice::Auto => match pcm::probe(dut, manner).await? {
             Ok(collector) => Ok(collector),
             Err(first) => perf::probe(dut).await?.map_err(|second| format!("{first}. {second}")),
         },

@@ -7,7 +7,7 @@ use iommu_lab_counters::pcm::{self, PcmCapture, Stack};
 use iommu_lab_counters::{EVERY_LINE, IommuRates};
 use iommu_lab_types::{Gbps, significant};
 
-use super::{Capture, Collector, PROBE_LIMIT, Probed, last_words};
+use super::{Capture, Collector, Manner, PROBE_LIMIT, Probed, last_words};
 use crate::host::Host;
 use crate::shell::Command;
 use crate::testbed::Evidence;
@@ -16,6 +16,9 @@ const NAME: &str = "pcm-iio";
 /// pcm-iio takes its event file from the working folder first. A build from source keeps it beside
 /// the program; anywhere else a stray one would silently change the events.
 const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/*}/" && exec "$tool" "$@""#;
+/// pcm-iio turns this on, and leaves it so.
+const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
+const TRY: &str = include_str!("try-pcm.sh");
 /// The stack's bytes over the NIC's. Descriptors make it a little more than 1.
 const AGREES: std::ops::Range<f64> = 0.85..1.35;
 const BELIEVABLE: std::ops::Range<f64> = 0.5..2.0;
@@ -26,14 +29,18 @@ struct PcmIio {
     stack: Option<String>,
 }
 
-pub(super) async fn probe(dut: &mut Host) -> Result<Probed> {
+pub(super) async fn probe(dut: &mut Host, manner: Manner) -> Result<Probed> {
     let tool = dut.config.pcm_iio.clone();
     if dut.attempt(Command::new("look for pcm-iio", r#"command -v "$1""#).arg(&tool)).await?.status != 0 {
         return Ok(Err(format!("{tool} is not installed (on a Xeon: sudo apt-get install pcm)")));
     }
     if dut.machine.intel_model.is_some() {
-        dut.load_module("msr").await?;
-        dut.guard_knob("/sys/module/msr/parameters/allow_writes").await?;
+        if manner == Manner::Prepare {
+            dut.load_module("msr").await?;
+            dut.guard_knob(ALLOW_WRITES).await?;
+        } else if !dut.has_module("msr").await? {
+            return Ok(Err("pcm-iio was not tried, since it needs the msr module, which a run loads".into()));
+        }
     }
     // The screen table lists the devices under each stack in every release.
     let mut stack = match sample(dut, &[]).await? {
@@ -50,8 +57,9 @@ pub(super) async fn probe(dut: &mut Host) -> Result<Probed> {
 }
 
 async fn sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmCapture, String>> {
-    let command =
-        Command::new("try pcm-iio", LAUNCH).args([&dut.config.pcm_iio, "0.2", "-i=1"]).args(options);
+    let command = Command::new("try pcm-iio", TRY)
+        .args([ALLOW_WRITES, LAUNCH, &dut.config.pcm_iio, "0.2", "-i=1"])
+        .args(options);
     let output = dut.attempt(command.limit(PROBE_LIMIT)).await?;
     Ok(pcm::read(output.stdout.as_bytes(), EVERY_LINE).map_err(|error| explain(&output.stderr, &error)))
 }

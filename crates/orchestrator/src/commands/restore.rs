@@ -1,11 +1,17 @@
 //! `iommu-lab restore`.
 
 use anyhow::Result;
+use tokio::join;
 
 use crate::cli::RestoreArgs;
+use crate::config::HostConfig;
+use crate::host::Host;
+use crate::testbed::Choice;
 use crate::testbed::vm::Guests;
-use crate::testbed::{Choice, Hosts};
+use crate::trouble::{first_of, is_disconnection};
 use crate::ui;
+
+const MAX_ATTEMPTS: usize = 3;
 
 pub async fn run(args: &RestoreArgs) -> Result<()> {
     let config = match Choice::require(Choice::of(args.testbed.testbed.as_deref())?)? {
@@ -15,9 +21,23 @@ pub async fn run(args: &RestoreArgs) -> Result<()> {
             None => return ui::result("no guests are running; nothing to restore"),
         },
     };
-    let mut hosts = Hosts::over_ssh(config, None).await?;
-    let restored = hosts.restore_leftovers(args.force).await;
-    let released = hosts.release().await;
-    ui::result(if restored? { "the hosts are restored" } else { "nothing to restore" })?;
-    released
+    let config = config.ignoring_logins(args.logins.ignore_logins || args.force);
+    // Each by itself, so that a host which is away does not keep the other from being restored.
+    let (dut, generator) = join!(restore(config.dut, args.force), restore(config.generator, args.force));
+    let was_changed = [&dut, &generator].iter().any(|outcome| matches!(outcome, Ok(true)));
+    first_of([dut.map(drop), generator.map(drop)])?;
+    ui::result(if was_changed { "the hosts are restored" } else { "nothing to restore" })
+}
+
+async fn restore(config: HostConfig, force: bool) -> Result<bool> {
+    let mut host = Host::over_ssh(config).await?;
+    let mut restored = host.restore_leftovers(force).await;
+    for _ in 1..MAX_ATTEMPTS {
+        if restored.as_ref().is_err_and(is_disconnection) {
+            host.reconnect().await?;
+            restored = host.restore_leftovers(force).await;
+        }
+    }
+    let released = host.release().await;
+    restored.and_then(|was_changed| released.map(|()| was_changed))
 }

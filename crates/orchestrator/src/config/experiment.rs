@@ -136,7 +136,7 @@ impl Experiment {
         }
         let kind = factor::find(key).map(|factor| factor.kind).ok_or_else(|| {
             let known = factor::keys().into_iter().chain(SCHEDULE.map(|(name, _)| name.to_owned()));
-            Complaint::unknown("key", key, &known.collect_vec())
+            unknown("key", key, &known.collect_vec())
         })?;
         let texts = values
             .replace("\\,", "\0")
@@ -193,8 +193,16 @@ pub(super) fn unknown_factor(key: &str) -> Complaint {
             format!("`{key}` is no factor"),
             "it belongs at the top of the file, above every [section]",
         ),
-        _ => Complaint::unknown("factor", key, &factor::keys()),
+        _ => unknown("factor", key, &factor::keys()),
     }
+}
+
+fn unknown(what: &str, key: &str, known: &[String]) -> Complaint {
+    let mut complaint = Complaint::unknown(what, key, known);
+    if let Some(feature) = factor::as_feature(key).filter(|_| !known.contains(&key.replace('-', "_"))) {
+        complaint.cure = format!("an ethtool feature is written `{feature}`");
+    }
+    complaint
 }
 
 pub(super) fn listed_twice(value: &Value) -> Complaint {

@@ -13,7 +13,7 @@ use super::{Experiment, Overrides};
 use crate::factor::{self, Complaint, Kind, RESET};
 use crate::trouble::bad_input;
 
-const BUNDLED: &[(&str, &str)] = &[("mtu_sweep", include_str!("../../../../experiments/mtu_sweep.toml"))];
+pub const BUNDLED: &[(&str, &str)] = &[("mtu_sweep", include_str!("../../../../experiments/mtu_sweep.toml"))];
 const OTHER_KEYS: [&str; 5] = ["name", "description", RESET, "set", "sweep"];
 
 /// Loads a file, or the bundled experiment of that name.
@@ -81,7 +81,7 @@ fn flattened<'a>(section: &Entry<'a>) -> Result<Vec<Entry<'a>>> {
             flat.push(entry);
             continue;
         }
-        for mut inner in entry.table()? {
+        for mut inner in flattened(&entry)? {
             inner.key = format!("{}.{}", entry.key, inner.key);
             flat.push(inner);
         }

@@ -7,5 +7,5 @@ mod testbed;
 
 pub use document::Mistake;
 pub use experiment::{Experiment, Overrides};
-pub use experiment_file::load as load_experiment;
-pub use testbed::{CounterChoice, HostConfig, TestbedConfig};
+pub use experiment_file::{BUNDLED, load as load_experiment};
+pub use testbed::{BootChoice, CounterChoice, HostConfig, TestbedConfig};

@@ -14,10 +14,11 @@ use crate::factor::{Complaint, Kind, Role};
 use crate::shell::{Destination, expand_home};
 
 const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
-const HOST_KEYS: [&str; 12] = [
+const HOST_KEYS: [&str; 15] = [
     "ssh",
     "nic",
     "address",
+    "jump",
     "identity_file",
     "known_hosts",
     "counters",
@@ -25,7 +26,9 @@ const HOST_KEYS: [&str; 12] = [
     "perf",
     "state_dir",
     "sysfs_root",
+    "boot",
     "boot_timeout",
+    "power_cycle",
     "allow_local_changes",
 ];
 
@@ -41,6 +44,8 @@ pub struct TestbedConfig {
 pub struct HostConfig {
     pub role: Role,
     pub ssh: Destination,
+    /// Hosts to go through, the nearest first. Empty leaves it to SSH's configuration.
+    pub jump: Vec<Destination>,
     pub nic: String,
     /// With its prefix length.
     pub address: Option<String>,
@@ -51,8 +56,21 @@ pub struct HostConfig {
     pub perf: String,
     pub state_dir: String,
     pub sysfs_root: String,
+    pub boot: BootChoice,
     pub boot_timeout: Duration,
+    /// A shell command for this machine.
+    pub power_cycle: Option<String>,
     pub allow_local_changes: bool,
+    /// From the command line: reboot although others are logged in.
+    pub ignore_logins: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum BootChoice {
+    /// Through the firmware and the host's own boot loader.
+    Auto,
+    Kexec,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
@@ -65,6 +83,11 @@ pub enum CounterChoice {
 }
 
 impl TestbedConfig {
+    pub fn ignoring_logins(mut self, ignore: bool) -> Self {
+        (self.dut.ignore_logins, self.generator.ignore_logins) = (ignore, ignore);
+        self
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -103,6 +126,7 @@ impl HostConfig {
         Self {
             role,
             ssh,
+            jump: Vec::new(),
             nic,
             address: None,
             identity_file: None,
@@ -112,9 +136,12 @@ impl HostConfig {
             perf: "perf".into(),
             state_dir: "/var/lib/iommu-lab".into(),
             sysfs_root: "/sys".into(),
+            boot: BootChoice::Auto,
+            power_cycle: None,
             // Server firmware can take ten minutes.
             boot_timeout: Duration::from_secs(15 * 60),
             allow_local_changes: false,
+            ignore_logins: false,
         }
     }
 
@@ -144,7 +171,22 @@ impl HostConfig {
                 )
             };
             match entry.key.as_str() {
+                key @ ("ssh" | "nic") if entry.text()?.is_empty() => {
+                    let cure = "fill it in, or run `iommu-lab init --dut HOST --generator HOST`";
+                    return Err(entry.bad_value(Complaint::new(format!("`{key}` is empty"), cure)));
+                }
                 "ssh" => host.ssh = entry.text()?.parse().map_err(|complaint| entry.bad_value(complaint))?,
+                "jump" => {
+                    host.jump =
+                        Destination::chain(&entry.text()?).map_err(|complaint| entry.bad_value(complaint))?
+                }
+                "boot" => {
+                    host.boot =
+                        entry.accept(Kind::OneOf(BootChoice::VARIANTS))?.as_name().unwrap_or(host.boot)
+                }
+                "power_cycle" => {
+                    host.power_cycle = Some(checked(|line| !line.is_empty(), "a shell command")?)
+                }
                 "nic" => host.nic = checked(is_plain_name, "an interface's name, as `ip link` shows it")?,
                 "address" => {
                     host.address = Some(checked(

@@ -1,5 +1,6 @@
 //! What an experiment can vary. Validation, help text and the reference page come from `FACTORS`.
 
+mod feature;
 mod kind;
 mod table;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{Nic, NicSettings};
 
 pub use kind::{Complaint, Kind};
-pub use table::{CMDLINE, CORES, FACTORS, FLOWS, RESET, Reset, WORKLOAD};
+pub use table::{CMDLINE, CORES, FACTORS, FLOWS, PROTOCOL, RESET, Reset, WORKLOAD};
 
 const GENERATOR_PREFIX: &str = "generator.";
 
@@ -40,6 +41,8 @@ pub enum Effect {
         /// The value in force.
         read: fn(&Nic) -> Option<Value>,
     },
+    /// On the offload of the NIC that the factor's own name ends in.
+    Feature,
     /// On the CPUs that one host's workload and interrupts run on.
     Placement,
     /// In how each trial is run. It belongs to neither host.
@@ -63,22 +66,56 @@ impl Role {
                 settings.get(&self.key(factor.name)).or(settings.get(factor.name).filter(|_| is_shared));
             Some((factor.name.to_owned(), value?.clone()))
         };
-        FACTORS.iter().filter_map(value_of).collect()
+        let own_feature = |(key, value): (&String, &Value)| {
+            let name = key.strip_prefix(&self.key("")).filter(|name| feature::named_by(name).is_some())?;
+            Some((name.to_owned(), value.clone()))
+        };
+        FACTORS.iter().filter_map(value_of).chain(settings.iter().filter_map(own_feature)).collect()
     }
 }
 
 /// The factor behind a key such as `mtu` or `generator.mtu`.
 pub fn find(key: &str) -> Option<&'static Factor> {
     let on_generator = key.strip_prefix(GENERATOR_PREFIX);
-    let factor = FACTORS.iter().find(|factor| factor.name == on_generator.unwrap_or(key))?;
+    let name = on_generator.unwrap_or(key);
+    let factor = FACTORS.iter().find(|factor| match factor.effect {
+        Effect::Feature => feature::named_by(name).is_some(),
+        _ => factor.name == name,
+    })?;
     (on_generator.is_none() || !matches!(factor.effect, Effect::Trial)).then_some(factor)
 }
 
-pub fn names() -> Vec<&'static str> {
-    FACTORS.iter().map(|factor| factor.name).collect()
+/// Edits the NIC's settings for a factor by its plain name, or says why this NIC cannot.
+pub fn set_on_nic(name: &str, wanted: &mut NicSettings, nic: &Nic, value: &Value) -> Result<(), String> {
+    match (feature::named_by(name), find(name).map(|factor| &factor.effect)) {
+        (Some(feature), _) => feature::set(wanted, nic, feature, value),
+        (_, Some(Effect::Nic { set, .. })) => set(wanted, nic, value),
+        _ => Ok(()),
+    }
 }
 
-/// Every key that `find` knows.
+/// The value in force. The outer `None` is for a factor that is no setting of the NIC.
+pub fn read_from_nic(name: &str, nic: &Nic) -> Option<Option<Value>> {
+    match find(name)?.effect {
+        Effect::Feature => Some(feature::read(nic, feature::named_by(name)?)),
+        Effect::Nic { read, .. } => Some(read(nic)),
+        _ => None,
+    }
+}
+
+/// The key for what may be an ethtool feature that was written without its prefix.
+pub fn as_feature(key: &str) -> Option<String> {
+    let (host, name) = key.strip_prefix(GENERATOR_PREFIX).map_or(("", key), |name| (GENERATOR_PREFIX, name));
+    let looks_so = name.contains('-') || iommu_lab_counters::ethtool::listed_name(name) != name;
+    Some(format!("{host}{}{name}", feature::PREFIX)).filter(|key| looks_so && find(key).is_some())
+}
+
+/// The factors that every table has a column for.
+pub fn names() -> Vec<&'static str> {
+    FACTORS.iter().map(|factor| factor.name).filter(|name| find(name).is_some()).collect()
+}
+
+/// Every key that `find` knows, apart from the features.
 pub fn keys() -> Vec<String> {
     let keys = [Role::Dut, Role::Generator]
         .into_iter()
@@ -91,7 +128,9 @@ pub fn needs_boot(key: &str) -> bool {
 }
 
 pub fn changes_nic(key: &str) -> bool {
-    find(key).is_some_and(|factor| matches!(factor.effect, Effect::Nic { .. } | Effect::Placement))
+    find(key).is_some_and(|factor| {
+        matches!(factor.effect, Effect::Nic { .. } | Effect::Feature | Effect::Placement)
+    })
 }
 
 pub fn help() -> String {

@@ -12,6 +12,7 @@ use crate::workload;
 pub const CMDLINE: &str = "cmdline";
 pub const CORES: &str = "cores";
 pub const WORKLOAD: &str = "workload";
+pub const PROTOCOL: &str = "protocol";
 pub const FLOWS: &str = "flows";
 pub const RESET: &str = "reset";
 
@@ -81,6 +82,12 @@ pub static FACTORS: &[Factor] = &[
         effect: Effect::Nic { both_ends: false, set: set_tso, read: |nic| Some(feature(nic, TSO)) },
     },
     Factor {
+        name: "feature.NAME",
+        help: "Any feature of `ethtool -k`, by its long or short name: feature.sg, feature.rx-checksumming",
+        kind: Kind::Switch,
+        effect: Effect::Feature,
+    },
+    Factor {
         name: "pause",
         help: "Ethernet pause frames, on both ends",
         kind: Kind::Switch,
@@ -132,7 +139,7 @@ pub static FACTORS: &[Factor] = &[
     },
     Factor {
         name: FLOWS,
-        help: "TCP connections in each direction; default 1",
+        help: "Connections in each direction; default 1",
         kind: Kind::Whole { min: 1, max: 8192 },
         effect: Effect::Trial,
     },
@@ -146,6 +153,12 @@ pub static FACTORS: &[Factor] = &[
         name: RESET,
         help: "Renews the DUT's buffer pools before each trial; default queues, where the driver allows",
         kind: Kind::OneOf(Reset::VARIANTS),
+        effect: Effect::Trial,
+    },
+    Factor {
+        name: PROTOCOL,
+        help: "Default tcp; each UDP datagram fills the MTU",
+        kind: Kind::OneOf(workload::Protocol::VARIANTS),
         effect: Effect::Trial,
     },
 ];

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use iommu_lab_counters::ethtool::option_name;
 use itertools::Itertools;
 
 use super::{Host, Nic, NicSettings};
@@ -10,21 +11,6 @@ use crate::shell::{Command, join, quote};
 
 /// One change can block or undo another, as a new queue count does to interrupts.
 const MAX_PASSES: usize = 3;
-/// Features that `ethtool -K` knows by another name than `ethtool -k`.
-const SHORT_NAMES: [(&str, &str); 12] = [
-    ("rx-checksumming", "rx"),
-    ("tx-checksumming", "tx"),
-    ("scatter-gather", "sg"),
-    ("tcp-segmentation-offload", "tso"),
-    ("udp-fragmentation-offload", "ufo"),
-    ("generic-segmentation-offload", "gso"),
-    ("generic-receive-offload", "gro"),
-    ("large-receive-offload", "lro"),
-    ("rx-vlan-offload", "rxvlan"),
-    ("tx-vlan-offload", "txvlan"),
-    ("ntuple-filters", "ntuple"),
-    ("receive-hashing", "rxhash"),
-];
 
 pub struct Converged {
     /// As read back. The tools' exit statuses prove nothing, so callers judge by this.
@@ -88,7 +74,7 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
     steps.extend(ethtool(
         "-K",
         differing(&now.features, &wanted.features)
-            .flat_map(|(name, on)| switch(short_name(name), on))
+            .flat_map(|(name, on)| switch(option_name(name), on))
             .collect(),
     ));
     if differing(&now.pause, &wanted.pause).next().is_some() {
@@ -124,10 +110,6 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
     steps.extend(routes.map(|route| format!("ip route add {} dev {}", join(route.split(' ')), quote(nic))));
     steps.extend((!wanted.up && now.up).then(|| link("down")));
     steps
-}
-
-fn short_name(feature: &str) -> &str {
-    SHORT_NAMES.iter().find(|(long, _)| *long == feature).map_or(feature, |(_, short)| short)
 }
 
 fn interrupt_steps(nic: &Nic, wanted: &NicSettings) -> Vec<String> {

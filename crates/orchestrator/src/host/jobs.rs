@@ -6,9 +6,14 @@ use anyhow::Result;
 use nix::sys::signal::Signal;
 
 use super::Host;
-use crate::shell::{Command, Sections, join};
+use crate::shell::{Command, Sections, join, with_prelude};
 
 const PATIENCE_STEP: Duration = Duration::from_millis(20);
+/// While jobs run, a host hears from us at least this often.
+pub const KEEPALIVE: Duration = Duration::from_secs(15);
+/// After this long without a command, a host stops its jobs.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+const STOP_SCRIPT: &str = include_str!("scripts/stop-jobs.sh");
 
 #[derive(Debug, Clone)]
 pub struct Job {
@@ -40,6 +45,22 @@ impl Host {
         if jobs.is_empty() {
             return Ok(());
         }
+        if !self.has_watcher {
+            let script = |text| ["sh".to_owned(), "-c".into(), with_prelude(text), "iommu-lab".into()];
+            let arguments = [
+                self.config.state_dir.clone(),
+                SILENCE_LIMIT.as_secs().to_string(),
+                with_prelude(STOP_SCRIPT),
+            ];
+            let argv = script(include_str!("scripts/watch.sh")).into_iter().chain(arguments).collect();
+            // A limit of zero is none.
+            self.launch(&[Job { name: "watcher".into(), argv }], Duration::ZERO).await?;
+            self.has_watcher = true;
+        }
+        self.launch(jobs, limit).await
+    }
+
+    async fn launch(&mut self, jobs: &[Job], limit: Duration) -> Result<()> {
         let command = Command::new("start a tool", include_str!("scripts/start-jobs.sh"))
             .arg(&self.config.state_dir)
             .arg(limit.as_secs());
@@ -65,12 +86,12 @@ impl Host {
 
     /// Also those of a run that was killed.
     pub async fn stop_all_jobs(&mut self) -> Result<()> {
+        self.has_watcher = false;
         self.run(self.stop_command(Duration::ZERO)).await.map(drop)
     }
 
     fn stop_command(&self, patience: Duration) -> Command {
-        let command = Command::new("stop the tools", include_str!("scripts/stop-jobs.sh"))
-            .limit(Duration::from_secs(120));
+        let command = Command::new("stop the tools", STOP_SCRIPT).limit(Duration::from_secs(120));
         command.arg(&self.config.state_dir).arg(patience.div_duration_f64(PATIENCE_STEP).round())
     }
 }

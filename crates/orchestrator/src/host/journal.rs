@@ -13,7 +13,7 @@ use crate::shell::Command;
 use crate::trouble::{fatal, is_disconnection};
 use crate::ui;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const RECONNECTS: usize = 2;
 
 /// The content of `STATE_DIR/journal.json`.
@@ -64,7 +64,7 @@ impl Host {
     }
 
     /// Takes over the journal of a run that did not end. False if there is none.
-    pub async fn adopt_journal(&mut self) -> Result<bool> {
+    async fn adopt_journal(&mut self) -> Result<bool> {
         let (path, role) = (self.journal_path(), self.role());
         let text =
             self.run(Command::new("read the journal", r#"[ ! -e "$1" ] || cat "$1""#).arg(&path)).await?;
@@ -84,18 +84,28 @@ impl Host {
                 "{path} on the {role} is damaged ({error}); undo by hand what it lists, and remove it"
             ))
         })?;
-        self.journal = Some(journal);
+        self.journal = Some(Journal { format_version: FORMAT_VERSION, ..journal });
         Ok(true)
+    }
+
+    /// Someone may have restored the host while we could not reach it, and so removed its journal.
+    pub async fn renew_journal(&mut self) -> Result<()> {
+        if self.journal.is_some() { self.amend_journal(|_| {}).await } else { Ok(()) }
+    }
+
+    pub async fn has_journal(&mut self) -> Result<bool> {
+        let command = Command::new("look for a journal", r#"[ -e "$1" ]"#).arg(self.journal_path());
+        Ok(self.attempt(command).await?.status == 0)
+    }
+
+    pub async fn has_module(&mut self, name: &str) -> Result<bool> {
+        let command = Command::new("look for a module", r#"[ -d "/sys/module/$1" ]"#).arg(name);
+        Ok(self.attempt(command).await?.status == 0)
     }
 
     /// Loads a module, if the host allows it and lacks it.
     pub async fn load_module(&mut self, name: &str) -> Result<()> {
-        let is_loaded = self
-            .attempt(Command::new("look for a module", r#"[ -d "/sys/module/$1" ]"#).arg(name))
-            .await?
-            .status
-            == 0;
-        if !is_loaded && self.allows_host_wide_changes() {
+        if !self.has_module(name).await? && self.allows_host_wide_changes() {
             self.amend_journal(|journal| journal.modules.push(name.into())).await?;
             // The tool that needs it gives the better message if this fails.
             self.attempt(Command::new("load a module", r#"modprobe "$1""#).arg(name)).await?;
@@ -115,28 +125,66 @@ impl Host {
         .await
     }
 
+    /// Takes the lock, and undoes the journal that an earlier run left. False if there was none.
+    pub async fn restore_leftovers(&mut self, force: bool) -> Result<bool> {
+        self.take_lease(self.config.boot_timeout, force).await?;
+        let undone = async {
+            let found = self.adopt_journal().await?;
+            if found {
+                ui::note(format_args!("an earlier run left the {} changed; restoring it", self.role()));
+                self.undo().await?;
+            }
+            anyhow::Ok(found)
+        };
+        match undone.await {
+            Err(error) if force && !is_disconnection(&error) => {
+                bail!("{error:#}; the journal is set aside as {}", self.set_journal_aside().await?)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Ends a run on this host: undoes its changes and gives up the lock, through a lost connection too.
     pub async fn restore(&mut self) -> Result<()> {
-        let mut outcome = self.undo().await;
-        for _ in 0..RECONNECTS {
-            if !outcome.as_ref().is_err_and(is_disconnection) {
-                break;
+        let mut reconnects = 0;
+        loop {
+            let undone = self.undo().await;
+            let outcome = if undone.as_ref().is_err_and(is_disconnection) {
+                undone
+            } else {
+                undone.and(self.release().await)
+            };
+            if !outcome.as_ref().is_err_and(is_disconnection) || reconnects == RECONNECTS {
+                return outcome;
             }
+            reconnects += 1;
             self.reconnect().await?;
-            outcome = self.undo().await;
         }
-        let released = self.release().await;
-        outcome.and(released)
     }
 
     /// Undoes all that the journal lists, and removes it. Safe to repeat.
-    pub async fn undo(&mut self) -> Result<()> {
+    async fn undo(&mut self) -> Result<()> {
         let Some(journal) = self.journal.clone() else { return Ok(()) };
         self.hold(Duration::ZERO).await?;
         self.stop_all_jobs().await?;
-        if let Some(boot) = &journal.boot {
-            self.return_to(boot).await?;
+        let returned = match &journal.boot {
+            Some(boot) => self.return_to(boot).await,
+            None => Ok(()),
+        };
+        // A host that cannot be rebooted now still gets its other settings back, and keeps its journal.
+        if returned.as_ref().is_err_and(is_disconnection) || !self.holds_lease {
+            return returned;
         }
+        returned.and(self.put_settings_back(&journal).await)?;
+        self.run(
+            Command::new("remove the journal", r#"rm -f "$1" && sync "${1%/*}""#).arg(self.journal_path()),
+        )
+        .await?;
+        self.journal = None;
+        Ok(())
+    }
+
+    async fn put_settings_back(&mut self, journal: &Journal) -> Result<()> {
         let knob = r#"[ ! -e "$1" ] || [ "$(cat "$1")" = "$2" ] || printf '%s\n' "$2" >"$1""#;
         for (path, old) in &journal.knobs {
             self.run(Command::new("put back a kernel setting", knob).args([path, old])).await?;
@@ -153,11 +201,6 @@ impl Host {
             self.machine.nic = configured.unwrap_or_else(|| self.machine.nic.clone());
             outcome?;
         }
-        self.run(
-            Command::new("remove the journal", r#"rm -f "$1" && sync "${1%/*}""#).arg(self.journal_path()),
-        )
-        .await?;
-        self.journal = None;
         Ok(())
     }
 
@@ -188,7 +231,7 @@ impl Host {
     }
 
     /// Keeps a journal that cannot be undone from holding up every later run. Returns its new path.
-    pub async fn set_journal_aside(&mut self) -> Result<String> {
+    async fn set_journal_aside(&mut self) -> Result<String> {
         let (path, aside) =
             (self.journal_path(), format!("{}.{}", self.journal_path(), crate::run_folder::now()));
         self.run(Command::new("set the journal aside", r#"mv "$1" "$2""#).args([&path, &aside])).await?;

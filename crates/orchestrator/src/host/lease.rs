@@ -4,17 +4,24 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::Host;
 use crate::factor::Role;
-use crate::process::ProcessId;
+use crate::process::{self, ProcessId};
 use crate::shell::Command;
 use crate::trouble::fatal;
-use crate::{run_folder, ui};
+use crate::{interrupt, run_folder, ui};
 
 /// Added to the time that the next step is known to take.
 const MARGIN: Duration = Duration::from_secs(10 * 60);
+/// A live run notices a lost connection and is back within this, if the host can be reached at all.
+const RETURN_LIMIT: Duration = Duration::from_secs(45);
+const RETURN_POLL: Duration = Duration::from_secs(1);
+const LONGEST_COMMAND: Duration = Duration::from_secs(240);
+const BUSY_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 struct Holder {
@@ -27,13 +34,31 @@ struct Holder {
 impl Holder {
     fn we(role: Role) -> Self {
         static SINCE: LazyLock<String> = LazyLock::new(run_folder::now);
-        let user =
-            nix::unistd::User::from_uid(nix::unistd::Uid::current()).ok().flatten().map(|user| user.name);
-        let machine = nix::unistd::gethostname().unwrap_or_default();
-        let who =
-            format!("{}@{} (process {})", user.unwrap_or_default(), machine.display(), std::process::id());
-        Self { who, since: SINCE.clone(), role, process: ProcessId::of(std::process::id()) }
+        Self { who: process::who(), since: SINCE.clone(), role, process: ProcessId::of(std::process::id()) }
     }
+}
+
+/// The lock as the host reports another's.
+struct Claim<'a> {
+    left: Duration,
+    /// Its holder's connection has ended.
+    is_deserted: bool,
+    text: &'a str,
+    holder: Option<Holder>,
+}
+
+impl<'a> Claim<'a> {
+    fn parse(answer: &'a str) -> Self {
+        let (seconds, presence, text) = answer.splitn(3, ' ').collect_tuple().unwrap_or(("", "", answer));
+        let left = Duration::from_secs(seconds.parse().unwrap_or_default());
+        Self { left, is_deserted: presence == "gone", text, holder: serde_json::from_str(text).ok() }
+    }
+}
+
+/// Who holds a lock with this content, in words.
+pub fn holder_of(text: &str) -> String {
+    serde_json::from_str(text)
+        .map_or_else(|_| text.to_owned(), |Holder { who, since, .. }| format!("{who} since {since}"))
 }
 
 impl Host {
@@ -43,8 +68,8 @@ impl Host {
     }
 
     pub async fn take_lease(&mut self, span: Duration, force: bool) -> Result<()> {
-        let (we, role) = (Holder::we(self.role()), self.role());
-        let mut displace = String::new();
+        let (we, role, began) = (Holder::we(self.role()), self.role(), Instant::now());
+        let (mut displace, mut deserted_since) = (String::new(), None);
         loop {
             let command = Command::new("take the lock", include_str!("scripts/lease.sh"));
             let command = command
@@ -52,31 +77,59 @@ impl Host {
                 .arg(serde_json::to_string(&we)?)
                 .arg((span + MARGIN).as_secs());
             let answer = self.run(command.arg(&displace)).await?;
-            self.holds_lease = answer.trim().is_empty();
-            let Some((seconds, text)) = answer.trim().split_once('\n') else { return Ok(()) };
-            let other = serde_json::from_str::<Holder>(text).ok();
-            if other.as_ref().is_some_and(|other| (&other.who, &other.since) == (&we.who, &we.since)) {
+            match answer.trim() {
+                "" => {
+                    self.holds_lease = true;
+                    return Ok(());
+                }
+                "busy" if began.elapsed() > LONGEST_COMMAND => {
+                    return Err(fatal(format!(
+                        "an earlier connection to the {role} still runs a command; try again later"
+                    )));
+                }
+                "busy" => {
+                    sleep(BUSY_POLL).await;
+                    continue;
+                }
+                _ => self.holds_lease = false,
+            }
+            let claim = Claim::parse(answer.trim());
+            if claim.holder.as_ref().is_some_and(|other| (&other.who, &other.since) == (&we.who, &we.since)) {
                 return Err(fatal(
                     "the DUT and the generator share their files; give each its own `state_dir`",
                 ));
             }
-            let is_stale =
-                other.as_ref().and_then(|other| other.process.as_ref()).is_some_and(ProcessId::has_ended);
-            if !displace.is_empty() || !(is_stale || force) {
-                let holder = other
-                    .map_or_else(|| text.to_owned(), |other| format!("{} since {}", other.who, other.since));
-                let left = ui::roughly(Duration::from_secs(seconds.parse().unwrap_or_default()));
+            let (holder, process) = (holder_of(claim.text), claim.holder.and_then(|other| other.process));
+            let is_alive = process.as_ref().is_some_and(ProcessId::is_running);
+            let is_stale = process.as_ref().is_some_and(ProcessId::has_ended)
+                || deserted_since
+                    .is_some_and(|since: Instant| claim.is_deserted && since.elapsed() > RETURN_LIMIT);
+            if displace.is_empty() && (is_stale || force) {
+                let how = if is_stale { "stale lock" } else { "lock" };
+                ui::note(format_args!("taking over the {how} on the {role}, held by {holder}"));
+                displace = claim.text.to_owned();
+            } else if displace.is_empty() && claim.is_deserted && !is_alive {
+                if deserted_since.is_none() {
+                    let wait = ui::roughly(RETURN_LIMIT);
+                    ui::note(format_args!(
+                        "the {role} is held by {holder}, who is not connected; waiting {wait} to see if that lasts"
+                    ));
+                    deserted_since = Some(Instant::now());
+                }
+                interrupt::sleep(RETURN_POLL).await?;
+            } else {
                 return Err(fatal(format!(
-                    "the {role} is in use by {holder}; if that run is dead, wait {left} for its lock to lapse, or run `iommu-lab restore --force`"
+                    "the {role} is in use by {holder}; if that run is dead, wait {} for its lock to lapse, or run `iommu-lab restore --force`",
+                    ui::roughly(claim.left)
                 )));
             }
-            displace = text.to_owned();
         }
     }
 
     pub async fn release(&mut self) -> Result<()> {
         if self.holds_lease {
-            let script = r#"rm -f "$1/lock"; rmdir "$1/jobs" "$1" 2>/dev/null; exit 0"#;
+            let script =
+                r#"rm -f "$1/lock" "$1/journal.json.part"; rmdir "$1/jobs" "$1" 2>/dev/null; exit 0"#;
             self.run(Command::new("release the lock", script).arg(&self.config.state_dir)).await?;
             self.holds_lease = false;
         }

@@ -12,16 +12,6 @@ use crate::boot::cmdline;
 use crate::shell::{Command, Sections};
 use crate::trouble::fatal;
 
-/// Programs that every run needs, with the Debian package of each.
-const NEEDED: [(&str, &str); 7] = [
-    ("ethtool", "ethtool"),
-    ("ip", "iproute2"),
-    ("ss", "iproute2"),
-    ("ping", "iputils-ping"),
-    ("flock", "util-linux"),
-    ("setsid", "util-linux"),
-    ("taskset", "util-linux"),
-];
 const VIRTUAL_DRIVERS: [&str; 8] =
     ["veth", "virtio_net", "vmxnet3", "hv_netvsc", "vif", "tun", "netdevsim", "dummy"];
 /// Real NICs that hypervisors imitate.
@@ -34,6 +24,12 @@ pub enum IommuVendor {
     Intel,
     Amd,
     Arm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PcieLink {
+    pub gigatransfers: f64,
+    pub lanes: u32,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -63,10 +59,16 @@ pub struct Machine {
     pub root_bus: Option<String>,
     /// From the root port down to the NIC.
     pub pci_path: Vec<PciAddress>,
+    /// As trained, and the most that the NIC can do.
+    pub pcie: Option<(PcieLink, PcieLink)>,
+    pub ssh_nics: Vec<String>,
     pub nic_carries_ssh: bool,
     /// Another port of the NIC's PCI function does.
     pub device_carries_ssh: bool,
+    /// Programs that are installed, by their usual names.
     pub tools: BTreeSet<String>,
+    /// The words of `ID` and `ID_LIKE` in os-release.
+    pub distributions: Vec<String>,
     pub facts: Facts,
 }
 
@@ -77,22 +79,19 @@ impl Host {
         let pci = self.nic_pci.map(|address| address.to_string()).unwrap_or_default();
         let is_expected = (!self.machine.boot_id.is_empty()).to_string();
         let command = Command::new("survey the host", include_str!("scripts/survey.sh"));
-        let output =
-            self.run(command.args([&self.config.nic, &pci, &self.config.sysfs_root, &is_expected])).await?;
+        let output = self
+            .run(command.args([
+                &self.config.nic,
+                &pci,
+                &self.config.sysfs_root,
+                &is_expected,
+                &self.config.pcm_iio,
+                &self.config.perf,
+            ]))
+            .await?;
         let sections = Sections::of(&output);
         let mut machine = Machine::parse(&sections);
         let role = self.role();
-        let missing = NEEDED
-            .iter()
-            .filter(|(tool, _)| !machine.tools.contains(*tool))
-            .map(|(_, package)| package)
-            .unique()
-            .join(" ");
-        if !missing.is_empty() {
-            return Err(fatal(format!(
-                "the {role} lacks tools that every run needs; install them there: sudo apt-get install {missing}"
-            )));
-        }
         let (nic, below) = (&self.config.nic, sections.words("ports_below").join(" or "));
         if machine.nic.is_empty() {
             let known = sections.words("nics").join(", ");
@@ -138,6 +137,15 @@ impl Machine {
             (_, "aarch64") => Some(IommuVendor::Arm),
             _ => None,
         };
+        let link = |section| {
+            let mut lines = sections.get(section).lines();
+            let gigatransfers = lines.next()?.split(' ').next()?.parse().ok()?;
+            Some(PcieLink {
+                gigatransfers,
+                lanes: lines.next()?.parse().ok().filter(|lanes| (1..=32).contains(lanes))?,
+            })
+        };
+        let memory = sections.words("memory").nth(1).and_then(|kib| kib.parse::<f64>().ok());
         let log = sections.raw("strict_log");
         let is_strict_line = |line: &str| line.contains("flush") || line.contains("batching");
         let mut machine = Self {
@@ -162,6 +170,9 @@ impl Machine {
             driver: value("driver", "driver").into(),
             root_bus: device.split('/').find_map(|step| step.strip_prefix("pci")).map(Into::into),
             pci_path: device.split('/').filter_map(|step| step.parse().ok()).collect(),
+            pcie: link("pcie_now").zip(link("pcie_most")),
+            distributions: sections.words("distributions").map(String::from).collect(),
+            ssh_nics: sections.words("ssh_nics").map(String::from).collect(),
             nic_carries_ssh: sections.words("ssh_nics").contains(&sections.get("nic")),
             device_carries_ssh: sections.words("ssh_devices").contains(&device),
             tools: sections.words("tools").map(String::from).collect(),
@@ -178,6 +189,8 @@ impl Machine {
                     .unwrap_or(sections.get("architecture")),
             ),
             ("cpus_online", sections.get("online")),
+            ("memory", &memory.map(|kib| format!("{:.0} GiB", kib / f64::from(1 << 20))).unwrap_or_default()),
+            ("bios", sections.get("bios")),
             ("kernel", &machine.kernel),
             ("kernel_build", sections.get("kernel_build")),
             ("cmdline", &machine.cmdline),
@@ -185,6 +198,13 @@ impl Machine {
             ("nic_pci_address", &machine.pci().map(|address| address.to_string()).unwrap_or_default()),
             ("nic_pci_id", &sections.words("pci_id").map(|id| id.trim_start_matches("0x")).join(":")),
             ("nic_numa_node", sections.get("numa_node")),
+            ("nic_pcie_lanes", &machine.pcie.map(|(now, _)| now.lanes.to_string()).unwrap_or_default()),
+            (
+                "nic_mac",
+                Some(value("mac", "Permanent address"))
+                    .filter(|mac| mac.contains(':') && *mac != "00:00:00:00:00:00")
+                    .unwrap_or_default(),
+            ),
             ("driver", &machine.driver),
             ("firmware", value("driver", "firmware-version")),
             ("ethtool", first_line("ethtool")),

@@ -1,11 +1,15 @@
 //! One Linux host: what it is, how it is changed, and how it is put back.
 
+mod activity;
 mod converge;
 mod jobs;
 mod journal;
 mod lease;
+mod logins;
 mod machine;
 mod nic;
+mod presence;
+mod reach;
 mod reboot;
 
 use anyhow::{Result, bail};
@@ -14,11 +18,14 @@ use iommu_lab_types::PciAddress;
 use crate::config::HostConfig;
 use crate::factor::Role;
 use crate::process;
-use crate::shell::{Command, Output, Shell};
+use crate::shell::{Command, Output, Shell, Ssh};
 
-pub use jobs::{Job, JobOutput, ending};
-pub use machine::{IommuVendor, Machine, cpu_list};
+pub use activity::{Activity, FOREIGN_LOAD_PCT};
+pub use jobs::{Job, JobOutput, KEEPALIVE, ending};
+pub use lease::holder_of;
+pub use machine::{IommuVendor, Machine, PcieLink, cpu_list};
 pub use nic::{Nic, NicSettings};
+pub use reach::Reach;
 
 /// The statuses with which `timeout` reports its limit.
 const TIMED_OUT: [i32; 2] = [124, 137];
@@ -33,11 +40,18 @@ pub struct Host {
     /// Our copy of the journal on the host.
     journal: Option<journal::Journal>,
     holds_lease: bool,
+    /// A job on the host stops the others when this connection ends.
+    has_watcher: bool,
     /// It has already stayed away for a whole `boot_timeout`.
     is_given_up: bool,
 }
 
 impl Host {
+    pub async fn over_ssh(config: HostConfig) -> Result<Self> {
+        let shell = Box::new(Ssh::new(&config));
+        Self::connect(config, shell).await
+    }
+
     /// Logs in and looks around. Changes nothing.
     pub async fn connect(config: HostConfig, mut shell: Box<dyn Shell>) -> Result<Self> {
         shell.connect().await?;
@@ -48,6 +62,7 @@ impl Host {
             shell,
             journal: None,
             holds_lease: false,
+            has_watcher: false,
             is_given_up: false,
         };
         host.survey().await?;

@@ -49,13 +49,23 @@ pub struct Nic {
     pub rx_queues: u32,
     pub irqs: Vec<u32>,
     pub ipv4: Vec<Ipv4Addr>,
+    pub has_carrier: bool,
     pub speed: Option<Gbps>,
+    pub top_speed: Option<Gbps>,
     pub iommu: Option<IommuMode>,
     /// The output that all this was read from.
     pub raw: String,
 }
 
 impl Host {
+    /// The address that traffic uses: the NIC's own, else the one that the testbed file gives it.
+    pub fn address_for(&self, nic: &Nic) -> Option<Ipv4Addr> {
+        let configured =
+            self.config.address.as_ref().and_then(|address| address.split('/').next()?.parse().ok());
+        let own = nic.ipv4.iter().find(|own| Some(**own) == configured).or(nic.ipv4.first()).copied();
+        own.or(configured.filter(|_| !self.machine.nic_carries_ssh))
+    }
+
     pub async fn read_nic(&mut self) -> Result<Nic> {
         let command = Command::new("read the NIC's settings", include_str!("scripts/read-nic.sh"));
         let output = self.run(command.args([&self.machine.nic, &self.config.sysfs_root])).await?;
@@ -88,12 +98,11 @@ impl Nic {
             .tuples()
             .filter_map(|(irq, cpus)| Some((irq.parse::<u32>().ok()?, cpus.to_owned())));
         let (irqs, irq_cpus) = irqs.sorted().unzip();
-        let megabits = ethtool::pairs(sections.raw("speed")).find_map(|(name, value)| {
-            (name == "Speed").then(|| value.strip_suffix("Mb/s")?.parse::<u32>().ok())?
-        });
+        let gbps = |megabits| Gbps(f64::from(megabits) / 1000.0);
+        let flags = sections.words("link").nth(2)?.split(['<', ',', '>']).collect_vec();
         Some(Self {
             settings: NicSettings {
-                up: sections.words("link").nth(2)?.split(['<', ',', '>']).contains(&"UP"),
+                up: flags.contains(&"UP"),
                 mtu: link("mtu")?,
                 addresses: addresses()
                     .filter(|line| !line.contains(" dynamic "))
@@ -123,9 +132,9 @@ impl Nic {
             rx_queues: sections.words("queues").filter(|name| name.starts_with("rx-")).count() as u32,
             irqs,
             ipv4: addresses().filter_map(|line| address(line)?.split('/').next()?.parse().ok()).collect(),
-            speed: megabits
-                .filter(|megabits| *megabits > 0)
-                .map(|megabits| Gbps(f64::from(megabits) / 1000.0)),
+            has_carrier: flags.contains(&"LOWER_UP"),
+            speed: ethtool::megabits(sections.raw("speed")).map(gbps),
+            top_speed: ethtool::top_megabits(sections.raw("speed")).map(gbps),
             iommu: machine.iommu_mode(sections.words("iommu_group").next()),
             raw: raw.to_owned(),
         })

@@ -1,21 +1,14 @@
-//! One-shot boots, and waiting for a host to come back.
-
-use std::time::Duration;
+//! One-shot boots, and the way back.
 
 use anyhow::{Context, Result, bail};
-use tokio::time::{Instant, sleep};
 
 use super::Host;
 use super::journal::OriginalBoot;
-use super::machine::is_boot_id;
+use super::presence::Comeback;
 use crate::boot::{BootEntry, Loader, cmdline};
 use crate::plan::short_hash;
-use crate::shell::Command;
-use crate::trouble::{Trouble, fatal};
+use crate::trouble::{fatal, is_disconnection};
 use crate::{run_folder, ui};
-
-const POLL: Duration = Duration::from_secs(1);
-const REBOOT: &str = "sync; if [ -d /run/systemd/system ]; then systemctl reboot; else reboot; fi";
 
 impl Host {
     /// Journals the running boot as the one to return to.
@@ -32,11 +25,12 @@ impl Host {
         let token = format!("{}={}", cmdline::TOKEN_KEY, short_hash(run_folder::now()));
         let entry =
             BootEntry { parameters: cmdline::with_fallback(&entry.parameters, &token), ..entry.clone() };
-        self.boot_into(Some(&entry)).await?;
+        let comeback = self.boot_into(Some(&entry)).await?;
         let (role, running) = (self.role(), &self.machine);
         if !running.cmdline.contains(&token) {
+            let how = if comeback == Comeback::AfterPowerCycle { " after a power cycle" } else { "" };
             bail!(
-                "the {role} fell back to its default boot: kernel {} did not come up with `{}`",
+                "the {role} fell back to its default boot{how}: kernel {} did not come up with `{}`",
                 entry.kernel,
                 entry.parameters.join(" ")
             );
@@ -90,7 +84,7 @@ impl Host {
     }
 
     /// Reboots into `entry`, or into the host's default. Our entry is in the boot files only meanwhile.
-    async fn boot_into(&mut self, entry: Option<&BootEntry>) -> Result<()> {
+    async fn boot_into(&mut self, entry: Option<&BootEntry>) -> Result<Comeback> {
         if self.is_local() {
             return Err(fatal(format!(
                 "the {} is the machine that iommu-lab runs on, which it never reboots; do this from another",
@@ -99,10 +93,15 @@ impl Host {
         }
         let original = self.journal.as_ref().and_then(|journal| journal.boot.as_ref());
         let loader = original.context("nothing is booted without a journal")?.loader.clone();
-        self.hold(self.config.boot_timeout).await?;
+        self.hold(self.longest_absence()).await?;
         loader.disarm(self).await?;
+        self.spare_other_users().await?;
         if let Some(entry) = entry {
-            loader.arm(self, entry).await?;
+            let armed = loader.arm(self, entry).await;
+            if armed.as_ref().is_err_and(|error| !is_disconnection(error)) {
+                loader.disarm(self).await?;
+            }
+            armed?;
         }
         let old = self.machine.boot_id.clone();
         self.amend_journal(|journal| {
@@ -110,66 +109,14 @@ impl Host {
         })
         .await?;
         // The host may go before it answers, or end the command with a signal.
-        let answer = self.attempt(Command::new("reboot", REBOOT).limit(Duration::from_secs(30))).await;
+        let answer = self.attempt(loader.reboot(entry.is_some())).await;
         if let Some(refusal) =
             answer.ok().filter(|answer| (1..124).contains(&answer.status) || answer.status == 127)
         {
             self.amend_journal(|journal| journal.boot.iter_mut().for_each(|boot| boot.ending = None)).await?;
             return Err(fatal(format!("the {} refused to reboot: {}", self.role(), refusal.stderr.trim())));
         }
-        self.await_boot(Some(&old)).await?;
-        loader.disarm(self).await
-    }
-
-    /// Connects afresh, waiting as long as a boot may take. True if the host has booted meanwhile.
-    pub async fn reconnect(&mut self) -> Result<bool> {
-        let before = self.machine.boot_id.clone();
-        self.await_boot(None).await?;
-        Ok(self.machine.boot_id != before)
-    }
-
-    /// Waits until the host answers with a boot id other than `old`. An interrupt does not end the
-    /// wait, since a host that is away cannot be restored.
-    async fn await_boot(&mut self, old: Option<&str>) -> Result<()> {
-        let deadline = Instant::now() + self.config.boot_timeout;
-        loop {
-            let lately = match self.probe_boot(old).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => "never went down: it still shows its old boot id".to_owned(),
-                Err(error) if matches!(Trouble::of(&error), Some(Trouble::Fatal(_))) => return Err(error),
-                Err(error) => format!(
-                    "did not come back ({error:#}); check its console, or reset it: it then boots its own default"
-                ),
-            };
-            if self.is_given_up || Instant::now() >= deadline {
-                self.is_given_up = true;
-                return Err(fatal(format!(
-                    "after {}, the {} {lately}",
-                    ui::roughly(self.config.boot_timeout),
-                    self.role()
-                )));
-            }
-            sleep(POLL).await;
-        }
-    }
-
-    async fn probe_boot(&mut self, old: Option<&str>) -> Result<bool> {
-        let command = Command::new("read the boot id", "cat /proc/sys/kernel/random/boot_id")
-            .limit(Duration::from_secs(2));
-        // The old connection is used until it breaks, since a login to a host that is going down can hang.
-        let boot_id = match self.run(command.clone()).await {
-            Ok(boot_id) => boot_id,
-            Err(_) => {
-                self.shell.connect().await?;
-                self.run(command).await?
-            }
-        };
-        if !is_boot_id(boot_id.trim()) {
-            bail!("it gave no boot id");
-        }
-        if Some(boot_id.trim()) == old {
-            return Ok(false);
-        }
-        self.survey().await.map(|()| true)
+        let comeback = self.await_boot(Some(&old)).await?;
+        loader.disarm(self).await.map(|()| comeback)
     }
 }

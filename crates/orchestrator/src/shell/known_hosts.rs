@@ -1,16 +1,20 @@
 //! Checks a host's key, which libssh2 leaves to its caller.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 use ssh2::{CheckResult, KnownHostFileKind, Session};
 
-use super::target::Target;
+use super::quote;
+use super::target::{Target, UnknownKey};
 use crate::trouble::fatal;
+use crate::{prompt, ui};
 
 /// The keys on file for one host, as their type and their base64 text.
 pub(super) struct KnownKeys {
@@ -80,16 +84,55 @@ impl KnownKeys {
         } else if self.accepted.iter().any(|(_, known)| *known == key) {
             Ok(())
         } else if self.accepted.is_empty() {
-            let Target { host, port, .. } = target;
+            let kind = key_type(offered).context("the host's key is malformed")?;
+            let question = format!(
+                "The host {name} is not known. Its {kind} key is {fingerprint}.\nTrust it, and add it to {files}?"
+            );
+            let is_trusted = target.may_ask
+                && match target.on_unknown_key {
+                    UnknownKey::Ask => prompt::confirm(&question),
+                    policy => policy == UnknownKey::Accept,
+                };
+            if is_trusted {
+                ui::note(format_args!("adding the host key of {name} ({fingerprint}) to {files}"));
+                return append(target, &format!("{name} {kind} {key}\n"))
+                    .map_err(|error| fatal(format!("cannot add the host key to {files}: {error}")));
+            }
             Err(fatal(format!(
-                "the host key of {name} ({fingerprint}) is not in {files}; if that is the host's fingerprint, add it: ssh-keyscan -p {port} {host} >> {files}"
+                "the host key of {name} ({fingerprint}) is not in {files}; if that is the host's fingerprint, say yes at a terminal, or run `echo {} >> {}`",
+                quote(&format!("{name} {kind} {key}")),
+                quote(files)
             )))
         } else {
             Err(fatal(format!(
-                "the host key of {name} has changed, to {fingerprint}; if the host was reinstalled, remove the old key: ssh-keygen -f {files} -R '{name}'"
+                "the host key of {name} has changed, to {fingerprint}; if the host was reinstalled, run `ssh-keygen -f {files} -R '{name}'`"
             )))
         }
     }
+}
+
+/// A key begins with its type's name, after that name's length.
+fn key_type(key: &[u8]) -> Option<&str> {
+    let (length, rest) = key.split_first_chunk()?;
+    let name = rest.get(..u32::from_be_bytes(*length) as usize)?;
+    str::from_utf8(name).ok().filter(|name| name.chars().all(|c| c.is_ascii_graphic()))
+}
+
+fn append(target: &Target, line: &str) -> io::Result<()> {
+    let file = target.known_hosts.first().ok_or(io::ErrorKind::NotFound)?;
+    let mut line = line.to_owned();
+    if target.hashes_known_hosts {
+        let scratch = tempfile::tempdir()?;
+        let draft = scratch.path().join("line");
+        fs::write(&draft, &line)?;
+        Command::new("ssh-keygen").args(["-H", "-f"]).arg(&draft).output()?;
+        line = fs::read_to_string(draft)?;
+    }
+    if fs::read(file).is_ok_and(|text| text.last().is_some_and(|last| *last != b'\n')) {
+        line.insert(0, '\n');
+    }
+    file.parent().map(fs::create_dir_all).transpose()?;
+    File::options().create(true).append(true).open(file)?.write_all(line.as_bytes())
 }
 
 /// Whether one line, perhaps hashed, is about `name`. Lines are read singly because libssh2 gives up

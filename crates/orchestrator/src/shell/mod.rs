@@ -1,11 +1,14 @@
 //! Running commands on a host, as root.
 
+mod connection;
 mod known_hosts;
 mod login;
 #[cfg(test)]
 pub mod scripted;
 mod ssh;
+mod sudo;
 mod target;
+mod wire;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -66,9 +69,13 @@ impl Command {
 
     /// As one command for `sh`, which the host itself ends at the time limit.
     fn line(&self) -> String {
-        let script = quote(&format!("{PRELUDE}{}", self.script));
+        let script = quote(&with_prelude(self.script));
         format!("timeout -k 2 {} sh -c {script} iommu-lab {}", self.limit.as_secs().max(1), join(&self.args))
     }
+}
+
+pub fn with_prelude(script: &str) -> String {
+    format!("{PRELUDE}{script}")
 }
 
 pub fn quote(word: &str) -> String {

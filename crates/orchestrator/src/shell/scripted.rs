@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -9,6 +10,9 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::{Command, Output, Shell};
+use crate::config::HostConfig;
+use crate::factor::Role;
+use crate::host::Host;
 use crate::trouble::Trouble;
 
 const MENU: &str =
@@ -25,8 +29,12 @@ pub enum OnReboot {
     Boots,
     /// Our entry fails, and the default comes up.
     FallsBack,
+    /// Something on the host has the last word on the command line.
+    DropsAParameter,
     StaysUp,
     StaysAway,
+    /// It comes up, and takes none of our keys.
+    LocksUsOut,
 }
 
 /// A Xeon with a ConnectX and GRUB, until a test changes that.
@@ -39,6 +47,8 @@ pub struct Stage {
     pub armed: Option<String>,
     pub journal: String,
     pub log: Vec<Command>,
+    /// Once this file exists, a host that was away has booted its default.
+    pub power_switch: Option<PathBuf>,
     is_away: bool,
 }
 
@@ -65,6 +75,7 @@ impl Scripted {
             ("menu", MENU),
             ("environment_size", "1024"),
             ("file_system", "ext2"),
+            ("checksum", "1a2b"),
         ]
         .map(|(name, text)| (name, text.to_owned()));
         let (early_boot_ids, armed, journal, log) = Default::default();
@@ -75,9 +86,18 @@ impl Scripted {
             armed,
             journal,
             log,
+            power_switch: None,
             is_away: false,
         };
         Self(Rc::new(RefCell::new(stage)))
+    }
+
+    pub async fn host(&self, role: Role) -> Host {
+        self.host_with(HostConfig::new(role, "lab".parse().unwrap(), "ens1".into())).await
+    }
+
+    pub async fn host_with(&self, config: HostConfig) -> Host {
+        Host::connect(config, Box::new(self.clone())).await.unwrap()
     }
 
     pub fn stage(&self) -> RefMut<'_, Stage> {
@@ -109,9 +129,13 @@ impl Scripted {
 
 impl Stage {
     fn reboot(&mut self) {
-        self.is_away = self.on_reboot == OnReboot::StaysAway;
+        self.is_away = matches!(self.on_reboot, OnReboot::StaysAway | OnReboot::LocksUsOut);
         if self.on_reboot != OnReboot::StaysUp {
-            let entry = self.armed.take().filter(|_| self.on_reboot == OnReboot::Boots);
+            let entry = self.armed.take().and_then(|entry| match self.on_reboot {
+                OnReboot::Boots => Some(entry),
+                OnReboot::DropsAParameter => Some(entry.replace("'intel_iommu=on' ", "")),
+                _ => None,
+            });
             let line = entry.and_then(|entry| {
                 Some(entry.lines().find_map(|line| line.trim().strip_prefix("linux "))?.replace('\'', ""))
             });
@@ -123,7 +147,12 @@ impl Stage {
 
     fn answer(&mut self, command: &Command) -> String {
         match command.purpose {
-            "survey the host" | "read the NIC's settings" | "look at the boot loader" => {
+            "survey the host"
+            | "read the NIC's settings"
+            | "look at the boot loader"
+            | "read the boot menu"
+            | "look at the host"
+            | "list the logins" => {
                 return sections(
                     &self.answers.iter().map(|(name, text)| (*name, text.as_str())).collect::<Vec<_>>(),
                 );
@@ -131,7 +160,8 @@ impl Stage {
             "read the boot id" => {
                 return self.early_boot_ids.pop_front().unwrap_or(self.answers["boot_id"].clone());
             }
-            "read the boot menu" => return self.answers["menu"].clone(),
+            "read the boot entry" => return self.answers["entries"].clone(),
+            "checksum a kernel" => return self.answers["checksum"].clone(),
             "read the journal" => return self.journal.clone(),
             "check the link" => return "ok".into(),
             "wait for the flows" => return "ready".into(),
@@ -149,7 +179,15 @@ impl Stage {
 #[async_trait(?Send)]
 impl Shell for Scripted {
     async fn connect(&mut self) -> Result<()> {
-        if self.stage().is_away { Err(Trouble::Disconnected("no answer".into()).into()) } else { Ok(()) }
+        let mut stage = self.stage();
+        if stage.power_switch.as_ref().is_some_and(|file| std::fs::remove_file(file).is_ok()) {
+            stage.is_away = false;
+        }
+        match (stage.is_away, stage.on_reboot) {
+            (false, _) => Ok(()),
+            (true, OnReboot::LocksUsOut) => Err(Trouble::LoginRefused("no key logs in".into()).into()),
+            (true, _) => Err(Trouble::Disconnected("no answer".into()).into()),
+        }
     }
 
     async fn run(&mut self, command: &Command) -> Result<Output> {

@@ -7,12 +7,16 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use nix::unistd::{Uid, User};
 use tokio::process::Command;
 
 use crate::config::HostConfig;
 use crate::factor::Complaint;
 use crate::trouble::fatal;
+
+/// More can only be a jump host that is configured to be reached through itself.
+const MAX_HOPS: usize = 8;
 
 /// The `ssh` key of a testbed file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -34,13 +38,34 @@ pub(super) struct Target {
     pub key_is_named: bool,
     pub identities_only: bool,
     pub known_hosts: Vec<PathBuf>,
+    pub on_unknown_key: UnknownKey,
+    pub hashes_known_hosts: bool,
+    pub route: Route,
+    /// Whether the user may be asked for a secret, or about a host key.
+    pub may_ask: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Route {
+    Direct,
+    Jump(Box<Target>),
+    /// A `ProxyCommand`, with its tokens filled in.
+    Command(String),
+}
+
+/// OpenSSH's `StrictHostKeyChecking`. A changed key is refused whatever it says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum UnknownKey {
+    Ask,
+    Accept,
+    Refuse,
 }
 
 impl FromStr for Destination {
     type Err = Complaint;
 
     fn from_str(text: &str) -> Result<Self, Complaint> {
-        let text = text.trim();
+        let text = text.trim().trim_start_matches("ssh://");
         let invalid = || {
             Complaint::new(
                 format!("`{text}` is no SSH destination"),
@@ -67,10 +92,21 @@ impl FromStr for Destination {
     }
 }
 
+impl Destination {
+    /// Jump hosts, as `ProxyJump` lists them.
+    pub fn chain(text: &str) -> Result<Vec<Self>, Complaint> {
+        text.split(',').map(str::parse).collect()
+    }
+}
+
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
-        f.write_str(&self.host)?;
+        if self.host.contains(':') {
+            write!(f, "[{}]", self.host)?
+        } else {
+            f.write_str(&self.host)?
+        }
         self.port.iter().try_for_each(|port| write!(f, ":{port}"))
     }
 }
@@ -80,10 +116,33 @@ pub fn expand_home(path: &str) -> PathBuf {
 }
 
 impl Target {
-    /// Asks `ssh -G`, which contacts no host, so that `Include`, `Match` and tokens mean what they
-    /// mean to OpenSSH.
     pub async fn resolve(config: &HostConfig) -> Result<Self> {
-        let Destination { user, host, port } = &config.ssh;
+        Self::at(&config.ssh, &config.jump, config, 0).await
+    }
+
+    /// For the logins that follow a reboot, when nobody is there to answer.
+    pub fn unattended(self) -> Self {
+        let route = match self.route {
+            Route::Jump(jump) => Route::Jump(Box::new(jump.unattended())),
+            route => route,
+        };
+        Self { route, may_ask: false, ..self }
+    }
+
+    /// Asks `ssh -G`, which contacts no host, so that `Include`, `Match` and tokens mean what they
+    /// mean to OpenSSH. `hops` is how many jumps lie between this target and the testbed's host.
+    async fn at(
+        place: &Destination,
+        jumps: &[Destination],
+        config: &HostConfig,
+        hops: usize,
+    ) -> Result<Self> {
+        let Destination { user, host, port } = place;
+        if hops > MAX_HOPS {
+            return Err(fatal(format!(
+                "the jump host {host} is reached through itself; give it `ProxyJump none` in ~/.ssh/config"
+            )));
+        }
         let account = User::from_uid(Uid::current()).ok().flatten();
         // OpenSSH takes the home folder from the account; every other tool takes it from HOME.
         let moved_home = account
@@ -116,11 +175,6 @@ impl Target {
             text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
         };
         let first = |key| all(key).next().filter(|value| *value != "none");
-        if let Some(proxy) = first("proxyjump").or(first("proxycommand")) {
-            return Err(fatal(format!(
-                "{host} is reached through `{proxy}`, and jump hosts are not supported; run iommu-lab on the jump host, or forward a port with `ssh -L`"
-            )));
-        }
         let file = |path: &str| match &moved_home {
             Some((own, home)) if !Path::new(path).starts_with(home) => Path::new(path)
                 .strip_prefix(own.join(".ssh"))
@@ -132,21 +186,50 @@ impl Target {
         let (user, host) = (first("user").unwrap_or("root"), first("hostname").unwrap_or(host));
         // `ssh -G` leaves the tokens in these paths as they are.
         let key_file = |path: &str| file(&path.replace("%d", "~").replace("%h", host).replace("%r", user));
+        let port = first("port").and_then(|port| port.parse().ok()).unwrap_or(22);
+        let jumps = match first("proxyjump").filter(|_| jumps.is_empty()) {
+            Some(list) => {
+                Destination::chain(list).map_err(|bad| fatal(format!("ProxyJump: {}", bad.problem)))?
+            }
+            None => jumps.to_vec(),
+        };
+        let route = match (jumps.split_last(), first("proxycommand")) {
+            (Some((last, before)), _) => {
+                Route::Jump(Box::new(Box::pin(Self::at(last, before, config, hops + 1)).await?))
+            }
+            (None, Some(line)) => {
+                let fill = |part: &str| {
+                    part.replace("%h", host)
+                        .replace("%p", &port.to_string())
+                        .replace("%r", user)
+                        .replace("%n", &place.host)
+                };
+                Route::Command(line.split("%%").map(fill).join("%"))
+            }
+            (None, None) => Route::Direct,
+        };
+        // The testbed's own files replace the configured ones for its host, and join them for a jump host.
+        let files = |named: &Option<PathBuf>, configured: Vec<PathBuf>| {
+            let is_replaced = named.is_some() && hops == 0;
+            named.iter().cloned().chain(configured.into_iter().filter(|_| !is_replaced)).collect()
+        };
         Ok(Self {
             user: user.into(),
             host: host.into(),
-            port: first("port").and_then(|port| port.parse().ok()).unwrap_or(22),
+            port,
             host_key_alias: first("hostkeyalias").map(Into::into),
-            key_files: config
-                .identity_file
-                .clone()
-                .map_or_else(|| all("identityfile").map(key_file).collect(), |file| vec![file]),
+            key_files: files(&config.identity_file, all("identityfile").map(key_file).collect()),
             key_is_named: config.identity_file.is_some(),
             identities_only: first("identitiesonly") == Some("yes"),
-            known_hosts: config
-                .known_hosts
-                .clone()
-                .map_or_else(|| known_hosts.map(file).collect(), |file| vec![file]),
+            known_hosts: files(&config.known_hosts, known_hosts.map(file).collect()),
+            on_unknown_key: match first("stricthostkeychecking") {
+                Some("accept-new" | "false" | "no") => UnknownKey::Accept,
+                Some("true" | "yes") => UnknownKey::Refuse,
+                _ => UnknownKey::Ask,
+            },
+            hashes_known_hosts: first("hashknownhosts") == Some("yes"),
+            route,
+            may_ask: true,
         })
     }
 }

@@ -15,9 +15,10 @@ use crate::config::{Experiment, TestbedConfig};
 use crate::plan::{Group, Pace, Plan};
 use crate::trouble::bad_input;
 
-pub use hosts::Hosts;
+pub use hosts::{Hosts, refuse_unsafe};
+use vm::Guests;
 
-const DEFAULT_FILE: &str = "testbed.toml";
+pub const DEFAULT_FILE: &str = "testbed.toml";
 
 /// The steps of a run, in their order. An error that is no `Trouble` fails one trial or one boot's.
 #[async_trait(?Send)]
@@ -77,7 +78,26 @@ impl Choice {
     }
 
     pub fn require(choice: Option<Self>) -> Result<Self> {
-        choice.ok_or_else(|| bad_input("there is no testbed.toml here; write one with `ssh` and `nic` under [dut] and [generator], or try two emulated hosts with --testbed vm"))
+        choice.ok_or_else(|| bad_input("there is no testbed.toml here; write one with `iommu-lab init --dut HOST --generator HOST`, or try two emulated hosts with --testbed vm"))
+    }
+
+    /// The hosts, and the guests that they are, which may last only as long as that value.
+    pub async fn start(self) -> Result<(TestbedConfig, Option<Guests>)> {
+        match self {
+            Self::File(config) => Ok((*config, None)),
+            Self::Vm => {
+                let guests = Guests::for_one_run().await?;
+                Ok((guests.config()?, Some(guests)))
+            }
+        }
+    }
+
+    /// What `--until` allows a reboot before one has been timed.
+    pub fn longest_reboot(choice: Option<&Self>) -> Duration {
+        match choice {
+            Some(Self::File(config)) => config.dut.boot_timeout.max(config.generator.boot_timeout),
+            _ => Self::pace(choice).reboot * 3,
+        }
     }
 
     /// A guess, which the run's own times replace as it goes.

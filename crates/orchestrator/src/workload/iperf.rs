@@ -1,13 +1,16 @@
 //! iperf2 and iperf3, which share a name and little else.
 
 use iommu_lab_counters::{CaptureError, iperf};
+use iommu_lab_types::Gbps;
 
-use super::{Session, Workload};
+use super::{Protocol, Session, Workload};
 
 const IPERF3_MAX_STREAMS: u32 = 128;
 const IPERF3_MAX_PROCESSES: u32 = 64;
 /// iperf3 refuses a longer test.
 const IPERF3_MAX_SECONDS: u64 = 86_400;
+/// UDP has a low default rate, and iperf2 no way to ask for none.
+const UNLIMITED_UDP: Gbps = Gbps(1000.0);
 
 pub struct Iperf2;
 pub struct Iperf3;
@@ -26,10 +29,13 @@ impl Workload for Iperf2 {
         0
     }
 
-    fn server(&self, Session { receiver, port, flows, .. }: &Session) -> Vec<String> {
+    fn server(&self, Session { receiver, port, protocol, flows, pacing, .. }: &Session) -> Vec<String> {
+        // The server would cut a longer datagram to its own default.
+        let udp =
+            if *protocol == Protocol::Udp { format!(" -u -l {}", pacing.block_bytes) } else { String::new() };
         // With -P the server ends by itself after its last flow.
         // -C skips the opening header, for which it waits only seconds before it drops a starved flow.
-        words(&format!("iperf -s -C -B {receiver} -p {port} -P {flows} -y C"))
+        words(&format!("iperf -s -C -B {receiver} -p {port} -P {flows} -y C{udp}"))
     }
 
     fn client(&self, session: &Session) -> Vec<String> {
@@ -78,10 +84,14 @@ impl Workload for Iperf3 {
     }
 }
 
-fn client_options(Session { receiver, port, flows, pacing, .. }: &Session) -> String {
+fn client_options(Session { receiver, port, protocol, flows, pacing, .. }: &Session) -> String {
+    let (udp, rate) = match protocol {
+        Protocol::Tcp => ("", pacing.flow_rate),
+        Protocol::Udp => (" -u", pacing.flow_rate.or(Some(UNLIMITED_UDP))),
+    };
     // In plain bits a second, because the two tools read the suffix M differently.
-    let rate = pacing.flow_rate.map(|rate| format!(" -b {:.0}", rate.0 * 1e9)).unwrap_or_default();
-    format!("-c {receiver} -p {port} -P {flows} -l {}{rate}", pacing.block_bytes)
+    let rate = rate.map(|rate| format!(" -b {:.0}", rate.0 * 1e9)).unwrap_or_default();
+    format!("-c {receiver} -p {port} -P {flows} -l {}{udp}{rate}", pacing.block_bytes)
 }
 
 fn received_bytes(session: &Session, server_output: &str) -> Option<u64> {

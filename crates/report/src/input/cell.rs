@@ -9,11 +9,14 @@ const METRIC_ENDINGS: [&str; 8] =
     ["_gbps", "_pct", "_per_mib", "_per_page", "_per_s", "_per_packet", "_us", "window_s"];
 /// They end like metrics, but were chosen and not measured.
 const CHOSEN: [&str; 3] = [column::RATE_GBPS, column::LINK_GBPS, "offered_requests_per_s"];
-const NOTES: [&str; 27] = [
+const NOTES: [&str; 30] = [
     "",
     column::BASELINE,
     column::KERNEL_RELEASE,
     column::ATTEMPTS,
+    column::RETRIED_AFTER,
+    column::TOOL_LIMITED,
+    column::FOREIGN_LOAD,
     column::SOURCE,
     column::STATUS,
     column::REASON,

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Starts jobs, given as pairs of a name and a command, each in a process group of its own.
-# A job ends by itself at the limit, so a controller that dies leaves nothing running for long.
+# A job ends by itself at the limit, should even its watcher fail.
 jobs=$1/jobs limit=$2
 shift 2
 # Each flow is an open file, and a login's usual limit is 1024.

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Describes the host and the NIC's place in it. Changes nothing.
-nic=$1 pci=$2 sys=$3 is_expected=$4
-has_nic() { ip link show dev "$nic" >/dev/null 2>&1; }
+nic=$1 pci=$2 sys=$3 is_expected=$4 pcm_iio=$5 perf=$6
+# A bare host may lack ip.
+has_nic() { [ -e "/sys/class/net/$nic/ifindex" ] || ip link show dev "$nic" >/dev/null 2>&1; }
 
 # After a boot the NIC can appear late, or under another kernel's name for it.
 tries=0
@@ -36,15 +37,21 @@ section kernel_build && uname -v
 section architecture && uname -m
 section cmdline && cat /proc/cmdline
 section os && sed -n 's/^PRETTY_NAME=//p' /etc/os-release
+section distributions && sed -nE 's/^ID(_LIKE)?=//p' /etc/os-release | tr -d "\"'"
+section memory && grep MemTotal /proc/meminfo
+section bios && cat /sys/class/dmi/id/bios_version
 section cpuinfo && sed '/^$/q' /proc/cpuinfo
 section online && cat /sys/devices/system/cpu/online
 section siblings && cat /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list
 section vendor && cat /sys/class/dmi/id/sys_vendor
-section nics && ip -o link | sed 's/^[0-9]*: \([^:@]*\).*/\1/'
+section nics && sed -n 's/^ *\([^:]*\):.*/\1/p' /proc/net/dev
 section nic && has_nic && echo "$nic"
-section driver && ethtool -i "$nic"
+section driver && { ethtool -i "$nic" || readlink "$device/driver" | sed 's,.*/,driver: ,'; }
 section device && [ -e "$device" ] && readlink -f "$device"
 section pci_id && cat "$device/vendor" "$device/device"
+section mac && ethtool -P "$nic"
+section pcie_now && cat "$device/current_link_speed" "$device/current_link_width"
+section pcie_most && cat "$device/max_link_speed" "$device/max_link_width"
 section numa_node && cat "$device/numa_node"
 section local_cpus && cat "$device/local_cpulist"
 section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
@@ -57,9 +64,12 @@ done
 ssh_nics=$(ssh_nics)
 section ssh_nics && echo "$ssh_nics"
 section ssh_devices && for name in $ssh_nics; do readlink -e "$sys/class/net/$name/device"; done
-section tools && for tool in ethtool flock ip iperf iperf3 ping setsid ss taskset; do
+section tools && for tool in apt-get dnf ethtool flock ip iperf iperf3 kexec ping setsid ss taskset; do
     command -v "$tool" >/dev/null && echo "$tool"
 done
+command -v "$pcm_iio" >/dev/null && echo pcm-iio
+# Ubuntu has a perf that only says which package is missing.
+command -v "$perf" >/dev/null && ! grep -qsI 'linux-tools' "$(command -v "$perf")" || "$perf" --version >/dev/null && echo perf
 section ethtool && ethtool --version
 section iperf && command -v iperf >/dev/null && iperf -v 2>&1
 section iperf3 && iperf3 -v

@@ -1,8 +1,9 @@
 #!/bin/sh
-# Waits a moment for COUNT sockets in STATE. Prints `ready`, `ended STATUS` of a job, or their number.
-jobs=$1 state=$2 count=$3 filter=$4 deadline=$(($(date +%s) + 2))
+# Waits a moment for COUNT sockets of a SELECTION. Prints `ready`, `ended STATUS` of a job, or their number.
+jobs=$1 selection=$2 count=$3 filter=$4 deadline=$(($(date +%s) + 2))
 renice -n -19 -p $$ >/dev/null 2>&1
-until found=$(ss -Htn state "$state" "$filter" | wc -l) && [ "$found" -ge "$count" ]; do
+# shellcheck disable=SC2086 # The selection is several words.
+until found=$(ss -Hn $selection "$filter" | wc -l) && [ "$found" -ge "$count" ]; do
     for status in "$jobs"/traffic-*/status; do
         [ ! -s "$status" ] || exec echo "ended $(cat "$status")"
     done

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Reads the counters at one edge of the measured window. Given STEPS of 10 ms, it first waits that
 # long at most for the collector's next sample, so that the window holds whole samples.
-jobs=$1 nic=$2 filter=$3 steps=$4
+jobs=$1 nic=$2 filter=$3 family=$4 steps=$5
 samples=$jobs/collector/samples
 # On a saturated host the readings would otherwise lie far apart.
 renice -n -19 -p $$ >/dev/null 2>&1
@@ -16,7 +16,8 @@ if [ "$steps" -gt 0 ]; then
 fi
 section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
 clock before
-if [ -n "$filter" ]; then section sockets && ss -Htin state established "$filter"; fi
+if [ -n "$filter" ]; then section sockets && ss -Hin "$family" state established "$filter"; fi
+[ "$family" != --udp ] || { section udp && grep ^Udp: /proc/net/snmp; }
 clock after
 section cpu && grep '^cpu' /proc/stat
 if [ -n "$filter" ]; then

@@ -9,7 +9,7 @@ use tokio::join;
 
 use super::Pair;
 use super::bench::Bench;
-use crate::shell::Command;
+use crate::host::Reach;
 use crate::trouble::{both, unsupported};
 
 /// A switch that runs spanning tree blocks a port for up to 50 s after its link comes up.
@@ -65,20 +65,16 @@ impl Pair<'_> {
 
 async fn ping(bench: &mut Bench<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
     let (role, nic) = (bench.role(), bench.host.machine.nic.clone());
-    let command = Command::new("check the link", include_str!("check-link.sh"))
-        .limit(patience + Duration::from_secs(30));
-    // An IPv4 packet cannot be longer.
-    let size = mtu.min(u16::MAX.into());
-    match bench.host.run(command.arg(&nic).arg(peer).arg(size).arg(patience.as_secs())).await?.trim() {
-        "ok" => Ok(()),
-        "small-only" => Err(unsupported(format!(
+    match bench.host.reach(peer, mtu, patience).await? {
+        Reach::Ok => Ok(()),
+        Reach::SmallOnly => Err(unsupported(format!(
             "{}={mtu}: the path from the {role} drops packets of that size; raise the MTU of the switch",
             column::MTU
         ))),
-        "unrouted" => bail!(
+        Reach::Unrouted => bail!(
             "the {role} does not route {peer} through {nic}; give the two NICs addresses in a subnet of their own"
         ),
-        _ => bail!(
+        Reach::Silent => bail!(
             "{peer} does not answer pings from {nic} on the {role}; check the cable, the addresses and the firewall"
         ),
     }

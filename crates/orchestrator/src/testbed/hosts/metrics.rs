@@ -1,12 +1,12 @@
 //! From a window's edges to a trial's figures.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use iommu_lab_counters::{IommuMetrics, ethtool};
-use iommu_lab_types::{ByteRate, Direction, Gbps, IommuMode, Seconds, column};
+use iommu_lab_types::{ByteRate, Gbps, IommuMode, column};
 
-use super::Pair;
 use super::traffic::{Reports, Traffic};
-use super::window::{NicCounts, Window};
+use super::window::{NicCounts, Window, span};
+use super::{Pair, flags};
 use crate::collector::Capture;
 use crate::config::CounterChoice;
 use crate::factor::Role;
@@ -14,12 +14,6 @@ use crate::host::JobOutput;
 use crate::testbed::Evidence;
 
 const SATURATED_PCT: f64 = 95.0;
-/// Ethernet, IPv4 and TCP with timestamps.
-const HEADER_BYTES: f64 = 66.0;
-/// Some drivers refresh their byte counts only once a second.
-const STALE_COUNTS: Seconds = Seconds(1.0);
-/// How far the NIC's bytes may be from what the goodput explains before it is worth a warning.
-const BYTES_TOLERANCE: f64 = 0.15;
 
 pub(super) struct Measurement<'a> {
     pub pair: &'a Pair<'a>,
@@ -36,12 +30,13 @@ pub(super) fn no_counters(cause: &str) -> String {
 impl Measurement<'_> {
     /// Adds no figure unless the trial as a whole is sound.
     pub fn record(&self, evidence: &mut Evidence) -> Result<()> {
-        let length = self.window.length().context("the window is empty")?;
+        let length = span(&self.window.dut).context("the window is empty")?;
         let nic = self
             .nic_counts()
             .context("the NIC's byte counts are missing, or were reset during the window")?;
-        let by_way = self.goodput(length, nic, &mut evidence.warnings)?;
-        let goodput = ByteRate(by_way.iter().map(|rate| rate.0).sum());
+        let by_way = self.deliveries(length, nic, &mut evidence.warnings)?;
+        let goodput = ByteRate(by_way.iter().map(|way| way.received.0).sum());
+        let offered = by_way.iter().map(|way| Some(way.sent?.0)).sum::<Option<f64>>().map(ByteRate);
         let iommu =
             self.iommu(goodput, ByteRate::over(nic.rx_bytes.saturating_add(nic.tx_bytes), length), evidence);
 
@@ -49,11 +44,14 @@ impl Measurement<'_> {
         let cpu = close.cpu.since(&open.cpu, self.traffic.cpus(Role::Dut));
         let peer_cpu = peer_close.cpu.since(&peer_open.cpu, self.traffic.cpus(Role::Generator));
         let each_way =
-            |way: usize| by_way.get(way).filter(|_| by_way.len() > 1).map(|rate| Gbps::from(*rate).0);
+            |way: usize| by_way.get(way).filter(|_| by_way.len() > 1).map(|way| Gbps::from(way.received).0);
         let figures = [
             (column::THROUGHPUT_GBPS, Some(Gbps::from(goodput).0)),
             ("rx_gbps", each_way(0)),
             ("tx_gbps", each_way(1)),
+            (column::OFFERED_GBPS, offered.map(|rate| Gbps::from(rate).0)),
+            // The two hosts' windows differ by a few datagrams, which can make it look negative.
+            ("loss_pct", offered.map(|rate| (100.0 * (1.0 - goodput.0 / rate.0)).max(0.0))),
             (column::MISSES_PER_MIB, iommu.iotlb_misses_per_mib),
             (column::MEM_READS_PER_PAGE, iommu.mem_reads_per_page),
             (column::MISSES_PER_S, iommu.iotlb_misses_per_s),
@@ -69,6 +67,7 @@ impl Measurement<'_> {
         }));
         evidence.details.extend(iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));
 
+        flags::record(self.window, goodput.into(), self.traffic.load.rate, evidence);
         if peer_cpu.is_some_and(|cpu| cpu.max_core_pct >= SATURATED_PCT) {
             evidence.warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
         }
@@ -94,53 +93,6 @@ impl Measurement<'_> {
             rx_packets: close.rx_packets.checked_sub(open.rx_packets)?,
             tx_bytes: close.tx_bytes.checked_sub(open.tx_bytes)?,
         })
-    }
-
-    /// For each way that the load goes, checked against the NIC's count and the receiving tool's.
-    fn goodput(&self, length: Seconds, nic: NicCounts, warnings: &mut Vec<String>) -> Result<Vec<ByteRate>> {
-        let [open, close] = &self.window.dut;
-        let (moved, load) = (close.sockets.since(&open.sockets), &self.traffic.load);
-        ensure!(
-            moved.sockets == self.traffic.sockets(),
-            "{} of {} connections lasted through the window",
-            moved.sockets,
-            self.traffic.sockets()
-        );
-        let mtu = f64::from(self.pair.path_mtu());
-        let (mut rates, mut total) = (Vec::new(), 0.0);
-        for way in load.ways() {
-            let (payload, on_nic) = if *way == Direction::Rx {
-                (moved.payload.received, nic.rx_bytes)
-            } else {
-                (moved.payload.acked, nic.tx_bytes)
-            };
-            ensure!(payload > 0, "no data moved during the window ({way})");
-            let share = on_nic as f64 / payload as f64;
-            if share < (1.0 - BYTES_TOLERANCE - STALE_COUNTS.0 / length.0).max(0.25) {
-                bail!(
-                    "the NIC counted {on_nic} bytes while the flows moved {payload}, so the traffic took another path; check the routes and arp_ignore"
-                );
-            }
-            if share < 1.0 - BYTES_TOLERANCE
-                || share > 1.0 + HEADER_BYTES / (mtu - 52.0).max(1.0) + BYTES_TOLERANCE
-            {
-                let cause = if share < 1.0 {
-                    "fewer bytes than the goodput; its counts may lag, so use a longer duration"
-                } else {
-                    "more bytes than the goodput explains: retransmissions, or traffic that is not ours"
-                };
-                warnings.push(format!("the NIC counted {cause}"));
-            }
-            total += payload as f64;
-            rates.push(ByteRate::over(payload, length));
-        }
-        if moved.active < load.total_flows() as usize {
-            warnings.push("some flows were connected but moved no data during the window".into());
-        }
-        if self.reports.received_bytes.is_some_and(|bytes| (bytes as f64) < total * (1.0 - BYTES_TOLERANCE)) {
-            warnings.push("the receiving tool read less than its sockets received; the window is too short for the socket buffers".into());
-        }
-        Ok(rates)
     }
 
     fn drop_pct(&self, nic: NicCounts) -> Option<f64> {

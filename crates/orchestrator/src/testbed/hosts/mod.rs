@@ -1,6 +1,9 @@
 //! Two Linux hosts, driven at once.
 
 mod bench;
+mod boots;
+mod flags;
+mod goodput;
 mod link;
 mod metrics;
 mod refusals;
@@ -22,16 +25,17 @@ use itertools::Itertools;
 use tokio::join;
 
 use super::{Evidence, Testbed};
+use crate::checks;
 use crate::collector::{self, Probed};
 use crate::config::{Experiment, HostConfig, TestbedConfig};
 use crate::factor::{Reset, Role};
 use crate::host::Host;
 use crate::plan::{Group, Plan};
-use crate::shell::{Shell, Ssh};
-use crate::trouble::{both, fatal, is_disconnection};
+use crate::trouble::{both, fatal};
 use crate::ui;
 use crate::workload::Load;
 use bench::Bench;
+pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
     dut: Host,
@@ -63,45 +67,17 @@ struct Pair<'a> {
 }
 
 impl Hosts {
-    pub async fn over_ssh(config: TestbedConfig, trace: Option<PathBuf>) -> Result<Self> {
-        Self::connect(config, trace, |host| Box::new(Ssh::new(host))).await
-    }
-
-    async fn connect(
+    /// With `may_be_booting`, a host that does not answer is waited for as long as a boot may take.
+    pub async fn over_ssh(
         config: TestbedConfig,
         trace: Option<PathBuf>,
-        shell: impl Fn(&HostConfig) -> Box<dyn Shell>,
+        may_be_booting: bool,
     ) -> Result<Self> {
-        let connect = |host: HostConfig| Host::connect(host.clone(), shell(&host));
+        let connect = async |host: HostConfig| {
+            if may_be_booting { Host::once_it_answers(host).await } else { Host::over_ssh(host).await }
+        };
         let (dut, generator) = both(join!(connect(config.dut), connect(config.generator)))?;
         Ok(Self { dut, generator, kernels: config.kernels, trace, state: None })
-    }
-
-    /// Undoes the journals that an earlier run left. False if there were none.
-    pub async fn restore_leftovers(&mut self, force: bool) -> Result<bool> {
-        let restore = async |host: &mut Host| {
-            host.take_lease(host.config.boot_timeout, force).await?;
-            let undone = async {
-                let found = host.adopt_journal().await?;
-                if found {
-                    ui::note(format_args!("an earlier run left the {} changed; restoring it", host.role()));
-                    host.undo().await?;
-                }
-                anyhow::Ok(found)
-            };
-            match undone.await {
-                Err(error) if force && !is_disconnection(&error) => {
-                    bail!("{error:#}; the journal is set aside as {}", host.set_journal_aside().await?)
-                }
-                outcome => outcome,
-            }
-        };
-        let (dut, generator) = both(join!(restore(&mut self.dut), restore(&mut self.generator)))?;
-        Ok(dut || generator)
-    }
-
-    pub async fn release(&mut self) -> Result<()> {
-        both(join!(self.dut.release(), self.generator.release())).map(drop)
     }
 
     fn pair(&mut self) -> Result<Pair<'_>> {
@@ -127,13 +103,11 @@ impl Hosts {
 impl Testbed for Hosts {
     async fn prepare(&mut self, plan: &Plan) -> Result<()> {
         for (host, peer) in [(&self.dut, &self.generator), (&self.generator, &self.dut)] {
-            refusals::refuse_unsafe(host, peer, plan)?;
+            refuse_unsafe(host, peer, plan)?;
         }
-        self.restore_leftovers(false).await?;
-        let (dut, generator) = both(join!(
-            bench::Baseline::of(&mut self.dut, plan),
-            bench::Baseline::of(&mut self.generator, plan)
-        ))?;
+        both(join!(self.dut.restore_leftovers(false), self.generator.restore_leftovers(false)))?;
+        let (dut, generator) =
+            both(join!(bench::Baseline::of(&mut self.dut), bench::Baseline::of(&mut self.generator)))?;
         let default_reset = if dut.may_change_nic() && dut.nic.max_rings.contains_key("rx") {
             Reset::Queues
         } else {
@@ -147,7 +121,14 @@ impl Testbed for Hosts {
             is_link_checked: false,
         });
         let Pair { mut dut, mut generator, .. } = self.pair()?;
+        both(join!(dut.survey_boot(plan), generator.survey_boot(plan)))?;
         both(join!(dut.journal(), generator.journal()))?;
+        for bench in [dut, generator] {
+            let advice = checks::slot(&bench.host.machine, &bench.base.nic)
+                .into_iter()
+                .filter(checks::Finding::needs_mending);
+            advice.for_each(|finding| ui::warn(format_args!("on the {}, {finding}", bench.role())));
+        }
         if self.dut.machine.is_guest && self.source() == Source::Measured {
             ui::warn(
                 "the DUT is a virtual machine: `iommu` describes the guest, and the hypervisor may translate the NIC's DMA in every mode",
@@ -169,7 +150,7 @@ impl Testbed for Hosts {
 
     async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
         let verdicts = self.pair()?.screen(plan, experiment).await?;
-        if verdicts.iter().all(Option::is_some) {
+        if plan.trials().all(|trial| verdicts[trial.point].is_some()) {
             return Ok(verdicts);
         }
         self.probe_counters().await?;
@@ -201,6 +182,10 @@ impl Testbed for Hosts {
     }
 
     async fn reconnect(&mut self) -> Result<bool> {
+        if self.state.is_none() {
+            return both(join!(self.dut.reconnect(), self.generator.reconnect()))
+                .map(|(dut, generator)| dut || generator);
+        }
         let Pair { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
         *is_link_checked = false;
         let (dut_booted, generator_booted) = both(join!(dut.recover(), generator.recover()))?;

@@ -2,14 +2,23 @@
 
 use anyhow::Result;
 use iommu_lab_types::Value;
+use itertools::Itertools;
 
 use crate::factor::{self, CORES, RESET, Reset};
 use crate::host::Host;
 use crate::plan::Plan;
+use crate::provision;
 use crate::trouble::fatal;
 
-pub(super) fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
+pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
     let (role, machine) = (host.role(), &host.machine);
+    let missing = provision::BASICS.iter().filter(|tool| !machine.tools.contains(tool.program));
+    let missing = missing.map(|tool| tool.program).join(", ");
+    if !missing.is_empty() {
+        return Err(fatal(format!(
+            "the {role} lacks tools that every run needs ({missing}); run `iommu-lab provision`"
+        )));
+    }
     if plan.reboots_host(role) && host.is_local() {
         return Err(fatal(format!(
             "the {role} is the machine that iommu-lab runs on, which it never reboots; run it from another, or measure the present mode with --unset iommu (and kernel, cmdline)"

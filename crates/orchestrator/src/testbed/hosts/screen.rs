@@ -7,12 +7,12 @@ use iommu_lab_types::{Settings, Value, column, describe};
 use itertools::Itertools;
 
 use super::Pair;
-use super::traffic::Traffic;
+use super::traffic::{Traffic, explained};
 use crate::config::Experiment;
-use crate::factor::{self, RESET, Reset, WORKLOAD};
+use crate::factor::{self, PROTOCOL, RESET, Reset, WORKLOAD};
 use crate::plan::Plan;
 use crate::testbed::Evidence;
-use crate::trouble::{Trouble, both};
+use crate::trouble::Trouble;
 use crate::workload::Load;
 use crate::{interrupt, ui};
 
@@ -43,7 +43,9 @@ impl Pair<'_> {
         self.check_reach().await?;
         for traffic in open
             .iter()
-            .map(|index| part(&plan.points[*index], |key| key == WORKLOAD || key == column::DIRECTION))
+            .map(|index| {
+                part(&plan.points[*index], |key| [WORKLOAD, PROTOCOL, column::DIRECTION].contains(&key))
+            })
             .unique_by(|traffic| describe(traffic))
         {
             self.try_one_flow(&traffic).await.context("no flow runs between the two NICs")?;
@@ -61,12 +63,14 @@ impl Pair<'_> {
     /// Why this testbed cannot give a point, judged from what the hosts say of themselves.
     fn objection(&self, point: &Settings, experiment: &Experiment) -> Result<(), String> {
         let load = Load::of(point);
-        load.pacing(experiment.duration())?;
+        let mtus = [&self.dut, &self.generator]
+            .map(|bench| bench.wanted(point).map_or(bench.base.nic.settings.mtu, |nic| nic.mtu));
+        load.pacing(experiment.duration(), mtus[0].min(mtus[1]))?;
         for bench in [&self.dut, &self.generator] {
             let program = load.workload().program();
             if !bench.host.machine.tools.contains(program) {
                 return Err(format!(
-                    "the {} lacks {program}; install it there: sudo apt-get install {program}",
+                    "the {} lacks {program}; run `iommu-lab provision`, or there `sudo apt-get install {program}`",
                     bench.role()
                 ));
             }
@@ -97,11 +101,7 @@ impl Pair<'_> {
         let traffic = Traffic::plan(self, traffic, limit, limit).await?;
         let started = traffic.start(self, limit, ONE_FLOW_LIMIT).await;
         let stopped = traffic.stop(self, Duration::ZERO, &mut Evidence::default()).await;
-        let said = stopped.as_ref().ok().and_then(|reports| reports.failure.clone());
-        both((started, stopped)).map(drop).map_err(|error| match said {
-            Some(failure) => error.context(failure),
-            None => error,
-        })
+        explained(started, stopped.map(|reports| (reports, ()))).map(drop)
     }
 
     /// Decided once, so that no run resets before some of its trials and not before others.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::config::{Overrides, load_experiment};
+use crate::config::{BootChoice, Overrides, load_experiment};
 use crate::process;
 use crate::shell::scripted::{OnReboot, Scripted};
 use crate::trouble::Trouble;
@@ -13,7 +13,8 @@ struct Lab {
     generator: Scripted,
     experiment: Experiment,
     plan: Plan,
-    allow_local_changes: bool,
+    /// For both hosts.
+    config: HostConfig,
 }
 
 impl Lab {
@@ -27,24 +28,19 @@ impl Lab {
             generator: Scripted::new(2),
             plan: Plan::new(&experiment),
             experiment,
-            allow_local_changes: false,
+            config: HostConfig::new(Role::Dut, "lab".parse().unwrap(), "ens1".into()),
         }
     }
 
     async fn connect(&self) -> Hosts {
-        let host = |role| HostConfig {
-            allow_local_changes: self.allow_local_changes,
-            ..HostConfig::new(role, "lab".parse().unwrap(), "ens1".into())
-        };
-        let config = TestbedConfig {
-            dut: host(Role::Dut),
-            generator: host(Role::Generator),
+        let config = |role| HostConfig { role, ..self.config.clone() };
+        Hosts {
+            dut: self.dut.host_with(config(Role::Dut)).await,
+            generator: self.generator.host_with(config(Role::Generator)).await,
             kernels: IndexMap::new(),
-        };
-        let shell = |host: &HostConfig| {
-            Box::new(if host.role == Role::Dut { self.dut.clone() } else { self.generator.clone() }) as _
-        };
-        Hosts::connect(config, None, shell).await.unwrap()
+            trace: None,
+            state: None,
+        }
     }
 
     async fn prepared(&self) -> Hosts {
@@ -76,7 +72,7 @@ impl Lab {
 #[tokio::test]
 async fn the_machine_that_we_run_on_is_never_rebooted_even_with_local_changes_allowed() {
     let mut lab = Lab::new(&[("iommu", "strict")]);
-    lab.allow_local_changes = true;
+    lab.config.allow_local_changes = true;
     lab.dut.set("boot_id", &process::boot_id().unwrap());
     lab.assert_refused("never reboots").await;
 
@@ -98,7 +94,7 @@ async fn host_wide_changes_to_our_own_machine_need_permission() {
         let mut lab = Lab::new(&[factor]);
         lab.dut.set("boot_id", &process::boot_id().unwrap());
         lab.assert_refused("allow_local_changes = true").await;
-        lab.allow_local_changes = true;
+        lab.config.allow_local_changes = true;
         lab.prepared().await;
     }
 }
@@ -129,10 +125,11 @@ async fn a_boot_that_cannot_be_made_one_shot_is_refused() {
         ("environment_size", "", "grubenv is missing"),
         ("environment", "next_entry=2", "already chosen `2`"),
         ("menu", "save_env next_entry\n# source $prefix/custom.cfg", "does not read custom.cfg"),
-        ("menu", "insmod blscfg\nblscfg", "BLS"),
+        ("menu", "save_env next_entry\nblscfg\nsource custom.cfg", "no entry for the running kernel"),
+        ("kexec_loaded", "1", "kexec -u"),
         ("menu", "", "not booted by GRUB"),
         ("cmdline", "ro", "not booted by GRUB"),
-        ("loader_info", "systemd-boot 252", "systemd-boot"),
+        ("loader_info", "systemd-boot 252", "only unified images"),
         ("missing", "grub-reboot", "grub2-common"),
         ("kexec", "LOAD_KEXEC=true", "skip GRUB"),
         ("kernel", "6.0.0", "no entry for the running kernel"),
@@ -230,13 +227,13 @@ async fn a_journal_of_format_1_is_undone_by_the_next_controller() {
     let lab = Lab::new(&[]);
     lab.dut.set("cmdline", "BOOT_IMAGE=/vmlinuz-6.1.0 ro intel_iommu=off");
     lab.dut.stage().journal = include_str!("../../../tests/formats/journal-1.json").into();
-    let error = lab.connect().await.restore_leftovers(false).await.unwrap_err();
+    let error = lab.connect().await.dut.restore_leftovers(false).await.unwrap_err();
 
     // The scripted NIC ignores changes, so the journal must stay.
     assert!(error.to_string().contains("`ip link set dev ens1 mtu 9000` had no effect"), "{error}");
     assert_eq!(lab.dut.changes(), ["reboot", "change the NIC's settings"]);
     lab.dut.set("link", "2: ens1: <UP> mtu 9000");
-    assert!(lab.connect().await.restore_leftovers(false).await.unwrap());
+    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
     assert_eq!(lab.dut.stage().journal, "");
 }
 
@@ -249,7 +246,7 @@ async fn a_kernel_without_the_nic_is_unsupported_and_the_host_can_still_be_resto
     assert!(
         matches!(Trouble::of(&error), Some(Trouble::Unsupported(reason)) if reason.contains("no NIC called ens1"))
     );
-    assert!(lab.connect().await.restore_leftovers(false).await.unwrap());
+    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
     assert_eq!(lab.dut.stage().answers["cmdline"], "BOOT_IMAGE=/vmlinuz-6.1.0 ro");
 }
 
@@ -259,4 +256,122 @@ async fn a_bond_over_real_ports_is_refused_and_not_called_emulated() {
     lab.dut.set("device", "");
     lab.dut.set("ports_below", "ens2 ens3");
     lab.assert_refused("the port itself, ens2 or ens3").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_stays_away_is_power_cycled_once_and_one_that_is_up_never() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (switch, log) = (scratch.path().join("switch"), scratch.path().join("log"));
+    for (on_reboot, command, words, cycles) in [
+        (
+            OnReboot::StaysAway,
+            format!("touch {switch:?}"),
+            "fell back to its default boot after a power cycle",
+            1,
+        ),
+        (OnReboot::StaysAway, "true".into(), "a power cycle and 15 min more, the dut did not come back", 1),
+        (OnReboot::StaysAway, "echo no BMC; false".into(), "failed (exit status: 1: no BMC)", 1),
+        (OnReboot::StaysUp, "true".into(), "never went down", 0),
+        (OnReboot::LocksUsOut, "true".into(), "is up and refuses us", 0),
+    ] {
+        std::fs::write(&log, "").unwrap();
+        let mut lab = Lab::new(&[("iommu", "lazy")]);
+        lab.config.power_cycle = Some(format!("echo >>{log:?}; {command}"));
+        lab.dut.stage().on_reboot = on_reboot;
+        lab.dut.stage().power_switch = Some(switch.clone());
+        let error = lab.boot_failure().await;
+        assert!(error.to_string().contains(words), "{error}");
+        assert_eq!(std::fs::read_to_string(&log).unwrap().len(), cycles);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_users_login_holds_every_reboot_back_unless_it_is_ignored() {
+    let mut lab = Lab::new(&[("iommu", "lazy")]);
+    lab.dut.set("own", "ada");
+    lab.dut.set("accounts", "ada grace");
+    lab.assert_refused("logged in (grace)").await;
+
+    lab.dut.set("accounts", "ada");
+    let mut hosts = lab.prepared().await;
+    hosts.boot(&lab.plan.groups[0]).await.unwrap();
+    lab.dut.set("accounts", "grace");
+    assert!(hosts.boot(&lab.plan.groups[0]).await.unwrap_err().to_string().contains("--ignore-logins"));
+    assert!(hosts.restore().await.unwrap_err().to_string().contains("iommu-lab restore"));
+    assert_eq!(lab.dut.changes(), ["add the boot entry", "reboot"]);
+
+    lab.config.ignore_logins = true;
+    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
+    assert_eq!(lab.dut.stage().answers["cmdline"], "BOOT_IMAGE=/vmlinuz-6.1.0 ro");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuilt_kernel_is_a_changed_fact_and_is_not_booted_within_a_run() {
+    let lab = Lab::new(&[("kernel", "6.1.0")]);
+    let mut hosts = lab.prepared().await;
+    assert_eq!(hosts.facts()["dut"]["kernel_image.6.1.0"], "6.1.0 1a2b");
+    lab.dut.set("checksum", "3c4d");
+    let error = hosts.boot(&lab.plan.groups[0]).await.unwrap_err();
+    assert!(error.to_string().contains("was `6.1.0 1a2b`, is `6.1.0 3c4d`"), "{error}");
+    assert_eq!(lab.dut.changes(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_boot_whose_parameters_were_overridden_measures_nothing() {
+    let lab = Lab::new(&[("iommu", "lazy")]);
+    lab.dut.stage().on_reboot = OnReboot::DropsAParameter;
+    let error = lab.boot_failure().await.to_string();
+    let (asked, booted) = error.split_once("and booted").unwrap();
+    assert!(
+        asked.contains("intel_iommu=on")
+            && booted.contains("iommu.strict=0")
+            && !booted.contains("intel_iommu")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nic_without_an_iommu_group_is_not_in_passthrough_whatever_the_parameters_say() {
+    let lab = Lab::new(&[("iommu", "passthrough")]);
+    lab.dut.set("iommu_group", "");
+    assert!(lab.boot_failure().await.to_string().contains("group shows off"));
+    assert!(lab.dut.stage().answers["cmdline"].contains("intel_iommu=on iommu.passthrough=1"));
+}
+
+#[tokio::test]
+async fn kexec_and_systemd_boot_are_refused_where_they_would_not_boot_once() {
+    let systemd_boot = [
+        ("loader_info", "systemd-boot 252"),
+        ("entries", "/efi/loader/entries/arch.conf:linux /vmlinuz-linux"),
+        ("selected", "arch.conf"),
+        ("variables", "efivarfs rw"),
+    ];
+    let kexec = [("images", "/boot/vmlinuz-6.1.0"), ("kexec_loaded", "0"), ("abstraction", "lvm")];
+    for (choice, sound, (section, text), cause) in [
+        (BootChoice::Auto, &systemd_boot[..], ("variables", ""), "read-only"),
+        (BootChoice::Auto, &systemd_boot, ("one_shot", "other.conf"), "already chosen `other.conf`"),
+        (BootChoice::Auto, &systemd_boot, ("loader_conf", "timeout menu-force"), "waits at its menu"),
+        (BootChoice::Kexec, &kexec, ("kexec_missing", "kexec"), "iommu-lab provision"),
+        (BootChoice::Kexec, &kexec, ("kexec_disabled", "1"), "does not allow kexec"),
+        (BootChoice::Kexec, &kexec, ("kexec_loaded", "1"), "ours would replace"),
+    ] {
+        let mut lab = Lab::new(&[("iommu", "lazy")]);
+        lab.config.boot = choice;
+        sound.iter().for_each(|(section, text)| lab.dut.set(section, text));
+        lab.prepared().await.restore().await.unwrap();
+        lab.dut.set(section, text);
+        lab.assert_refused(cause).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_of_format_2_is_undone_with_its_own_boot_loader() {
+    let lab = Lab::new(&[]);
+    lab.dut.stage().journal = include_str!("../../../tests/formats/journal-2.json").into();
+    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
+    let stage = lab.dut.stage();
+    let removal = stage.log.iter().find(|command| command.purpose == "remove the boot entry").unwrap();
+    assert_eq!(
+        (&removal.args[..], &*stage.journal),
+        (&["/efi/loader/entries/a-iommu-lab.conf".to_owned()][..], "")
+    );
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use iommu_lab_types::{Direction, Settings};
 use itertools::Itertools;
 use tokio::join;
@@ -17,8 +17,8 @@ use crate::host::{Job, JobOutput, ending};
 use crate::interrupt;
 use crate::shell::{Command, join};
 use crate::testbed::Evidence;
-use crate::trouble::{both, unsupported};
-use crate::workload::{Load, Session};
+use crate::trouble::{Trouble, both, unsupported};
+use crate::workload::{Load, Pacing, Protocol, Session};
 
 /// What a firewall must let through between the two NICs.
 const PORTS: RangeInclusive<u16> = 5201..=5712;
@@ -28,6 +28,7 @@ pub(super) const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Traffic {
     pub load: Load,
+    pub pacing: Pacing,
     /// Each with the host that receives.
     sessions: Vec<(Role, Session)>,
     /// Selects the workload's sockets on either host, for `ss`.
@@ -51,7 +52,7 @@ impl Traffic {
         limit: Duration,
     ) -> Result<Self> {
         let load = Load::of(point);
-        let pacing = load.pacing(window).map_err(unsupported)?;
+        let pacing = load.pacing(window, pair.path_mtu()).map_err(unsupported)?;
         let (dut_cpus, generator_cpus) =
             (pair.dut.cpus(point).map_err(unsupported)?, pair.generator.cpus(point).map_err(unsupported)?);
         let cpus = dut_cpus.as_ref().unwrap_or(&pair.dut.host.machine.online_cpus).len() as u32;
@@ -65,14 +66,14 @@ impl Traffic {
                 (Role::Generator, dut, generator)
             };
             let flows = load.flows / processes + u32::from(process < load.flows % processes);
-            (role, Session { sender, receiver, port, flows, pacing, limit })
+            (role, Session { sender, receiver, port, protocol: load.protocol, flows, pacing, limit })
         };
         let sessions =
             load.ways().iter().cartesian_product(0..processes).zip(ports.clone()).map(session).collect();
         let within = |end| format!("( {end} >= :{} and {end} <= :{} )", ports.start(), ports.end());
         let filter =
             format!("( src {dut} or src {generator} ) and ( {} or {} )", within("sport"), within("dport"));
-        Ok(Self { load, sessions, filter, dut_cpus, generator_cpus })
+        Ok(Self { load, pacing, sessions, filter, dut_cpus, generator_cpus })
     }
 
     pub fn cpus(&self, role: Role) -> Option<&[u32]> {
@@ -81,10 +82,20 @@ impl Traffic {
 
     /// On either host, once every flow runs.
     pub fn sockets(&self) -> usize {
-        self.sessions
-            .iter()
-            .map(|(_, session)| (session.flows + self.load.workload().control_sockets()) as usize)
-            .sum()
+        let control =
+            if self.load.protocol == Protocol::Tcp { self.load.workload().control_sockets() } else { 0 };
+        self.sessions.iter().map(|(_, session)| (session.flows + control) as usize).sum()
+    }
+
+    /// The hosts that send.
+    pub fn senders(&self) -> Vec<Role> {
+        let sender = |way: &Direction| if *way == Direction::Rx { Role::Generator } else { Role::Dut };
+        self.load.ways().iter().map(sender).collect()
+    }
+
+    /// The option with which `ss` lists the flows.
+    pub fn family(&self) -> String {
+        format!("--{}", self.load.protocol)
     }
 
     fn jobs(&self, role: Role, side: Side) -> Vec<Job> {
@@ -118,8 +129,9 @@ impl Traffic {
                 interrupt::check()?;
                 if Instant::now() > deadline {
                     bail!(
-                        "{lacking} after {} s; a firewall must allow TCP ports {} to {}",
+                        "{lacking} after {} s; a firewall must allow {} ports {} to {}",
                         patience.as_secs(),
+                        if self.load.protocol == Protocol::Udp { "TCP and UDP" } else { "TCP" },
                         PORTS.start(),
                         PORTS.end()
                     );
@@ -132,10 +144,14 @@ impl Traffic {
     /// What is still missing on a host, after a short wait for it.
     async fn lacking(&self, bench: &mut Bench<'_>, side: Side) -> Result<Option<String>> {
         let role = bench.role();
-        let (state, count) = if side == Side::Server {
-            ("listening", self.jobs(role, side).len())
+        let (state, count, selection) = if side == Side::Server {
+            (
+                "listening",
+                self.jobs(role, side).len(),
+                "--tcp --udp state listening state unconnected".to_owned(),
+            )
         } else {
-            ("established", self.sockets())
+            ("established", self.sockets(), format!("{} state established", self.family()))
         };
         if count == 0 {
             return Ok(None);
@@ -143,14 +159,16 @@ impl Traffic {
         let command = Command::new("wait for the flows", include_str!("await-sockets.sh"));
         match bench
             .host
-            .run(command.arg(bench.host.jobs_dir()).arg(state).arg(count).arg(&self.filter))
+            .run(command.arg(bench.host.jobs_dir()).arg(selection).arg(count).arg(&self.filter))
             .await?
             .trim()
         {
             "ready" => Ok(None),
-            ended if let Some(status) = ended.strip_prefix("ended ") => {
-                bail!("the traffic tool on the {role} ended {} before its flows ran", ending(status))
-            }
+            ended if let Some(status) = ended.strip_prefix("ended ") => Err(Trouble::Passing(format!(
+                "the traffic tool on the {role} ended {} before its flows ran",
+                ending(status)
+            ))
+            .into()),
             found => Ok(Some(format!("{found} of {count} sockets are {state} on the {role}"))),
         }
     }
@@ -197,6 +215,16 @@ pub(super) struct Reports {
     pub received_bytes: Option<u64>,
 }
 
+/// The outcome of running the tools and of stopping them, with the tools' own words where they explain it.
+pub(super) fn explained<A, B>(ran: Result<A>, stopped: Result<(Reports, B)>) -> Result<(A, (Reports, B))> {
+    let said = stopped.as_ref().ok().and_then(|(reports, _)| reports.failure.clone());
+    both((ran, stopped)).map_err(|error| match (Trouble::of(&error), said) {
+        (None, Some(said)) => anyhow!("{error:#}: {said}"),
+        (Some(Trouble::Passing(cause)), Some(said)) => Trouble::Passing(format!("{cause}: {said}")).into(),
+        _ => error,
+    })
+}
+
 /// Stores a job's command and output among the trial's raw files.
 pub(super) fn keep(evidence: &mut Evidence, role: Role, job: &Job, output: &JobOutput) {
     *evidence.raw.entry("commands.txt".into()).or_default() +=
@@ -212,13 +240,13 @@ fn job_name(side: Side, session: &Session) -> String {
 
 /// A run of ports that no socket on either host uses, so that none is mistaken for ours.
 async fn free_ports(pair: &mut Pair<'_>, count: usize) -> Result<RangeInclusive<u16>> {
-    let command = || Command::new("list the sockets", "ss -Htan exclude time-wait");
+    let command = || Command::new("list the sockets", "ss -Htuan exclude time-wait");
     let (dut, generator) = both(join!(pair.dut.host.run(command()), pair.generator.host.run(command())))?;
     let words = dut.split_whitespace().chain(generator.split_whitespace());
     let used: HashSet<u16> = words.filter_map(|word| word.rsplit_once(':')?.1.parse().ok()).collect();
     let ports = PORTS.collect_vec();
     let free = ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)));
     free.and_then(|run| Some(*run.first()?..=*run.last()?)).with_context(|| {
-        format!("no {count} TCP ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
+        format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
     })
 }

@@ -8,14 +8,15 @@ use tokio::join;
 use tokio::time::Instant;
 
 use super::Pair;
+use super::boots::BOOT_METHOD;
 use super::metrics::Measurement;
-use super::traffic::{CONNECT_LIMIT, REPORT_PATIENCE, Traffic, keep};
+use super::traffic::{CONNECT_LIMIT, REPORT_PATIENCE, Traffic, explained, keep};
 use super::window::{COLLECTOR_START, Window, sample_interval};
 use crate::config::Experiment;
 use crate::factor::{RESET, Reset, Role};
 use crate::host::Job;
 use crate::testbed::Evidence;
-use crate::trouble::{Trouble, both};
+use crate::trouble::both;
 
 /// For reading the edges and stopping, on a host that is very busy.
 const SLACK: Duration = Duration::from_secs(60);
@@ -46,7 +47,7 @@ impl Pair<'_> {
             self.idle_until(Instant::now() + experiment.warmup()).await?;
             Window::observe(
                 self,
-                &traffic.filter,
+                &traffic,
                 experiment.duration(),
                 collector.first().map(|_| interval),
                 evidence,
@@ -64,15 +65,10 @@ impl Pair<'_> {
             ))
         };
         let stopped = stopped.await;
-        let mut tool_failure = None;
-        if let Ok((reports, samples)) = &stopped {
+        if let Ok((_, samples)) = &stopped {
             collector.iter().for_each(|job| keep(evidence, Role::Dut, job, samples));
-            tool_failure.clone_from(&reports.failure);
         }
-        let (window, (reports, samples)) = both((window, stopped)).map_err(|error| match tool_failure {
-            Some(failure) if Trouble::of(&error).is_none() => anyhow!("{error:#}: {failure}"),
-            _ => error,
-        })?;
+        let (window, (reports, samples)) = explained(window, stopped)?;
 
         // A network manager or another user may have changed something meanwhile.
         let before = [self.dut.observed(), self.generator.observed()];
@@ -126,6 +122,9 @@ impl Pair<'_> {
             .observed
             .extend(on_generator.filter(|(key, _)| point.contains_key(key) || key == column::GENERATOR_MTU));
         evidence.details.insert(column::KERNEL_RELEASE.into(), self.dut.host.machine.kernel.clone());
+        evidence.details.extend(
+            self.dut.base.facts.get_key_value(BOOT_METHOD).map(|(name, how)| (name.clone(), how.clone())),
+        );
         evidence.details.extend(
             self.generator.base.nic.iommu.map(|mode| (column::GENERATOR_IOMMU.into(), mode.to_string())),
         );

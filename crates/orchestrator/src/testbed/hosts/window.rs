@@ -1,12 +1,13 @@
 //! The measured window: the hosts' counters at its two edges.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use iommu_lab_counters::cpu::CpuTimes;
 use iommu_lab_counters::ethtool;
-use iommu_lab_counters::sockets::Sockets;
+use iommu_lab_counters::sockets::{Sockets, udp_counters};
 use iommu_lab_types::Seconds;
 use itertools::Itertools;
 use tokio::join;
@@ -14,7 +15,9 @@ use tokio::time::Instant;
 
 use super::Pair;
 use super::bench::Bench;
-use crate::host::ending;
+use super::traffic::Traffic;
+use crate::factor::Role;
+use crate::host::{Activity, KEEPALIVE, ending};
 use crate::interrupt;
 use crate::shell::{Command, Sections};
 use crate::testbed::Evidence;
@@ -22,8 +25,6 @@ use crate::trouble::both;
 
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
-/// Often enough for a firewall to keep the connection, and for a loss to be noticed.
-const KEEPALIVE: Duration = Duration::from_secs(60);
 const POLL_MS: u128 = 10;
 /// `/proc/uptime` counts in steps of 10 ms; the wall clock is finer, but can be set.
 const CLOCKS_AGREE_S: f64 = 0.05;
@@ -34,6 +35,7 @@ pub(super) struct Edge {
     wall_s: f64,
     uptime_s: f64,
     pub sockets: Sockets,
+    pub udp: BTreeMap<String, u64>,
     pub cpu: CpuTimes,
     pub nic: Option<NicCounts>,
     pub statistics: IndexMap<String, u64>,
@@ -52,6 +54,9 @@ pub(super) struct Window {
     /// The opening edge, then the closing one.
     pub dut: [Edge; 2],
     pub generator: [Edge; 2],
+    /// The DUT's, then the generator's, each just after both edges.
+    pub activity: [[Activity; 2]; 2],
+    pub senders: Vec<Role>,
 }
 
 /// At least three samples in a window, and at most a second each.
@@ -63,28 +68,34 @@ impl Window {
     /// `interval` is that of a collector which runs on the DUT.
     pub async fn observe(
         pair: &mut Pair<'_>,
-        filter: &str,
+        traffic: &Traffic,
         length: Duration,
         interval: Option<Duration>,
         evidence: &mut Evidence,
     ) -> Result<Self> {
         let (dut_open, generator_open, opened) =
-            pair.edge("open", filter, interval.map(|_| COLLECTOR_START), evidence).await?;
+            pair.edge("open", traffic, interval.map(|_| COLLECTOR_START), evidence).await?;
+        let before = pair.activity("open", evidence).await?;
         // Waking half a sample early lets the closing edge wait for the sample that ends the window.
         let interval = interval.filter(|_| dut_open.collector_lines > 0);
         pair.idle_until(opened + length.saturating_sub(interval.unwrap_or_default() / 2)).await?;
         let (dut_close, generator_close, _) =
-            pair.edge("close", filter, interval.map(|interval| interval * 2), evidence).await?;
-        Ok(Self { dut: [dut_open, dut_close], generator: [generator_open, generator_close] })
+            pair.edge("close", traffic, interval.map(|interval| interval * 2), evidence).await?;
+        let after = pair.activity("close", evidence).await?;
+        Ok(Self {
+            dut: [dut_open, dut_close],
+            generator: [generator_open, generator_close],
+            activity: [[before.0, after.0], [before.1, after.1]],
+            senders: traffic.senders(),
+        })
     }
+}
 
-    /// By the DUT's clock.
-    pub fn length(&self) -> Option<Seconds> {
-        let [open, close] = &self.dut;
-        let (wall, uptime) = (close.wall_s - open.wall_s, close.uptime_s - open.uptime_s);
-        Some(Seconds(if (wall - uptime).abs() < CLOCKS_AGREE_S { wall } else { uptime }))
-            .filter(|length| length.0 > 0.0)
-    }
+/// The time between a host's two edges, by its own clock.
+pub(super) fn span([open, close]: &[Edge; 2]) -> Option<Seconds> {
+    let (wall, uptime) = (close.wall_s - open.wall_s, close.uptime_s - open.uptime_s);
+    Some(Seconds(if (wall - uptime).abs() < CLOCKS_AGREE_S { wall } else { uptime }))
+        .filter(|length| length.0 > 0.0)
 }
 
 impl Pair<'_> {
@@ -101,29 +112,43 @@ impl Pair<'_> {
     async fn edge(
         &mut self,
         name: &str,
-        filter: &str,
+        traffic: &Traffic,
         patience: Option<Duration>,
         evidence: &mut Evidence,
     ) -> Result<(Edge, Edge, Instant)> {
-        let dut = read_edge(&mut self.dut, name, filter, patience.unwrap_or_default(), evidence).await?;
+        let dut = read_edge(&mut self.dut, name, traffic, patience.unwrap_or_default(), evidence).await?;
         let read_at = Instant::now();
         self.counters.iter_mut().for_each(|collector| collector.mark_edge());
-        Ok((dut, read_edge(&mut self.generator, name, "", Duration::ZERO, evidence).await?, read_at))
+        Ok((dut, read_edge(&mut self.generator, name, traffic, Duration::ZERO, evidence).await?, read_at))
+    }
+
+    async fn activity(&mut self, edge: &str, evidence: &mut Evidence) -> Result<(Activity, Activity)> {
+        let (dut, generator) = both(join!(self.dut.host.activity(), self.generator.host.activity()))?;
+        for (role, activity) in [(Role::Dut, &dut), (Role::Generator, &generator)] {
+            evidence.raw.insert(format!("{role}.tasks-{edge}.txt"), activity.raw.clone());
+        }
+        Ok((dut, generator))
     }
 }
 
 async fn read_edge(
     bench: &mut Bench<'_>,
     name: &str,
-    filter: &str,
+    traffic: &Traffic,
     patience: Duration,
     evidence: &mut Evidence,
 ) -> Result<Edge> {
     let (role, host) = (bench.role(), &mut bench.host);
+    // Only the DUT's sockets and NIC are read.
+    let filter = if role == Role::Dut { traffic.filter.as_str() } else { "" };
     let command = Command::new("read the counters", include_str!("edge.sh"))
         .limit(Duration::from_secs(60) + patience * 3);
     let output = host
-        .run(command.args([&host.jobs_dir(), &host.machine.nic, filter]).arg(patience.as_millis() / POLL_MS))
+        .run(
+            command
+                .args([&host.jobs_dir(), &host.machine.nic, filter, &traffic.family()])
+                .arg(patience.as_millis() / POLL_MS),
+        )
         .await?;
     evidence.raw.insert(format!("{role}.window-{name}.txt"), output.clone());
     let sections = Sections::of(&output);
@@ -150,6 +175,7 @@ impl Edge {
             wall_s: midway(0)?,
             uptime_s: midway(1)?,
             sockets: Sockets::parse(sections.raw("sockets")),
+            udp: udp_counters(sections.raw("udp")),
             cpu: CpuTimes::parse(sections.raw("cpu")),
             nic: counts.and_then(|counts| {
                 Some(NicCounts {

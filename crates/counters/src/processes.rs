@@ -1,0 +1,99 @@
+//! CPU time of processes or threads, from two readings of their `/proc/PID/stat` lines.
+
+use std::collections::BTreeMap;
+
+use iommu_lab_types::Seconds;
+
+/// `USER_HZ`, which is the same on every architecture that servers have.
+const TICKS_PER_S: f64 = 100.0;
+
+/// By id.
+#[derive(Debug, Clone, Default)]
+pub struct Tasks(BTreeMap<u32, Task>);
+
+#[derive(Debug, Clone)]
+pub struct Task {
+    pub id: u32,
+    pub name: String,
+    pub session: u32,
+    own_ticks: u32,
+    /// Of the children that it has waited for, which is how short-lived processes show.
+    children_ticks: u32,
+}
+
+/// In percent of one CPU.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Usage {
+    pub total_pct: f64,
+    /// The id and name of the task that added most, its children's time included.
+    pub busiest: Option<(u32, String)>,
+    /// The most that one task took by itself.
+    pub max_own_pct: f64,
+}
+
+impl Tasks {
+    pub fn parse(stat_lines: &str) -> Self {
+        Self(stat_lines.lines().filter_map(parse_line).map(|task| (task.id, task)).collect())
+    }
+
+    /// What the tasks that `counts` keeps have used in the `span` since `earlier`.
+    pub fn since(&self, earlier: &Self, span: Seconds, counts: impl Fn(&Task) -> bool) -> Usage {
+        let pct = |ticks: f64| 100.0 * ticks.max(0.0) / TICKS_PER_S / span.0;
+        let own = |task: &Task| f64::from(task.own_ticks);
+        let all = |task: &Task| own(task) + f64::from(task.children_ticks);
+        let kept = || self.0.values().filter(|task| counts(task));
+        let gain =
+            |task: &Task, of: &dyn Fn(&Task) -> f64| of(task) - earlier.0.get(&task.id).map_or(0.0, of);
+        // A task that has ended hands its whole life's time to its parent, so its earlier time is taken off.
+        let before: f64 = earlier.0.values().filter(|task| counts(task)).map(all).sum();
+        Usage {
+            total_pct: pct(kept().map(all).sum::<f64>() - before),
+            busiest: kept()
+                .max_by(|a, b| gain(a, &all).total_cmp(&gain(b, &all)))
+                .map(|task| (task.id, task.name.clone())),
+            max_own_pct: pct(kept().map(|task| gain(task, &own)).fold(0.0, f64::max)),
+        }
+    }
+}
+
+fn parse_line(line: &str) -> Option<Task> {
+    // The name is the task's own choice, and can hold spaces and brackets.
+    let ((id, name), rest) =
+        line.rsplit_once(") ").and_then(|(head, rest)| Some((head.split_once(" (")?, rest)))?;
+    let fields: Vec<&str> = rest.split(' ').collect();
+    let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
+    Some(Task {
+        id: id.parse().ok()?,
+        name: name.into(),
+        session: number(3)?,
+        own_ticks: number(11)?.checked_add(number(12)?)?,
+        children_ticks: number(13)?.checked_add(number(14)?)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tasks(rows: &[(u32, &str, u32, u32, u32)]) -> Tasks {
+        let line = |(id, name, session, own, children): &(u32, &str, u32, u32, u32)| {
+            format!("{id} ({name}) S 1 1 {session} 0 -1 0 0 0 0 0 {own} 0 0 {children}\n")
+        };
+        Tasks::parse(&rows.iter().map(line).collect::<String>())
+    }
+
+    #[test]
+    fn short_lived_children_count_and_a_long_life_that_ends_does_not() {
+        let before = tasks(&[
+            (1, "init", 1, 0, 0),
+            (2, "old", 2, 9000, 0),
+            (3, "a) S (b", 3, 0, 0),
+            (4, "iperf", 4, 0, 0),
+        ]);
+        let after = tasks(&[(1, "init", 1, 0, 9010), (3, "a) S (b", 3, 40, 150), (4, "iperf", 4, 190, 0)]);
+        let usage = after.since(&before, Seconds(2.0), |task| task.session != 4);
+        assert_eq!((usage.total_pct, usage.max_own_pct), (100.0, 20.0));
+        let usage = after.since(&before, Seconds(2.0), |task| task.id == 3);
+        assert_eq!(usage.busiest, Some((3, "a) S (b".into())));
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps back enough of the time before `--until` to restore the hosts.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::deadline::Deadline;
+use crate::interrupt;
+use crate::plan::Pace;
+use crate::trouble::Trouble;
+
+/// For stopping the tools. Putting a NIC back takes about what setting it up did.
+const STOPPING: Duration = Duration::from_secs(10);
+/// Boots of one host differ, as when its firmware trains the memory anew.
+const REBOOT_MARGIN: f64 = 1.5;
+
+pub struct Booking {
+    until: Option<Deadline>,
+    /// What a reboot is allowed until one has been timed.
+    untimed_reboot: Duration,
+    longest_reboot: Option<Duration>,
+    /// Restoring now takes a reboot.
+    has_rebooted: bool,
+}
+
+impl Booking {
+    pub fn new(until: Option<Deadline>, untimed_reboot: Duration) -> Self {
+        Self { until, untimed_reboot, longest_reboot: None, has_rebooted: false }
+    }
+
+    pub fn saw_reboot(&mut self, took: Duration) {
+        self.longest_reboot = self.longest_reboot.max(Some(took));
+    }
+
+    /// What must be left for a trial of this `length`, a reboot before it or none, and restoring after it.
+    pub fn needed(&self, length: Duration, reboots: bool, pace: Pace) -> Duration {
+        let reboot = if reboots { self.reboot() } else { Duration::ZERO };
+        reboot + pace.trial_overhead + length + self.reserve(reboots, pace)
+    }
+
+    /// Fails unless there is time for that. Should the trial overrun, its next wait ends it.
+    pub fn admit(&mut self, length: Duration, reboots: bool, pace: Pace) -> Result<()> {
+        interrupt::check()?;
+        let Some(until) = &self.until else { return Ok(()) };
+        if !until.allows(self.needed(length, reboots, pace)) {
+            return Err(Trouble::OutOfTime.into());
+        }
+        interrupt::stop_at(until.at() - self.reserve(reboots, pace));
+        self.has_rebooted |= reboots;
+        Ok(())
+    }
+
+    fn reboot(&self) -> Duration {
+        self.longest_reboot.map_or(self.untimed_reboot, |longest| longest.mul_f64(REBOOT_MARGIN))
+    }
+
+    fn reserve(&self, reboots: bool, pace: Pace) -> Duration {
+        let reboot = if reboots || self.has_rebooted { self.reboot() } else { Duration::ZERO };
+        STOPPING + pace.trial_overhead * 2 + reboot
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reboot_is_begun_only_with_time_for_the_one_that_restores() {
+        let seconds = Duration::from_secs;
+        let pace = Pace { trial_overhead: seconds(2), reboot: seconds(180) };
+        let mut booking = Booking::new(Some("30m".parse().unwrap()), seconds(900));
+        assert_eq!(booking.needed(seconds(60), false, pace), seconds(76));
+        assert!(booking.admit(seconds(60), true, pace).is_err());
+
+        booking.saw_reboot(seconds(400));
+        booking.saw_reboot(seconds(100));
+        assert_eq!(booking.needed(seconds(60), true, pace), seconds(1276));
+        booking.admit(seconds(60), true, pace).unwrap();
+        assert_eq!(booking.needed(seconds(60), false, pace), seconds(676));
+    }
+}

@@ -1,0 +1,89 @@
+//! Whether a host can boot once and come back.
+
+use anyhow::Result;
+use iommu_lab_types::column;
+use itertools::Itertools;
+
+use super::{Finding, Level, Purpose};
+use crate::boot::Scheme;
+use crate::config::BootChoice;
+use crate::factor::Role;
+use crate::host::Host;
+use crate::shell::Sections;
+
+pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec<Finding>> {
+    let (scheme, role) = (Scheme::of(host).await?, host.role());
+    let is_rebooted = purpose.plan.map(|plan| plan.reboots_host(role));
+    let matters = is_rebooted.unwrap_or(role == Role::Dut);
+    let level = Level::blocking_if(is_rebooted == Some(true));
+    let (running, installed) = (&host.machine.kernel, scheme.kernels.keys().join(", "));
+    let loader = match &scheme.loader {
+        _ if host.is_local() => Err((
+            "it is the machine that iommu-lab runs on",
+            "run iommu-lab on another, or add --unset iommu",
+        )),
+        Err(obstacle) => Err((obstacle.problem.as_str(), obstacle.cure.as_str())),
+        Ok(loader) => Ok(loader.name()),
+    };
+    let mut findings = vec![match loader {
+        Ok(name) => Finding::ok("boot", format!("one-shot with {name}, into {installed}")),
+        Err((problem, cure)) if matters => {
+            Finding::new(level, "boot", format!("it cannot be rebooted safely: {problem}"), cure)
+        }
+        Err((problem, _)) => {
+            Finding::ok("boot", format!("no reboot is needed; none would be safe, since {problem}"))
+        }
+    }];
+    findings.extend(match &scheme.fallback {
+        Some(kernel) if kernel == running || !matters => {
+            Some(Finding::ok("fallback", format!("a reset boots kernel {kernel}")))
+        }
+        Some(kernel) => Some(Finding::warning(
+            "fallback",
+            format!("a reset boots kernel {kernel}, and the host runs {running}"),
+            "run `sudo reboot` while you can watch, to see that it comes up",
+        )),
+        None => (matters && loader.is_ok()).then(|| {
+            Finding::warning(
+                "fallback",
+                "the default entry is not one of this system's kernels",
+                "run `sudo reboot` while you can watch, to see what comes up",
+            )
+        }),
+    });
+    if matters && loader.is_ok() {
+        let asked = purpose.experiment.map(|experiment| experiment.factors.get(&role.key(column::KERNEL)));
+        let names = match asked {
+            Some(values) => values.into_iter().flatten().map(ToString::to_string).collect_vec(),
+            None => purpose.kernels.keys().cloned().collect(),
+        };
+        let absent = names
+            .iter()
+            .filter(|name| !scheme.kernels.contains_key(purpose.kernels.get(*name).unwrap_or(name)));
+        findings.extend(absent.map(|name| {
+            Finding::warning(
+                "boot",
+                format!("kernel={name} cannot be booted"),
+                "install it, or correct [kernels] in the testbed file",
+            )
+        }));
+    }
+    Ok(findings)
+}
+
+pub(super) fn lockdown(host: &Host, health: &Sections<'_>) -> Finding {
+    let chosen = health.words("lockdown").find_map(|word| word.strip_prefix('[')?.strip_suffix(']'));
+    match chosen.filter(|mode| *mode != "none") {
+        None => Finding::ok("lockdown", "off"),
+        Some(mode) if host.role() == Role::Generator && host.config.boot == BootChoice::Auto => {
+            Finding::ok("lockdown", format!("{mode}, which a generator can work under"))
+        }
+        Some(mode) => Finding::warning(
+            "lockdown",
+            format!(
+                "the kernel is locked down ({mode}): pcm-iio cannot write MSRs, and unsigned kernels do not boot"
+            ),
+            "turn Secure Boot off in the firmware, or run `sudo mokutil --disable-validation` and confirm at the console",
+        ),
+    }
+}

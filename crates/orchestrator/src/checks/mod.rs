@@ -1,0 +1,126 @@
+//! Checks of the hosts that change nothing. `doctor` makes them all.
+
+mod boot;
+mod hardware;
+mod link;
+mod occupancy;
+mod software;
+
+use std::fmt;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::config::Experiment;
+use crate::host::{Host, Nic};
+use crate::plan::Plan;
+use crate::shell::{Command, Sections};
+
+pub use hardware::slot;
+pub use link::between;
+pub use software::login_failure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Level {
+    Ok,
+    /// It skews results, or rules some experiments out.
+    Warning,
+    /// `run` would refuse, or fail.
+    Error,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub level: Level,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+/// What the hosts are checked for.
+pub struct Purpose<'a> {
+    pub experiment: Option<&'a Experiment>,
+    pub plan: Option<&'a Plan>,
+    /// The testbed file's names for kernels.
+    pub kernels: &'a IndexMap<String, String>,
+    /// QEMU counts the misses, so the DUT needs no counters.
+    pub is_traced: bool,
+}
+
+impl Finding {
+    pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
+        Self { check, level: Level::Ok, message: message.into(), fix: None }
+    }
+
+    pub fn new(
+        level: Level,
+        check: &'static str,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { check, level, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn warning(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Level::Warning, check, message, fix)
+    }
+
+    /// From an error whose message ends in its cure, as ours do.
+    pub fn from_error(check: &'static str, error: &anyhow::Error, otherwise: &str) -> Self {
+        let text = format!("{error:#}");
+        let cured = text.rsplit_once("; ").filter(|(_, cure)| cure.contains('`') || cure.contains("--"));
+        let (message, fix) = cured.unwrap_or((&text, otherwise));
+        Self::new(Level::Error, check, message, fix)
+    }
+
+    pub fn needs_mending(&self) -> bool {
+        self.level > Level::Ok
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "; {fix}"))
+    }
+}
+
+impl Level {
+    fn blocking_if(blocks: bool) -> Self {
+        if blocks { Self::Error } else { Self::Warning }
+    }
+}
+
+/// Adds one host's findings as they come, and returns its NIC if that can be read.
+pub async fn examine(
+    host: &mut Host,
+    purpose: &Purpose<'_>,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<Nic>> {
+    let command = Command::new("look at the host", include_str!("health.sh"));
+    let output = host.run(command.args([&host.config.state_dir, &host.config.sysfs_root])).await?;
+    let health = Sections::of(&output);
+    findings.extend(software::access(host, &health));
+    findings.extend(software::tools(host, purpose.experiment));
+    let is_readable = host.machine.nic_fault.is_none() && host.machine.tools.contains("ip");
+    let nic = if is_readable { Some(host.read_nic().await?) } else { None };
+    findings.extend(hardware::nic(host, nic.as_ref()));
+    if let Some(nic) = &nic {
+        findings.extend(slot(&host.machine, nic));
+        findings.push(hardware::numa(&host.machine, &health));
+        findings.push(hardware::iommu(host, nic, purpose));
+    }
+    findings.extend(boot::one_shot(host, purpose).await?);
+    findings.push(boot::lockdown(host, &health));
+    let is_in_use = !health.get("connected").is_empty();
+    findings.extend(software::counters(host, nic.as_ref(), purpose, is_in_use).await?);
+    findings.extend(occupancy::others(host, purpose).await?);
+    findings.push(occupancy::state(host, &health));
+    Ok(nic)
+}
+
+#[cfg(test)]
+mod tests;

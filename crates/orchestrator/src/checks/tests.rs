@@ -1,0 +1,55 @@
+//! Findings about hardware that no test machine has, against a scripted host.
+
+use super::*;
+use crate::factor::Role;
+use crate::shell::scripted::Scripted;
+
+async fn findings(answers: &[(&'static str, &str)]) -> Vec<Finding> {
+    let stage = Scripted::new(1);
+    stage.set("tools", "ethtool flock ip iperf iperf3 perf ping setsid ss taskset");
+    answers.iter().for_each(|(section, text)| stage.set(section, text));
+    let purpose = Purpose { experiment: None, plan: None, kernels: &IndexMap::new(), is_traced: true };
+    let mut findings = Vec::new();
+    examine(&mut stage.host(Role::Dut).await, &purpose, &mut findings).await.unwrap();
+    assert_eq!(stage.changes(), [""; 0]);
+    findings
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_fault_gives_one_finding_with_its_cure() {
+    let sound = findings(&[]).await;
+    assert!(!sound.iter().any(Finding::needs_mending), "{sound:?}");
+    assert!(sound.iter().any(|finding| finding.message == "a reset boots kernel 6.1.0"));
+
+    let (x8, x16, speed) = ("8.0 GT/s PCIe\n8", "8.0 GT/s PCIe\n16", ("speed", "Speed: 100000Mb/s"));
+    let two_kernels = "save_env next_entry\nmenuentry 'New' {\n linux /vmlinuz-6.2.0\n}\nmenuentry 'Old' {\n linux /vmlinuz-6.1.0\n}\nsource custom.cfg";
+    let two_nodes = [("nodes", "0-1"), ("nodes_with_cpus", "0-1"), ("nodes_with_memory", "0")];
+    for (answers, check, words) in [
+        (
+            &[("pcie_now", x8), ("pcie_most", x16), speed][..],
+            "pcie",
+            "about 56.7 Gbps, below its 100 Gbps; it can do x16",
+        ),
+        (&[("pcie_now", x8), ("pcie_most", x8), speed], "pcie", "--set rate_gbps=51"),
+        (&[("acpi_tables", "APIC")], "iommu", "turn on VT-d"),
+        (&[("lockdown", "none [integrity] confidentiality")], "lockdown", "mokutil"),
+        (&[("abstraction", "lvm")], "boot", "boot = \"kexec\""),
+        (&[("menu", two_kernels)], "fallback", "boots kernel 6.2.0, and the host runs 6.1.0"),
+        (&[&two_nodes[..], &[("numa_node", "1")]].concat(), "numa", "node 1 has no memory"),
+        (&[&two_nodes[..], &[("numa_node", "-1")]].concat(), "numa", "does not say"),
+        (&[("own", "ada"), ("accounts", "ada grace grace")], "logins", "(grace)"),
+        (&[("journal", "journal.json")], "state", "iommu-lab restore"),
+        (&[("state_disk", "/dev/sda1 ext4 900 900 0 100% /")], "state", "is full"),
+        (&[("addresses", "")], "nic", "address = \"10.200.0.1/24\""),
+        (
+            &[("tools", "dnf ethtool flock ip iperf3 perf ping setsid ss taskset")],
+            "tools",
+            "sudo dnf install iperf`",
+        ),
+    ] {
+        let faults: Vec<Finding> =
+            findings(answers).await.into_iter().filter(Finding::needs_mending).collect();
+        let [fault] = &faults[..] else { panic!("{check}: {faults:?}") };
+        assert!(fault.check == check && fault.to_string().contains(words), "{fault:?}");
+    }
+}

@@ -1,0 +1,124 @@
+//! `iommu-lab doctor`.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use itertools::Itertools;
+use serde::Serialize;
+use tokio::join;
+
+use crate::checks::{self, Finding, Level, Purpose};
+use crate::cli::DoctorArgs;
+use crate::config::HostConfig;
+use crate::factor::Role;
+use crate::host::{Host, Nic};
+use crate::plan::Plan;
+use crate::testbed::refuse_unsafe;
+use crate::{prompt, ui};
+
+/// So that a silent host is named within 30 s.
+const SILENCE_LIMIT: Duration = Duration::from_secs(25);
+const RETRY: &str = "run `iommu-lab doctor` again";
+
+/// One host's examination.
+struct Visit {
+    role: Role,
+    findings: Vec<Finding>,
+    /// `None` if the host or its NIC could not be read.
+    seen: Option<(Host, Nic)>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    ok: bool,
+    findings: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    host: Role,
+    #[serde(flatten)]
+    finding: &'a Finding,
+}
+
+pub async fn run(args: DoctorArgs) -> Result<()> {
+    let (experiment, choice) = super::purpose(args.purpose)?;
+    let (config, guests) = choice.start().await?;
+    let plan = experiment.as_ref().map(Plan::new);
+    let purpose = Purpose {
+        experiment: experiment.as_ref(),
+        plan: plan.as_ref(),
+        kernels: &config.kernels,
+        is_traced: guests.is_some(),
+    };
+    let (mut dut, mut generator) =
+        join!(Visit::to(&config.dut, &purpose), Visit::to(&config.generator, &purpose));
+    dut.look_across(&generator, plan.as_ref()).await;
+    generator.look_across(&dut, plan.as_ref()).await;
+
+    let rows = [&dut, &generator]
+        .into_iter()
+        .flat_map(|visit| visit.findings.iter().map(|finding| Row { host: visit.role, finding }));
+    let rows = rows.collect_vec();
+    let [errors, warnings] = [Level::Error, Level::Warning]
+        .map(|level| rows.iter().filter(|row| row.finding.level == level).count());
+    if args.json {
+        ui::result(serde_json::to_string_pretty(&Report { ok: errors == 0, findings: rows })?)?;
+    } else {
+        ui::result(format_args!(
+            "{}\n{}\nerrors: {errors}, warnings: {warnings}",
+            dut.text(),
+            generator.text()
+        ))?;
+    }
+    ensure!(errors == 0, "the hosts are not ready");
+    Ok(())
+}
+
+impl Visit {
+    async fn to(config: &HostConfig, purpose: &Purpose<'_>) -> Self {
+        let mut visit = Self { role: config.role, findings: Vec::new(), seen: None };
+        let login = prompt::within(SILENCE_LIMIT, Host::over_ssh(config.clone())).await;
+        let silent = || {
+            Err(anyhow!(
+                "the {} ({}) gave no shell within {}",
+                config.role,
+                config.ssh,
+                ui::roughly(SILENCE_LIMIT)
+            ))
+        };
+        match login.unwrap_or_else(silent) {
+            Err(error) => visit.findings.push(checks::login_failure(config, &error)),
+            Ok(mut host) => match checks::examine(&mut host, purpose, &mut visit.findings).await {
+                Ok(nic) => visit.seen = nic.map(|nic| (host, nic)),
+                Err(error) => visit.findings.push(Finding::from_error("ssh", &error, RETRY)),
+            },
+        }
+        visit
+    }
+
+    /// The checks that take both hosts.
+    async fn look_across(&mut self, other: &Self, plan: Option<&Plan>) {
+        let Some((host, nic)) = &mut self.seen else { return };
+        let peer = other.seen.as_ref().map(|(host, nic)| (host, nic));
+        let link = checks::between(host, nic, peer).await;
+        self.findings.extend(link.unwrap_or_else(|error| vec![Finding::from_error("link", &error, RETRY)]));
+        // An error above may be this same refusal.
+        if let Some(((peer, _), plan)) =
+            peer.zip(plan).filter(|_| self.findings.iter().all(|finding| finding.level < Level::Error))
+        {
+            let refusal = refuse_unsafe(host, peer, plan).err();
+            self.findings.extend(
+                refusal.map(|error| Finding::from_error("safety", &error, "drop that factor with --unset")),
+            );
+        }
+    }
+
+    fn text(&self) -> String {
+        let line = |Finding { check, level, message, fix }: &Finding| {
+            let fix = fix.as_ref().map(|fix| format!("\n{:21}fix: {fix}", "")).unwrap_or_default();
+            format!("  {:8} {check:9} {message}{fix}\n", level.to_string())
+        };
+        format!("{}\n{}", self.role, self.findings.iter().map(line).join(""))
+    }
+}

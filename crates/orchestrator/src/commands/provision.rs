@@ -1,0 +1,60 @@
+//! `iommu-lab provision`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use tokio::join;
+
+use crate::cli::ProvisionArgs;
+use crate::config::Experiment;
+use crate::host::Host;
+use crate::provision::{self, Step};
+use crate::trouble::{both, first_of};
+use crate::ui;
+
+pub async fn run(args: ProvisionArgs) -> Result<()> {
+    let (experiment, choice) = super::purpose(args.purpose)?;
+    let experiment = experiment.as_ref();
+    let (config, _guests) = choice.start().await?;
+    let (mut dut, mut generator) = both(join!(Host::over_ssh(config.dut), Host::over_ssh(config.generator)))?;
+    let (for_dut, for_generator) =
+        both(join!(provision::plan(&mut dut, experiment), provision::plan(&mut generator, experiment)))?;
+    let plans = [(dut.role(), &for_dut), (generator.role(), &for_generator)];
+    let lines =
+        plans.iter().flat_map(|(role, steps)| steps.iter().map(move |step| (role.to_string(), step.line())));
+    let lines = lines.collect_vec();
+    if lines.is_empty() {
+        return ui::result("nothing to do: both hosts are ready");
+    }
+    ui::result(format_args!(
+        "{}, as root:\n{}",
+        if args.dry_run { "would run" } else { "will run" },
+        ui::pairs(&lines)
+    ))?;
+    if args.dry_run {
+        return Ok(());
+    }
+    let (dut, generator) =
+        join!(ready(&mut dut, &for_dut, experiment), ready(&mut generator, &for_generator, experiment));
+    first_of([dut, generator])?;
+    ui::result("both hosts are ready. Packages stay; modules and addresses last until a reboot")
+}
+
+async fn ready(host: &mut Host, steps: &[Step], experiment: Option<&Experiment>) -> Result<()> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    host.hold(Duration::ZERO).await?;
+    let applied = async {
+        // Restoring would later undo our changes along with that run's.
+        ensure!(
+            !host.has_journal().await?,
+            "an earlier run left the {} changed; run `iommu-lab restore` first",
+            host.role()
+        );
+        provision::apply(host, steps, experiment).await
+    };
+    let applied = applied.await;
+    applied.and(host.release().await)
+}

@@ -1,0 +1,104 @@
+//! Which folder a run goes to: an earlier one that it may resume, or a new one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use iommu_lab_types::Facts;
+
+use super::Run;
+use crate::run_folder::{Manifest, RESULTS, RunFolder, timestamped};
+use crate::testbed::Testbed;
+use crate::trouble::bad_input;
+use crate::ui;
+
+impl Run {
+    fn results(&self) -> PathBuf {
+        Path::new(RESULTS).join(&self.experiment.name)
+    }
+
+    /// Looks for the run to resume, and makes sure that nothing else is in the way.
+    pub(super) fn find_earlier(&mut self, fresh: bool, retry_failed: bool) -> Result<()> {
+        let Some(out) = &self.out else {
+            let newest = RunFolder::newest_under(&self.results())
+                .filter(|_| !fresh)
+                .map(|path| RunFolder::open(&path))
+                .transpose()?;
+            let Some(newest) = newest else { return Ok(()) };
+            if retry_failed
+                || newest.is_unconcluded()
+                || newest.trials()?.len() < newest.manifest.planned_trials
+            {
+                match self.experiment.changes_from(&newest.manifest.experiment).join("; ") {
+                    changes if changes.is_empty() => self.folder = Some(newest),
+                    changes => ui::note(format_args!(
+                        "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
+                        newest.path.display()
+                    )),
+                }
+            }
+            return Ok(());
+        };
+        if !RunFolder::exists(out) {
+            let is_draft = |name: &std::ffi::OsStr| name.to_string_lossy().starts_with("run.json.");
+            let is_in_use = out
+                .read_dir()
+                .map_or(out.exists(), |entries| entries.flatten().any(|entry| !is_draft(&entry.file_name())));
+            return if is_in_use {
+                Err(bad_input(format!(
+                    "{} holds something other than a run; give --out a new or empty folder",
+                    out.display()
+                )))
+            } else {
+                Ok(())
+            };
+        }
+        if !fresh {
+            let earlier = RunFolder::open(out)?;
+            let changes = self.experiment.changes_from(&earlier.manifest.experiment);
+            refuse_to_mix(&earlier, "experiment", &changes)?;
+            self.folder = Some(earlier);
+        }
+        Ok(())
+    }
+
+    pub(super) fn create_folder(&self, testbed: &dyn Testbed) -> Result<RunFolder> {
+        let path = self.out.clone().unwrap_or_else(|| timestamped(|stamp| self.results().join(stamp)));
+        if RunFolder::exists(&path) {
+            let earlier = fs::canonicalize(&path)?;
+            let aside = timestamped(|stamp| earlier.with_added_extension(stamp));
+            fs::rename(&earlier, &aside)
+                .with_context(|| format!("cannot move the earlier run in {} aside", path.display()))?;
+            fs::create_dir(&earlier)?;
+            ui::note(format_args!("the earlier run is now {}", aside.display()));
+        }
+        let manifest = Manifest::new(
+            &self.experiment,
+            &self.overrides,
+            self.plan.trials().count(),
+            testbed.source(),
+            testbed.facts(),
+        );
+        RunFolder::create(path, manifest)
+    }
+}
+
+pub(super) fn refuse_to_mix(earlier: &RunFolder, what: &str, changes: &[String]) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let (path, changes) = (earlier.path.display(), changes.join("; "));
+    Err(bad_input(format!(
+        "the {what} has changed since {path} began: {changes}. --fresh starts anew, and deletes nothing"
+    )))
+}
+
+pub(super) fn changed_facts(then: &IndexMap<String, Facts>, now: &IndexMap<String, Facts>) -> Vec<String> {
+    let facts = then.iter().flat_map(|(host, facts)| facts.iter().map(move |(name, old)| (host, name, old)));
+    let change = |(host, name, old): (&String, &String, &String)| {
+        let new = now.get(host).and_then(|facts| facts.get(name)).map_or("unknown", String::as_str);
+        (new != old).then(|| format!("the {host}'s {name} was `{old}`, is `{new}`"))
+    };
+    facts.filter_map(change).collect()
+}

@@ -1,0 +1,179 @@
+//! `iommu-lab run`.
+
+mod folder;
+mod outline;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use iommu_lab_types::{Source, Status, TrialRecord};
+use itertools::Itertools;
+
+use crate::booking::Booking;
+use crate::cli::RunArgs;
+use crate::config::{Experiment, Overrides, load_experiment};
+use crate::deadline::Deadline;
+use crate::plan::{Pace, Plan};
+use crate::run_folder::RunFolder;
+use crate::runner::{MAX_ATTEMPTS, Runner};
+use crate::testbed::{Choice, Hosts, Testbed};
+use crate::trouble::{Trouble, bad_input, first_of, is_disconnection};
+use crate::{interrupt, ui};
+use folder::{changed_facts, refuse_to_mix};
+
+struct Run {
+    experiment: Experiment,
+    overrides: Overrides,
+    /// The trials that are still to do.
+    plan: Plan,
+    pace: Pace,
+    booking: Booking,
+    out: Option<PathBuf>,
+    /// Set from the start when resuming, and otherwise once the testbed has proved usable.
+    folder: Option<RunFolder>,
+    folder_lock: Option<File>,
+}
+
+pub async fn run(args: RunArgs) -> Result<()> {
+    let overrides = Overrides::from(args.overrides);
+    let experiment = load_experiment(&args.experiment, &overrides)?;
+    let choice = Choice::of(args.testbed.testbed.as_deref())?;
+    let (plan, pace) = (Plan::new(&experiment), Choice::pace(choice.as_ref()));
+    let booking = Booking::new(args.until.clone(), Choice::longest_reboot(choice.as_ref()));
+    let mut run =
+        Run { experiment, overrides, plan, pace, booking, out: args.out, folder: None, folder_lock: None };
+    if args.dry_run {
+        return ui::result(run.outline());
+    }
+    let choice = Choice::require(choice)?;
+    run.find_earlier(args.fresh, args.retry_failed)?;
+    if let Some(folder) = &run.folder {
+        run.folder_lock = Some(folder.lock()?);
+        let stands = |trial: &TrialRecord| !args.retry_failed || trial.status != Status::Failed;
+        let done: HashSet<String> =
+            folder.trials()?.into_iter().filter(stands).map(|trial| trial.id).collect();
+        run.plan.retain(|trial| !done.contains(&trial.id));
+        if run.plan.groups.is_empty() && !folder.is_unconcluded() {
+            ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
+            return conclude(folder, false);
+        }
+        ui::note(format_args!("resuming {}", folder.path.display()));
+    }
+    ui::note(run.outline());
+    args.until.iter().try_for_each(|until| run.check_time(until))?;
+
+    interrupt::listen()?;
+    let (config, guests) = choice.start().await?;
+    let (config, trace) =
+        (config.ignoring_logins(args.logins.ignore_logins), guests.as_ref().map(|guests| guests.trace()));
+    // A run that was killed may have left a host in the middle of a reboot.
+    let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
+    let mut hosts = interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?;
+    let mut ran = run.execute(&mut hosts).await;
+    let restored = hosts.restore().await;
+    let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok()));
+    let trouble = ran.as_ref().err().map(Trouble::of);
+    if let (Some(Some(Trouble::OutOfTime)), Some(until)) = (trouble, &args.until) {
+        ui::note(format_args!(
+            "stopped unfinished, to have the hosts back by {until}; the same command with a later --until resumes the run"
+        ));
+        ran = Ok(());
+    } else if run.folder.is_some() && trouble.is_some_and(|kind| !matches!(kind, Some(Trouble::BadInput(_))))
+    {
+        ui::note("the finished trials are kept, and the same command resumes the run");
+    }
+    first_of([ran, restored, concluded])
+}
+
+impl Run {
+    fn check_time(&self, until: &Deadline) -> Result<()> {
+        let Self { experiment, plan, pace, .. } = self;
+        let needed =
+            self.booking.needed(experiment.warmup() + experiment.duration(), plan.reboots() > 0, *pace);
+        if !plan.groups.is_empty() && !until.allows(needed) {
+            let why = if plan.reboots() > 0 {
+                "; until a reboot has been timed, each is allowed the whole `boot_timeout`"
+            } else {
+                ""
+            };
+            return Err(bad_input(format!(
+                "--until {until} is too soon: one trial and restoring may take {}{why}",
+                ui::roughly(needed)
+            )));
+        }
+        let fits = until.allows(pace.expect(experiment, plan.trials().count(), plan.reboots()));
+        ui::note(format_args!(
+            "the hosts will be back by {until}{}",
+            if fits { "" } else { ", probably before the last trial" }
+        ));
+        Ok(())
+    }
+
+    async fn execute(&mut self, testbed: &mut dyn Testbed) -> Result<()> {
+        let mut objections = self.get_ready(testbed).await;
+        for _ in 1..MAX_ATTEMPTS {
+            let Some(loss) = objections.as_ref().err().filter(|error| is_disconnection(error)) else { break };
+            ui::note(format_args!("{loss:#}; reconnecting"));
+            testbed.reconnect().await?;
+            objections = self.get_ready(testbed).await;
+        }
+        let objections = objections?;
+        let folder = match self.folder.take() {
+            Some(earlier) => earlier,
+            None => {
+                let folder = self.create_folder(testbed)?;
+                self.folder_lock = Some(folder.lock()?);
+                folder
+            }
+        };
+        let folder = self.folder.insert(folder);
+        folder.mark_unconcluded()?;
+        Runner::run(testbed, folder, &self.plan, &objections, self.pace, &mut self.booking).await
+    }
+
+    /// Claims the hosts, and returns the objection to each point.
+    async fn get_ready(&self, testbed: &mut dyn Testbed) -> Result<Vec<Option<String>>> {
+        testbed.prepare(&self.plan).await?;
+        if let Some(earlier) = self.folder.as_ref().filter(|_| !self.plan.groups.is_empty()) {
+            refuse_to_mix(earlier, "testbed", &changed_facts(&earlier.manifest.hosts, &testbed.facts()))?;
+        }
+        testbed.screen(&self.plan, &self.experiment).await
+    }
+}
+
+/// Writes the tables, prints the summary, and fails if the run has failed trials or no results.
+fn conclude(folder: &RunFolder, is_restored: bool) -> Result<()> {
+    let trials = folder.trials()?;
+    let (dataset, summary) = folder.tables(&trials)?;
+    folder.write_tables(&dataset, &summary)?;
+    if is_restored {
+        folder.mark_concluded();
+    }
+    if trials.is_empty() {
+        return Ok(());
+    }
+    ui::result(ui::table(&summary.display()))?;
+    if folder.manifest.source == Source::Emulated {
+        ui::note("the DUT's NIC is software: throughput measures the emulator, not hardware");
+    }
+    ui::note(format_args!("results: {}", folder.path.display()));
+    let with = |status| trials.iter().filter(move |trial| trial.status == status);
+    let reasons =
+        |status| with(status).filter_map(|trial| trial.reason.as_ref()).unique().take(5).join("\n  ");
+    match with(Status::Failed).count() {
+        0 if with(Status::Unsupported).count() == folder.manifest.planned_trials => {
+            bail!(
+                "this testbed supports no point of the experiment; --unset drops a factor\n  {}",
+                reasons(Status::Unsupported)
+            )
+        }
+        0 => Ok(()),
+        failed => bail!(
+            "{failed} of {} trials failed; --retry-failed runs them again\n  {}",
+            trials.len(),
+            reasons(Status::Failed)
+        ),
+    }
+}

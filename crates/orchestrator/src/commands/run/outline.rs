@@ -1,0 +1,48 @@
+//! What a run will do, for `--dry-run` and before it starts.
+
+use iommu_lab_types::describe;
+use itertools::Itertools;
+
+use super::Run;
+use crate::ui;
+
+const MAX_LISTED_BOOTS: usize = 20;
+
+impl Run {
+    pub(super) fn outline(&self) -> String {
+        let Self { experiment, plan, pace, .. } = self;
+        let (trials, reboots) = (plan.trials().count(), plan.reboots());
+        let (swept, held): (Vec<_>, Vec<_>) =
+            experiment.factors.iter().partition(|(_, values)| values.len() > 1);
+        let listed = |factors: Vec<(&String, &Vec<_>)>| {
+            factors.iter().map(|(key, values)| format!("{key}={}", values.iter().join(","))).join(" ")
+        };
+        let [warmup, duration] = [experiment.warmup(), experiment.duration()].map(humantime::format_duration);
+        let mut boots = plan
+            .groups
+            .iter()
+            .filter(|group| !group.reboots.is_empty())
+            .map(|group| describe(&group.boot))
+            .filter(|boot| !boot.is_empty());
+        let order = boots.by_ref().take(MAX_LISTED_BOOTS).join("; ") + boots.next().map_or("", |_| "; ...");
+        let guess =
+            if reboots > 0 { format!(", at {} a reboot", ui::roughly(pace.reboot)) } else { String::new() };
+        let lines = [
+            ("experiment", experiment.name.clone()),
+            ("sweep", listed(swept)),
+            ("constant", listed(held)),
+            (
+                "trials",
+                format!(
+                    "{trials} ({} points, {} runs each; {warmup} warm-up, {duration} measured)",
+                    plan.points.len(),
+                    experiment.runs
+                ),
+            ),
+            ("reboots", if reboots > 0 { format!("{reboots} (the last restores)") } else { "0".into() }),
+            ("boot order", order),
+            ("expected time", format!("{}{guess}", ui::roughly(pace.expect(experiment, trials, reboots)))),
+        ];
+        ui::pairs(&lines.into_iter().filter(|(_, text)| !text.is_empty()).collect_vec())
+    }
+}

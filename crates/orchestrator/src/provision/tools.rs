@@ -1,0 +1,94 @@
+//! The programs that hosts need, and their packages.
+
+use crate::config::{BootChoice, CounterChoice, Experiment};
+use crate::factor::Role;
+use crate::host::{Host, Machine};
+use crate::workload::Load;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tool {
+    pub program: &'static str,
+    apt: &'static str,
+    dnf: &'static str,
+}
+
+const fn tool(program: &'static str, apt: &'static str, dnf: &'static str) -> Tool {
+    Tool { program, apt, dnf }
+}
+
+/// What every run needs.
+pub const BASICS: [Tool; 7] = [
+    tool("ethtool", "ethtool", "ethtool"),
+    tool("ip", "iproute2", "iproute"),
+    tool("ss", "iproute2", "iproute"),
+    tool("ping", "iputils-ping", "iputils"),
+    tool("flock", "util-linux", "util-linux"),
+    tool("setsid", "util-linux", "util-linux"),
+    tool("taskset", "util-linux", "util-linux"),
+];
+/// The default workload's comes first.
+const WORKLOADS: [Tool; 2] = [tool("iperf", "iperf", "iperf"), tool("iperf3", "iperf3", "iperf3")];
+const KEXEC: Tool = tool("kexec", "kexec-tools", "kexec-tools");
+pub const PCM: Tool = tool("pcm-iio", "pcm", "pcm");
+const PERF: Tool = tool("perf", "linux-perf", "perf");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Required,
+    /// A run goes on without it.
+    Useful,
+}
+
+/// The tools that a host needs for an experiment, or for any.
+pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)> {
+    let (config, machine) = (&host.config, &host.machine);
+    let mut tools = BASICS.map(|tool| (tool, Need::Required)).to_vec();
+    let programs = experiment.map(|experiment| {
+        experiment.points().iter().map(|point| Load::of(point).workload().program()).collect::<Vec<_>>()
+    });
+    tools.extend(WORKLOADS.into_iter().filter_map(|tool| match &programs {
+        Some(programs) => programs.contains(&tool.program).then_some((tool, Need::Required)),
+        None => Some((tool, if tool == WORKLOADS[0] { Need::Required } else { Need::Useful })),
+    }));
+    tools.extend((config.boot == BootChoice::Kexec).then_some((KEXEC, Need::Required)));
+    let counters = match config.counters {
+        _ if host.role() == Role::Generator => vec![],
+        CounterChoice::PcmIio => vec![PCM],
+        CounterChoice::Perf => vec![PERF],
+        CounterChoice::Auto if machine.nic_is_software() => vec![],
+        CounterChoice::Auto if machine.intel_model.is_some() && !machine.is_guest => vec![PCM, PERF],
+        CounterChoice::Auto => vec![PERF],
+        CounterChoice::None => vec![],
+    };
+    // No package would put a tool at a path that the testbed file names.
+    let is_packaged = |tool: &Tool| tool.program == if *tool == PCM { &config.pcm_iio } else { &config.perf };
+    tools.extend(counters.into_iter().filter(is_packaged).map(|tool| (tool, Need::Useful)));
+    tools
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum Manager {
+    #[strum(serialize = "apt-get")]
+    Apt,
+    #[strum(serialize = "dnf")]
+    Dnf,
+}
+
+impl Manager {
+    /// Each family can have the other's manager installed, so its own is asked for first.
+    pub fn of(machine: &Machine) -> Option<Self> {
+        let is_debian = machine.distributions.iter().any(|name| name == "debian");
+        let order = if is_debian { [Self::Apt, Self::Dnf] } else { [Self::Dnf, Self::Apt] };
+        order.into_iter().find(|manager| machine.tools.contains(&manager.to_string()))
+    }
+
+    pub fn package(self, tool: Tool, machine: &Machine) -> String {
+        match self {
+            Self::Apt if tool == PERF && machine.distributions.iter().any(|name| name == "ubuntu") => {
+                format!("linux-tools-{}", machine.kernel)
+            }
+            Self::Apt => tool.apt.into(),
+            Self::Dnf => tool.dnf.into(),
+        }
+    }
+}
