@@ -1,11 +1,14 @@
 //! CPU time of processes or threads, from two readings of their `/proc/PID/stat` lines.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 
 use iommu_lab_types::Seconds;
 
 /// `USER_HZ`, which is the same on every architecture that servers have.
 const TICKS_PER_S: f64 = 100.0;
+/// Ends a walk to the ancestors even if a garbled reading has a loop.
+const MAX_DEPTH: usize = 64;
 
 /// By id.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +19,7 @@ pub struct Task {
     pub id: u32,
     pub name: String,
     pub session: u32,
+    parent: u32,
     own_ticks: u32,
     /// Of the children that it has waited for, which is how short-lived processes show.
     children_ticks: u32,
@@ -46,10 +50,17 @@ impl Tasks {
             |task: &Task, of: &dyn Fn(&Task) -> f64| of(task) - earlier.0.get(&task.id).map_or(0.0, of);
         // A task that has ended hands its whole life's time to its parent, so its earlier time is taken off.
         let before: f64 = earlier.0.values().filter(|task| counts(task)).map(all).sum();
+        let mut inherited = BTreeMap::<u32, f64>::new();
+        for ended in earlier.0.values().filter(|task| !self.0.contains_key(&task.id)) {
+            let ancestors = successors(Some(ended), |task| earlier.0.get(&task.parent)).take(MAX_DEPTH);
+            let heir = ancestors.map(|task| task.id).find(|id| self.0.contains_key(id));
+            *inherited.entry(heir.unwrap_or_default()).or_default() += all(ended);
+        }
+        let added = |task: &Task| gain(task, &all) - inherited.get(&task.id).unwrap_or(&0.0);
         Usage {
             total_pct: pct(kept().map(all).sum::<f64>() - before),
             busiest: kept()
-                .max_by(|a, b| gain(a, &all).total_cmp(&gain(b, &all)))
+                .max_by(|a, b| added(a).total_cmp(&added(b)))
                 .map(|task| (task.id, task.name.clone())),
             max_own_pct: pct(kept().map(|task| gain(task, &own)).fold(0.0, f64::max)),
         }
@@ -66,6 +77,7 @@ fn parse_line(line: &str) -> Option<Task> {
         id: id.parse().ok()?,
         name: name.into(),
         session: number(3)?,
+        parent: number(1)?,
         own_ticks: number(11)?.checked_add(number(12)?)?,
         children_ticks: number(13)?.checked_add(number(14)?)?,
     })
@@ -93,7 +105,6 @@ mod tests {
         let after = tasks(&[(1, "init", 1, 0, 9010), (3, "a) S (b", 3, 40, 150), (4, "iperf", 4, 190, 0)]);
         let usage = after.since(&before, Seconds(2.0), |task| task.session != 4);
         assert_eq!((usage.total_pct, usage.max_own_pct), (100.0, 20.0));
-        let usage = after.since(&before, Seconds(2.0), |task| task.id == 3);
         assert_eq!(usage.busiest, Some((3, "a) S (b".into())));
     }
 }

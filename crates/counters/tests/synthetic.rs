@@ -139,6 +139,14 @@ fn goodput_that_the_stack_did_not_carry_gives_no_ratio() {
 fn a_window_keeps_only_the_samples_that_begin_in_it() {
     let capture = pcm::read(fixture("pcm-sapphire-date-time.csv").as_bytes(), 2..100).unwrap();
     assert_eq!((capture.samples, capture.busiest().unwrap().means["IOTLB Miss"]), (1, 2_100_000.0));
+    let empty = pcm::read(fixture("pcm-sapphire-date-time.csv").as_bytes(), 100..200);
+    assert!(empty.unwrap_err().to_string().contains("no complete sample"));
+}
+
+#[test]
+fn pcm_iios_figures_are_per_second_whatever_its_interval() {
+    let every_3_s = fixture("pcm-sapphire-date-time.csv").replace("10:00:02", "10:00:04");
+    assert_eq!(busiest(every_3_s, None).unwrap().metrics.iotlb_misses_per_s, Some(2e6));
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn points_that_something_else_held_back_are_named_and_left_out() {
         (Candidate { untranslated: Some(Gbps(90.0)), ..slow.clone() }, "its twin"),
         (Candidate { cpu_pct: Some(95.0), ..slow.clone() }, "cpu_pct"),
         (Candidate { cpu_max_core_pct: Some(99.0), ..slow.clone() }, "cpu_max_core_pct"),
+        (Candidate { is_tool_limited: true, ..slow.clone() }, "tool-limited"),
         (Candidate { iommu: Some(IommuMode::Passthrough), ..slow.clone() }, "baseline"),
         (Candidate { source: Some(Source::Emulated), ..slow.clone() }, "emulated"),
         (Candidate { direction: Some(Direction::Both), ..slow.clone() }, "Rx and Tx"),

@@ -2,15 +2,18 @@
 # The guests' whole start-up: file systems, the two NICs, and a folder for sshd.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 mountpoint -q /proc || mount -t proc proc /proc
-mount -t sysfs sysfs /sys
+mountpoint -q /sys || mount -t sysfs sysfs /sys
 mountpoint -q /dev || mount -t devtmpfs devtmpfs /dev
 mkdir -p /dev/pts
-mount -t devpts devpts /dev/pts
+mountpoint -q /dev/pts || mount -t devpts devpts /dev/pts
 ln -sfn /proc/self/fd /dev/fd
-mount -t tmpfs -o mode=755 tmpfs /run
+mountpoint -q /run || mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs tmpfs /tmp
 mount -o remount,rw /
 mkdir /run/sshd
+# A service that a package starts would pull in the whole usual start-up.
+printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d
 # QEMU translates code anew for each address that it is loaded at, which slows every command.
 echo 0 >/proc/sys/kernel/randomize_va_space
 

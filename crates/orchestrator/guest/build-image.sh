@@ -8,6 +8,10 @@ packages=busybox,ethtool,grub-pc-bin,grub2-common,iperf,iperf3,iproute2,iputils-
 packages=$packages,mount,openssh-server,procps,sudo,tiny-initramfs
 # The second kernel gives the `kernel` factor something to choose.
 packages=$packages,linux-image-amd64,linux-image-rt-amd64
+# For a DUT that boots with UEFI, systemd-boot and systemd.
+packages=$packages,fdisk,mtools,systemd,systemd-boot
+# These go into the image's own apt repository, since the guests reach no other.
+offered='iperf3 libiperf0 libsctp1 kexec-tools'
 
 for key in client_key host_key; do
     ssh-keygen -q -t ed25519 -N '' -C iommu-lab-vm -f "$key"
@@ -21,8 +25,12 @@ printf 'path-exclude=/usr/share/%s/*\n' doc man locale >>dpkg.cfg
 
 # shellcheck disable=SC2016 # mmdebstrap gives its hooks the image's root as $1.
 mmdebstrap --variant=apt --architectures=amd64 --include="$packages" --dpkgopt=./dpkg.cfg \
-    --customize-hook='copy-in customize.sh boot.sh client_key.pub host_key /tmp' \
+    --customize-hook='rm -f "$1"/var/cache/apt/archives/*.deb' \
+    --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get install -y --download-only --reinstall $offered" \
+    --customize-hook='copy-in customize.sh systemd.sh boot.sh client_key.pub host_key /tmp' \
     --customize-hook='chroot "$1" sh /tmp/customize.sh' \
+    --customize-hook='chroot "$1" sh /tmp/systemd.sh' \
+    --customize-hook='download /tmp/efi.raw efi.raw' \
     --customize-hook='download /boot/grub/core.img grub.img' \
     --customize-hook='download /boot/releases releases' \
     "$suite" root.tar "deb $1 $suite main"

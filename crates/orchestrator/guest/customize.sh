@@ -28,6 +28,14 @@ rm -f /etc/ssh/ssh_host_*
 install -m 600 /tmp/host_key /etc/ssh/ssh_host_ed25519_key
 printf '%s\n' 'PasswordAuthentication no' 'UsePAM no' >/etc/ssh/sshd_config.d/guest.conf
 
+mkdir -p /srv/apt
+mv /var/cache/apt/archives/*.deb /srv/apt
+for file in /srv/apt/*.deb; do
+    dpkg-deb --field "$file"
+    printf 'Filename: %s\nSize: %s\nSHA256: %.64s\n\n' "${file##*/}" "$(stat -c %s "$file")" "$(sha256sum <"$file")"
+done >/srv/apt/Packages
+echo 'deb [trusted=yes] file:/srv/apt ./' >/etc/apt/sources.list
+
 stock=$(basename /lib/modules/*[0-9]-amd64)
 rt=$(basename /lib/modules/*-rt-amd64)
 printf 'stock = "%s"\nrt = "%s"\n' "$stock" "$rt" >/boot/releases

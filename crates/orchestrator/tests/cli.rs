@@ -198,3 +198,39 @@ fn a_run_folder_of_format_1_opens_and_its_tables_are_rebuilt() {
         .unwrap();
     expect(2, &mut iommu_lab(&folder, "report run")).says("from a later iommu-lab");
 }
+
+#[test]
+fn init_writes_a_starter_that_names_no_host_and_replaces_nothing() {
+    let folder = TempDir::new().unwrap();
+    let file = |name| folder.path().join("lab").join(name);
+    expect(0, &mut iommu_lab(&folder, "init lab")).says("wrote lab/testbed.toml");
+    expect(2, &mut iommu_lab(file(""), "doctor")).says("`ssh` is empty");
+
+    // Every key that the comments offer is one that the file takes.
+    let is_offer = |line: &&str| line.split(' ').nth(1) == Some("=");
+    let blank = fs::read_to_string(file("testbed.toml")).unwrap().replace("= \"\"", "= \"lab\"");
+    let lines = blank.lines().map(|line| line.strip_prefix("# ").filter(is_offer).unwrap_or(line));
+    let filled = lines.collect::<Vec<_>>().join("\n");
+    assert!(filled.contains("\npower_cycle = "));
+    fs::write(file("testbed.toml"), &filled).unwrap();
+    expect(0, &mut iommu_lab(file(""), "run experiments/mtu_sweep.toml --dry-run"));
+
+    expect(0, &mut iommu_lab(&folder, "init lab")).says("kept lab/experiments/mtu_sweep.toml");
+    assert_eq!(fs::read_to_string(file("testbed.toml")).unwrap(), filled);
+}
+
+#[test]
+fn every_test_that_the_page_of_faults_names_exists() {
+    let page = fs::read_to_string(in_repository("docs/faults.md")).unwrap();
+    let rows = page.lines().filter_map(|line| line.strip_suffix("` |")?.rsplit_once("| `"));
+    let names: Vec<&str> = rows.flat_map(|(_, names)| names.split("`, `")).collect();
+    assert!(names.len() > 19);
+    for name in names {
+        expect(
+            0,
+            std::process::Command::new("grep")
+                .args(["-rqF", &format!("fn {name}")])
+                .arg(in_repository("crates")),
+        );
+    }
+}

@@ -48,9 +48,15 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
     Scheme {
         kernels: kernels.map(|entry| (entry.kernel.clone(), entry.image.clone())).collect(),
         fallback: grub_menu::default(&menu, config, variable(found, "saved_entry"))
+            .filter(|_| has_booted(&machine.cmdline))
             .map(|entry| entry.kernel.clone()),
         loader: grub.obstacle(found, &machine.cmdline).map_or(Ok(Loader::Grub(grub)), Err),
     }
+}
+
+/// A host can have GRUB's files and boot by something else.
+fn has_booted(cmdline: &str) -> bool {
+    cmdline.contains("BOOT_IMAGE=")
 }
 
 fn variable<'a>(found: &Sections<'a>, name: &str) -> &'a str {
@@ -77,7 +83,7 @@ impl Grub {
         };
         let (pending, edit) =
             (variable(found, "next_entry"), format!("sudo {tools}-editenv {folder}/grubenv"));
-        Some(if config.is_empty() || !cmdline.contains("BOOT_IMAGE=") {
+        Some(if config.is_empty() || !has_booted(cmdline) {
             Complaint::new(
                 format!("it was not booted by GRUB from {folder}/grub.cfg, nor by systemd-boot"),
                 USE_KEXEC,

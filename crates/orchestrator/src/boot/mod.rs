@@ -89,6 +89,12 @@ impl Loader {
         }
     }
 
+    /// What a boot needs so that the one after it can be chosen too.
+    pub fn own_parameter(&self) -> Option<String> {
+        // Real-time kernels hide the EFI variables otherwise.
+        matches!(self, Self::SystemdBoot(_)).then(|| "efi=runtime".into())
+    }
+
     /// Makes `entry` the next boot, and only the next.
     pub async fn arm(&self, host: &mut Host, entry: &BootEntry) -> Result<()> {
         let command = match self {

@@ -2,8 +2,8 @@
 # Prints what decides whether and how the host can boot an entry once. Changes nothing.
 exec 2>/dev/null
 variables=/sys/firmware/efi/efivars
-# Four bytes of attributes, then UTF-16.
-variable() { tail -c +5 "$variables/$1-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f" | tr -d '\0'; }
+# Four bytes of attributes, then UTF-16. tail would seek in the file, which efivarfs refuses.
+variable() { dd "if=$variables/$1-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f" bs=4k | tail -c +5 | tr -d '\0'; }
 missing() { for tool; do command -v "$tool" >/dev/null || echo "$tool"; done; }
 
 section kexec && grep -E '^LOAD_KEXEC="?true' /etc/default/kexec

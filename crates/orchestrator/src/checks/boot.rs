@@ -46,7 +46,7 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
         None => (matters && loader.is_ok()).then(|| {
             Finding::warning(
                 "fallback",
-                "the default entry is not one of this system's kernels",
+                "what a reset boots is not known, or is none of this system's kernels",
                 "run `sudo reboot` while you can watch, to see what comes up",
             )
         }),

@@ -21,6 +21,9 @@ async fn each_fault_gives_one_finding_with_its_cure() {
     assert!(!sound.iter().any(Finding::needs_mending), "{sound:?}");
     assert!(sound.iter().any(|finding| finding.message == "a reset boots kernel 6.1.0"));
 
+    let by_network = findings(&[("cmdline", "ro")]).await;
+    assert!(by_network.iter().all(|finding| finding.check != "fallback"), "{by_network:?}");
+
     let (x8, x16, speed) = ("8.0 GT/s PCIe\n8", "8.0 GT/s PCIe\n16", ("speed", "Speed: 100000Mb/s"));
     let two_kernels = "save_env next_entry\nmenuentry 'New' {\n linux /vmlinuz-6.2.0\n}\nmenuentry 'Old' {\n linux /vmlinuz-6.1.0\n}\nsource custom.cfg";
     let two_nodes = [("nodes", "0-1"), ("nodes_with_cpus", "0-1"), ("nodes_with_memory", "0")];
@@ -31,6 +34,7 @@ async fn each_fault_gives_one_finding_with_its_cure() {
             "about 56.7 Gbps, below its 100 Gbps; it can do x16",
         ),
         (&[("pcie_now", x8), ("pcie_most", x8), speed], "pcie", "--set rate_gbps=51"),
+        (&[("cmdline", "ro")], "boot", "not booted by GRUB"),
         (&[("acpi_tables", "APIC")], "iommu", "turn on VT-d"),
         (&[("lockdown", "none [integrity] confidentiality")], "lockdown", "mokutil"),
         (&[("abstraction", "lvm")], "boot", "boot = \"kexec\""),

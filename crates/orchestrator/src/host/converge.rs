@@ -32,10 +32,14 @@ impl Host {
             if steps.is_empty() {
                 break;
             }
-            let command = Command::new("change the NIC's settings", include_str!("scripts/change-nic.sh"))
-                .arg(&self.machine.nic);
-            let complaints =
-                self.attempt(command.args(&steps)).await?.stderr.lines().map(str::trim).unique().join("; ");
+            let complaints = self
+                .attempt(self.nic_change().args(&steps))
+                .await?
+                .stderr
+                .lines()
+                .map(str::trim)
+                .unique()
+                .join("; ");
             let before = state.nic.settings;
             let nic = self.read_nic().await?;
             let has_moved = nic.settings != before;
@@ -45,6 +49,16 @@ impl Host {
             }
         }
         Ok(state)
+    }
+
+    /// Gives a link that was just brought up the time to come.
+    pub async fn await_carrier(&mut self) -> Result<()> {
+        self.run(self.nic_change()).await.map(drop)
+    }
+
+    fn nic_change(&self) -> Command {
+        Command::new("change the NIC's settings", include_str!("scripts/change-nic.sh"))
+            .arg(&self.machine.nic)
     }
 }
 

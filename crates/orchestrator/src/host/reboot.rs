@@ -23,8 +23,9 @@ impl Host {
     /// Boots `entry` once, and checks that it is what came up.
     pub async fn boot_once(&mut self, entry: &BootEntry) -> Result<()> {
         let token = format!("{}={}", cmdline::TOKEN_KEY, short_hash(run_folder::now()));
-        let entry =
-            BootEntry { parameters: cmdline::with_fallback(&entry.parameters, &token), ..entry.clone() };
+        let mut entry = entry.clone();
+        entry.parameters.extend(self.loader()?.own_parameter());
+        entry.parameters = cmdline::with_fallback(&entry.parameters, &token);
         let comeback = self.boot_into(Some(&entry)).await?;
         let (role, running) = (self.role(), &self.machine);
         if !running.cmdline.contains(&token) {
@@ -75,6 +76,11 @@ impl Host {
         Ok(())
     }
 
+    fn loader(&self) -> Result<Loader> {
+        let original = self.journal.as_ref().and_then(|journal| journal.boot.as_ref());
+        Ok(original.context("nothing is booted without a journal")?.loader.clone())
+    }
+
     /// A kernel may add parameters that were built into it, so more than those asked for is fine.
     fn is_running(&self, entry: &BootEntry) -> bool {
         let running = cmdline::split(&self.machine.cmdline);
@@ -91,8 +97,7 @@ impl Host {
                 self.role()
             )));
         }
-        let original = self.journal.as_ref().and_then(|journal| journal.boot.as_ref());
-        let loader = original.context("nothing is booted without a journal")?.loader.clone();
+        let loader = self.loader()?;
         self.hold(self.longest_absence()).await?;
         loader.disarm(self).await?;
         self.spare_other_users().await?;

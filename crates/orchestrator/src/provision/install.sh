@@ -17,5 +17,5 @@ install() {
     apt "$@" || { apt update; apt "$@"; }
 }
 install >"$log" 2>&1 && exit
-tail -n 3 "$log" >&2
+tail -n 6 "$log" >&2
 exit 1

@@ -130,7 +130,12 @@ async fn take(host: &mut Host, steps: impl Iterator<Item = &Step>) -> Result<()>
         let command = step.command();
         host.hold(command.limit).await?;
         ui::note(format_args!("{}: {}", host.role(), step.line()));
-        let Err(error) = host.run(command).await else { continue };
+        let Err(error) = host.run(command).await else {
+            if matches!(step, Step::LinkUp { .. }) {
+                host.await_carrier().await?;
+            }
+            continue;
+        };
         let hint = match step {
             Step::Install { manager: Manager::Dnf, .. } => {
                 "; on RHEL and its kin, first run `sudo dnf install epel-release`"

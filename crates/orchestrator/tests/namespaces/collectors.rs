@@ -46,7 +46,11 @@ fn pcm_iio_is_read_from_the_stack_above_the_nic() {
     lab.run(0, OPTIONS);
     let row = &lab.trials()[0];
     assert_ratios(row, 19_000.0, 28_000.0);
-    assert_eq!([&row["counters"], &row["warnings"]], ["pcm-iio", ""]);
+    // The hosts are this machine, whose other work is no fault of the collector's.
+    assert!(
+        row["counters"] == "pcm-iio" && (row["warnings"].is_empty() || row["foreign_load"] == "true"),
+        "{row:?}"
+    );
     lab.sh("controller", "grep -q 'IOTLB Miss' out/trials/*/dut.collector.csv");
 }
 

@@ -19,7 +19,8 @@ const BRIEF: &str = "name = 'test'\nruns = 1\nwarmup = '200ms'\nduration = '1s'\
 
 pub struct Lab {
     folder: TempDir,
-    daemons: Vec<Child>,
+    sshds: Vec<Child>,
+    agents: Vec<Child>,
 }
 
 impl Lab {
@@ -51,18 +52,14 @@ impl Lab {
         assert!(nix::unistd::geteuid().is_root(), "network namespaces need root; scripts/test uses sudo");
         let mut lab = Self {
             folder: tempfile::Builder::new().prefix("iommu-lab-").tempdir().unwrap(),
-            daemons: Vec::new(),
+            sshds: Vec::new(),
+            agents: Vec::new(),
         };
         for name in ["controller", "dut", "generator"] {
             expect(0, Command::new("ip").args(["netns", "add", &lab.namespace(name)]));
             lab.sh(name, "ip link set lo up");
         }
         lab.sh("controller", "mkdir -p .ssh /run/sshd; for key in key host_key; do ssh-keygen -q -t ed25519 -N '' -f $key; done; ssh-keygen -q -t ecdsa -N '' -f other_host_key");
-        let folder = lab.folder.path().display().to_string();
-        lab.write("sshd_config", &format!(
-            "Port {PORT}\nHostKey {folder}/other_host_key\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/key.pub\nStrictModes no\n\
-             PidFile none\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nSetEnv HOME={folder}\n"
-        ));
         // Whatever a login file prints must not reach a parser.
         lab.write(".bashrc", "echo 'Welcome'; printf 'no line end' >&2\n");
         let mut known_hosts = String::new();
@@ -70,20 +67,36 @@ impl Lab {
             let peer = lab.namespace(host);
             lab.sh("controller", &format!("ip link add {host} up type veth peer management netns {peer}; ip address add {network}.1/24 dev {host}"));
             lab.sh(host, &format!("ip address add {network}.2/24 dev management; ip link set management up"));
-            let sshd = lab
-                .within(host, "/usr/sbin/sshd")
-                .args(["-D", "-f"])
-                .arg(lab.path("sshd_config"))
-                .spawn()
-                .unwrap();
-            lab.daemons.push(sshd);
-            wait_until(|| lab.sh(host, "ss -Htln").contains(&PORT.to_string()));
             known_hosts += &format!("[{network}.2]:{PORT} {}", lab.read("host_key.pub"));
         }
+        lab.serve("", "", "");
         lab.write("known_hosts", &known_hosts);
         lab.write("test.toml", BRIEF);
         lab.testbed("counters = 'none'");
         lab
+    }
+
+    /// Starts both sshds anew, with further settings and variables. `mounts` is run first, and what it
+    /// mounts is seen by their logins alone.
+    pub fn serve(&mut self, settings: &str, variables: &str, mounts: &str) {
+        let folder = self.folder.path().display().to_string();
+        self.write("sshd_config", &format!(
+            "Port {PORT}\nHostKey {folder}/other_host_key\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/key.pub\nStrictModes no\n\
+             PidFile none\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n\
+             SetEnv HOME={folder} PATH={folder}/bin:/usr/bin:/bin {variables}\n{settings}\n"
+        ));
+        self.sshds.drain(..).for_each(end);
+        for (host, _) in HOSTS {
+            let script = format!("{mounts}\nexec /usr/sbin/sshd -D -f {folder}/sshd_config");
+            self.sshds.push(self.within(host, "sh").args(["-ec", &script]).spawn().unwrap());
+            wait_until(|| self.sh(host, "ss -Htln").contains(&PORT.to_string()));
+        }
+    }
+
+    /// Puts a script in the place of a tool on both hosts.
+    pub fn wrap(&self, tool: &str, script: &str) {
+        self.write(&format!("bin/{tool}"), &format!("#!/bin/sh\n{script}\n"));
+        self.sh("controller", "chmod +x bin/*");
     }
 
     /// Writes `testbed.toml`, with further keys for the DUT.
@@ -142,7 +155,7 @@ impl Lab {
         format!("{}-{name}", self.folder.path().file_name().unwrap().display())
     }
 
-    fn within(&self, name: &str, program: impl AsRef<Path>) -> Command {
+    pub fn within(&self, name: &str, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new("ip");
         command.args(["netns", "exec", &self.namespace(name)]).arg(program.as_ref());
         command.current_dir(&self.folder).env("HOME", self.folder.path()).env_remove("SSH_AUTH_SOCK");
@@ -182,7 +195,7 @@ impl Lab {
     /// Starts an agent that holds the key, and returns its socket.
     pub fn agent(&mut self) -> PathBuf {
         let socket = self.path("agent");
-        self.daemons.push(
+        self.agents.push(
             Command::new("ssh-agent").args(["-D", "-a"]).arg(&socket).stdout(Stdio::null()).spawn().unwrap(),
         );
         wait_until(|| socket.exists());
@@ -195,13 +208,20 @@ impl Lab {
         rows(self.path("out/trials.csv"))
     }
 
+    pub fn cells(&self, column: &str) -> Vec<String> {
+        self.trials().iter().map(|row| row[column].clone()).collect()
+    }
+
+    /// The text of each finished trial's record.
+    pub fn records(&self) -> Vec<String> {
+        let folders =
+            self.path("out/trials").read_dir().into_iter().flatten().map(|trial| trial.unwrap().path());
+        let finished = folders.filter(|folder| folder.extension().is_none());
+        finished.map(|folder| fs::read_to_string(folder.join("trial.json")).unwrap()).collect()
+    }
+
     pub fn finished_trials(&self) -> usize {
-        self.path("out/trials")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .filter(|trial| trial.as_ref().unwrap().path().extension().is_none())
-            .count()
+        self.records().len()
     }
 
     /// Processes on a host with this name.
@@ -209,6 +229,26 @@ impl Lab {
         let is_named =
             |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
         self.pids(host).into_iter().filter(is_named).collect()
+    }
+
+    /// The processes that serve logins to a host.
+    pub fn sessions(&self, host: &str) -> Vec<u32> {
+        let sshds = [self.processes(host, "sshd"), self.processes(host, "sshd-session")].concat();
+        sshds.into_iter().filter(|pid| !self.is_listener(*pid)).collect()
+    }
+
+    /// Ends every SSH connection to a host. False if there was none.
+    pub fn cut(&self, host: &str) -> bool {
+        self.sessions(host).into_iter().inspect(|pid| signal(*pid, Signal::SIGKILL)).count() > 0
+    }
+
+    /// Whether nothing runs on the hosts but the two sshds that listen.
+    pub fn is_idle(&self) -> bool {
+        HOSTS.iter().flat_map(|(host, _)| self.pids(host)).all(|pid| self.is_listener(pid))
+    }
+
+    fn is_listener(&self, pid: u32) -> bool {
+        self.sshds.iter().any(|sshd| sshd.id() == pid)
     }
 
     fn pids(&self, name: &str) -> Vec<u32> {
@@ -238,10 +278,12 @@ impl Drop for Lab {
             self.pids(name).into_iter().for_each(|pid| signal(pid, Signal::SIGKILL));
             Command::new("ip").args(["netns", "delete", &self.namespace(name)]).status().ok();
         }
-        for daemon in &mut self.daemons {
-            daemon.kill().and_then(|()| daemon.wait()).ok();
-        }
+        self.sshds.drain(..).chain(self.agents.drain(..)).for_each(end);
     }
+}
+
+pub fn end(mut child: Child) {
+    child.kill().and_then(|()| child.wait()).ok();
 }
 
 pub fn signal(pid: u32, signal: Signal) {
@@ -249,10 +291,15 @@ pub fn signal(pid: u32, signal: Signal) {
 }
 
 #[track_caller]
-pub fn wait_until(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+pub fn wait_until(holds: impl FnMut() -> bool) {
+    wait_up_to(Duration::from_secs(60), holds);
+}
+
+#[track_caller]
+pub fn wait_up_to(limit: Duration, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + limit;
     while !holds() {
-        assert!(Instant::now() < deadline, "waited a minute in vain");
+        assert!(Instant::now() < deadline, "waited {limit:?} in vain");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

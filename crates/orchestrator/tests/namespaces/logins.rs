@@ -1,7 +1,8 @@
 //! SSH as the user has it set up. `restore` logs in to both hosts and does little else.
 
-use crate::common::expect;
-use crate::lab::Lab;
+use crate::common::{assert_near, expect, number};
+use crate::lab::{Lab, wait_until};
+use crate::terminal::Terminal;
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
@@ -32,7 +33,7 @@ fn only_a_known_host_key_is_accepted_of_whichever_type() {
     let lab = Lab::new();
     let (known, right_key) = (lab.read("known_hosts"), lab.read("host_key.pub"));
     for (known_hosts, status, message) in [
-        (String::new(), 1, "ssh-keyscan -p 2222"),
+        (String::new(), 1, "say yes at a terminal"),
         (known.replace(&right_key, &lab.read("key.pub")), 1, "has changed"),
         (format!("{known}@revoked * {right_key}"), 1, "@revoked"),
         (known.replace(&right_key, &lab.read("other_host_key.pub")), 0, "nothing to restore"),
@@ -40,4 +41,120 @@ fn only_a_known_host_key_is_accepted_of_whichever_type() {
         lab.write("known_hosts", &known_hosts);
         expect(status, &mut lab.command("restore")).says(message);
     }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn an_unknown_host_key_is_shown_and_kept_only_after_a_yes() {
+    let lab = Lab::new();
+    let generator = lab.read("known_hosts").lines().nth(1).unwrap().to_owned();
+    lab.write("known_hosts", &generator);
+    lab.write(".ssh/config", "HashKnownHosts yes");
+    let fingerprints =
+        lab.sh("controller", "for key in *host_key.pub; do ssh-keygen -lf $key | cut -d' ' -f2; done");
+    for (answer, status) in [("no", 1), ("yes", 0)] {
+        assert_eq!(lab.read("known_hosts"), generator);
+        let mut terminal = Terminal::start(&lab, "restore");
+        terminal.answer("[yes/no]", answer);
+        let screen = terminal.finish(status);
+        assert!(fingerprints.lines().any(|fingerprint| screen.contains(fingerprint)), "{screen}");
+    }
+    assert!(lab.sh("controller", "ssh-keygen -F '[10.201.1.2]:2222' -f known_hosts").contains("\n|1|"));
+    expect(0, &mut lab.command("restore"));
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn jump_hosts_and_a_proxy_command_lead_to_a_host_that_is_out_of_direct_reach() {
+    let lab = Lab::new();
+    // Only from within the DUT does this address lead to it.
+    let hidden = lab.read("testbed.toml").replace("10.201.1.2", "127.0.0.1");
+    lab.write("testbed.toml", &hidden);
+    lab.write(
+        "known_hosts",
+        &format!("{}[127.0.0.1]:2222 {}", lab.read("known_hosts"), lab.read("host_key.pub")),
+    );
+    expect(1, &mut lab.command("restore")).says("no answer from 127.0.0.1");
+
+    let gateway = "Host gateway\n HostName 10.201.1.2\n Port 2222\n IdentityFile key\n UserKnownHostsFile known_hosts\nHost 127.0.0.1\n";
+    for route in ["ProxyJump gateway", "ProxyCommand ssh -F .ssh/config -W %h:%p gateway"] {
+        lab.write(".ssh/config", &format!("{gateway} {route}\n"));
+        lab.run(0, "--fresh --set rate_gbps=0.1");
+    }
+    lab.write(".ssh/config", "");
+    for (jump, status, words) in [
+        ("root@10.201.1.2:2222,root@127.0.0.1:2222", 0, "nothing to restore"),
+        ("root@10.201.1.2:2223", 1, "at the jump host 10.201.1.2"),
+    ] {
+        lab.write("testbed.toml", &hidden.replacen("nic =", &format!("jump = '{jump}'\nnic ="), 1));
+        expect(status, &mut lab.command("restore")).says(words);
+    }
+}
+
+const PASSWORD: &str = "it's a $ecret; true";
+
+/// Both hosts are logged in to as ada, whose shell is tcsh and whose sudo wants `PASSWORD`.
+fn lab_with_an_account() -> Lab {
+    let mut lab = Lab::new();
+    lab.write("password", PASSWORD);
+    lab.write("sudoers", "Defaults !fqdn, !syslog, !lecture, timestamp_timeout=0\nada ALL=(ALL) ALL\n");
+    lab.write(".tcshrc", "echo Hello; printf 'no line end'\n");
+    lab.sh(
+        "controller",
+        r#"
+        chmod 755 .; chmod 440 sudoers
+        { grep -E '^(root|sshd):' /etc/passwd; echo "ada:x:64123:64123::$PWD:$(command -v tcsh)"; } >passwd
+        echo "ada:$(perl -e 'print crypt(<>, q($6$salt$))' password):20000::::::" >shadow"#,
+    );
+    lab.serve("", "", "for file in passwd shadow sudoers; do mount --bind $file /etc/$file; done");
+    lab.write("testbed.toml", &lab.read("testbed.toml").replace("root@", "ada@"));
+    lab
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_passphrase_and_a_sudo_password_are_asked_once_and_outlast_a_lost_connection() {
+    let lab = lab_with_an_account();
+    lab.sh("controller", "ssh-keygen -q -p -N 'open sesame' -f key");
+    expect(1, &mut lab.command("restore")).says("type the passphrase at a terminal");
+
+    let mut terminal = Terminal::start(&lab, "run test.toml --out out --set rate_gbps=0.1 --set runs=3");
+    terminal.answer("Passphrase for", "open barley");
+    terminal.answer("That was wrong. Passphrase", "open sesame");
+    terminal.answer("sudo password for ada@", "guess");
+    terminal.answer("That was wrong. sudo password", PASSWORD);
+    wait_until(|| lab.finished_trials() > 0);
+    lab.cut("dut");
+    let screen = terminal.finish(0);
+    assert!(
+        screen.contains("reconnecting") && !screen.contains("sesame") && !screen.contains("ecret"),
+        "{screen}"
+    );
+    assert_eq!(lab.cells("status"), ["ok"; 3]);
+    lab.sh("controller", "! grep -r ecret out");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn without_a_terminal_the_sudo_password_comes_from_askpass_or_is_missed_by_name() {
+    let lab = lab_with_an_account();
+    expect(1, &mut lab.command("doctor")).says("error    sudo").says("SUDO_ASKPASS");
+    lab.wrap("askpass", "cat password");
+    expect(0, lab.command("doctor").env("SUDO_ASKPASS", lab.path("bin/askpass")))
+        .says("gives ada a root shell");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_banner_and_a_german_locale_change_no_figure() {
+    let mut lab = Lab::new();
+    lab.write("banner", "Zutritt nur für Befugte\n@@ kernel\n");
+    lab.write(".bashrc", "locale decimal_point >~/seen\n");
+    lab.sh("controller", "localedef -i de_DE -f UTF-8 ./de_DE.UTF-8");
+    let variables = format!("LOCPATH={} LC_ALL=de_DE.UTF-8 LANGUAGE=de", lab.path("").display());
+    lab.serve(&format!("Banner {}", lab.path("banner").display()), &variables, "");
+    lab.wrap("iperf", "locale decimal_point >~/used; exec /usr/bin/iperf \"$@\"");
+    lab.run(0, "--set rate_gbps=0.25 --set duration=2s");
+    assert_eq!([lab.read("seen"), lab.read("used")], [",\n", ".\n"]);
+    assert_near(number(&lab.trials()[0], "throughput_gbps"), 0.25, 0.05);
 }

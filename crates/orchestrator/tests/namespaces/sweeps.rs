@@ -123,6 +123,26 @@ fn an_offload_that_another_holds_off_is_not_recorded_as_on() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
+fn any_feature_is_a_factor_and_those_that_it_moves_are_named_and_put_back() {
+    let lab = Lab::new();
+    lab.sh("dut", "ethtool -K data sg off");
+    let before = lab.state();
+    let ran =
+        lab.run(0, "--set feature.sg=off,on --set generator.feature.rx-checksumming=off --set rate_gbps=0.1");
+    ran.says("changed along with those that were set").says("tx-tcp-segmentation");
+    assert_eq!([lab.cells("feature.sg"), lab.cells("tso")], [["false", "true"]; 2]);
+    assert_eq!(lab.cells("generator.feature.rx-checksumming"), ["false"; 2]);
+    assert_eq!(lab.state(), before);
+
+    lab.run(0, "--fresh --set feature.ntuple=off,on --set rate_gbps=0.1");
+    assert_eq!(lab.cells("status"), ["ok", "unsupported"]);
+    assert!(lab.cells("reason")[1].contains("ntuple-filters is fixed off"));
+    lab.run(1, "--fresh --set feature.rx-checksuming=off").says("did you mean `rx-checksumming`?");
+    lab.run(2, "--fresh --set rx-checksumming=off").says("feature.rx-checksumming");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
 fn unsafe_and_impossible_runs_are_refused_with_nothing_changed() {
     let lab = Lab::new();
     let before = lab.state();

@@ -13,9 +13,10 @@ use tokio::process::Command;
 use crate::plan::short_hash;
 use crate::{interrupt, ui};
 
-const RECIPE: [(&str, &str); 3] = [
+const RECIPE: [(&str, &str); 4] = [
     ("build-image.sh", include_str!("../../../guest/build-image.sh")),
     ("customize.sh", include_str!("../../../guest/customize.sh")),
+    ("systemd.sh", include_str!("../../../guest/systemd.sh")),
     ("boot.sh", include_str!("../../../guest/boot.sh")),
 ];
 /// Programs, each with its Debian package.

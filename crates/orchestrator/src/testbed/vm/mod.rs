@@ -139,8 +139,9 @@ impl Guests {
         let (mut testbed, mut known_hosts) = (String::new(), String::new());
         for Guest { role, port, .. } in &self.guests {
             testbed += &format!(
-                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\nnic = \"eth1\"\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\n\n",
-                BOOT_LIMIT.as_secs()
+                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\nnic = \"eth1\"\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
+                BOOT_LIMIT.as_secs(),
+                toml::Value::from(qemu::reset_command(*role, &self.folder))
             );
             known_hosts += &format!("[127.0.0.1]:{port} {}", fs::read_to_string(image.file("host_key.pub"))?);
         }

@@ -1,5 +1,6 @@
 //! One QEMU process.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
@@ -10,18 +11,22 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, mkfifo};
 use serde::{Deserialize, Serialize};
 
 use super::image::Image;
 use crate::factor::Role;
 use crate::interrupt;
 use crate::process::ProcessId;
+use crate::shell::quote;
+use crate::trouble::bad_input;
 
 /// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
 pub(super) const TRACE: &str = "trace.pipe";
 /// The socket that joins the two NICs under test.
 pub(super) const LINK: &str = "link.sock";
+const OVMF: &str = "/usr/share/OVMF";
 const POLL: Duration = Duration::from_millis(20);
 const PROCESS_LIMIT: Duration = Duration::from_secs(30);
 
@@ -39,15 +44,23 @@ pub(super) struct Guest {
     process: Option<ProcessId>,
 }
 
-/// The guest's disk, its console and QEMU's own messages.
-pub(super) fn files(role: Role) -> [String; 3] {
-    ["qcow2", "console", "log"].map(|ending| format!("{role}.{ending}"))
+/// The guest's disk, its console, QEMU's own messages, and the two ends of its monitor.
+pub(super) fn files(role: Role) -> [String; 5] {
+    ["qcow2", "console", "log", "monitor.in", "monitor.out"].map(|ending| format!("{role}.{ending}"))
+}
+
+/// A shell command that presses the guest's reset button.
+pub(super) fn reset_command(role: Role, folder: &Path) -> String {
+    let [.., orders, _] = files(role);
+    format!("echo system_reset >{}", quote(&folder.join(orders).to_string_lossy()))
 }
 
 impl Guest {
     /// The DUT must start first, since it owns the link.
     pub async fn start(role: Role, image: &Image, folder: &Path, lifetime: Lifetime) -> Result<Self> {
-        let [disk, console, log] = files(role);
+        let [disk, console, log, orders, answers] = files(role);
+        mkfifo(&folder.join(orders), Mode::S_IRWXU)?;
+        File::create(folder.join(answers))?;
         let overlay = Command::new("qemu-img")
             .args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"])
             .arg(image.file("disk.raw"))
@@ -72,7 +85,7 @@ impl Guest {
         // `restrict` keeps the guests from reaching anything but each other.
         let options = format!(
             "-nodefaults -display none -m 1536 -smp 2 -M {machine} -smbios type=1,serial={role} \
-             -drive file={disk},if=virtio -serial file:{console} \
+             -drive file={disk},if=virtio -serial file:{console} -monitor pipe:{role}.monitor \
              -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22 \
              -device virtio-net-pci,netdev=management,romfile= \
              -netdev stream,id=link,server={serves_link},addr.type=unix,addr.path={LINK} \
@@ -84,7 +97,7 @@ impl Guest {
             if lifetime == Lifetime::ThisProcess { "KILL" } else { "clear" },
             "qemu-system-x86_64",
         ]);
-        qemu.args(options.split(' ')).args(["-accel", &accelerator(), "-kernel"]).arg(image.file("grub.img"));
+        qemu.args(options.split(' ')).args(["-accel", &accelerator()]).args(firmware(role, image)?);
         // In a group of its own, Ctrl-C does not reach it before the guests are restored.
         qemu.current_dir(folder)
             .process_group(0)
@@ -109,7 +122,7 @@ impl Guest {
 
     pub fn check_running(&self, folder: &Path) -> Result<()> {
         if !self.is_running() {
-            let [.., log] = files(self.role);
+            let [_, _, log, ..] = files(self.role);
             bail!(
                 "the {}'s QEMU has ended (7.2 or later is needed): {}",
                 self.role,
@@ -126,6 +139,33 @@ impl Guest {
         let deadline = Instant::now() + PROCESS_LIMIT;
         while process.is_running() && Instant::now() < deadline {
             thread::sleep(POLL);
+        }
+    }
+}
+
+/// QEMU's options for what starts the guest's boot loader.
+fn firmware(role: Role, image: &Image) -> Result<Vec<OsString>> {
+    let loader = env::var("IOMMU_LAB_VM_LOADER").ok().filter(|name| !name.is_empty() && role == Role::Dut);
+    match loader.as_deref().unwrap_or("grub") {
+        "grub" => Ok(vec!["-kernel".into(), image.file("grub.img").into()]),
+        "systemd-boot" => {
+            ensure!(
+                Path::new(OVMF).exists(),
+                "systemd-boot needs UEFI firmware; install it: sudo apt-get install ovmf"
+            );
+            let disk = image.file("efi.raw").to_string_lossy().replace(',', ",,");
+            let drives = [
+                format!("if=pflash,readonly=on,file={OVMF}/OVMF_CODE_4M.fd"),
+                format!("if=pflash,snapshot=on,file={OVMF}/OVMF_VARS_4M.fd"),
+                format!("if=virtio,snapshot=on,file={disk}"),
+            ];
+            Ok(drives
+                .iter()
+                .flat_map(|drive| ["-drive".into(), format!("format=raw,{drive}").into()])
+                .collect())
+        }
+        other => {
+            Err(bad_input(format!("IOMMU_LAB_VM_LOADER cannot be `{other}`; expected grub or systemd-boot")))
         }
     }
 }

@@ -1,0 +1,9 @@
+//! The binary against two QEMU guests: real reboots, and an emulated VT-d unit.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod loaders;
+mod pair;
+mod recovery;
+mod sweeps;

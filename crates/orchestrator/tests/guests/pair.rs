@@ -1,0 +1,83 @@
+//! Guests kept by `vm up`, apart from any that the user has.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use itertools::Itertools;
+use tempfile::TempDir;
+
+use crate::common::{Ran, Row, expect, in_repository, iommu_lab, rows};
+
+pub struct Guests(TempDir);
+
+impl Guests {
+    pub fn up() -> Self {
+        Self::booted_by("grub")
+    }
+
+    pub fn booted_by(loader: &str) -> Self {
+        let guests = Self(TempDir::new().unwrap());
+        fs::copy(in_repository("experiments/mtu_sweep.toml"), guests.path("mtu_sweep.toml")).unwrap();
+        let brief = "name = 'brief'\nruns = 1\nwarmup = '1s'\nduration = '3s'";
+        fs::write(guests.path("brief.toml"), brief).unwrap();
+        expect(0, guests.command("vm up").env("IOMMU_LAB_VM_LOADER", loader));
+        guests
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into()
+    }
+
+    /// Replaces `old` where it first stands in the testbed file, which is in the DUT's section.
+    pub fn configure_dut(&self, old: &str, new: &str) {
+        let file = "guests/testbed.toml";
+        fs::write(self.path(file), self.read(file).replacen(old, new, 1)).unwrap();
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = iommu_lab(&self.0, line);
+        command.env("IOMMU_LAB_VM_DIR", self.path("guests"));
+        command
+    }
+
+    #[track_caller]
+    pub fn expect(&self, status: i32, line: &str) -> Ran {
+        expect(status, &mut self.command(&format!("{line} --testbed vm")))
+    }
+
+    #[track_caller]
+    pub fn sh(&self, guest: &str, script: &str) -> String {
+        expect(0, self.command("vm ssh").args([guest, script])).stdout
+    }
+
+    /// All that a run may change on the guests, and leave behind.
+    pub fn state(&self) -> String {
+        let script = "cat /proc/cmdline /sys/kernel/kexec_loaded; uname -r; ls /var/lib; \
+            for dir in /boot/grub*/; do grub-editenv $dir/grubenv list | grep -v ^saved_entry=; ls $dir; cat $dir/*.cfg; done; \
+            grep -rs '' /boot/loader /efi/loader/entries /efi/loader/loader.conf; ls /sys/firmware/efi/efivars | grep -E '^LoaderEntry(Default|OneShot)'; \
+            cat /sys/class/net/eth1/mtu; ip -4 -br address show eth1; ip route; ethtool -g eth1; ethtool -k eth1; ethtool -a eth1; ethtool -c eth1; \
+            for irq in $(ls /sys/class/net/eth1/device/msi_irqs); do cat /proc/irq/$irq/smp_affinity_list; done; pgrep -c iperf || true";
+        self.sh("dut", script) + &self.sh("generator", script)
+    }
+
+    #[track_caller]
+    pub fn trials(&self, status: i32, arguments: &str) -> Vec<Row> {
+        self.expect(status, &format!("run {arguments} --out results/run")).says("results: ");
+        rows(self.path("results/run/trials.csv"))
+    }
+}
+
+impl Drop for Guests {
+    fn drop(&mut self) {
+        self.command("vm down").output().ok();
+    }
+}
+
+pub fn cells(trials: &[Row], columns: &[&str]) -> Vec<String> {
+    trials.iter().map(|row| columns.iter().map(|column| &row[*column]).join(" ")).collect()
+}

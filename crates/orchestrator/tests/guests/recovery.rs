@@ -1,0 +1,63 @@
+//! Reboots that meet a dead controller, another user, or a kernel that hangs.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::common::{expect, rows};
+use crate::pair::{Guests, cells};
+
+#[test]
+#[ignore = "needs QEMU guests"]
+fn a_login_holds_a_reboot_back_and_a_controller_killed_during_one_resumes() {
+    let guests = Guests::up();
+    let before = guests.state();
+    let line = "run brief.toml --set iommu=strict --set mtu=4000";
+    // The run logs in as lab, so this login of root's is another user's.
+    let mut login =
+        guests.command("vm ssh dut cat").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    guests.sh("dut", "timeout 60 sh -c 'until pgrep -x cat; do sleep 1; done'");
+    guests.expect(1, line).says("others are logged in (root)").says("--ignore-logins");
+
+    let line = format!("{line} --out run");
+    let mut run = guests
+        .command(&format!("{line} --testbed vm --ignore-logins"))
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    while !guests.read("guests/dut.console").contains("Restarting system") {
+        assert_eq!(run.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    for process in [&mut run, &mut login] {
+        process.kill().and_then(|()| process.wait()).unwrap();
+    }
+    // As a file, the testbed is waited for as servers are.
+    let resumed = expect(0, &mut guests.command(&format!("{line} --testbed guests/testbed.toml")));
+    resumed.says("resuming").says("an earlier run left the dut changed");
+    assert_eq!(cells(&rows(guests.path("run/trials.csv")), &["iommu", "mtu", "status"]), ["strict 4000 ok"]);
+    assert_eq!(guests.state(), before);
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
+    let guests = Guests::up();
+    guests.configure_dut("boot_timeout = 300", "boot_timeout = 90");
+    let before = guests.state();
+    let trials = guests.trials(1, "brief.toml --set cmdline=init=/bin/cat,quiet");
+    assert_eq!(guests.state(), before);
+    assert_eq!(cells(&trials, &["status"]), ["failed", "ok"]);
+    assert!(trials[0]["reason"].contains("after a power cycle"), "{trials:?}");
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_the_restoring_reboot_is_over_before_the_booking_ends() {
+    let guests = Guests::up();
+    let (before, began) = (guests.state(), std::time::Instant::now());
+    let ran = guests.expect(0, "run brief.toml --set iommu=strict --set runs=100 --until 3m --out run");
+    assert!(began.elapsed() < Duration::from_secs(180), "{ran:?}");
+    ran.says("stopped unfinished");
+    assert_eq!(guests.state(), before);
+    assert!(!rows(guests.path("run/trials.csv")).is_empty());
+}
