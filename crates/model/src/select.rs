@@ -65,7 +65,7 @@ impl Candidate {
             return Err(limit);
         }
         if self.is_tool_limited {
-            return Err("tool-limited: a thread of the traffic tool filled a CPU".into());
+            return Err("tool-limited: the traffic tool filled a CPU".into());
         }
         let m = match basis {
             Basis::MemoryReads => self.mem_reads_per_page.ok_or("it has no mem_reads_per_page")?,

@@ -14,18 +14,26 @@ const STOPPING: Duration = Duration::from_secs(10);
 /// Boots of one host differ, as when its firmware trains the memory anew.
 const REBOOT_MARGIN: f64 = 1.5;
 
+/// What is known of a testbed's reboots beforehand.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    /// What a reboot is allowed until one has been timed.
+    pub untimed_reboot: Duration,
+    /// Then no boot before the last says how long the firmware takes.
+    pub uses_kexec: bool,
+}
+
 pub struct Booking {
     until: Option<Deadline>,
-    /// What a reboot is allowed until one has been timed.
-    untimed_reboot: Duration,
+    allowance: Allowance,
     longest_reboot: Option<Duration>,
     /// Restoring now takes a reboot.
     has_rebooted: bool,
 }
 
 impl Booking {
-    pub fn new(until: Option<Deadline>, untimed_reboot: Duration) -> Self {
-        Self { until, untimed_reboot, longest_reboot: None, has_rebooted: false }
+    pub fn new(until: Option<Deadline>, allowance: Allowance) -> Self {
+        Self { until, allowance, longest_reboot: None, has_rebooted: false }
     }
 
     pub fn saw_reboot(&mut self, took: Duration) {
@@ -51,11 +59,12 @@ impl Booking {
     }
 
     fn reboot(&self) -> Duration {
-        self.longest_reboot.map_or(self.untimed_reboot, |longest| longest.mul_f64(REBOOT_MARGIN))
+        self.longest_reboot.map_or(self.allowance.untimed_reboot, |longest| longest.mul_f64(REBOOT_MARGIN))
     }
 
     fn reserve(&self, reboots: bool, pace: Pace) -> Duration {
-        let reboot = if reboots || self.has_rebooted { self.reboot() } else { Duration::ZERO };
+        let last = if self.allowance.uses_kexec { self.allowance.untimed_reboot } else { self.reboot() };
+        let reboot = if reboots || self.has_rebooted { last } else { Duration::ZERO };
         STOPPING + pace.trial_overhead * 2 + reboot
     }
 }
@@ -68,7 +77,8 @@ mod tests {
     fn a_reboot_is_begun_only_with_time_for_the_one_that_restores() {
         let seconds = Duration::from_secs;
         let pace = Pace { trial_overhead: seconds(2), reboot: seconds(180) };
-        let mut booking = Booking::new(Some("30m".parse().unwrap()), seconds(900));
+        let allowance = Allowance { untimed_reboot: seconds(900), uses_kexec: false };
+        let mut booking = Booking::new(Some("30m".parse().unwrap()), allowance);
         assert_eq!(booking.needed(seconds(60), false, pace), seconds(76));
         assert!(booking.admit(seconds(60), true, pace).is_err());
 
@@ -77,5 +87,8 @@ mod tests {
         assert_eq!(booking.needed(seconds(60), true, pace), seconds(1276));
         booking.admit(seconds(60), true, pace).unwrap();
         assert_eq!(booking.needed(seconds(60), false, pace), seconds(676));
+
+        booking.allowance.uses_kexec = true;
+        assert_eq!(booking.needed(seconds(60), false, pace), seconds(976));
     }
 }

@@ -210,7 +210,7 @@ pub struct CountersArgs {
 pub struct RestoreArgs {
     #[command(flatten)]
     pub testbed: TestbedArg,
-    /// Take the hosts from a run that still holds them, reboot whoever is logged in, and set aside a journal that cannot be undone in full
+    /// Take the hosts from a run that still holds them, and set aside a journal that cannot be undone in full
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]

@@ -246,9 +246,10 @@ fn classify(outcome: Result<()>) -> Result<Option<Setback>> {
     let Err(error) = outcome else { return Ok(None) };
     match Trouble::of(&error) {
         Some(Trouble::Unsupported(reason)) => Ok(Some((Status::Unsupported, reason.clone()))),
-        Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_) | Trouble::Passing(_)) | None => {
-            Ok(Some((Status::Failed, format!("{error:#}"))))
-        }
+        Some(
+            Trouble::Disconnected(_) | Trouble::NoRoute(_) | Trouble::LoginRefused(_) | Trouble::Passing(_),
+        )
+        | None => Ok(Some((Status::Failed, format!("{error:#}")))),
         Some(Trouble::Fatal(_) | Trouble::BadInput(_) | Trouble::Interrupted | Trouble::OutOfTime) => {
             Err(error)
         }

@@ -18,7 +18,10 @@ pub enum Trouble {
     /// The connection broke or went silent. A new one may work.
     #[error("{0}")]
     Disconnected(String),
-    /// The host is up and takes none of our keys, as it may early in a boot.
+    /// The way to the host is broken, at a name server or a jump host. That says nothing of the host.
+    #[error("{0}")]
+    NoRoute(String),
+    /// The host is up and gives us no root shell, as it may early in a boot.
     #[error("{0}")]
     LoginRefused(String),
     /// A trial went wrong before its window opened, in a way that seldom lasts.
@@ -41,7 +44,10 @@ impl Trouble {
 }
 
 pub fn is_disconnection(error: &anyhow::Error) -> bool {
-    matches!(Trouble::of(error), Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_)))
+    matches!(
+        Trouble::of(error),
+        Some(Trouble::Disconnected(_) | Trouble::NoRoute(_) | Trouble::LoginRefused(_))
+    )
 }
 
 pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
@@ -60,7 +66,7 @@ pub fn fatal(message: impl Into<String>) -> anyhow::Error {
 pub fn both<A, B>((first, second): (anyhow::Result<A>, anyhow::Result<B>)) -> anyhow::Result<(A, B)> {
     let reach = |error: &anyhow::Error| match Trouble::of(error) {
         Some(Trouble::Interrupted | Trouble::OutOfTime | Trouble::Fatal(_) | Trouble::BadInput(_)) => 3,
-        Some(Trouble::Disconnected(_) | Trouble::LoginRefused(_)) => 2,
+        Some(Trouble::Disconnected(_) | Trouble::NoRoute(_) | Trouble::LoginRefused(_)) => 2,
         Some(Trouble::Passing(_)) | None => 1,
         Some(Trouble::Unsupported(_)) => 0,
     };

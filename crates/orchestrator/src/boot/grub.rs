@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::grub_menu::{self, has_line};
-use super::{BootEntry, Loader, Scheme, USE_KEXEC};
+use super::{BootEntry, Fallback, Loader, Scheme, USE_KEXEC};
 use crate::factor::Complaint;
 use crate::host::{Host, Machine};
 use crate::shell::{Command, Sections};
@@ -44,12 +44,14 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
         (grub.tools, grub.folder) = (tools.into(), folder.into());
     }
     let menu = grub_menu::menu(config, found.raw("entries"));
-    let kernels = menu.iter().unique_by(|entry| &entry.kernel);
+    let kernels = menu.iter().filter(|entry| entry.is_ours()).unique_by(|entry| &entry.kernel);
     Scheme {
         kernels: kernels.map(|entry| (entry.kernel.clone(), entry.image.clone())).collect(),
-        fallback: grub_menu::default(&menu, config, variable(found, "saved_entry"))
-            .filter(|_| has_booted(&machine.cmdline))
-            .map(|entry| entry.kernel.clone()),
+        fallback: if has_booted(&machine.cmdline) {
+            grub_menu::default(&menu, config, variable(found, "saved_entry"))
+        } else {
+            Fallback::Unknown
+        },
         loader: grub.obstacle(found, &machine.cmdline).map_or(Ok(Loader::Grub(grub)), Err),
     }
 }

@@ -2,14 +2,21 @@
 
 use itertools::Itertools;
 
-use super::{BootEntry, entries};
+use super::{BootEntry, Fallback, entries};
 
 pub(super) struct MenuEntry {
     /// For each submenu above it and for itself: its number, title and id, any of which selects it.
     names: Vec<Vec<String>>,
+    /// Empty for what os-prober found on another partition.
     pub kernel: String,
     pub image: String,
     body: Vec<String>,
+}
+
+impl MenuEntry {
+    pub fn is_ours(&self) -> bool {
+        !self.kernel.is_empty()
+    }
 }
 
 /// Whether a line that is no comment has all these words.
@@ -23,7 +30,7 @@ pub(super) fn uses_bls(config: &str) -> bool {
     config.lines().any(|line| line.split_whitespace().next() == Some("blscfg"))
 }
 
-/// The entries that boot a Linux kernel, without those that os-prober found on other partitions.
+/// The entries that boot one of this system's kernels, or another system.
 pub(super) fn menu(config: &str, bls_listing: &str) -> Vec<MenuEntry> {
     if uses_bls(config) {
         return from_bls(bls_listing);
@@ -50,8 +57,12 @@ pub(super) fn menu(config: &str, bls_listing: &str) -> Vec<MenuEntry> {
                 let body = lines.by_ref().take_while(|line| *line != "}").map(String::from).collect_vec();
                 let image =
                     body.iter().find_map(|line| Some(image(line)?.1.trim_matches(['"', '\'']).to_owned()));
-                let image = image.filter(|_| !line.contains("osprober")).unwrap_or_default();
-                if let Some((_, kernel)) = image.rsplit_once("/vmlinuz-").or(image.rsplit_once("/vmlinux-")) {
+                let image = image.unwrap_or_default();
+                let release = image
+                    .rsplit_once("/vmlinuz-")
+                    .or(image.rsplit_once("/vmlinux-"))
+                    .map(|(_, release)| release);
+                if let Some(kernel) = if line.contains("osprober") { Some("") } else { release } {
                     entries.push(MenuEntry { names, kernel: kernel.into(), image, body });
                 }
             }
@@ -84,7 +95,7 @@ fn from_bls(listing: &str) -> Vec<MenuEntry> {
 }
 
 /// The entry that boots when nobody chooses. GRUB takes the first if its default names none.
-pub(super) fn default<'a>(menu: &'a [MenuEntry], config: &str, saved: &str) -> Option<&'a MenuEntry> {
+pub(super) fn default(menu: &[MenuEntry], config: &str, saved: &str) -> Fallback {
     let settings = config.lines().filter_map(|line| line.trim().strip_prefix("set default="));
     let setting =
         settings.map(|value| value.trim_matches(['"', '\''])).find(|value| !value.contains("next_entry"));
@@ -96,10 +107,13 @@ pub(super) fn default<'a>(menu: &'a [MenuEntry], config: &str, saved: &str) -> O
                 && entry.names.iter().zip(&steps).all(|(names, step)| names.contains(step))
         })
     };
-    // A number that matches nothing here, or an entry of os-prober's, is another system.
-    let is_foreign =
-        choice.starts_with(|c: char| c.is_ascii_digit()) && choice.len() < 4 || choice.contains("osprober");
-    find(choice).or_else(|| find("0").filter(|_| !is_foreign))
+    // A number that matches nothing here is an entry that we cannot read.
+    let is_number = choice.starts_with(|c: char| c.is_ascii_digit()) && choice.len() < 4;
+    match find(choice).or_else(|| find("0").filter(|_| !is_number)) {
+        Some(entry) if entry.is_ours() => Fallback::Kernel(entry.kernel.clone()),
+        Some(_) => Fallback::OtherSystem,
+        None => Fallback::Unknown,
+    }
 }
 
 /// The command and the path of a line that loads a kernel.
@@ -164,24 +178,22 @@ mod tests {
 
     #[test]
     fn the_default_is_found_by_number_title_or_id() {
+        let kernel = |release: &str| Fallback::Kernel(release.into());
         for (config, setting, saved, expected) in [
-            (CONFIG, "0", "3", Some("6.1.0")),
-            (CONFIG, "2>Old", "", Some("6.0.3")),
-            (CONFIG, "${saved_entry}", "advanced>new", Some("6.0.3-fands")),
-            (CONFIG, "${saved_entry}", "3", Some("5.4.0")),
-            (CONFIG, "${saved_entry}", "removed", Some("6.1.0")),
-            (CONFIG, "1", "", None),
-            ("blscfg", "${saved_entry}", "", Some("5.14.0-362.el9")),
-            ("blscfg", "${saved_entry}", "a1-5.14.0-70.el9", Some("5.14.0-70.el9")),
-            ("blscfg", "RHEL 9.0", "", Some("5.14.0-70.el9")),
+            (CONFIG, "0", "3", kernel("6.1.0")),
+            (CONFIG, "2>Old", "", kernel("6.0.3")),
+            (CONFIG, "${saved_entry}", "advanced>new", kernel("6.0.3-fands")),
+            (CONFIG, "${saved_entry}", "3", kernel("5.4.0")),
+            (CONFIG, "${saved_entry}", "removed", kernel("6.1.0")),
+            (CONFIG, "1", "", Fallback::OtherSystem),
+            (CONFIG, "9", "", Fallback::Unknown),
+            ("blscfg", "${saved_entry}", "", kernel("5.14.0-362.el9")),
+            ("blscfg", "${saved_entry}", "a1-5.14.0-70.el9", kernel("5.14.0-70.el9")),
+            ("blscfg", "RHEL 9.0", "", kernel("5.14.0-70.el9")),
         ] {
             let header = format!("set default=\"${{next_entry}}\"\n  set default=\"{setting}\"\n");
             let menu = menu(config, BLS);
-            assert_eq!(
-                default(&menu, &header, saved).map(|entry| &*entry.kernel),
-                expected,
-                "{setting} {saved}"
-            );
+            assert_eq!(default(&menu, &header, saved), expected, "{setting} {saved}");
         }
     }
 
@@ -195,7 +207,7 @@ mod tests {
         ) {
             let menu = menu(&config, &listing);
             default(&menu, &config, "");
-            for found in &menu {
+            for found in menu.iter().filter(|found| found.is_ours()) {
                 let entry = BootEntry { kernel: found.kernel.clone(), parameters: vec!["ours".into()] };
                 prop_assert!(our_entry(&menu, &entry).unwrap().contains(" 'ours'"));
             }

@@ -1,6 +1,6 @@
 //! kexec, which skips the firmware and the boot loader, and so leaves both as they are.
 
-use super::{BootEntry, Loader, Scheme, cmdline};
+use super::{BootEntry, Fallback, Loader, Scheme, cmdline};
 use crate::config::BootChoice;
 use crate::factor::Complaint;
 use crate::shell::{Command, Sections};
@@ -14,7 +14,11 @@ pub(super) fn scheme(found: &Sections<'_>) -> Scheme {
     } else {
         Ok(Loader::Kexec)
     };
-    Scheme { loader, kernels: found.words("images").filter_map(kernel).collect(), fallback: None }
+    Scheme {
+        loader,
+        kernels: found.words("images").filter_map(kernel).collect(),
+        fallback: Fallback::Unknown,
+    }
 }
 
 /// How someone else's use of kexec would keep a reboot from doing what we mean it to.

@@ -43,8 +43,15 @@ pub struct Scheme {
     pub loader: Result<Loader, Complaint>,
     /// The path of each kernel that it can boot, by release.
     pub kernels: IndexMap<String, String>,
-    /// The release that a reset boots.
-    pub fallback: Option<String>,
+    pub fallback: Fallback,
+}
+
+/// What a reset boots.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fallback {
+    Kernel(String),
+    OtherSystem,
+    Unknown,
 }
 
 impl Scheme {
@@ -64,6 +71,11 @@ impl Scheme {
             Some(Complaint::new(
                 format!("it has no entry for the running kernel, {}, to return to", machine.kernel),
                 "reinstall that kernel, or run `sudo reboot`",
+            ))
+        } else if scheme.fallback == Fallback::OtherSystem {
+            Some(Complaint::new(
+                "its default entry is another system, so no reset would bring it back",
+                "set GRUB_DEFAULT=0 in /etc/default/grub, and run `sudo update-grub`",
             ))
         } else {
             kexec::interference(&found, host.config.boot)

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::entries::{self, Entry};
-use super::{BootEntry, Loader, Scheme, USE_KEXEC, cmdline};
+use super::{BootEntry, Fallback, Loader, Scheme, USE_KEXEC, cmdline};
 use crate::factor::Complaint;
 use crate::host::{Host, Machine};
 use crate::shell::{Command, Sections};
@@ -53,7 +53,7 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
         kernels: bootable().map(|(release, entry)| ((*release).into(), image(entry))).collect(),
         fallback: default
             .and_then(|id| known.iter().find(|(_, entry)| has_id(entry, id)))
-            .map(|(release, _)| (*release).into()),
+            .map_or(Fallback::Unknown, |(release, _)| Fallback::Kernel((*release).into())),
         loader: obstacle(found, known.is_empty())
             .map_or(Ok(Loader::SystemdBoot(SystemdBoot { entries })), Err),
     }

@@ -5,7 +5,7 @@ use iommu_lab_types::column;
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
-use crate::boot::Scheme;
+use crate::boot::{Fallback, Scheme};
 use crate::config::BootChoice;
 use crate::factor::Role;
 use crate::host::Host;
@@ -34,23 +34,10 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
             Finding::ok("boot", format!("no reboot is needed; none would be safe, since {problem}"))
         }
     }];
-    findings.extend(match &scheme.fallback {
-        Some(kernel) if kernel == running || !matters => {
-            Some(Finding::ok("fallback", format!("a reset boots kernel {kernel}")))
-        }
-        Some(kernel) => Some(Finding::warning(
-            "fallback",
-            format!("a reset boots kernel {kernel}, and the host runs {running}"),
-            "run `sudo reboot` while you can watch, to see that it comes up",
-        )),
-        None => (matters && loader.is_ok()).then(|| {
-            Finding::warning(
-                "fallback",
-                "what a reset boots is not known, or is none of this system's kernels",
-                "run `sudo reboot` while you can watch, to see what comes up",
-            )
-        }),
-    });
+    let fallback = fallback(&scheme, running);
+    if (matters && loader.is_ok()) || !fallback.needs_mending() {
+        findings.push(fallback);
+    }
     if matters && loader.is_ok() {
         let asked = purpose.experiment.map(|experiment| experiment.factors.get(&role.key(column::KERNEL)));
         let names = match asked {
@@ -69,6 +56,17 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
         }));
     }
     Ok(findings)
+}
+
+pub fn fallback(scheme: &Scheme, running: &str) -> Finding {
+    let doubt = match &scheme.fallback {
+        Fallback::Kernel(kernel) if kernel == running => {
+            return Finding::ok("fallback", format!("a reset boots kernel {kernel}"));
+        }
+        Fallback::Kernel(kernel) => format!("a reset boots kernel {kernel}, and the host runs {running}"),
+        Fallback::OtherSystem | Fallback::Unknown => "it is not known that a reset boots this system".into(),
+    };
+    Finding::warning("fallback", doubt, "run `sudo reboot` while you can watch, to see what comes up")
 }
 
 pub(super) fn lockdown(host: &Host, health: &Sections<'_>) -> Finding {

@@ -17,6 +17,7 @@ use crate::host::{Host, Nic};
 use crate::plan::Plan;
 use crate::shell::{Command, Sections};
 
+pub use boot::fallback;
 pub use hardware::slot;
 pub use link::between;
 pub use software::login_failure;

@@ -21,7 +21,7 @@ pub async fn run(args: &RestoreArgs) -> Result<()> {
             None => return ui::result("no guests are running; nothing to restore"),
         },
     };
-    let config = config.ignoring_logins(args.logins.ignore_logins || args.force);
+    let config = config.ignoring_logins(args.logins.ignore_logins);
     // Each by itself, so that a host which is away does not keep the other from being restored.
     let (dut, generator) = join!(restore(config.dut, args.force), restore(config.generator, args.force));
     let was_changed = [&dut, &generator].iter().any(|outcome| matches!(outcome, Ok(true)));

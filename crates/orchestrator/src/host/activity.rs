@@ -50,10 +50,10 @@ impl Activity {
         }))
     }
 
-    /// The traffic tool's busiest thread, in percent of one CPU.
-    pub fn tool_thread_since(&self, earlier: &Self) -> Option<f64> {
+    /// What the traffic tool's threads have used.
+    pub fn tool_since(&self, earlier: &Self) -> Option<Usage> {
         let usage = self.traffic_threads.since(&earlier.traffic_threads, self.span_since(earlier)?, |_| true);
-        usage.busiest.map(|_| usage.max_own_pct.min(100.0))
+        Some(usage).filter(|usage| usage.busiest.is_some())
     }
 
     fn span_since(&self, earlier: &Self) -> Option<Seconds> {

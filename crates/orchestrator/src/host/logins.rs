@@ -1,11 +1,18 @@
 //! Other people on a host, whose work a reboot would end.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use itertools::Itertools;
+use tokio::time::{Instant, sleep};
 
 use super::Host;
 use crate::shell::{Command, Sections};
 use crate::trouble::fatal;
+use crate::ui;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_secs(2);
 
 impl Host {
     /// The accounts that are logged in, apart from the one that we use.
@@ -18,6 +25,21 @@ impl Host {
             .unique()
             .map(Into::into)
             .collect())
+    }
+
+    /// Gives a brief login, such as a monitor's or a backup's, the time to end.
+    pub(super) async fn outwait_other_users(&mut self) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.config.ignore_logins && Instant::now() < deadline && !self.other_users().await?.is_empty()
+        {
+            ui::warn(format_args!(
+                "another user is logged in to the {}; waiting up to {}",
+                self.role(),
+                ui::roughly(PATIENCE)
+            ));
+            sleep(POLL).await;
+        }
+        self.spare_other_users().await
     }
 
     /// Fails if a reboot would end another user's login, unless we were told to go on.

@@ -14,10 +14,12 @@ use super::machine::is_boot_id;
 use super::{Host, TIMED_OUT};
 use crate::config::HostConfig;
 use crate::shell::Command;
-use crate::trouble::{Trouble, fatal};
+use crate::trouble::{Trouble, fatal, is_disconnection};
 use crate::ui;
 
 const POLL: Duration = Duration::from_secs(1);
+/// A key that is simply wrong should not take a whole `boot_timeout` to show.
+const MAX_EARLY_REFUSALS: u32 = 30;
 const POWER_CYCLE_LIMIT: Duration = Duration::from_secs(180);
 
 /// How a wait for a host ended in vain.
@@ -25,6 +27,8 @@ enum Absence {
     StillUp,
     /// It runs, so cutting its power would cure nothing.
     Refusing(anyhow::Error),
+    /// It may well run.
+    CutOff(anyhow::Error),
     Silent(anyhow::Error),
 }
 
@@ -37,13 +41,14 @@ pub(super) enum Comeback {
 impl Host {
     /// Logs in to a host that may be in the middle of a boot.
     pub async fn once_it_answers(config: HostConfig) -> Result<Self> {
-        let deadline = Instant::now() + config.boot_timeout;
+        let (began, mut refusals) = (Instant::now(), 0);
+        let mut may_pass = |error: &anyhow::Error| {
+            refusals += u32::from(matches!(Trouble::of(error), Some(Trouble::LoginRefused(_))));
+            is_disconnection(error) && refusals <= MAX_EARLY_REFUSALS && began.elapsed() < config.boot_timeout
+        };
         loop {
             match Self::over_ssh(config.clone()).await {
-                Err(error)
-                    if matches!(Trouble::of(&error), Some(Trouble::Disconnected(_)))
-                        && Instant::now() < deadline =>
-                {
+                Err(error) if may_pass(&error) => {
                     let (role, patience) = (config.role, ui::roughly(config.boot_timeout));
                     ui::warn(format_args!(
                         "the {role} does not answer, and may be rebooting; waiting up to {patience}"
@@ -63,7 +68,7 @@ impl Host {
     }
 
     /// The longest that `await_boot` takes.
-    pub(super) fn longest_absence(&self) -> Duration {
+    pub fn longest_absence(&self) -> Duration {
         let wait = self.config.boot_timeout;
         if self.config.power_cycle.is_some() { wait * 2 + POWER_CYCLE_LIMIT } else { wait }
     }
@@ -94,6 +99,7 @@ impl Host {
         let outcome = match absence {
             Absence::StillUp => "never went down: it still shows its old boot id".to_owned(),
             Absence::Refusing(error) => format!("is up and refuses us ({error:#})"),
+            Absence::CutOff(error) => format!("cannot be reached from here ({error:#})"),
             Absence::Silent(error) => {
                 let hint = self
                     .config
@@ -121,6 +127,7 @@ impl Host {
                 Err(error) => match Trouble::of(&error) {
                     Some(Trouble::Fatal(_)) => return Err(error),
                     Some(Trouble::Disconnected(_)) => Absence::Silent(error),
+                    Some(Trouble::NoRoute(_)) => Absence::CutOff(error),
                     _ => Absence::Refusing(error),
                 },
             };

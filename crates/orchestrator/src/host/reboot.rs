@@ -100,7 +100,7 @@ impl Host {
         let loader = self.loader()?;
         self.hold(self.longest_absence()).await?;
         loader.disarm(self).await?;
-        self.spare_other_users().await?;
+        self.outwait_other_users().await?;
         if let Some(entry) = entry {
             let armed = loader.arm(self, entry).await;
             if armed.as_ref().is_err_and(|error| !is_disconnection(error)) {

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ssh2::{BlockDirections, Channel, ExtendedData};
 use tokio::io::Interest;
 use tokio::time::timeout;
@@ -19,6 +19,7 @@ use super::wire::RECHECK_MS;
 use crate::plan::short_hash;
 use crate::prompt;
 use crate::run_folder::now;
+use crate::trouble::Trouble;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
@@ -60,9 +61,8 @@ impl Connection {
             connection.become_root(target).await?;
             anyhow::Ok(connection.send(ENVIRONMENT).await?)
         };
-        prompt::within(START_LIMIT, start)
-            .await
-            .context("the login reached no shell in 30 s; a login file may be waiting for input")??;
+        let stalled = "the login reached no shell in 30 s; a login file may be waiting for input";
+        prompt::within(START_LIMIT, start).await.ok_or(Trouble::LoginRefused(stalled.into()))??;
         Ok(connection)
     }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use base64::Engine;
@@ -16,9 +17,16 @@ use super::target::{Target, UnknownKey};
 use crate::trouble::fatal;
 use crate::{prompt, ui};
 
+const USUAL_ALGORITHMS: &str = "ssh-ed25519,ecdsa-sha2-nistp256,rsa-sha2-512,rsa-sha2-256";
+
+/// Lines that this process has added. Their file may be /dev/null, and each reboot takes a new login.
+static ADDED: Mutex<String> = Mutex::new(String::new());
+
 /// The keys on file for one host, as their type and their base64 text.
 pub(super) struct KnownKeys {
     accepted: Vec<(String, String)>,
+    /// They are this port's, so another key is a changed one. A forwarded port leads to another host.
+    has_own: bool,
     revoked: Vec<String>,
     name: String,
     files: String,
@@ -27,7 +35,8 @@ pub(super) struct KnownKeys {
 impl KnownKeys {
     pub fn of(target: &Target, session: &Session) -> Self {
         let texts = target.known_hosts.iter().filter_map(|file| fs::read(file).ok());
-        let texts = texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect_vec();
+        let texts = texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let texts = texts.chain([ADDED.lock().unwrap_or_else(PoisonError::into_inner).clone()]).collect_vec();
         let lines = texts
             .iter()
             .flat_map(|text| text.lines())
@@ -53,11 +62,11 @@ impl KnownKeys {
         };
         let revoked =
             lines.iter().filter(|words| words.first() == Some(&"@revoked")).filter_map(|words| words.get(3));
+        let own = keys_for(&name);
         Self {
+            has_own: !own.is_empty(),
             // Like OpenSSH, fall back to an entry without the port.
-            accepted: Some(keys_for(&name))
-                .filter(|keys| !keys.is_empty())
-                .unwrap_or_else(|| keys_for(&bare)),
+            accepted: if own.is_empty() { keys_for(&bare) } else { own },
             revoked: revoked.map(ToString::to_string).collect(),
             name,
             files: target.known_hosts.first().map(|file| file.display().to_string()).unwrap_or_default(),
@@ -69,8 +78,9 @@ impl KnownKeys {
         let algorithms = |kind: &String| {
             if kind == "ssh-rsa" { "rsa-sha2-512,rsa-sha2-256,ssh-rsa".into() } else { kind.clone() }
         };
-        (!self.accepted.is_empty())
-            .then(|| self.accepted.iter().map(|(kind, _)| algorithms(kind)).unique().join(","))
+        let others = (!self.has_own).then(|| USUAL_ALGORITHMS.into());
+        let on_file = self.accepted.iter().map(|(kind, _)| algorithms(kind));
+        (!self.accepted.is_empty()).then(|| on_file.chain(others).unique().join(","))
     }
 
     pub fn check(&self, target: &Target, offered: &[u8]) -> Result<()> {
@@ -83,7 +93,7 @@ impl KnownKeys {
             )))
         } else if self.accepted.iter().any(|(_, known)| *known == key) {
             Ok(())
-        } else if self.accepted.is_empty() {
+        } else if !self.has_own {
             let kind = key_type(offered).context("the host's key is malformed")?;
             let question = format!(
                 "The host {name} is not known. Its {kind} key is {fingerprint}.\nTrust it, and add it to {files}?"
@@ -120,6 +130,7 @@ fn key_type(key: &[u8]) -> Option<&str> {
 
 fn append(target: &Target, line: &str) -> io::Result<()> {
     let file = target.known_hosts.first().ok_or(io::ErrorKind::NotFound)?;
+    ADDED.lock().unwrap_or_else(PoisonError::into_inner).push_str(line);
     let mut line = line.to_owned();
     if target.hashes_known_hosts {
         let scratch = tempfile::tempdir()?;

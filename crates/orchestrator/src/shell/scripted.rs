@@ -15,7 +15,7 @@ use crate::factor::Role;
 use crate::host::Host;
 use crate::trouble::Trouble;
 
-const MENU: &str =
+pub const MENU: &str =
     "save_env next_entry\nmenuentry 'Debian' {\n linux /vmlinuz-6.1.0 ro\n}\nsource $prefix/custom.cfg";
 const DEFAULT_CMDLINE: &str = "BOOT_IMAGE=/vmlinuz-6.1.0 ro";
 
@@ -35,6 +35,8 @@ pub enum OnReboot {
     StaysAway,
     /// It comes up, and takes none of our keys.
     LocksUsOut,
+    /// Meanwhile the jump host goes down.
+    LosesItsRoute,
 }
 
 /// A Xeon with a ConnectX and GRUB, until a test changes that.
@@ -128,8 +130,9 @@ impl Scripted {
 }
 
 impl Stage {
-    fn reboot(&mut self) {
-        self.is_away = matches!(self.on_reboot, OnReboot::StaysAway | OnReboot::LocksUsOut);
+    pub fn reboot(&mut self) {
+        self.is_away =
+            matches!(self.on_reboot, OnReboot::StaysAway | OnReboot::LocksUsOut | OnReboot::LosesItsRoute);
         if self.on_reboot != OnReboot::StaysUp {
             let entry = self.armed.take().and_then(|entry| match self.on_reboot {
                 OnReboot::Boots => Some(entry),
@@ -186,6 +189,7 @@ impl Shell for Scripted {
         match (stage.is_away, stage.on_reboot) {
             (false, _) => Ok(()),
             (true, OnReboot::LocksUsOut) => Err(Trouble::LoginRefused("no key logs in".into()).into()),
+            (true, OnReboot::LosesItsRoute) => Err(Trouble::NoRoute("no jump host".into()).into()),
             (true, _) => Err(Trouble::Disconnected("no answer".into()).into()),
         }
     }

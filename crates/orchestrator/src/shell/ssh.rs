@@ -53,6 +53,7 @@ impl Shell for Ssh {
                 format!("cannot log in to the {} ({}): {error:#}", self.config.role, self.config.ssh);
             match Trouble::of(&error) {
                 None => Trouble::Disconnected(message),
+                Some(Trouble::NoRoute(_)) => Trouble::NoRoute(message),
                 Some(Trouble::LoginRefused(_)) => Trouble::LoginRefused(message),
                 Some(_) => Trouble::Fatal(message),
             }

@@ -1,5 +1,7 @@
 //! Turns a login's shell into root's.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use itertools::Itertools;
 use tokio::sync::Mutex;
@@ -8,7 +10,10 @@ use super::connection::Connection;
 use super::quote;
 use super::target::Target;
 use crate::prompt;
-use crate::trouble::fatal;
+use crate::trouble::Trouble;
+
+/// After a password that was refused unattended, since quick failures can lock the account.
+const RETRY_PAUSE: Duration = Duration::from_secs(20);
 
 /// Passwords that sudo has taken. Kept in memory, since each reboot takes a new login.
 static PASSWORDS: Mutex<Vec<Accepted>> = Mutex::const_new(Vec::new());
@@ -75,14 +80,28 @@ impl Connection {
                 return Err(refusal(target, &answer.stderr));
             }
             said = "it did not take the password".into();
+            if !target.may_ask {
+                drop(accepted);
+                tokio::time::sleep(RETRY_PAUSE).await;
+                return Err(refusal(target, &said));
+            }
         }
     }
 }
 
 fn refusal(target: &Target, said: &str) -> anyhow::Error {
-    fatal(format!(
-        "sudo does not give {0} a root shell: {1}; log in as root, give the password at a terminal or through SUDO_ASKPASS, or as root there run `echo '{0} ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/iommu-lab`",
-        target.user,
-        said.lines().map(str::trim).filter(|line| !line.is_empty()).join("; ")
-    ))
+    let (user, said) = (&target.user, said.lines().map(str::trim).filter(|line| !line.is_empty()).join("; "));
+    let (or, rule) = if said.contains("tty") {
+        ("", format!("Defaults:{user} !requiretty"))
+    } else {
+        (
+            " give the password at a terminal or through SUDO_ASKPASS,",
+            format!("{user} ALL=(ALL) NOPASSWD: ALL"),
+        )
+    };
+    let message = format!(
+        "sudo does not give {user} a root shell: {said}; log in as root,{or} or as root there run `echo '{rule}' >>/etc/sudoers.d/iommu-lab`"
+    );
+    // It worked before, and a directory server may not be in reach this early in a boot.
+    if target.may_ask { Trouble::Fatal(message) } else { Trouble::LoginRefused(message) }.into()
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -17,6 +17,7 @@ use ssh2::{BlockDirections, Channel};
 
 use super::login::{Login, login};
 use super::target::{Route, Target};
+use crate::trouble::Trouble;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// libssh2 can hold data that it has read and not yet handed over, which no event announces.
@@ -32,9 +33,25 @@ impl Wire {
     pub fn to(target: &Target) -> Result<Self> {
         let silent = || format!("no answer from {} port {}", target.host, target.port);
         match &target.route {
-            Route::Direct => Ok(Self { socket: connect(target).with_context(silent)?.into(), proxy: None }),
+            Route::Direct => {
+                let no_route = |error: io::Error| Trouble::NoRoute(format!("{}: {error}", silent()));
+                let addresses = (target.host.as_str(), target.port).to_socket_addrs().map_err(no_route)?;
+                match connect(&addresses.collect_vec()) {
+                    Err(error) if error.kind() == io::ErrorKind::NetworkUnreachable => {
+                        Err(no_route(error).into())
+                    }
+                    socket => Ok(Self { socket: socket.with_context(silent)?.into(), proxy: None }),
+                }
+            }
             Route::Jump(jump) => {
-                let hop = login(jump).with_context(|| format!("at the jump host {}", jump.host))?;
+                let hop = login(jump).map_err(|error| {
+                    let message = format!("at the jump host {}: {error:#}", jump.host);
+                    if matches!(Trouble::of(&error), Some(Trouble::Fatal(_))) {
+                        Trouble::Fatal(message)
+                    } else {
+                        Trouble::NoRoute(message)
+                    }
+                })?;
                 hop.session.set_timeout(CONNECT_LIMIT.as_millis() as u32);
                 let channel =
                     hop.session.channel_direct_tcpip(&target.host, target.port, None).map_err(|error| {
@@ -81,10 +98,9 @@ impl Drop for Wire {
     }
 }
 
-fn connect(target: &Target) -> io::Result<TcpStream> {
-    let addresses = (target.host.as_str(), target.port).to_socket_addrs()?.collect_vec();
+fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in &addresses {
+    for address in addresses {
         let share = CONNECT_LIMIT / addresses.len().min(4) as u32;
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(address, share));
     }

@@ -11,7 +11,8 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Metrics, Settings, Source, did_you_mean};
 
-use crate::config::{Experiment, TestbedConfig};
+use crate::booking::Allowance;
+use crate::config::{BootChoice, Experiment, TestbedConfig};
 use crate::plan::{Group, Pace, Plan};
 use crate::trouble::bad_input;
 
@@ -92,11 +93,15 @@ impl Choice {
         }
     }
 
-    /// What `--until` allows a reboot before one has been timed.
-    pub fn longest_reboot(choice: Option<&Self>) -> Duration {
-        match choice {
-            Some(Self::File(config)) => config.dut.boot_timeout.max(config.generator.boot_timeout),
-            _ => Self::pace(choice).reboot * 3,
+    /// For `--until`.
+    pub fn allowance(choice: Option<&Self>) -> Allowance {
+        let Some(Self::File(config)) = choice else {
+            return Allowance { untimed_reboot: Self::pace(choice).reboot * 3, uses_kexec: false };
+        };
+        let TestbedConfig { dut, generator, .. } = &**config;
+        Allowance {
+            untimed_reboot: dut.boot_timeout.max(generator.boot_timeout),
+            uses_kexec: [dut.boot, generator.boot].contains(&BootChoice::Kexec),
         }
     }
 

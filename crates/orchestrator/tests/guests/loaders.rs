@@ -70,7 +70,7 @@ fn provision_readies_a_guest_for_kexec_which_then_skips_the_boot_loader() {
         number(&trials[0], "iotlb_misses_per_mib") > 256.0 && trials[1]["iotlb_misses_per_mib"] == "0",
         "{trials:?}"
     );
-    assert_eq!(guests.read("guests/dut.console").matches("Starting new kernel").count(), 2);
+    assert_eq!(guests.read("guests/dut.console").matches("Restarting system").count(), 1);
 }
 
 #[test]

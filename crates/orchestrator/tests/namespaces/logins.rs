@@ -35,6 +35,8 @@ fn only_a_known_host_key_is_accepted_of_whichever_type() {
     for (known_hosts, status, message) in [
         (String::new(), 1, "say yes at a terminal"),
         (known.replace(&right_key, &lab.read("key.pub")), 1, "has changed"),
+        (format!("10.201.1.2,10.201.2.2 {right_key}"), 0, "nothing to restore"),
+        (format!("10.201.1.2,10.201.2.2 {}", lab.read("key.pub")), 1, "say yes at a terminal"),
         (format!("{known}@revoked * {right_key}"), 1, "@revoked"),
         (known.replace(&right_key, &lab.read("other_host_key.pub")), 0, "nothing to restore"),
     ] {
@@ -142,6 +144,8 @@ fn without_a_terminal_the_sudo_password_comes_from_askpass_or_is_missed_by_name(
     lab.wrap("askpass", "cat password");
     expect(0, lab.command("doctor").env("SUDO_ASKPASS", lab.path("bin/askpass")))
         .says("gives ada a root shell");
+    lab.write("sudoers", &(lab.read("sudoers") + "Defaults requiretty\n"));
+    expect(1, &mut lab.command("doctor")).says("Defaults:ada !requiretty");
 }
 
 #[test]
@@ -157,4 +161,15 @@ fn a_banner_and_a_german_locale_change_no_figure() {
     lab.run(0, "--set rate_gbps=0.25 --set duration=2s");
     assert_eq!([lab.read("seen"), lab.read("used")], [",\n", ".\n"]);
     assert_near(number(&lab.trials()[0], "throughput_gbps"), 0.25, 0.05);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_host_key_that_is_accepted_and_never_kept_still_holds_for_the_next_login() {
+    let lab = Lab::new();
+    lab.write(".ssh/config", "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n");
+    lab.write("testbed.toml", &lab.read("testbed.toml").replace("known_hosts = 'known_hosts'", ""));
+    let mut run = lab.spawn("--set rate_gbps=0.1 --set runs=2");
+    wait_until(|| lab.finished_trials() > 0);
+    assert!(lab.cut("dut") && run.wait().unwrap().success());
 }

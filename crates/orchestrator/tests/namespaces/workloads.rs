@@ -71,8 +71,9 @@ fn a_trial_without_traffic_fails_and_is_listed_and_enters_no_median() {
 #[ignore = "needs root, for network namespaces"]
 fn a_tool_that_fills_a_cpu_is_flagged_and_streams_are_spread_over_processes() {
     let lab = Lab::new();
-    let ran =
-        lab.run(0, "--set workload=iperf3 --set protocol=udp --set rate_gbps=0.05,1000 --set duration=2s");
+    // Writes this small keep the sender busy on any machine.
+    wrap_client(&lab, "exec /usr/bin/iperf3 \"$@\" -l 128");
+    let ran = lab.run(0, "--set workload=iperf3 --set rate_gbps=0.01,1000 --set duration=2s");
     assert_eq!(lab.cells("tool_limited"), ["false", "true"], "{:?}", lab.trials());
     ran.says("ok, tool-limited").says("do not show that the IOMMU is free");
     let manifest: serde_json::Value = serde_json::from_str(&lab.read("out/run.json")).unwrap();

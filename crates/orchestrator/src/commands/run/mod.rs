@@ -41,7 +41,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
     let experiment = load_experiment(&args.experiment, &overrides)?;
     let choice = Choice::of(args.testbed.testbed.as_deref())?;
     let (plan, pace) = (Plan::new(&experiment), Choice::pace(choice.as_ref()));
-    let booking = Booking::new(args.until.clone(), Choice::longest_reboot(choice.as_ref()));
+    let booking = Booking::new(args.until.clone(), Choice::allowance(choice.as_ref()));
     let mut run =
         Run { experiment, overrides, plan, pace, booking, out: args.out, folder: None, folder_lock: None };
     if args.dry_run {

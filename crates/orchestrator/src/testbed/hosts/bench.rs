@@ -1,6 +1,7 @@
 //! One host's part in an experiment: what it may and can do, and its share of a point's settings.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -101,16 +102,35 @@ impl Bench<'_> {
         Ok(wanted)
     }
 
-    /// True if the host has rebooted.
-    pub async fn recover(&mut self) -> Result<bool> {
+    /// True if the host has rebooted. `wait` is how long its peer may yet stay away.
+    pub async fn recover(&mut self, wait: Duration) -> Result<bool> {
         let has_booted = self.host.reconnect().await?;
+        self.host.hold(wait).await?;
         self.host.renew_journal().await?;
         self.host.stop_all_jobs().await?;
         // After a crash the host runs its default boot, which may lack the NIC until ours is back.
         if self.host.machine.nic_fault.is_none() {
             self.refresh().await?;
         }
+        // A host that the plan reboots gets its boot back from us.
+        if has_booted && self.base.scheme.is_none() {
+            self.refuse_other_boot()?;
+        }
         Ok(has_booted)
+    }
+
+    fn refuse_other_boot(&self) -> Result<()> {
+        let boot = |machine: &Machine, nic: &Nic| {
+            let mode = nic.iommu.map(|mode| format!(" (iommu={mode})")).unwrap_or_default();
+            format!("{} with `{}`{mode}", machine.kernel, machine.cmdline)
+        };
+        match (boot(&self.base.machine, &self.base.found), boot(&self.host.machine, &self.base.nic)) {
+            (then, now) if then == now => Ok(()),
+            (then, now) => Err(fatal(format!(
+                "the {} rebooted by itself: it ran {then}, and now runs {now}; boot it as it was to resume, or start anew with --fresh",
+                self.role()
+            ))),
+        }
     }
 
     pub async fn refresh(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! One host's boots within an experiment: what a point asks for, and that it is what came up.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use iommu_lab_types::{IommuMode, Settings, Value, column, describe};
 use itertools::Itertools;
@@ -97,11 +99,13 @@ impl Bench<'_> {
         Ok(BootEntry { kernel, parameters })
     }
 
-    pub async fn boot(&mut self, group: &Group) -> Result<()> {
-        self.host.hold(self.host.config.boot_timeout).await?;
+    /// `wait` is how long either host may stay away.
+    pub async fn boot(&mut self, group: &Group, wait: Duration) -> Result<()> {
+        self.host.hold(wait).await?;
         if group.reboots.contains(&self.role()) {
             self.refuse_rebuilt_kernel(&group.boot).await?;
             self.host.boot_once(&self.entry(&group.boot).map_err(unsupported)?).await?;
+            self.host.hold(wait).await?;
             self.host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(unsupported(fault)))?;
             self.refresh().await?;
             self.check_mode(&group.boot).map_err(unsupported)?;

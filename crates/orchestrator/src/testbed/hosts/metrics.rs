@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use iommu_lab_counters::{IommuMetrics, ethtool};
 use iommu_lab_types::{ByteRate, Gbps, IommuMode, column};
 
+use super::Pair;
+use super::flags::Rates;
 use super::traffic::{Reports, Traffic};
 use super::window::{NicCounts, Window, span};
-use super::{Pair, flags};
 use crate::collector::Capture;
 use crate::config::CounterChoice;
 use crate::factor::Role;
@@ -67,7 +68,10 @@ impl Measurement<'_> {
         }));
         evidence.details.extend(iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));
 
-        flags::record(self.window, goodput.into(), self.traffic.load.rate, evidence);
+        self.flag(
+            Rates { asked: self.traffic.load.rate, sent: offered.map(Into::into), received: goodput.into() },
+            evidence,
+        );
         if peer_cpu.is_some_and(|cpu| cpu.max_core_pct >= SATURATED_PCT) {
             evidence.warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
         }

@@ -16,6 +16,7 @@ mod trial;
 mod window;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -89,6 +90,11 @@ impl Hosts {
         Ok(Pair { dut, generator, counters, default_reset, is_link_checked })
     }
 
+    /// Each host's lock must outlast the wait for the other.
+    fn longest_absence(&self) -> Duration {
+        self.dut.longest_absence().max(self.generator.longest_absence())
+    }
+
     /// PMUs and modules come and go with each boot.
     async fn probe_counters(&mut self) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
@@ -124,8 +130,11 @@ impl Testbed for Hosts {
         both(join!(dut.survey_boot(plan), generator.survey_boot(plan)))?;
         both(join!(dut.journal(), generator.journal()))?;
         for bench in [dut, generator] {
+            let fallback =
+                bench.base.scheme.as_ref().map(|scheme| checks::fallback(scheme, &bench.host.machine.kernel));
             let advice = checks::slot(&bench.host.machine, &bench.base.nic)
                 .into_iter()
+                .chain(fallback)
                 .filter(checks::Finding::needs_mending);
             advice.for_each(|finding| ui::warn(format_args!("on the {}, {finding}", bench.role())));
         }
@@ -165,9 +174,10 @@ impl Testbed for Hosts {
     }
 
     async fn boot(&mut self, group: &Group) -> Result<()> {
+        let wait = self.longest_absence();
         let Pair { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
         *is_link_checked = false;
-        both(join!(dut.boot(group), generator.boot(group)))?;
+        both(join!(dut.boot(group, wait), generator.boot(group, wait)))?;
         self.probe_counters().await
     }
 
@@ -186,9 +196,10 @@ impl Testbed for Hosts {
             return both(join!(self.dut.reconnect(), self.generator.reconnect()))
                 .map(|(dut, generator)| dut || generator);
         }
+        let wait = self.longest_absence();
         let Pair { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
         *is_link_checked = false;
-        let (dut_booted, generator_booted) = both(join!(dut.recover(), generator.recover()))?;
+        let (dut_booted, generator_booted) = both(join!(dut.recover(wait), generator.recover(wait)))?;
         if dut_booted {
             self.probe_counters().await?;
         }

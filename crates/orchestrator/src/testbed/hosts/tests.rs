@@ -5,7 +5,7 @@ use std::path::Path;
 use super::*;
 use crate::config::{BootChoice, Overrides, load_experiment};
 use crate::process;
-use crate::shell::scripted::{OnReboot, Scripted};
+use crate::shell::scripted::{MENU, OnReboot, Scripted};
 use crate::trouble::Trouble;
 
 struct Lab {
@@ -126,6 +126,7 @@ async fn a_boot_that_cannot_be_made_one_shot_is_refused() {
         ("environment", "next_entry=2", "already chosen `2`"),
         ("menu", "save_env next_entry\n# source $prefix/custom.cfg", "does not read custom.cfg"),
         ("menu", "save_env next_entry\nblscfg\nsource custom.cfg", "no entry for the running kernel"),
+        ("menu", &format!("menuentry 'Windows' --id osprober-efi {{\n}}\n{MENU}"), "another system"),
         ("kexec_loaded", "1", "kexec -u"),
         ("menu", "", "not booted by GRUB"),
         ("cmdline", "ro", "not booted by GRUB"),
@@ -273,6 +274,7 @@ async fn a_host_that_stays_away_is_power_cycled_once_and_one_that_is_up_never() 
         (OnReboot::StaysAway, "echo no BMC; false".into(), "failed (exit status: 1: no BMC)", 1),
         (OnReboot::StaysUp, "true".into(), "never went down", 0),
         (OnReboot::LocksUsOut, "true".into(), "is up and refuses us", 0),
+        (OnReboot::LosesItsRoute, "true".into(), "cannot be reached from here", 0),
     ] {
         std::fs::write(&log, "").unwrap();
         let mut lab = Lab::new(&[("iommu", "lazy")]);
@@ -374,4 +376,30 @@ async fn a_journal_of_format_2_is_undone_with_its_own_boot_loader() {
         (&removal.args[..], &*stage.journal),
         (&["/efi/loader/entries/a-iommu-lab.conf".to_owned()][..], "")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_crashes_into_another_boot_ends_a_run_that_does_not_choose_its_boot() {
+    let lab = Lab::new(&[("flows", "2")]);
+    let mut hosts = lab.prepared().await;
+    lab.dut.stage().reboot();
+    assert!(hosts.reconnect().await.unwrap());
+
+    lab.generator.stage().reboot();
+    lab.generator.set("iommu_group", "DMA");
+    let error = hosts.reconnect().await.unwrap_err().to_string();
+    assert!(error.contains("(iommu=lazy), and now runs") && error.contains("(iommu=strict)"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_login_that_soon_ends_only_delays_a_reboot() {
+    let lab = Lab::new(&[("iommu", "lazy")]);
+    let mut hosts = lab.prepared().await;
+    lab.dut.set("accounts", "backup");
+    let logout = async {
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        assert_eq!(lab.dut.changes(), [""; 0]);
+        lab.dut.set("accounts", "");
+    };
+    join!(hosts.boot(&lab.plan.groups[0]), logout).0.unwrap();
 }

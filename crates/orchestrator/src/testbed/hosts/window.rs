@@ -56,7 +56,6 @@ pub(super) struct Window {
     pub generator: [Edge; 2],
     /// The DUT's, then the generator's, each just after both edges.
     pub activity: [[Activity; 2]; 2],
-    pub senders: Vec<Role>,
 }
 
 /// At least three samples in a window, and at most a second each.
@@ -86,7 +85,6 @@ impl Window {
             dut: [dut_open, dut_close],
             generator: [generator_open, generator_close],
             activity: [[before.0, after.0], [before.1, after.1]],
-            senders: traffic.senders(),
         })
     }
 }
