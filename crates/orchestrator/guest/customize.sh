@@ -7,8 +7,12 @@ for applet in init reboot poweroff; do
     ln -sf /bin/busybox "/sbin/$applet"
 done
 install -m 755 /tmp/boot.sh /etc/boot.sh
+# The kernel patches its receive path when the first socket asks for timestamps and when the last
+# closes, as at each ping. Without KVM, QEMU can then spin for good in the half-patched code.
+echo 'exec ping -q -i 1000 127.0.0.1 >/dev/null' >/etc/hold-timestamps.sh
 cat >/etc/inittab <<'END'
 ::sysinit:/etc/boot.sh
+::once:/bin/sh /etc/hold-timestamps.sh
 ::respawn:/usr/sbin/sshd -D -e
 ::shutdown:/bin/sync
 ::shutdown:/bin/mount -o remount,ro /

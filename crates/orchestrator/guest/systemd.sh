@@ -15,7 +15,7 @@ ExecStartPre=/etc/boot.sh
 ExecStartPre=-/bin/sh -c 'modprobe efivarfs; mountpoint -q /sys/firmware/efi/efivars || mount -t efivarfs efivarfs /sys/firmware/efi/efivars'
 # bootctl finds the partition by a link that udev would make.
 ExecStartPre=/bin/sh -c 'mkdir -p /dev/block; ln -s ../vdb1 /dev/block/$(cat /sys/class/block/vdb1/dev); mount /dev/vdb1 /efi'
-ExecStart=/usr/sbin/sshd -D -e
+ExecStart=/bin/sh -c 'sh /etc/hold-timestamps.sh & exec /usr/sbin/sshd -D -e'
 TimeoutStartSec=infinity
 END
 # They would all be run at each boot, and none is needed.
