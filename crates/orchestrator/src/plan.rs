@@ -101,7 +101,7 @@ impl Plan {
 
 impl Pace {
     pub fn expect(self, experiment: &Experiment, trials: usize, reboots: usize) -> Duration {
-        let trial = experiment.warmup() + experiment.duration() + self.trial_overhead;
+        let trial = experiment.trial_length() + self.trial_overhead;
         trial.mul_f64(trials as f64) + self.reboot.mul_f64(reboots as f64)
     }
 }

@@ -120,7 +120,7 @@ impl Runner<'_> {
             if let Some(setback) = obstacle {
                 break Attempt::untried(setback.clone());
             }
-            self.booking.admit(self.length(), false, self.pace)?;
+            self.booking.admit(self.experiment.trial_length(), false, self.pace)?;
             self.progress.doing(self.label(trial));
             let (began, started_at, mut evidence) = (Instant::now(), run_folder::now(), Evidence::default());
             let outcome = self.testbed.trial(&self.points[trial.point], self.experiment, &mut evidence).await;
@@ -129,7 +129,7 @@ impl Runner<'_> {
                 outcome.as_ref().is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Passing(_))));
             let setback = classify(outcome)?;
             if setback.is_none() {
-                let overhead = began.elapsed().saturating_sub(self.length());
+                let overhead = began.elapsed().saturating_sub(self.experiment.trial_length());
                 self.pace.trial_overhead = (self.pace.trial_overhead + overhead) / 2;
             }
             if is_lost && self.reconnect(setback.as_ref()).await? {
@@ -161,7 +161,7 @@ impl Runner<'_> {
         let what =
             format!("rebooting the {} {}", group.reboots.iter().join(" and the "), describe(&group.boot));
         for _ in 0..MAX_ATTEMPTS {
-            self.booking.admit(self.length(), true, self.pace)?;
+            self.booking.admit(self.experiment.trial_length(), true, self.pace)?;
             ui::note(what.trim_end());
             self.progress.doing("rebooting");
             let began = Instant::now();
@@ -220,10 +220,6 @@ impl Runner<'_> {
         let swept =
             describe(self.points[trial.point].iter().filter(|(key, _)| self.experiment.is_swept(key)));
         format!("{swept} run {}", trial.repeat).trim_start().to_owned()
-    }
-
-    fn length(&self) -> Duration {
-        self.experiment.warmup() + self.experiment.duration()
     }
 
     fn time_left(&self) -> Duration {

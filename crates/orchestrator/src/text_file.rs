@@ -1,7 +1,7 @@
 //! Reads text files as people save them, and writes files so that a crash leaves them whole.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -55,4 +55,11 @@ pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
 pub fn rename_synced(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     File::open(to.parent().filter(|folder| folder != &"").unwrap_or(Path::new(".")))?.sync_all()
+}
+
+/// The start of what a child process wrote to `file`, on one line, for an error message.
+pub fn excerpt(mut file: &File) -> String {
+    let mut text = String::new();
+    file.rewind().and_then(|()| file.take(2000).read_to_string(&mut text)).ok();
+    text.lines().collect::<Vec<_>>().join("; ")
 }

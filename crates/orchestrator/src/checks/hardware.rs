@@ -42,10 +42,10 @@ fn capacity(link: PcieLink) -> Gbps {
 }
 
 /// A slot that holds the NIC back makes every IOMMU mode look alike.
-pub fn slot(machine: &Machine, nic: &Nic) -> Option<Finding> {
+pub fn slot(machine: &Machine, nic: &Nic) -> Finding {
     let (Some((now, most)), Some(address), false) = (machine.pcie, machine.pci(), machine.nic_is_software())
     else {
-        return Some(Finding::ok("pcie", "the NIC reports no PCIe link of its own"));
+        return Finding::ok("pcie", "the NIC reports no PCIe link of its own");
     };
     let shown = |link: PcieLink| format!("x{} at {} GT/s", link.lanes, link.gigatransfers);
     let carries =
@@ -54,7 +54,7 @@ pub fn slot(machine: &Machine, nic: &Nic) -> Option<Finding> {
     let below_line_rate = nic.speed.filter(|speed| capacity(now) < *speed);
     let fix =
         format!("move it to a wider or faster slot; `sudo lspci -vv -s {address}` shows LnkCap and LnkSta");
-    Some(match (below_line_rate, is_degraded) {
+    match (below_line_rate, is_degraded) {
         (Some(speed), true) => Finding::warning(
             "pcie",
             format!("{carries}, below its {} Gbps; it can do {}", speed.0, shown(most)),
@@ -67,7 +67,7 @@ pub fn slot(machine: &Machine, nic: &Nic) -> Option<Finding> {
         ),
         (None, true) => Finding::warning("pcie", format!("{carries}; it can do {}", shown(most)), fix),
         (None, false) => Finding::ok("pcie", carries),
-    })
+    }
 }
 
 pub(super) fn numa(machine: &Machine, health: &Sections<'_>) -> Finding {

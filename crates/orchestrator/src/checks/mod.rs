@@ -110,7 +110,7 @@ pub async fn examine(
     let nic = if is_readable { Some(host.read_nic().await?) } else { None };
     findings.extend(hardware::nic(host, nic.as_ref()));
     if let Some(nic) = &nic {
-        findings.extend(slot(&host.machine, nic));
+        findings.push(slot(&host.machine, nic));
         findings.push(hardware::numa(&host.machine, &health));
         findings.push(hardware::iommu(host, nic, purpose));
     }

@@ -6,12 +6,11 @@ use tokio::join;
 use crate::cli::RestoreArgs;
 use crate::config::HostConfig;
 use crate::host::Host;
+use crate::runner::MAX_ATTEMPTS;
 use crate::testbed::Choice;
 use crate::testbed::vm::Guests;
 use crate::trouble::{first_of, is_disconnection};
 use crate::ui;
-
-const MAX_ATTEMPTS: usize = 3;
 
 pub async fn run(args: &RestoreArgs) -> Result<()> {
     let config = match Choice::require(Choice::of(args.testbed.testbed.as_deref())?)? {

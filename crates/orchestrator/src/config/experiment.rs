@@ -60,6 +60,11 @@ impl Experiment {
         Duration::try_from_secs_f64(self.duration_s).unwrap_or_default()
     }
 
+    /// How long a trial's traffic runs.
+    pub fn trial_length(&self) -> Duration {
+        self.warmup() + self.duration()
+    }
+
     /// Every combination of the factors' values; the last factor varies fastest.
     pub fn points(&self) -> Vec<Settings> {
         let pairs = self

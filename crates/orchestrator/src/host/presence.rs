@@ -1,13 +1,10 @@
 //! Waiting for a host that is away, and power-cycling one that stays so.
 
-use std::fs::File;
-use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::machine::is_boot_id;
@@ -15,7 +12,7 @@ use super::{Host, TIMED_OUT};
 use crate::config::HostConfig;
 use crate::shell::Command;
 use crate::trouble::{Trouble, fatal, is_disconnection};
-use crate::ui;
+use crate::{text_file, ui};
 
 const POLL: Duration = Duration::from_secs(1);
 /// A key that is simply wrong should not take a whole `boot_timeout` to show.
@@ -166,15 +163,13 @@ impl Host {
 }
 
 async fn power_cycle(line: &str) -> Result<()> {
-    let mut output: File = tempfile::tempfile()?;
+    let output = tempfile::tempfile()?;
     let mut command = std::process::Command::new("timeout");
     command.args(["-k", "5", &POWER_CYCLE_LIMIT.as_secs().to_string(), "sh", "-c", line]);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
     // In a group of its own, Ctrl-C cannot stop it between off and on.
     let status = tokio::task::spawn_blocking(move || command.process_group(0).status()).await??;
     ensure!(status.code() != Some(TIMED_OUT[0]), "it did not end in {}", ui::roughly(POWER_CYCLE_LIMIT));
-    let mut said = String::new();
-    output.rewind().and_then(|()| output.take(2000).read_to_string(&mut said)).ok();
-    ensure!(status.success(), "{status}: {}", said.lines().join("; "));
+    ensure!(status.success(), "{status}: {}", text_file::excerpt(&output));
     Ok(())
 }

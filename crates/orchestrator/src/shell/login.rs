@@ -34,7 +34,7 @@ pub(super) struct Login {
 }
 
 pub(super) fn login(target: &Target) -> Result<Login> {
-    let mut wire = Wire::to(target)?;
+    let wire = Wire::to(target)?;
     let mut session = Session::new()?;
     let known = KnownKeys::of(target, &session);
     if let Some(algorithms) = known.algorithms() {

@@ -1,7 +1,7 @@
 //! The socket that an SSH session runs over: TCP, a tunnel through a jump host, or a `ProxyCommand`.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -17,6 +17,7 @@ use ssh2::{BlockDirections, Channel};
 
 use super::login::{Login, login};
 use super::target::{Route, Target};
+use crate::text_file;
 use crate::trouble::Trouble;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -73,11 +74,9 @@ impl Wire {
     }
 
     /// What a `ProxyCommand` has said, to append to an error.
-    pub fn complaints(&mut self) -> String {
-        let Some((_, errors)) = &mut self.proxy else { return String::new() };
-        let mut text = String::new();
-        errors.rewind().and_then(|()| errors.take(2000).read_to_string(&mut text)).ok();
-        match text.lines().join("; ") {
+    pub fn complaints(&self) -> String {
+        let Some((_, errors)) = &self.proxy else { return String::new() };
+        match text_file::excerpt(errors) {
             said if said.is_empty() => " (the ProxyCommand said nothing; it must work without asking)".into(),
             said => format!(" (the ProxyCommand said: {said})"),
         }

@@ -90,8 +90,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
 impl Run {
     fn check_time(&self, until: &Deadline) -> Result<()> {
         let Self { experiment, plan, pace, .. } = self;
-        let needed =
-            self.booking.needed(experiment.warmup() + experiment.duration(), plan.reboots() > 0, *pace);
+        let needed = self.booking.needed(experiment.trial_length(), plan.reboots() > 0, *pace);
         if !plan.groups.is_empty() && !until.allows(needed) {
             let why = if plan.reboots() > 0 {
                 "; until a reboot has been timed, each is allowed the whole `boot_timeout`"

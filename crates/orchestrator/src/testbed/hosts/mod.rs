@@ -132,7 +132,7 @@ impl Testbed for Hosts {
         for bench in [dut, generator] {
             let fallback =
                 bench.base.scheme.as_ref().map(|scheme| checks::fallback(scheme, &bench.host.machine.kernel));
-            let advice = checks::slot(&bench.host.machine, &bench.base.nic)
+            let advice = [checks::slot(&bench.host.machine, &bench.base.nic)]
                 .into_iter()
                 .chain(fallback)
                 .filter(checks::Finding::needs_mending);
