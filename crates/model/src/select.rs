@@ -1,6 +1,6 @@
 //! The model is a ceiling: only points that translation held back may be fitted.
 
-use iommu_lab_types::{Direction, Gbps, IommuMode, Settings, Source, significant};
+use iommu_lab_types::{Bottleneck, Direction, Gbps, IommuMode, Settings, Source, significant};
 use serde::Serialize;
 
 use crate::Sample;
@@ -27,6 +27,8 @@ pub struct Candidate {
     pub offered: Option<Gbps>,
     /// The same point's throughput without translation.
     pub untranslated: Option<Gbps>,
+    /// Where the source knows it.
+    pub bottleneck: Option<Bottleneck>,
     pub is_tool_limited: bool,
     pub cpu_pct: Option<f64>,
     pub cpu_max_core_pct: Option<f64>,
@@ -63,6 +65,9 @@ impl Candidate {
         let throughput = self.throughput.filter(|gbps| gbps.0 > 0.0).ok_or("it has no throughput")?;
         if let Some(limit) = self.other_limit(throughput) {
             return Err(limit);
+        }
+        if let Some(limit) = self.bottleneck.filter(|limit| *limit != Bottleneck::Translation) {
+            return Err(format!("its bottleneck is `{limit}`"));
         }
         if self.is_tool_limited {
             return Err("tool-limited: the traffic tool filled a CPU".into());

@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn a_reboot_is_begun_only_with_time_for_the_one_that_restores() {
         let seconds = Duration::from_secs;
-        let pace = Pace { trial_overhead: seconds(2), reboot: seconds(180) };
+        let pace = Pace { trial_overhead: seconds(2), reboot: seconds(180), is_real_time: true };
         let allowance = Allowance { untimed_reboot: seconds(900), uses_kexec: false };
         let mut booking = Booking::new(Some("30m".parse().unwrap()), allowance);
         assert_eq!(booking.needed(seconds(60), false, pace), seconds(76));

@@ -40,6 +40,10 @@ pub enum Command {
     Counters(CountersArgs),
     /// Undo what a run that was killed left on the hosts
     Restore(RestoreArgs),
+    /// List the simulator's machines, or print one to copy
+    Presets(PresetsArgs),
+    /// Print the simulator's results beside the published ones, with its error
+    Validate(ValidateArgs),
     /// Keep the `vm` testbed's guests running across commands
     #[command(subcommand)]
     Vm(VmCommand),
@@ -47,8 +51,9 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct TestbedArg {
-    /// A testbed file, or `vm` for two QEMU guests [default: ./testbed.toml]
-    #[arg(long, value_name = "FILE|vm")]
+    /// A testbed file, `vm` for two QEMU guests, or `sim`, `sim:PRESET` or `sim:FILE` for the simulator
+    /// [default: ./testbed.toml; without one, `run` takes sim]
+    #[arg(long, value_name = "FILE|vm|sim")]
     pub testbed: Option<PathBuf>,
 }
 
@@ -215,6 +220,25 @@ pub struct RestoreArgs {
     pub force: bool,
     #[command(flatten)]
     pub logins: LoginsArg,
+}
+
+#[derive(Args)]
+pub struct PresetsArgs {
+    /// Print this one's file
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ValidateArgs {
+    /// Bundled experiments [default: all that have published points]
+    #[arg(value_name = "EXPERIMENT")]
+    pub experiments: Vec<String>,
+    /// Only the points of this preset; or those of a machine file's `base`, simulated on that file
+    #[arg(long, value_name = "sim:PRESET|sim:FILE")]
+    pub testbed: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]

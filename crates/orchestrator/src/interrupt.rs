@@ -20,7 +20,7 @@ thread_local! {
     static STOP_AT: Cell<Option<SystemTime>> = const { Cell::new(None) };
 }
 
-pub fn listen() -> Result<()> {
+pub fn listen(has_hosts: bool) -> Result<()> {
     let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
     // A handler would undo `nohup`.
     kinds.extend((!process::ignores_hangup()).then(SignalKind::hangup));
@@ -31,11 +31,15 @@ pub fn listen() -> Result<()> {
     }
     tokio::spawn(async move {
         signals.recv().await;
-        ui::note("interrupted; putting the hosts back (Ctrl-C again leaves at once)");
+        if has_hosts {
+            ui::note("interrupted; putting the hosts back (Ctrl-C again leaves at once)");
+        }
         INTERRUPTED.cancel();
         // A closing terminal sends several hangups, and none of them means "leave at once".
         while signals.recv().await.is_some_and(|kind| kind != SignalKind::interrupt()) {}
-        ui::note("the hosts may still be changed; `iommu-lab restore` puts them back");
+        if has_hosts {
+            ui::note("the hosts may still be changed; `iommu-lab restore` puts them back");
+        }
         std::process::exit(130);
     });
     Ok(())

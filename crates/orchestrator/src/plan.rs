@@ -36,11 +36,20 @@ pub struct Trial {
     pub repeat: u32,
 }
 
+impl Trial {
+    /// For whatever is random in it.
+    pub fn seed(&self) -> u64 {
+        u64::from_str_radix(&self.id, 16).unwrap_or_default()
+    }
+}
+
 /// What the steps of a run are expected to take.
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
     pub trial_overhead: Duration,
     pub reboot: Duration,
+    /// False where the warm-up and the duration pass only in a simulation.
+    pub is_real_time: bool,
 }
 
 impl Plan {
@@ -86,6 +95,10 @@ impl Plan {
         self.groups.retain(|group| !group.trials.is_empty());
     }
 
+    pub fn skip_reboots(&mut self) {
+        self.groups.iter_mut().for_each(|group| group.reboots.clear());
+    }
+
     pub fn reboots_host(&self, role: Role) -> bool {
         self.groups.iter().any(|group| group.reboots.contains(&role))
     }
@@ -100,8 +113,13 @@ impl Plan {
 }
 
 impl Pace {
+    /// How long a trial's traffic keeps the testbed.
+    pub fn traffic(self, experiment: &Experiment) -> Duration {
+        if self.is_real_time { experiment.trial_length() } else { Duration::ZERO }
+    }
+
     pub fn expect(self, experiment: &Experiment, trials: usize, reboots: usize) -> Duration {
-        let trial = experiment.trial_length() + self.trial_overhead;
+        let trial = self.traffic(experiment) + self.trial_overhead;
         trial.mul_f64(trials as f64) + self.reboot.mul_f64(reboots as f64)
     }
 }

@@ -90,11 +90,12 @@ impl RunFolder {
         Ok(Self { path: path.to_owned(), manifest: read_json(&path.join(MANIFEST))? })
     }
 
-    /// The run at or under `folder` that started last.
-    pub fn newest_under(folder: &Path) -> Option<PathBuf> {
+    /// The run at or under `folder` that started last, of those whose source `counts`.
+    pub fn newest_under(folder: &Path, counts: impl Fn(Source) -> bool) -> Option<PathBuf> {
         #[derive(Deserialize)]
         struct Start {
             started_at: String,
+            source: Source,
         }
         let children = |folder: &Path| {
             folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect_vec()
@@ -108,10 +109,11 @@ impl RunFolder {
             within.filter(|path| Self::exists(path)).collect()
         };
         // A run whose manifest cannot be read sorts last, so that it is reported and not passed over.
-        let started = |path: &PathBuf| {
-            read_json(&path.join(MANIFEST)).map_or("~".into(), |start: Start| start.started_at)
+        let started = |path: PathBuf| match read_json(&path.join(MANIFEST)) {
+            Ok(Start { started_at, source }) => counts(source).then_some((started_at, path)),
+            Err(_) => Some(("~".into(), path)),
         };
-        runs.into_iter().max_by_key(|path| (started(path), path.clone()))
+        runs.into_iter().filter_map(started).max().map(|(_, path)| path)
     }
 
     /// Keeps a second process from writing here for as long as the result is held.

@@ -120,16 +120,17 @@ impl Runner<'_> {
             if let Some(setback) = obstacle {
                 break Attempt::untried(setback.clone());
             }
-            self.booking.admit(self.experiment.trial_length(), false, self.pace)?;
+            self.booking.admit(self.pace.traffic(self.experiment), false, self.pace)?;
             self.progress.doing(self.label(trial));
             let (began, started_at, mut evidence) = (Instant::now(), run_folder::now(), Evidence::default());
-            let outcome = self.testbed.trial(&self.points[trial.point], self.experiment, &mut evidence).await;
+            let outcome =
+                self.testbed.trial(trial, &self.points[trial.point], self.experiment, &mut evidence).await;
             let is_lost = outcome.as_ref().is_err_and(is_disconnection);
             let is_passing =
                 outcome.as_ref().is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Passing(_))));
             let setback = classify(outcome)?;
             if setback.is_none() {
-                let overhead = began.elapsed().saturating_sub(self.experiment.trial_length());
+                let overhead = began.elapsed().saturating_sub(self.pace.traffic(self.experiment));
                 self.pace.trial_overhead = (self.pace.trial_overhead + overhead) / 2;
             }
             if is_lost && self.reconnect(setback.as_ref()).await? {
@@ -161,7 +162,7 @@ impl Runner<'_> {
         let what =
             format!("rebooting the {} {}", group.reboots.iter().join(" and the "), describe(&group.boot));
         for _ in 0..MAX_ATTEMPTS {
-            self.booking.admit(self.experiment.trial_length(), true, self.pace)?;
+            self.booking.admit(self.pace.traffic(self.experiment), true, self.pace)?;
             ui::note(what.trim_end());
             self.progress.doing("rebooting");
             let began = Instant::now();

@@ -61,7 +61,7 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
 fn a_mistake_in_the_arguments_or_the_testbed_is_refused_before_any_host_is_contacted() {
     for (line, cure) in [
         ("run mtu_swep", "did you mean the bundled experiment `mtu_sweep`?"),
-        ("run mtu_sweep", "--testbed vm"),
+        ("doctor", "--testbed vm"),
         ("run mtu_sweep --testbed vn", "no testbed `vn`"),
         ("run mtu_sweep --set flow=2", "did you mean `flows`?"),
         ("run mtu_sweep --set duration=soon", "such as \"60s\""),

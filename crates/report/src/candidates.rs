@@ -126,6 +126,7 @@ fn candidate(point: &Point, labels: &[&String], twin: Option<f64>, page_bytes: f
             .filter(|gbps| *gbps > 0.0)
             .map(Gbps),
         untranslated: twin.map(Gbps),
+        bottleneck: point.bottleneck().and_then(|name| name.parse().ok()),
         is_tool_limited: point.is_flagged(column::TOOL_LIMITED),
         cpu_pct: point.median(column::CPU_PCT),
         cpu_max_core_pct: point.median(column::CPU_MAX_CORE_PCT),

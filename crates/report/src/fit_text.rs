@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use iommu_lab_model::{Excluded, Fit, FittedPoint, Method};
-use iommu_lab_types::{Nanos, significant};
+use iommu_lab_types::{Nanos, Source, significant};
 use itertools::Itertools;
 
 use crate::DisplayTable;
@@ -37,8 +37,9 @@ pub fn measured_against_predicted(fit: &Fit) -> DisplayTable {
             [point.m, point.measured_gbps.0, point.predicted_gbps.0].map(|figure| significant(figure, 4));
         [point.point.clone()].into_iter().chain(figures).chain([format!("{:+.1}", point.error_pct)]).collect()
     };
+    let found = if fit.source == Some(Source::Simulated) { "simulated Gbps" } else { "measured Gbps" };
     DisplayTable {
-        header: ["point", "M", "measured Gbps", "predicted Gbps", "error %"].map(Into::into).into(),
+        header: ["point", "M", found, "predicted Gbps", "error %"].map(Into::into).into(),
         rows: fit.points.iter().map(row).collect(),
     }
 }

@@ -13,7 +13,7 @@ use crate::{Dataset, DisplayTable, ReportError};
 /// In Gbps. A baseline below it moved nothing.
 const ONE_BIT_A_SECOND: f64 = 1e-9;
 /// The metrics that a summary for people shows, with their headings.
-const SHOWN: [(&str, &str); 7] = [
+const SHOWN: [(&str, &str); 9] = [
     (column::THROUGHPUT_GBPS, "Gbps"),
     (column::THROUGHPUT_DROP_PCT, "% lost"),
     (column::MISSES_PER_MIB, "misses/MiB"),
@@ -21,6 +21,8 @@ const SHOWN: [(&str, &str); 7] = [
     (column::CPU_PCT, "CPU %"),
     (column::CPU_MAX_CORE_PCT, "top core %"),
     (column::DROP_PCT, "NIC drops %"),
+    (column::EXPOSURE_US, "exposed µs"),
+    (column::EXPOSURE_KIB, "exposed KiB"),
 ];
 
 #[derive(Debug, Clone)]
@@ -62,6 +64,11 @@ impl Point {
 
     pub(crate) fn iommu(&self) -> Option<IommuMode> {
         self.cells.get(column::IOMMU)?.as_name()
+    }
+
+    /// Where its runs differ, each one's, as in `cpu+link`.
+    pub(crate) fn bottleneck(&self) -> Option<&str> {
+        self.cells.get(column::BOTTLENECK)?.as_str()
     }
 
     pub(crate) fn is_flagged(&self, flag: &str) -> bool {
@@ -155,6 +162,10 @@ impl Summary {
         if label.is_empty() { point.describe(&self.key) } else { label }
     }
 
+    fn bottleneck_column(&self) -> Option<&'static str> {
+        self.points.iter().any(|point| point.bottleneck().is_some()).then_some(column::BOTTLENECK)
+    }
+
     /// The content of `summary.csv`.
     pub fn to_csv(&self) -> Result<Vec<u8>, ReportError> {
         let mut columns = self.settings.clone();
@@ -163,6 +174,7 @@ impl Summary {
             columns.extend([name.to_owned(), format!("{name}_min"), format!("{name}_max")]);
         }
         columns.extend([column::BASELINE, column::M_SOURCE].into_iter().chain(column::FLAGS).map(Into::into));
+        columns.extend(self.bottleneck_column().map(Into::into));
         let row = |point: &Point| {
             let mut cells = point.cells.clone();
             cells.insert(column::STATUS.into(), Value::text(point.status));
@@ -208,11 +220,14 @@ impl Summary {
             let flags =
                 column::FLAGS.iter().filter(|flag| point.is_flagged(flag)).map(|flag| flag.replace('_', "-"));
             let status = [point.status.to_string()].into_iter().chain(flags).join(", ");
-            settings.chain([source, status, runs]).chain(figures).collect()
+            let bottleneck =
+                self.bottleneck_column().map(|_| point.bottleneck().unwrap_or_default().to_owned());
+            settings.chain([source, status, runs]).chain(figures).chain(bottleneck).collect()
         };
         let headings = [column::SOURCE, column::STATUS, column::RUNS]
             .into_iter()
-            .chain(shown.iter().map(|(_, heading)| *heading));
+            .chain(shown.iter().map(|(_, heading)| *heading))
+            .chain(self.bottleneck_column());
         DisplayTable {
             header: self.varying.iter().cloned().chain(headings.map(Into::into)).collect(),
             rows: self.points.iter().map(row).collect(),
@@ -260,6 +275,8 @@ fn point_of(
         let states = good.iter().filter_map(|row| Value::parse_switch(&row.cells.get(name)?.to_string()));
         Some((name.to_owned(), Value::Bool(states.max()?)))
     };
+    let bottlenecks = good.iter().filter_map(|row| row.cells.get(column::BOTTLENECK)?.as_str());
+    let bottleneck = Some(bottlenecks.sorted().dedup().join("+")).filter(|names| !names.is_empty());
     Ok(Point {
         source: rows.first().and_then(|row| row.source),
         status: rows.iter().map(|row| row.status).min().unwrap_or(Status::Failed),
@@ -276,6 +293,7 @@ fn point_of(
             .chain([&m_source])
             .filter_map(agreed)
             .chain(column::FLAGS.into_iter().filter_map(flag))
+            .chain(bottleneck.map(|names| (column::BOTTLENECK.into(), Value::Text(names))))
             .collect(),
         metrics,
     })

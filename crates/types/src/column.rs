@@ -6,6 +6,16 @@ pub const MTU: &str = "mtu";
 pub const GENERATOR_MTU: &str = "generator.mtu";
 pub const DIRECTION: &str = "direction";
 pub const RATE_GBPS: &str = "rate_gbps";
+pub const RX_RING: &str = "rx_ring";
+pub const TX_RING: &str = "tx_ring";
+pub const QUEUES: &str = "queues";
+pub const CORES: &str = "cores";
+pub const WORKLOAD: &str = "workload";
+pub const FLOWS: &str = "flows";
+pub const INDUCED_DROP_PCT: &str = "induced_drop_pct";
+pub const POOL_HUGEPAGES: &str = "pool_hugepages";
+pub const PACKET_BYTES: &str = "packet_bytes";
+pub const MAPPING_KIB: &str = "mapping_kib";
 
 pub const SOURCE: &str = "source";
 pub const STATUS: &str = "status";
@@ -24,7 +34,10 @@ pub const LINK_GBPS: &str = "link_gbps";
 pub const OFFERED_GBPS: &str = "offered_gbps";
 pub const PAGE_BYTES: &str = "page_bytes";
 pub const GENERATOR_CPU_MAX_CORE_PCT: &str = "generator_cpu_max_core_pct";
+pub const EXPOSURE_US: &str = "exposure_us";
+pub const EXPOSURE_KIB: &str = "exposure_kib";
 
+pub const BOTTLENECK: &str = "bottleneck";
 pub const M_SOURCE: &str = "m_source";
 pub const KERNEL_RELEASE: &str = "kernel_release";
 pub const ATTEMPTS: &str = "attempts";

@@ -10,7 +10,7 @@ mod value;
 
 pub use pci::PciAddress;
 pub use record::{Facts, Metrics, TrialRecord};
-pub use states::{Direction, IommuMode, Source, Status};
+pub use states::{Bottleneck, Direction, IommuMode, Source, Status};
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
 pub use value::{Settings, Value, describe, significant};

@@ -34,6 +34,11 @@ names! {
     Status { Ok, Failed, Unsupported }
 }
 
+names! {
+    /// What holds throughput back. `Pcie` is the time of the DMA itself, with nothing translated.
+    Bottleneck { Offered, Link, Cpu, Translation, Pcie, Loss }
+}
+
 impl IommuMode {
     /// Whether DMA addresses are translated, so that the IOTLB is in use.
     pub fn translates(self) -> bool {

@@ -42,8 +42,12 @@ struct Row<'a> {
 }
 
 pub async fn run(args: DoctorArgs) -> Result<()> {
-    let (experiment, choice) = super::purpose(args.purpose)?;
-    let (config, guests) = choice.start().await?;
+    let (experiment, lab) = super::purpose(args.purpose)?;
+    let Some(lab) = lab else {
+        let json = serde_json::to_string_pretty(&Report { ok: true, findings: Vec::new() })?;
+        return ui::result(if args.json { &json } else { "nothing to check: the simulator has no hosts" });
+    };
+    let (config, guests) = lab.start().await?;
     let plan = experiment.as_ref().map(Plan::new);
     let purpose = Purpose {
         experiment: experiment.as_ref(),

@@ -4,18 +4,21 @@ mod counters;
 mod doctor;
 mod fit_model;
 mod init;
+mod presets;
 mod provision;
 mod report;
 mod restore;
 mod results;
 mod run;
+mod validate;
 mod vm;
 
 use anyhow::Result;
 
 use crate::cli::{Command, PurposeArgs};
 use crate::config::{Experiment, load_experiment};
-use crate::testbed::Choice;
+use crate::testbed::{Choice, Lab};
+use crate::{factor, ui};
 
 pub async fn dispatch(command: Command) -> Result<()> {
     match command {
@@ -27,12 +30,23 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Report(args) => report::run(&args),
         Command::Counters(args) => counters::run(&args),
         Command::Restore(args) => restore::run(&args).await,
+        Command::Presets(args) => presets::run(&args),
+        Command::Validate(args) => validate::run(&args),
         Command::Vm(command) => vm::run(command).await,
     }
 }
 
-fn purpose(args: PurposeArgs) -> Result<(Option<Experiment>, Choice)> {
+/// There is no lab if the simulator is named.
+fn purpose(args: PurposeArgs) -> Result<(Option<Experiment>, Option<Lab>)> {
     let experiment =
         args.experiment.map(|path| load_experiment(&path, &args.overrides.into())).transpose()?;
-    Ok((experiment, Choice::require(Choice::of(args.testbed.testbed.as_deref())?)?))
+    let lab = Choice::lab(args.testbed.testbed.as_deref())?;
+    if lab.is_some() {
+        experiment
+            .iter()
+            .flat_map(Experiment::points)
+            .filter_map(|point| factor::simulated_only(&point))
+            .for_each(ui::warn);
+    }
+    Ok((experiment, lab))
 }

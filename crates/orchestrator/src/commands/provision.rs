@@ -14,9 +14,10 @@ use crate::trouble::{both, first_of};
 use crate::ui;
 
 pub async fn run(args: ProvisionArgs) -> Result<()> {
-    let (experiment, choice) = super::purpose(args.purpose)?;
+    let (experiment, lab) = super::purpose(args.purpose)?;
+    let Some(lab) = lab else { return ui::result("nothing to do: the simulator has no hosts") };
     let experiment = experiment.as_ref();
-    let (config, _guests) = choice.start().await?;
+    let (config, _guests) = lab.start().await?;
     let (mut dut, mut generator) = both(join!(Host::over_ssh(config.dut), Host::over_ssh(config.generator)))?;
     let (for_dut, for_generator) =
         both(join!(provision::plan(&mut dut, experiment), provision::plan(&mut generator, experiment)))?;

@@ -7,15 +7,16 @@ use crate::cli::RestoreArgs;
 use crate::config::HostConfig;
 use crate::host::Host;
 use crate::runner::MAX_ATTEMPTS;
-use crate::testbed::Choice;
 use crate::testbed::vm::Guests;
+use crate::testbed::{Choice, Lab};
 use crate::trouble::{first_of, is_disconnection};
 use crate::ui;
 
 pub async fn run(args: &RestoreArgs) -> Result<()> {
-    let config = match Choice::require(Choice::of(args.testbed.testbed.as_deref())?)? {
-        Choice::File(config) => *config,
-        Choice::Vm => match Guests::kept()? {
+    let config = match Choice::lab(args.testbed.testbed.as_deref())? {
+        None => return ui::result("nothing to restore: the simulator has no hosts"),
+        Some(Lab::File(config)) => *config,
+        Some(Lab::Vm) => match Guests::kept()? {
             Some(guests) => guests.config()?,
             None => return ui::result("no guests are running; nothing to restore"),
         },

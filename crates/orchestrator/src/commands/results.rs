@@ -8,6 +8,7 @@ use iommu_lab_types::Facts;
 use itertools::Itertools;
 
 use crate::run_folder::{RESULTS, RunFolder};
+use crate::testbed::sim;
 use crate::trouble::bad_input;
 use crate::{text_file, ui};
 
@@ -37,7 +38,7 @@ impl Results {
             return Ok(Self { origin, summary: Summary::of(&dataset)?, dataset, folder: None });
         }
         let within = path.unwrap_or(RESULTS.into());
-        let newest = RunFolder::newest_under(&within).ok_or_else(|| {
+        let newest = RunFolder::newest_under(&within, |_| true).ok_or_else(|| {
             bad_input(format!(
                 "there is no run under {}/; make one with `iommu-lab run`, or name a run's folder or a CSV",
                 within.display()
@@ -73,7 +74,11 @@ fn origin_of(RunFolder { manifest, .. }: &RunFolder) -> Origin {
         .filter(|(_, fact)| !fact.is_empty())
         .map(|(name, fact)| (name.to_owned(), fact))
         .collect();
-    let heading = |host: &str| format!("{}, as found", if host == "dut" { "DUT" } else { "Generator" });
+    let heading = |host: &str| match host {
+        sim::HOST => "Simulated machine".to_owned(),
+        "dut" => "DUT, as found".into(),
+        _ => "Generator, as found".into(),
+    };
     let hosts = manifest.hosts.iter().map(|(host, facts)| (heading(host), facts.clone()));
     Origin {
         title: experiment.name.clone(),

@@ -13,7 +13,7 @@ use crate::{interrupt, ui};
 pub async fn run(command: VmCommand) -> Result<()> {
     match command {
         VmCommand::Up => {
-            interrupt::listen()?;
+            interrupt::listen(true)?;
             let guests = Guests::up().await?;
             let lines = [
                 ("use them", "iommu-lab run EXPERIMENT --testbed vm".to_owned()),

@@ -50,6 +50,10 @@ impl Document {
         Ok(Self::new(path.display(), text_file::read(path, LIMIT_MIB)?))
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let has_curly_quotes = self

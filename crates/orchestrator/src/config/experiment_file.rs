@@ -13,7 +13,28 @@ use super::{Experiment, Overrides};
 use crate::factor::{self, Complaint, Kind, RESET};
 use crate::trouble::bad_input;
 
-pub const BUNDLED: &[(&str, &str)] = &[("mtu_sweep", include_str!("../../../../experiments/mtu_sweep.toml"))];
+macro_rules! bundled {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../../experiments/", $name, ".toml")))),*]
+    };
+}
+
+pub const BUNDLED: &[(&str, &str)] = bundled!(
+    "fands_flows",
+    "fands_rings",
+    "mtu_sweep",
+    "riommu_modes",
+    "wall_dpdk",
+    "wall_drops",
+    "wall_hugepage_rate",
+    "wall_hugepages",
+    "wall_lro",
+    "wall_mtu",
+    "wall_nics",
+    "wall_rate",
+    "wall_shuffling",
+    "wall_tso"
+);
 const OTHER_KEYS: [&str; 5] = ["name", "description", RESET, "set", "sweep"];
 
 /// Loads a file, or the bundled experiment of that name.
@@ -21,6 +42,11 @@ pub fn load(path: &Path, overrides: &Overrides) -> Result<Experiment> {
     if path.exists() && !path.is_dir() {
         return parse(&Document::read(path)?, overrides);
     }
+    bundled(path, overrides)
+}
+
+/// Whatever files of that name there are.
+pub fn bundled(path: &Path, overrides: &Overrides) -> Result<Experiment> {
     if let Some((name, text)) = BUNDLED.iter().find(|(name, _)| path == Path::new(name)) {
         return parse(&Document::new(name, *text), overrides);
     }

@@ -8,9 +8,11 @@ use iommu_lab_types::{Settings, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Nic, NicSettings};
+use crate::workload;
 
+pub use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
 pub use kind::{Complaint, Kind};
-pub use table::{CMDLINE, CORES, FACTORS, FLOWS, PROTOCOL, RESET, Reset, WORKLOAD};
+pub use table::{CMDLINE, FACTORS, PROTOCOL, RESET, Reset};
 
 const GENERATOR_PREFIX: &str = "generator.";
 
@@ -47,6 +49,8 @@ pub enum Effect {
     Placement,
     /// In how each trial is run. It belongs to neither host.
     Trial,
+    /// In the simulator alone.
+    Simulated,
 }
 
 impl Role {
@@ -82,7 +86,7 @@ pub fn find(key: &str) -> Option<&'static Factor> {
         Effect::Feature => feature::named_by(name).is_some(),
         _ => factor.name == name,
     })?;
-    (on_generator.is_none() || !matches!(factor.effect, Effect::Trial)).then_some(factor)
+    (on_generator.is_none() || !matches!(factor.effect, Effect::Trial | Effect::Simulated)).then_some(factor)
 }
 
 /// Edits the NIC's settings for a factor by its plain name, or says why this NIC cannot.
@@ -112,7 +116,23 @@ pub fn as_feature(key: &str) -> Option<String> {
 
 /// The factors that every table has a column for.
 pub fn names() -> Vec<&'static str> {
-    FACTORS.iter().map(|factor| factor.name).filter(|name| find(name).is_some()).collect()
+    FACTORS
+        .iter()
+        .map(|factor| factor.name)
+        .filter(|name| find(name).is_some() && !is_simulated(name))
+        .collect()
+}
+
+fn is_simulated(key: &str) -> bool {
+    find(key).is_some_and(|factor| matches!(factor.effect, Effect::Simulated))
+}
+
+/// Why no host can be given a point, if it names something that only the simulator has.
+pub fn simulated_only(point: &Settings) -> Option<String> {
+    let is_forwarder =
+        |key: &str, value: &Value| key == WORKLOAD && value.as_str() == Some(workload::SIMULATED);
+    let (key, value) = point.iter().find(|(key, value)| is_simulated(key) || is_forwarder(key, value))?;
+    Some(format!("{key}={value}: only the simulator has it; use --testbed sim, or --unset {key}"))
 }
 
 /// Every key that `find` knows, apart from the features.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
 use iommu_lab_types::{Direction, IommuMode, Value, column};
 use strum::VariantNames;
 
@@ -10,10 +11,7 @@ use crate::host::{Nic, NicSettings};
 use crate::workload;
 
 pub const CMDLINE: &str = "cmdline";
-pub const CORES: &str = "cores";
-pub const WORKLOAD: &str = "workload";
 pub const PROTOCOL: &str = "protocol";
-pub const FLOWS: &str = "flows";
 pub const RESET: &str = "reset";
 
 const LRO: &str = "large-receive-offload";
@@ -39,7 +37,7 @@ pub static FACTORS: &[Factor] = &[
     },
     Factor {
         name: column::KERNEL,
-        help: "A name from the testbed's [kernels], or a release; takes a reboot",
+        help: "A name from the testbed's [kernels], a release, or a mechanism of the simulator; takes a reboot",
         kind: Kind::Name,
         effect: Effect::Boot,
     },
@@ -94,7 +92,7 @@ pub static FACTORS: &[Factor] = &[
         effect: Effect::Nic { both_ends: true, set: set_pause, read: read_pause },
     },
     Factor {
-        name: "rx_ring",
+        name: column::RX_RING,
         help: "Descriptors in each receive ring",
         kind: RING,
         effect: Effect::Nic {
@@ -104,7 +102,7 @@ pub static FACTORS: &[Factor] = &[
         },
     },
     Factor {
-        name: "tx_ring",
+        name: column::TX_RING,
         help: "Descriptors in each transmit ring",
         kind: RING,
         effect: Effect::Nic {
@@ -114,7 +112,7 @@ pub static FACTORS: &[Factor] = &[
         },
     },
     Factor {
-        name: "queues",
+        name: column::QUEUES,
         help: "Pairs of receive and transmit queues",
         kind: Kind::Whole { min: 1, max: 4096 },
         effect: Effect::Nic { both_ends: false, set: set_queues, read: read_queues },
@@ -127,7 +125,7 @@ pub static FACTORS: &[Factor] = &[
     },
     Factor {
         name: WORKLOAD,
-        help: "The traffic tool; default iperf2",
+        help: "The traffic tool; default iperf2. testpmd is simulated only",
         kind: Kind::OneOf(workload::NAMES),
         effect: Effect::Trial,
     },
@@ -160,6 +158,30 @@ pub static FACTORS: &[Factor] = &[
         help: "Default tcp; each UDP datagram fills the MTU",
         kind: Kind::OneOf(workload::Protocol::VARIANTS),
         effect: Effect::Trial,
+    },
+    Factor {
+        name: column::INDUCED_DROP_PCT,
+        help: "Received packets that the DUT's kernel discards on purpose; simulated only",
+        kind: Kind::Number { min: 0.0, max: 100.0 },
+        effect: Effect::Simulated,
+    },
+    Factor {
+        name: column::POOL_HUGEPAGES,
+        help: "With kernel = hpa, the 2 MiB pages that each queue recycles; default 0, fresh ones; simulated only",
+        kind: Kind::Whole { min: 0, max: 1 << 20 },
+        effect: Effect::Simulated,
+    },
+    Factor {
+        name: column::PACKET_BYTES,
+        help: "With testpmd, the size of a frame; default 1500; simulated only",
+        kind: Kind::Whole { min: 64, max: 65535 },
+        effect: Effect::Simulated,
+    },
+    Factor {
+        name: column::MAPPING_KIB,
+        help: "With testpmd, the page size of its pool: 4, or by default 2048; simulated only",
+        kind: Kind::Whole { min: 4, max: 1 << 20 },
+        effect: Effect::Simulated,
     },
 ];
 

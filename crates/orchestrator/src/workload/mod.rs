@@ -10,7 +10,9 @@ use iommu_lab_types::{ByteRate, Direction, Gbps, Settings, Value, column};
 
 use crate::factor::{FLOWS, PROTOCOL, WORKLOAD};
 
-pub const NAMES: &[&str] = &["iperf2", "iperf3"];
+pub const NAMES: &[&str] = &["iperf2", "iperf3", SIMULATED];
+/// Hosts refuse it.
+pub const SIMULATED: &str = "testpmd";
 
 /// The size of a write in the papers' experiments.
 const BLOCK_BYTES: f64 = 131_072.0;

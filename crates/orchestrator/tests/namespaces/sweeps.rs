@@ -107,6 +107,10 @@ fn what_the_nic_or_the_path_cannot_do_is_unsupported_and_the_run_goes_on() {
 
     lab.run(1, "--fresh --set rx_ring=256").says("supports no point");
     lab.sh("controller", "test -f out.*/run.json");
+    for simulated in ["workload=testpmd", "induced_drop_pct=1"] {
+        lab.run(1, &format!("--fresh --set {simulated}"))
+            .says(&format!("{simulated}: only the simulator has it"));
+    }
     assert_eq!(lab.state(), before);
 }
 

@@ -5,12 +5,23 @@ use strum::VariantNames;
 
 use crate::table::FORMULA_STARTS;
 
-const METRIC_ENDINGS: [&str; 8] =
-    ["_gbps", "_pct", "_per_mib", "_per_page", "_per_s", "_per_packet", "_us", "window_s"];
+const METRIC_ENDINGS: [&str; 9] = [
+    column::EXPOSURE_KIB,
+    "_gbps",
+    "_pct",
+    "_per_mib",
+    "_per_page",
+    "_per_s",
+    "_per_packet",
+    "_us",
+    "window_s",
+];
 /// They end like metrics, but were chosen and not measured.
-const CHOSEN: [&str; 3] = [column::RATE_GBPS, column::LINK_GBPS, "offered_requests_per_s"];
-const NOTES: [&str; 30] = [
+const CHOSEN: [&str; 4] =
+    [column::RATE_GBPS, column::LINK_GBPS, column::INDUCED_DROP_PCT, "offered_requests_per_s"];
+const NOTES: [&str; 31] = [
     "",
+    column::BOTTLENECK,
     column::BASELINE,
     column::KERNEL_RELEASE,
     column::ATTEMPTS,

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
-use iommu_lab_types::Facts;
+use iommu_lab_types::{Facts, Source};
 
 use super::Run;
 use crate::run_folder::{Manifest, RESULTS, RunFolder, timestamped};
-use crate::testbed::Testbed;
+use crate::testbed::{Testbed, sim};
 use crate::trouble::bad_input;
 use crate::ui;
 
@@ -21,7 +21,9 @@ impl Run {
     /// Looks for the run to resume, and makes sure that nothing else is in the way.
     pub(super) fn find_earlier(&mut self, fresh: bool, retry_failed: bool) -> Result<()> {
         let Some(out) = &self.out else {
-            let newest = RunFolder::newest_under(&self.results())
+            // A quick simulation must not hide a lab's unfinished run.
+            let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
+            let newest = RunFolder::newest_under(&self.results(), is_alike)
                 .filter(|_| !fresh)
                 .map(|path| RunFolder::open(&path))
                 .transpose()?;
@@ -30,7 +32,8 @@ impl Run {
                 || newest.is_unconcluded()
                 || newest.trials()?.len() < newest.manifest.planned_trials
             {
-                match self.experiment.changes_from(&newest.manifest.experiment).join("; ") {
+                let changes = self.experiment.changes_from(&newest.manifest.experiment);
+                match [changes, self.simulation_changes(&newest)].concat().join("; ") {
                     changes if changes.is_empty() => self.folder = Some(newest),
                     changes => ui::note(format_args!(
                         "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
@@ -58,9 +61,22 @@ impl Run {
             let earlier = RunFolder::open(out)?;
             let changes = self.experiment.changes_from(&earlier.manifest.experiment);
             refuse_to_mix(&earlier, "experiment", &changes)?;
+            refuse_to_mix(&earlier, "testbed", &self.simulation_changes(&earlier))?;
             self.folder = Some(earlier);
         }
         Ok(())
+    }
+
+    /// What differs in the testbed, as far as that is known without asking a host.
+    fn simulation_changes(&self, earlier: &RunFolder) -> Vec<String> {
+        match (earlier.manifest.source, &self.simulated) {
+            (Source::Simulated, Some(machine)) => {
+                changed_facts(&earlier.manifest.hosts, &sim::facts(machine))
+            }
+            (Source::Simulated, None) => vec!["it was the simulator, and is two hosts".into()],
+            (_, Some(_)) => vec!["it was two hosts, and is the simulator".into()],
+            (_, None) => Vec::new(),
+        }
     }
 
     pub(super) fn create_folder(&self, testbed: &dyn Testbed) -> Result<RunFolder> {

@@ -8,20 +8,25 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use iommu_lab_sim::DEFAULT_PRESET;
 use iommu_lab_types::{Source, Status, TrialRecord};
 use itertools::Itertools;
 
 use crate::booking::Booking;
 use crate::cli::RunArgs;
-use crate::config::{Experiment, Overrides, load_experiment};
+use crate::config::{Experiment, Overrides, SimulatedMachine, load_experiment};
 use crate::deadline::Deadline;
 use crate::plan::{Pace, Plan};
 use crate::run_folder::RunFolder;
 use crate::runner::{MAX_ATTEMPTS, Runner};
+use crate::testbed::sim::Simulator;
 use crate::testbed::{Choice, Hosts, Testbed};
 use crate::trouble::{Trouble, bad_input, first_of, is_disconnection};
 use crate::{interrupt, ui};
 use folder::{changed_facts, refuse_to_mix};
+
+const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
+const DRY_RUN_WITHOUT_TESTBED: &str = "there is no testbed.toml here, so `run` would use the simulator; the reboots and the time below are two servers'";
 
 struct Run {
     experiment: Experiment,
@@ -30,6 +35,8 @@ struct Run {
     plan: Plan,
     pace: Pace,
     booking: Booking,
+    /// Set if the testbed is the simulator.
+    simulated: Option<SimulatedMachine>,
     out: Option<PathBuf>,
     /// Set from the start when resuming, and otherwise once the testbed has proved usable.
     folder: Option<RunFolder>,
@@ -39,15 +46,25 @@ struct Run {
 pub async fn run(args: RunArgs) -> Result<()> {
     let overrides = Overrides::from(args.overrides);
     let experiment = load_experiment(&args.experiment, &overrides)?;
-    let choice = Choice::of(args.testbed.testbed.as_deref())?;
-    let (plan, pace) = (Plan::new(&experiment), Choice::pace(choice.as_ref()));
-    let booking = Booking::new(args.until.clone(), Choice::allowance(choice.as_ref()));
-    let mut run =
-        Run { experiment, overrides, plan, pace, booking, out: args.out, folder: None, folder_lock: None };
-    if args.dry_run {
-        return ui::result(run.outline());
+    let mut choice = Choice::of(args.testbed.testbed.as_deref())?;
+    let is_unchosen = choice.is_none();
+    // A dry run is mostly a question about a lab, also before its file is written.
+    if is_unchosen && !args.dry_run {
+        choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
     }
-    let choice = Choice::require(choice)?;
+    let (mut plan, pace) = (Plan::new(&experiment), Choice::pace(choice.as_ref()));
+    let booking = Booking::new(args.until.clone(), Choice::allowance(choice.as_ref()));
+    let simulated = if let Some(Choice::Sim(machine)) = &choice { Some(*machine.clone()) } else { None };
+    if simulated.is_some() {
+        plan.skip_reboots();
+    }
+    let out = args.out;
+    let mut run =
+        Run { experiment, overrides, plan, pace, booking, simulated, out, folder: None, folder_lock: None };
+    if is_unchosen {
+        ui::note(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
+    }
+    let Some(choice) = choice.filter(|_| !args.dry_run) else { return ui::result(run.outline()) };
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
         run.folder_lock = Some(folder.lock()?);
@@ -64,15 +81,22 @@ pub async fn run(args: RunArgs) -> Result<()> {
     ui::note(run.outline());
     args.until.iter().try_for_each(|until| run.check_time(until))?;
 
-    interrupt::listen()?;
-    let (config, guests) = choice.start().await?;
-    let (config, trace) =
-        (config.ignoring_logins(args.logins.ignore_logins), guests.as_ref().map(|guests| guests.trace()));
-    // A run that was killed may have left a host in the middle of a reboot.
-    let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
-    let mut hosts = interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?;
-    let mut ran = run.execute(&mut hosts).await;
-    let restored = hosts.restore().await;
+    interrupt::listen(run.simulated.is_none())?;
+    let (_guests, mut testbed): (_, Box<dyn Testbed>) = match choice {
+        Choice::Sim(machine) => (None, Box::new(Simulator::new(*machine))),
+        Choice::Lab(lab) => {
+            let (config, guests) = lab.start().await?;
+            let (config, trace) = (
+                config.ignoring_logins(args.logins.ignore_logins),
+                guests.as_ref().map(|guests| guests.trace()),
+            );
+            // A run that was killed may have left a host in the middle of a reboot.
+            let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
+            (guests, Box::new(interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?))
+        }
+    };
+    let mut ran = run.execute(testbed.as_mut()).await;
+    let restored = testbed.restore().await;
     let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok()));
     let trouble = ran.as_ref().err().map(Trouble::of);
     if let (Some(Some(Trouble::OutOfTime)), Some(until)) = (trouble, &args.until) {
@@ -90,7 +114,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
 impl Run {
     fn check_time(&self, until: &Deadline) -> Result<()> {
         let Self { experiment, plan, pace, .. } = self;
-        let needed = self.booking.needed(experiment.trial_length(), plan.reboots() > 0, *pace);
+        let needed = self.booking.needed(pace.traffic(experiment), plan.reboots() > 0, *pace);
         if !plan.groups.is_empty() && !until.allows(needed) {
             let why = if plan.reboots() > 0 {
                 "; until a reboot has been timed, each is allowed the whole `boot_timeout`"
@@ -154,8 +178,14 @@ fn conclude(folder: &RunFolder, is_restored: bool) -> Result<()> {
         return Ok(());
     }
     ui::result(ui::table(&summary.display()))?;
-    if folder.manifest.source == Source::Emulated {
-        ui::note("the DUT's NIC is software: throughput measures the emulator, not hardware");
+    match folder.manifest.source {
+        Source::Emulated => {
+            ui::note("the DUT's NIC is software: throughput measures the emulator, not hardware")
+        }
+        Source::Simulated => ui::note(
+            "these figures are simulated, and nothing was measured; `iommu-lab validate` shows the simulator's error",
+        ),
+        Source::Measured | Source::Published => {}
     }
     ui::note(format_args!("results: {}", folder.path.display()));
     let with = |status| trials.iter().filter(move |trial| trial.status == status);

@@ -29,14 +29,22 @@ impl Run {
             if reboots > 0 { format!(", at {} a reboot", ui::roughly(pace.reboot)) } else { String::new() };
         let lines = [
             ("experiment", experiment.name.clone()),
+            (
+                "testbed",
+                self.simulated
+                    .as_ref()
+                    .map(|it| format!("the simulator, as {}", it.name))
+                    .unwrap_or_default(),
+            ),
             ("sweep", listed(swept)),
             ("constant", listed(held)),
             (
                 "trials",
                 format!(
-                    "{trials} ({} points, {} runs each; {warmup} warm-up, {duration} measured)",
+                    "{trials} ({} points, {} runs each; {warmup} warm-up, {duration} {})",
                     plan.points.len(),
-                    experiment.runs
+                    experiment.runs,
+                    if self.simulated.is_some() { "simulated" } else { "measured" }
                 ),
             ),
             ("reboots", if reboots > 0 { format!("{reboots} (the last restores)") } else { "0".into() }),

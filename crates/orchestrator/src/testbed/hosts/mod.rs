@@ -31,7 +31,7 @@ use crate::collector::{self, Probed};
 use crate::config::{Experiment, HostConfig, TestbedConfig};
 use crate::factor::{Reset, Role};
 use crate::host::Host;
-use crate::plan::{Group, Plan};
+use crate::plan::{Group, Plan, Trial};
 use crate::trouble::{both, fatal};
 use crate::ui;
 use crate::workload::Load;
@@ -183,6 +183,7 @@ impl Testbed for Hosts {
 
     async fn trial(
         &mut self,
+        _: &Trial,
         settings: &Settings,
         experiment: &Experiment,
         evidence: &mut Evidence,

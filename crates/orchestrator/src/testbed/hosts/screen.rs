@@ -62,6 +62,7 @@ impl Pair<'_> {
 
     /// Why this testbed cannot give a point, judged from what the hosts say of themselves.
     fn objection(&self, point: &Settings, experiment: &Experiment) -> Result<(), String> {
+        factor::simulated_only(point).map_or(Ok(()), Err)?;
         let load = Load::of(point);
         let mtus = [&self.dut, &self.generator]
             .map(|bench| bench.wanted(point).map_or(bench.base.nic.settings.mtu, |nic| nic.mtu));

@@ -1,0 +1,116 @@
+//! The simulator's error on published points, beside that of a constant.
+
+use iommu_lab_types::{Metrics, column};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::published::{Published, Role};
+
+pub struct Target {
+    pub metric: &'static str,
+    pub heading: &'static str,
+    /// For the median error on the held-out points.
+    pub most_pct: f64,
+}
+
+pub const TARGETS: [Target; 3] = [
+    Target { metric: column::THROUGHPUT_GBPS, heading: "Gbps", most_pct: 10.0 },
+    Target { metric: column::MISSES_PER_MIB, heading: "misses/MiB", most_pct: 15.0 },
+    Target { metric: column::MEM_READS_PER_PAGE, heading: "M", most_pct: 15.0 },
+];
+
+#[derive(Serialize)]
+pub struct Comparison {
+    #[serde(flatten)]
+    pub published: Published,
+    pub simulated: Metrics,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Score {
+    /// `None` for all of them together.
+    pub experiment: Option<String>,
+    pub metric: &'static str,
+    pub role: Role,
+    pub points: usize,
+    pub median_error_pct: f64,
+    pub worst_error_pct: f64,
+    /// Of a constant for each experiment: the median of these very points.
+    pub constant_error_pct: f64,
+}
+
+pub fn median(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let sorted = figures.into_iter().sorted_by(f64::total_cmp).collect_vec();
+    Some(sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]))
+}
+
+pub fn error_pct(estimate: f64, published: f64) -> f64 {
+    100.0 * (estimate / published - 1.0)
+}
+
+impl Comparison {
+    /// The simulated figure and the published one.
+    pub fn pair(&self, metric: &str) -> Option<(f64, f64)> {
+        Some((*self.simulated.get(metric)?, *self.published.metrics.get(metric)?))
+    }
+}
+
+/// Each experiment's, then those of all together.
+pub fn scores(comparisons: &[Comparison]) -> Vec<Score> {
+    let experiments =
+        comparisons.iter().map(|it| Some(it.published.experiment.as_str())).unique().chain([None]);
+    let cases = itertools::iproduct!(experiments, [Role::HeldOut, Role::Calibration], &TARGETS);
+    cases
+        .filter_map(|(experiment, role, target)| score(comparisons, experiment, role, target.metric))
+        .collect()
+}
+
+fn score(all: &[Comparison], experiment: Option<&str>, role: Role, metric: &'static str) -> Option<Score> {
+    let chosen = all.iter().filter(|it| {
+        it.published.role == role && experiment.is_none_or(|name| it.published.experiment == name)
+    });
+    let sweeps = chosen.filter_map(|it| Some((&it.published.experiment, it.pair(metric)?))).into_group_map();
+    let (mut errors, mut constant_errors) = (Vec::new(), Vec::new());
+    for pairs in sweeps.values() {
+        let constant = median(pairs.iter().map(|(_, published)| *published))?;
+        errors.extend(pairs.iter().map(|(simulated, published)| error_pct(*simulated, *published).abs()));
+        constant_errors.extend(pairs.iter().map(|(_, published)| error_pct(constant, *published).abs()));
+    }
+    Some(Score {
+        experiment: experiment.map(Into::into),
+        metric,
+        role,
+        points: errors.len(),
+        worst_error_pct: errors.iter().copied().reduce(f64::max)?,
+        median_error_pct: median(errors)?,
+        constant_error_pct: median(constant_errors)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calibration_points_stay_out_and_each_experiment_has_its_own_constant() {
+        let point = |(experiment, role, simulated, published): (&str, Role, f64, f64)| {
+            let metrics = |gbps| Metrics::from([(column::THROUGHPUT_GBPS.to_owned(), gbps)]);
+            let (preset, settings, time_s, reference) = Default::default();
+            let (experiment, simulated, metrics) =
+                (experiment.into(), metrics(simulated), metrics(published));
+            Comparison {
+                published: Published { experiment, preset, settings, time_s, role, reference, metrics },
+                simulated,
+            }
+        };
+        let points = [
+            ("a", Role::HeldOut, 125.0, 100.0),
+            ("a", Role::HeldOut, 150.0, 300.0),
+            ("a", Role::Calibration, 900.0, 100.0),
+            ("b", Role::HeldOut, 8.0, 8.0),
+        ];
+        let all = score(&points.map(point), None, Role::HeldOut, column::THROUGHPUT_GBPS).unwrap();
+        assert_eq!((all.points, all.median_error_pct, all.worst_error_pct), (3, 25.0, 50.0));
+        assert_eq!(all.constant_error_pct.round(), 33.0);
+    }
+}

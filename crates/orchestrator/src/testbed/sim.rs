@@ -1,0 +1,141 @@
+//! The simulator as a testbed. It works ahead of the runner, on every core.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use iommu_lab_counters::MSource;
+use iommu_lab_sim::{Fault, MODEL_REVISION, Outcome, Scenario, Schedule, simulate};
+use iommu_lab_types::{Facts, Settings, Source, column};
+use tokio::sync::oneshot;
+
+use super::{Evidence, Testbed};
+use crate::config::{Experiment, SimulatedMachine};
+use crate::interrupt;
+use crate::plan::{Group, Plan, Trial};
+use crate::trouble::unsupported;
+
+/// Its name among a run's hosts.
+pub const HOST: &str = "simulator";
+
+type Pending = oneshot::Receiver<Result<Outcome, Fault>>;
+
+pub struct Simulator {
+    machine: SimulatedMachine,
+    points: Vec<Settings>,
+    /// In the order that the runner will ask for them.
+    upcoming: VecDeque<Trial>,
+    /// By trial id.
+    begun: HashMap<String, Pending>,
+}
+
+pub fn schedule(trial: &Trial, experiment: &Experiment) -> Schedule {
+    Schedule { warmup: experiment.warmup(), duration: experiment.duration(), seed: trial.seed() }
+}
+
+pub fn facts(machine: &SimulatedMachine) -> IndexMap<String, Facts> {
+    let heading = [("machine", machine.name.clone()), ("model revision", MODEL_REVISION.to_string())];
+    let heading = heading.map(|(name, fact)| (name.to_owned(), fact));
+    [(HOST.to_owned(), heading.into_iter().chain(machine.machine.facts()).collect())].into()
+}
+
+fn begin(scenario: Scenario, schedule: Schedule) -> Pending {
+    let (sender, pending) = oneshot::channel();
+    rayon::spawn_fifo(move || drop(sender.send(simulate(&scenario, schedule))));
+    pending
+}
+
+impl Simulator {
+    pub fn new(machine: SimulatedMachine) -> Self {
+        Self { machine, points: Vec::new(), upcoming: VecDeque::new(), begun: HashMap::new() }
+    }
+
+    fn scenario(&self, settings: &Settings) -> Result<Scenario> {
+        Scenario::of(&self.machine.machine, settings).map_err(unsupported)
+    }
+
+    /// Twice the cores, so that none idles while the runner waits for a slow trial.
+    fn work_ahead(&mut self, experiment: &Experiment) -> Result<()> {
+        while self.begun.len() < 2 * rayon::current_num_threads()
+            && let Some(trial) = self.upcoming.pop_front()
+        {
+            let pending = begin(self.scenario(&self.points[trial.point])?, schedule(&trial, experiment));
+            self.begun.insert(trial.id, pending);
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Testbed for Simulator {
+    async fn prepare(&mut self, _: &Plan) -> Result<()> {
+        Ok(())
+    }
+
+    fn source(&self) -> Source {
+        Source::Simulated
+    }
+
+    fn facts(&self) -> IndexMap<String, Facts> {
+        facts(&self.machine)
+    }
+
+    async fn screen(&mut self, plan: &Plan, _: &Experiment) -> Result<Vec<Option<String>>> {
+        let objections: Vec<_> =
+            plan.points.iter().map(|point| Scenario::of(&self.machine.machine, point).err()).collect();
+        self.points = plan.points.clone();
+        self.upcoming = plan.trials().filter(|trial| objections[trial.point].is_none()).cloned().collect();
+        Ok(objections)
+    }
+
+    async fn boot(&mut self, _: &Group) -> Result<()> {
+        Ok(())
+    }
+
+    async fn trial(
+        &mut self,
+        trial: &Trial,
+        settings: &Settings,
+        experiment: &Experiment,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
+        let scenario = self.scenario(settings)?;
+        evidence.observed = scenario.settings().clone();
+        self.work_ahead(experiment)?;
+        let pending =
+            self.begun.remove(&trial.id).unwrap_or_else(|| begin(scenario, schedule(trial, experiment)));
+        let outcome =
+            interrupt::abandonable(async { pending.await.context("the simulation stopped") }).await??;
+
+        evidence.raw.insert("simulation.json".into(), serde_json::to_string_pretty(&outcome)?);
+        if outcome.series.len() > 1 {
+            evidence.raw.insert("series.csv".into(), series_csv(&outcome)?);
+        }
+        evidence.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
+        evidence.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
+        evidence.metrics = outcome.metrics;
+        Ok(())
+    }
+
+    async fn reconnect(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn restore(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn series_csv(outcome: &Outcome) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(
+        ["time_s", column::SOURCE].into_iter().chain(outcome.metrics.keys().map(String::as_str)),
+    )?;
+    for (time, metrics) in &outcome.series {
+        let figures = metrics.values().map(f64::to_string);
+        writer
+            .write_record([time.0.to_string(), Source::Simulated.to_string()].into_iter().chain(figures))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}

@@ -1,0 +1,34 @@
+//! Memory that the driver has given up and that the device is not yet shut out of.
+
+use iommu_lab_types::Nanos;
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Exposure {
+    #[serde(skip)]
+    open_bytes: u64,
+    /// The most at one time.
+    pub peak_bytes: u64,
+    pub longest: Nanos,
+}
+
+impl Exposure {
+    pub fn open(&mut self, bytes: u64) {
+        self.open_bytes += bytes;
+    }
+
+    pub fn close(&mut self, bytes: u64, since: Nanos, now: Nanos) {
+        self.open_bytes -= bytes;
+        self.longest.0 = self.longest.0.max(now.0 - since.0);
+    }
+
+    /// Called whenever time passes. What is closed within one step of the driver was never handed on.
+    pub fn sample(&mut self) {
+        self.peak_bytes = self.peak_bytes.max(self.open_bytes);
+    }
+
+    /// The figures so far, which then start again.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { open_bytes: self.open_bytes, ..Self::default() })
+    }
+}

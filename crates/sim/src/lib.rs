@@ -1,0 +1,24 @@
+//! Settings in, one simulated trial out. docs/simulator.md describes the model.
+//!
+//! `nic` makes the DMA of a queue, `kernel` maps its buffers, and `iommu` translates each access.
+//! `steady_state` turns their counts into a rate and a loss, which decide the DMA that follows.
+
+mod congestion;
+mod data_path;
+mod iommu;
+mod kernel;
+mod machine;
+mod nic;
+mod outcome;
+mod scenario;
+mod steady_state;
+mod trial;
+mod units;
+
+pub use machine::{DEFAULT_PRESET, Flaw, Machine, PRESETS, preset_text};
+pub use outcome::Outcome;
+pub use scenario::Scenario;
+pub use trial::{Fault, Schedule, simulate};
+
+/// Raised with each change that moves a result, so that a resumed run never mixes two models.
+pub const MODEL_REVISION: u32 = 1;

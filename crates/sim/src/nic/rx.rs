@@ -1,0 +1,162 @@
+//! A receive ring.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::control::Control;
+use super::layout::Layout;
+use super::pool::{Hold, Pool};
+use crate::kernel::{Dma, Lane};
+use crate::scenario::{Scenario, Tcp};
+use crate::units::{Frame, Iova, Mapping, PAGE_BYTES, PageSize};
+
+/// After so many replacements for each of its pages, a ring is as shuffled as it gets.
+const SHUFFLED_AFTER: usize = 3;
+
+/// A count of a queue's bursts.
+pub type Turn = u32;
+pub const NEVER: Turn = Turn::MAX;
+
+struct Page {
+    iova: Iova,
+    frame: Frame,
+    /// When its data will have been read.
+    read_at: Turn,
+}
+
+impl Page {
+    fn new(Mapping { iova, frame, .. }: Mapping) -> Self {
+        Self { iova, frame, read_at: 0 }
+    }
+
+    fn mapping(&self) -> Mapping {
+        Mapping { iova: self.iova, frame: self.frame, pages: 1 }
+    }
+}
+
+pub struct RxRing {
+    lane: Lane,
+    layout: Layout,
+    control: Control,
+    pool: Pool,
+    stuck_share: f64,
+    /// Drawn ahead, which is quicker than a draw for each page.
+    pages_until_stuck: u64,
+    posted: VecDeque<Page>,
+    /// The page that the NIC writes next, and how far into it.
+    filled: usize,
+    offset: u32,
+    /// Events that moved a page or its address out of order.
+    pub shuffles: u64,
+}
+
+/// A geometric draw, from 1.
+fn pages_until(share: f64, rng: &mut Rng) -> u64 {
+    if share > 0.0 { 1 + ((1.0 - rng.f64()).ln() / (-share).ln_1p()).min(1e18) as u64 } else { u64::MAX }
+}
+
+impl RxRing {
+    pub fn new(scenario: &Scenario, tcp: Tcp, core: usize, dma: &mut Dma, rng: &mut Rng) -> Self {
+        let (layout, stuck_share) = (Layout::of(scenario, tcp), scenario.machine.kernel.stuck_pct.0 / 100.0);
+        Self {
+            lane: dma.lane(core, layout.pages),
+            layout,
+            control: Control::new(dma, scenario.machine.nic.driver, scenario.rx_ring, PageSize::Small),
+            pool: Pool::of(scenario, tcp, layout.pages, dma),
+            stuck_share,
+            pages_until_stuck: pages_until(stuck_share, rng),
+            posted: VecDeque::with_capacity(layout.pages as usize),
+            filled: 0,
+            offset: 0,
+            shuffles: 0,
+        }
+    }
+
+    /// False if the ring is full already.
+    pub fn post_descriptor(&mut self, dma: &mut Dma) -> bool {
+        let has_room = self.posted.len() < self.layout.pages as usize;
+        if has_room {
+            let pages = (0..self.layout.descriptor_pages).map(|_| Page::new(self.pool.take(dma, self.lane)));
+            self.posted.extend(pages);
+        }
+        has_room
+    }
+
+    /// The NIC writes frames of one size. A ring holds more than the longest burst.
+    pub fn receive(&mut self, dma: &mut Dma, frames: u32, frame_bytes: u32, read_at: Turn) {
+        let (first, taken_bytes) = (self.filled, self.layout.packing.taken_by(frame_bytes));
+        for _ in 0..frames {
+            let mut left = taken_bytes;
+            while left > 0 {
+                let piece = left.min(PAGE_BYTES - self.offset);
+                self.write(dma, piece);
+                left -= piece;
+            }
+            self.control.complete(dma);
+        }
+        let written = self.posted.range_mut(first..self.filled + usize::from(self.offset > 0));
+        written.for_each(|page| page.read_at = page.read_at.max(read_at));
+    }
+
+    #[inline(always)]
+    fn write(&mut self, dma: &mut Dma, bytes: u32) {
+        if self.offset == 0 && self.pages_into_descriptor() == 0 {
+            self.control.fetch_descriptor(dma);
+        }
+        dma.access(self.posted[self.filled].mapping());
+        self.offset += bytes;
+        if self.offset == PAGE_BYTES {
+            (self.filled, self.offset) = (self.filled + 1, 0);
+        }
+    }
+
+    fn pages_into_descriptor(&self) -> usize {
+        self.filled & (self.layout.descriptor_pages as usize - 1)
+    }
+
+    /// Gives the pages of each full descriptor back.
+    pub fn release(&mut self, dma: &mut Dma, now: Turn, rng: &mut Rng) {
+        if let Pool::Pages(pool) = &mut self.pool {
+            pool.collect();
+        }
+        let done = self.filled - self.pages_into_descriptor();
+        for page in self.posted.drain(..done) {
+            let (mapping, read_at) = (page.mapping(), page.read_at);
+            self.pages_until_stuck -= 1;
+            let is_stuck = self.pages_until_stuck == 0;
+            if is_stuck {
+                self.pages_until_stuck = pages_until(self.stuck_share, rng);
+            }
+            let hold = match read_at.saturating_sub(now) {
+                _ if is_stuck || read_at == NEVER => Hold::Stuck,
+                0 => Hold::Read,
+                1 => Hold::BeingRead,
+                _ => Hold::Reordering,
+            };
+            self.shuffles += u64::from(self.pool.release(dma, self.lane, mapping, hold, rng));
+        }
+        dma.end_batch(self.lane);
+        self.filled -= done;
+        // The next ACK takes one of the freed addresses, and leaves another in its place.
+        self.shuffles += u64::from(done > 0 && matches!(self.pool, Pool::None));
+    }
+
+    /// Brings the ring to where so many more `shuffles` would, without the traffic between them.
+    pub fn age(&mut self, dma: &mut Dma, shuffles: usize, rng: &mut Rng) {
+        match &mut self.pool {
+            Pool::FreshHugepages(_) => {}
+            Pool::Hugepages(pool) => pool.age(shuffles, rng),
+            Pool::None | Pool::Pages(_) => {
+                let pages = self.posted.len();
+                // Two at a time, since the allocator would hand a single page its own address again.
+                for _ in 0..shuffles.min(SHUFFLED_AFTER * pages) / 2 {
+                    let first = rng.usize(..pages);
+                    let pair = [first, (first + rng.usize(1..pages)) % pages];
+                    pair.iter().for_each(|index| dma.unmap(self.lane, self.posted[*index].mapping()));
+                    pair.iter().for_each(|index| self.posted[*index] = Page::new(dma.map(self.lane, 1)));
+                }
+            }
+        }
+    }
+}

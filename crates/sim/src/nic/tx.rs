@@ -1,0 +1,77 @@
+//! A transmit ring. Every buffer is mapped for one packet.
+
+use super::control::Control;
+use crate::kernel::{Dma, Lane};
+use crate::scenario::Scenario;
+use crate::units::{Mapping, PAGE_BYTES, PageSize};
+
+/// A socket copies its data into compound pages of this size.
+const FRAGMENT_BYTES: u32 = 32 * 1024;
+/// A header, and 64 KiB that start anywhere in a fragment.
+const MOST_BUFFERS: u32 = 4;
+
+pub struct TxRing {
+    lane: Lane,
+    control: Control,
+    capacity: u32,
+    packets: u32,
+    in_flight: Vec<Mapping>,
+    /// For each packet that the NIC has yet to read, where its buffers end in `in_flight`.
+    unsent: Vec<usize>,
+    /// The buffers that it has read.
+    sent: usize,
+    fragment_offset: u32,
+}
+
+impl TxRing {
+    pub fn new(scenario: &Scenario, core: usize, dma: &mut Dma) -> Self {
+        Self {
+            lane: dma.lane(core, scenario.tx_ring * MOST_BUFFERS),
+            control: Control::new(dma, scenario.machine.nic.driver, scenario.tx_ring, PageSize::Small),
+            capacity: scenario.tx_ring,
+            packets: 0,
+            in_flight: Vec::new(),
+            unsent: Vec::new(),
+            sent: 0,
+            fragment_offset: 0,
+        }
+    }
+
+    /// Queues one packet, or one segment for the NIC to cut up. An inline header is part of the descriptor.
+    pub fn send(&mut self, dma: &mut Dma, payload_bytes: u32, is_header_inline: bool) {
+        if self.packets == self.capacity {
+            self.reap(dma);
+        }
+        self.packets += 1;
+        if !is_header_inline {
+            self.in_flight.push(dma.map(self.lane, 1));
+        }
+        let mut left = payload_bytes;
+        while left > 0 {
+            let piece = left.min(FRAGMENT_BYTES - self.fragment_offset);
+            let pages = (self.fragment_offset % PAGE_BYTES + piece).div_ceil(PAGE_BYTES);
+            self.in_flight.push(dma.map(self.lane, pages));
+            self.fragment_offset = (self.fragment_offset + piece) % FRAGMENT_BYTES;
+            left -= piece;
+        }
+        self.unsent.push(self.in_flight.len());
+    }
+
+    /// The NIC reads what was queued since the last call.
+    pub fn transmit(&mut self, dma: &mut Dma) {
+        for end in self.unsent.drain(..) {
+            self.control.fetch_descriptor(dma);
+            self.in_flight[self.sent..end].iter().for_each(|buffer| dma.access(*buffer));
+            self.control.complete(dma);
+            self.sent = end;
+        }
+    }
+
+    /// Unmaps what has been sent.
+    pub fn reap(&mut self, dma: &mut Dma) {
+        self.transmit(dma);
+        self.in_flight.drain(..).for_each(|buffer| dma.unmap(self.lane, buffer));
+        dma.end_batch(self.lane);
+        (self.packets, self.sent) = (0, 0);
+    }
+}

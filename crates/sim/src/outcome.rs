@@ -1,0 +1,111 @@
+//! From the counts of a trial's windows to its figures.
+
+use iommu_lab_types::{Bottleneck, ByteRate, Gbps, MIB, Metrics, PAGE_BYTES, Seconds, column};
+use serde::Serialize;
+
+use crate::data_path::Tally;
+use crate::kernel::Exposure;
+use crate::scenario::{Scenario, Traffic};
+use crate::steady_state::{RX, SteadyState, TX};
+
+/// A window, and the part of the trial around it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Slice {
+    /// Its middle, from the end of the warm-up.
+    pub time_s: Seconds,
+    pub state: SteadyState,
+    pub tallies: [Tally; 2],
+    pub exposure: Option<Exposure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Outcome {
+    #[serde(skip)]
+    pub metrics: Metrics,
+    /// Of the slower direction, for most of the time.
+    #[serde(skip)]
+    pub bottleneck: Bottleneck,
+    /// The figures of each part of the trial, at its middle.
+    #[serde(skip)]
+    pub series: Vec<(Seconds, Metrics)>,
+    /// All that were simulated, also while settling.
+    pub accesses: u64,
+    slices: Vec<Slice>,
+}
+
+impl Slice {
+    fn goodput(&self, way: usize) -> ByteRate {
+        self.state.ways[way].map(|way| way.goodput.into()).unwrap_or_default()
+    }
+
+    fn per_second(&self, count: impl Fn(&Tally) -> f64) -> f64 {
+        [RX, TX]
+            .map(|way| self.goodput(way).0 * self.tallies[way].per_byte(count(&self.tallies[way])))
+            .iter()
+            .sum()
+    }
+
+    fn bottleneck(&self) -> Option<Bottleneck> {
+        let ways = self.state.ways.iter().flatten();
+        ways.min_by(|a, b| a.goodput.0.total_cmp(&b.goodput.0)).map(|way| way.bottleneck)
+    }
+}
+
+impl Outcome {
+    pub(crate) fn new(scenario: &Scenario, slices: Vec<Slice>, accesses: u64) -> Self {
+        let held = || slices.iter().filter_map(Slice::bottleneck);
+        let commonest = held().max_by_key(|one| held().filter(|other| other == one).count());
+        Self {
+            metrics: metrics(scenario, &slices),
+            bottleneck: commonest.unwrap_or(Bottleneck::Link),
+            series: slices.chunks(1).map(|slice| (slice[0].time_s, metrics(scenario, slice))).collect(),
+            accesses,
+            slices,
+        }
+    }
+}
+
+/// The slices are equally long.
+fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
+    let mean = |figure: &dyn Fn(&Slice) -> f64| slices.iter().map(figure).sum::<f64>() / slices.len() as f64;
+    let rate = |count: &dyn Fn(&Tally) -> f64| mean(&|slice| slice.per_second(count));
+    let [rx, tx] = [RX, TX].map(|way| mean(&|slice| slice.goodput(way).0));
+    // A forwarded packet counts once.
+    let is_tcp = matches!(scenario.traffic, Traffic::Tcp(_));
+    let (goodput, passes) = if is_tcp { (rx + tx, 1.0) } else { (tx, 2.0) };
+    let per_page = |count: &dyn Fn(&Tally) -> u64| rate(&|tally| count(tally) as f64) * PAGE_BYTES / goodput;
+    let walk_misses = |level: usize| per_page(&|tally| tally.work.lookups.walk_cache_misses[level]);
+    let gbps = |bytes_per_s| Gbps::from(ByteRate(bytes_per_s)).0;
+    let each_way = |bytes_per_s| (is_tcp && rx > 0.0 && tx > 0.0).then(|| gbps(bytes_per_s));
+
+    let misses = rate(&|tally| tally.work.lookups.iotlb_misses as f64);
+    let cycles_per_packet = rate(&|tally| tally.work.cycles) * passes / rate(&|tally| tally.packets as f64);
+    let cores_used = mean(&|slice| slice.state.cores_used);
+    let (streams, busy) = (scenario.streams(), scenario.busy_cores());
+    let busiest = cores_used * f64::from(streams.div_ceil(busy)) / f64::from(streams);
+    let worst = |figure: &dyn Fn(Exposure) -> f64| {
+        slices.iter().filter_map(|slice| slice.exposure).map(figure).reduce(f64::max)
+    };
+    let figures = [
+        (column::THROUGHPUT_GBPS, Some(gbps(goodput))),
+        ("rx_gbps", each_way(rx)),
+        ("tx_gbps", each_way(tx)),
+        (column::MISSES_PER_MIB, Some(misses * MIB / goodput)),
+        (column::MEM_READS_PER_PAGE, Some(per_page(&|tally| tally.work.lookups.memory_reads()))),
+        (column::MISSES_PER_S, Some(misses)),
+        ("l1_misses_per_page", Some(walk_misses(0))),
+        ("l2_misses_per_page", Some(walk_misses(1))),
+        ("l3_misses_per_page", Some(walk_misses(2))),
+        ("acks_per_page", is_tcp.then(|| per_page(&|tally| tally.acks))),
+        ("cycles_per_packet", Some(cycles_per_packet)),
+        (column::CPU_PCT, Some(100.0 * cores_used / f64::from(scenario.cores))),
+        (column::CPU_MAX_CORE_PCT, Some(100.0 * busiest.min(1.0))),
+        (column::DROP_PCT, Some(100.0 * mean(&|slice| slice.state.loss.nic))),
+        (column::LINK_GBPS, Some(scenario.machine.nic.link_gbps.0)),
+        (column::EXPOSURE_US, worst(&|exposure| exposure.longest.0 / 1e3)),
+        (column::EXPOSURE_KIB, worst(&|exposure| exposure.peak_bytes as f64 / 1024.0)),
+    ];
+    // Nine digits hide the rounding of the divisions above, so that an offered rate reads as it was set.
+    let rounded = |figure: f64| format!("{figure:.8e}").parse().unwrap_or(figure);
+    figures.into_iter().filter_map(|(name, figure)| Some((name.to_owned(), rounded(figure?)))).collect()
+}
