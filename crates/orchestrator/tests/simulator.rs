@@ -78,6 +78,20 @@ fn a_trials_figures_follow_from_its_raw_counts() {
 }
 
 #[test]
+fn a_pool_that_shuffles_has_its_series_and_a_warning() {
+    let folder = tempdir().unwrap();
+    let line =
+        format!("{SMALL} --set runs=1 --set kernel=hpa --set pool_hugepages=16 --set duration=30s --out run");
+    expect(0, &mut iommu_lab(&folder, &line)).says("warning: a simulated pool");
+    let trial = fs::read_dir(folder.path().join("run/trials")).unwrap().next().unwrap().unwrap().path();
+    let series = rows(trial.join("series.csv"));
+    assert_eq!(series.iter().map(|row| number(row, "time_s")).collect::<Vec<_>>(), [5.0, 15.0, 25.0]);
+    assert!(
+        series.iter().map(|row| number(row, "iotlb_misses_per_mib")).is_sorted_by(|less, more| less < more)
+    );
+}
+
+#[test]
 fn runs_repeat_exactly_on_any_number_of_cores_and_repeats_and_seeds_differ() {
     let folder = tempdir().unwrap();
     let run = |out: &str, threads: &str, more: &str| {
@@ -151,7 +165,7 @@ fn a_simulation_neither_resumes_nor_hides_a_labs_unfinished_run() {
 fn a_mistake_in_a_machine_is_shown_with_its_cure() {
     let folder = tempdir().unwrap();
     let refused = |testbed: &str| expect(2, &mut iommu_lab(&folder, &format!("{SMALL} --testbed {testbed}")));
-    refused("sim:icelake").says("did you mean `icelake-100g`?").says("unknown preset");
+    refused("sim:icelake").says("did you mean `icelake-200g`?").says("unknown preset");
     refused("cascadelake-100g").says("did you mean `sim:cascadelake-100g`?");
     refused("sim:gone.toml").says("cannot read gone.toml");
     for (lines, message) in [
@@ -185,7 +199,9 @@ fn commands_for_hosts_have_nothing_to_do_and_a_dry_run_counts_no_reboot() {
         expect(0, &mut iommu_lab(&folder, &format!("{command} --testbed sim")))
             .says("the simulator has no hosts");
     }
-    expect(0, &mut iommu_lab(&folder, "run mtu_sweep --testbed sim --dry-run")).says("reboots        0");
+    expect(0, &mut iommu_lab(&folder, "run mtu_sweep --testbed sim --dry-run --set kernel=x"))
+        .says("reboots        0")
+        .says("unsupported: kernel=x");
 }
 
 #[test]
@@ -201,7 +217,8 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
     }
 
     let page = fs::read_to_string(in_repository("docs/validation.md")).unwrap();
-    for error in report["errors"].as_array().unwrap().iter().filter(|error| error["role"] == "held-out") {
+    let errors = report["errors"].as_array().unwrap();
+    for error in errors.iter().filter(|error| error["role"] == "held-out") {
         let figure = |name: &str| error[name].as_f64().unwrap();
         let (median, worst, constant) =
             (figure("median_error_pct"), figure("worst_error_pct"), figure("constant_error_pct"));
@@ -209,7 +226,11 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
             let target = if error["metric"] == "throughput_gbps" { 10.0 } else { 15.0 };
             assert!(median <= target && median < 0.6 * constant, "{error}");
         }
-        let row = format!("| {} | {median:.1} | {worst:.1} | {constant:.1} |", error["points"]);
+        let is_alike =
+            |other: &&serde_json::Value| ["experiment", "metric"].iter().all(|key| other[key] == error[key]);
+        let of_all = errors.iter().filter(is_alike).filter_map(|other| other["worst_error_pct"].as_f64());
+        let of_all = of_all.fold(worst, f64::max);
+        let row = format!("| {} | {median:.1} | {constant:.1} | {worst:.1} | {of_all:.1} |", error["points"]);
         assert!(page.contains(&row), "docs/validation.md should hold {row} for {error}");
     }
 }

@@ -58,7 +58,7 @@ impl<'a> DataPath<'a> {
         let queues = match scenario.traffic {
             Traffic::Tcp(tcp) => {
                 let mut queues: Vec<_> = each
-                    .map(|queue| TcpQueue::new(scenario, tcp, queue % cores, &mut dma, &mut rng))
+                    .map(|queue| TcpQueue::new(scenario, tcp, scenario.core_of(queue), &mut dma, &mut rng))
                     .collect();
                 // The cores fill their rings at the same time, so their addresses interleave.
                 while queues.iter_mut().all(|queue| queue.rx.post_descriptor(&mut dma)) {}
@@ -83,10 +83,7 @@ impl<'a> DataPath<'a> {
                     let is_rx_behind =
                         tallies[RX].bytes as f64 * rates[TX] <= tallies[TX].bytes as f64 * rates[RX];
                     let way = if rates[RX] > 0.0 && is_rx_behind { RX } else { TX };
-                    // With both directions, the sending flows come after the receiving ones.
-                    let flows = scenario.streams() / state.ways.iter().flatten().count() as u32;
-                    let flow = rng.u32(..flows) + if way == TX { scenario.streams() - flows } else { 0 };
-                    let queue = &mut queues[(flow % scenario.queues) as usize];
+                    let queue = &mut queues[scenario.queue_of(rng.u32(scenario.flows(way)))];
                     let moved =
                         if way == RX { queue.receive(dma, state.loss, rng) } else { queue.send(dma, rng) };
                     count(&mut tallies[way], moved, dma)
@@ -110,7 +107,7 @@ impl<'a> DataPath<'a> {
         if !scenario.mode.translates() || scenario.mechanism.maps_in_order() {
             return;
         }
-        let busy = queues.len().min(scenario.streams() as usize);
+        let busy = queues.len().min(scenario.all_flows() as usize);
         let shuffles: u64 = queues.iter_mut().map(|queue| std::mem::take(&mut queue.rx.shuffles)).sum();
         let seen = dma.now().0 - std::mem::replace(aged_at, dma.now()).0;
         let each = shuffles as f64 / busy as f64 * span.0 * 1e9 / seen;

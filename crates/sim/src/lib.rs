@@ -3,7 +3,9 @@
 //! `nic` makes the DMA of a queue, `kernel` maps its buffers, and `iommu` translates each access.
 //! `steady_state` turns their counts into a rate and a loss, which decide the DMA that follows.
 
+mod caution;
 mod congestion;
+mod cpu;
 mod data_path;
 mod iommu;
 mod kernel;

@@ -1,12 +1,15 @@
 //! From the counts of a trial's windows to its figures.
 
+use std::time::Duration;
+
 use iommu_lab_types::{Bottleneck, ByteRate, Gbps, MIB, Metrics, PAGE_BYTES, Seconds, column};
 use serde::Serialize;
 
+use crate::caution;
 use crate::data_path::Tally;
 use crate::kernel::Exposure;
 use crate::scenario::{Scenario, Traffic};
-use crate::steady_state::{RX, SteadyState, TX};
+use crate::steady_state::{RX, SteadyState, TX, Way};
 
 /// A window, and the part of the trial around it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -15,7 +18,6 @@ pub struct Slice {
     pub time_s: Seconds,
     pub state: SteadyState,
     pub tallies: [Tally; 2],
-    pub exposure: Option<Exposure>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -28,8 +30,12 @@ pub struct Outcome {
     /// The figures of each part of the trial, at its middle.
     #[serde(skip)]
     pub series: Vec<(Seconds, Metrics)>,
+    /// Where these figures deserve less trust.
+    #[serde(skip)]
+    pub cautions: Vec<&'static str>,
     /// All that were simulated, also while settling.
     pub accesses: u64,
+    exposure: Option<Exposure>,
     slices: Vec<Slice>,
 }
 
@@ -38,7 +44,7 @@ impl Slice {
         self.state.ways[way].map(|way| way.goodput.into()).unwrap_or_default()
     }
 
-    fn per_second(&self, count: impl Fn(&Tally) -> f64) -> f64 {
+    pub fn per_second(&self, count: impl Fn(&Tally) -> f64) -> f64 {
         [RX, TX]
             .map(|way| self.goodput(way).0 * self.tallies[way].per_byte(count(&self.tallies[way])))
             .iter()
@@ -46,23 +52,45 @@ impl Slice {
     }
 
     fn bottleneck(&self) -> Option<Bottleneck> {
-        let ways = self.state.ways.iter().flatten();
-        ways.min_by(|a, b| a.goodput.0.total_cmp(&b.goodput.0)).map(|way| way.bottleneck)
+        self.state.ways.into_iter().flatten().reduce(Way::or_slower).map(|way| way.bottleneck)
     }
 }
 
 impl Outcome {
-    pub(crate) fn new(scenario: &Scenario, slices: Vec<Slice>, accesses: u64) -> Self {
+    /// `length` is the trial's, with its warm-up.
+    pub(crate) fn new(
+        scenario: &Scenario,
+        length: Duration,
+        slices: Vec<Slice>,
+        exposure: Option<Exposure>,
+        accesses: u64,
+    ) -> Self {
+        let (mut all, mut cautions) = (metrics(scenario, &slices), caution::about(scenario, &slices));
+        match exposure {
+            Some(seen) if seen.has_peaked() && seen.longest.0 <= length.as_nanos() as f64 => {
+                all.insert(column::EXPOSURE_US.into(), rounded(seen.longest.0 / 1e3));
+                all.insert(column::EXPOSURE_KIB.into(), seen.peak_bytes as f64 / 1024.0);
+            }
+            Some(_) => cautions.push(caution::EXPOSURE_UNKNOWN),
+            None => {}
+        }
         let held = || slices.iter().filter_map(Slice::bottleneck);
         let commonest = held().max_by_key(|one| held().filter(|other| other == one).count());
         Self {
-            metrics: metrics(scenario, &slices),
+            metrics: all,
             bottleneck: commonest.unwrap_or(Bottleneck::Link),
             series: slices.chunks(1).map(|slice| (slice[0].time_s, metrics(scenario, slice))).collect(),
+            cautions,
             accesses,
+            exposure,
             slices,
         }
     }
+}
+
+/// Nine digits hide the error of the arithmetic, so that an offered rate reads as it was set.
+fn rounded(figure: f64) -> f64 {
+    format!("{figure:.8e}").parse().unwrap_or(figure)
 }
 
 /// The slices are equally long.
@@ -80,12 +108,6 @@ fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
 
     let misses = rate(&|tally| tally.work.lookups.iotlb_misses as f64);
     let cycles_per_packet = rate(&|tally| tally.work.cycles) * passes / rate(&|tally| tally.packets as f64);
-    let cores_used = mean(&|slice| slice.state.cores_used);
-    let (streams, busy) = (scenario.streams(), scenario.busy_cores());
-    let busiest = cores_used * f64::from(streams.div_ceil(busy)) / f64::from(streams);
-    let worst = |figure: &dyn Fn(Exposure) -> f64| {
-        slices.iter().filter_map(|slice| slice.exposure).map(figure).reduce(f64::max)
-    };
     let figures = [
         (column::THROUGHPUT_GBPS, Some(gbps(goodput))),
         ("rx_gbps", each_way(rx)),
@@ -98,14 +120,10 @@ fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
         ("l3_misses_per_page", Some(walk_misses(2))),
         ("acks_per_page", is_tcp.then(|| per_page(&|tally| tally.acks))),
         ("cycles_per_packet", Some(cycles_per_packet)),
-        (column::CPU_PCT, Some(100.0 * cores_used / f64::from(scenario.cores))),
-        (column::CPU_MAX_CORE_PCT, Some(100.0 * busiest.min(1.0))),
+        (column::CPU_PCT, Some(100.0 * mean(&|slice| slice.state.cpu_used) / f64::from(scenario.cores))),
+        (column::CPU_MAX_CORE_PCT, Some(100.0 * mean(&|slice| slice.state.busiest_core))),
         (column::DROP_PCT, Some(100.0 * mean(&|slice| slice.state.loss.nic))),
         (column::LINK_GBPS, Some(scenario.machine.nic.link_gbps.0)),
-        (column::EXPOSURE_US, worst(&|exposure| exposure.longest.0 / 1e3)),
-        (column::EXPOSURE_KIB, worst(&|exposure| exposure.peak_bytes as f64 / 1024.0)),
     ];
-    // Nine digits hide the rounding of the divisions above, so that an offered rate reads as it was set.
-    let rounded = |figure: f64| format!("{figure:.8e}").parse().unwrap_or(figure);
     figures.into_iter().filter_map(|(name, figure)| Some((name.to_owned(), rounded(figure?)))).collect()
 }

@@ -4,6 +4,7 @@ use iommu_lab_types::{Bottleneck, ByteRate, Direction, Gbps, PAGE_BYTES};
 use serde::Serialize;
 
 use crate::congestion::{self, Loss};
+use crate::cpu::{Cores, Demand};
 use crate::data_path::Tally;
 use crate::scenario::{Scenario, Traffic};
 
@@ -11,6 +12,8 @@ pub const RX: usize = 0;
 pub const TX: usize = 1;
 /// The preamble and the gap between frames.
 const WIRE_OVERHEAD_BYTES: f64 = 20.0;
+/// A share below it counts as none.
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Way {
@@ -23,28 +26,46 @@ pub struct SteadyState {
     /// Rx and Tx, where data goes that way.
     pub ways: [Option<Way>; 2],
     pub loss: Loss,
-    /// How many cores the work would fill.
-    pub cores_used: f64,
+    /// In cores.
+    pub cpu_used: f64,
+    pub busiest_core: f64,
 }
 
 impl SteadyState {
-    /// Empty tallies give the rate of a machine that nothing costs anything.
-    pub fn of(scenario: &Scenario, tallies: &[Tally; 2]) -> Self {
+    /// Empty tallies give the rate of a machine on which nothing costs anything.
+    pub fn of(scenario: &Scenario, cores: &Cores, tallies: &[Tally; 2]) -> Self {
         let limits = Limits { scenario, tallies };
-        let mut ways = [RX, TX].map(|way| limits.carries(way).then(|| limits.least(way)));
-        if let (Traffic::Forward { .. }, [Some(rx), Some(tx)]) = (scenario.traffic, ways) {
-            ways = [Some(if tx.goodput < rx.goodput { tx } else { rx }); 2];
+        let mut ways = [RX, TX].map(|way| (!scenario.flows(way).is_empty()).then(|| limits.least(way)));
+        let is_forwarding = matches!(scenario.traffic, Traffic::Forward { .. });
+        if let (true, Some(rx)) = (is_forwarding, &mut ways[RX]) {
+            *rx = rx.or_slower(limits.least(TX));
         }
-        let cores = |(way, tally): (&Option<Way>, &Tally)| {
-            let bytes_per_s = way.map_or(0.0, |way| ByteRate::from(way.goodput).0);
-            bytes_per_s * tally.per_byte(tally.work.cycles) / (scenario.machine.cpu.ghz.0 * 1e9)
+        let demand = |way: usize| {
+            ways[way].map_or_else(Demand::default, |Way { goodput, bottleneck }| Demand {
+                rate: ByteRate::from(goodput).0,
+                is_paced: bottleneck == Bottleneck::Offered,
+                core_seconds_per_byte: tallies[way].per_byte(tallies[way].work.cycles)
+                    / (scenario.machine.cpu.ghz.0 * 1e9),
+            })
         };
-        let wanted: f64 = ways.iter().zip(tallies).map(cores).sum();
-        let cores_used = wanted.min(scenario.busy_cores().into());
-        for way in ways.iter_mut().flatten().filter(|_| cores_used < wanted) {
-            *way = Way { goodput: Gbps(way.goodput.0 * cores_used / wanted), bottleneck: Bottleneck::Cpu };
+        let share = cores.share([RX, TX].map(demand));
+        for (way, rate) in ways.iter_mut().zip(share.rates) {
+            let goodput = Gbps::from(ByteRate(rate));
+            if way.is_some_and(|way| goodput.0 < way.goodput.0 * (1.0 - ROUNDING)) {
+                *way = Some(Way { goodput, bottleneck: Bottleneck::Cpu });
+            }
         }
-        Self { ways, loss: ways[RX].map_or_else(Loss::default, |rx| limits.loss(rx.goodput)), cores_used }
+        if is_forwarding {
+            ways[TX] = ways[RX];
+        }
+        let loss = ways[RX].map_or_else(Loss::default, |rx| limits.loss(rx.goodput));
+        Self { ways, loss, cpu_used: share.used, busiest_core: share.busiest }
+    }
+}
+
+impl Way {
+    pub fn or_slower(self, other: Self) -> Self {
+        if other.goodput < self.goodput { other } else { self }
     }
 }
 
@@ -54,29 +75,24 @@ struct Limits<'a> {
 }
 
 impl Limits<'_> {
-    fn carries(&self, way: usize) -> bool {
-        match self.scenario.traffic {
-            Traffic::Tcp(tcp) => tcp.direction != [Direction::Tx, Direction::Rx][way],
-            Traffic::Forward { .. } => true,
-        }
-    }
-
     /// Of the limits that each direction has to itself.
     fn least(&self, way: usize) -> Way {
-        let by_loss = match self.scenario.traffic {
-            Traffic::Tcp(tcp) if way == RX => Some(congestion::loss_limit(&self.scenario.machine, tcp)),
-            _ => None,
+        let machine = &self.scenario.machine;
+        let by_traffic = match self.scenario.traffic {
+            Traffic::Tcp(tcp) => {
+                ((way == RX).then(|| congestion::loss_limit(machine, tcp)), Bottleneck::Loss)
+            }
+            Traffic::Forward { packet_bytes, .. } => (
+                machine.nic.forward_mpps.map(|mpps| Gbps(mpps.0 * f64::from(8 * packet_bytes) / 1e3)),
+                Bottleneck::Pcie,
+            ),
         };
         let dma = if self.scenario.mode.translates() { Bottleneck::Translation } else { Bottleneck::Pcie };
-        let others = [
-            (self.offered(), Bottleneck::Offered),
-            (Some(self.ceiling(way)), dma),
-            (by_loss, Bottleneck::Loss),
-        ];
+        let others = [(self.offered(), Bottleneck::Offered), (Some(self.ceiling(way)), dma), by_traffic];
         let by_link = Way { goodput: self.link(way), bottleneck: Bottleneck::Link };
         let others =
             others.into_iter().filter_map(|(limit, bottleneck)| Some(Way { goodput: limit?, bottleneck }));
-        others.fold(by_link, |least, next| if next.goodput < least.goodput { next } else { least })
+        others.fold(by_link, Way::or_slower)
     }
 
     fn offered(&self) -> Option<Gbps> {
@@ -116,6 +132,6 @@ impl Limits<'_> {
                 (1.0 - received.0 / self.offered().map_or(link.0, |offered| offered.0.min(link.0)), 0.0)
             }
         };
-        Loss { nic: if self.scenario.pause { 0.0 } else { nic }, induced }
+        Loss { nic: if self.scenario.pause || nic < ROUNDING { 0.0 } else { nic }, induced }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use iommu_lab_types::Seconds;
 
+use crate::cpu::Cores;
 use crate::data_path::{DataPath, Tally};
 use crate::outcome::{Outcome, Slice};
 use crate::scenario::{Scenario, Traffic};
@@ -31,6 +32,7 @@ pub struct Fault(u64);
 
 struct Trial<'a> {
     scenario: &'a Scenario,
+    cores: Cores,
     path: DataPath<'a>,
     state: SteadyState,
     accesses: u64,
@@ -44,18 +46,34 @@ pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, Faul
     let (warmup, length) =
         (schedule.warmup.as_secs_f64(), schedule.duration.as_secs_f64() / f64::from(count));
 
-    let state = SteadyState::of(scenario, &Default::default());
-    let mut trial = Trial { scenario, path: DataPath::new(scenario, schedule.seed), state, accesses: 0 };
+    let cores = Cores::of(scenario);
+    let state = SteadyState::of(scenario, &cores, &Default::default());
+    let mut trial =
+        Trial { scenario, cores, path: DataPath::new(scenario, schedule.seed), state, accesses: 0 };
     trial.settle(SETTLING_EPOCHS / 2);
+    trial.path.age(Seconds(warmup + length / 2.0));
+    trial.path.dma.start_exposure();
+    trial.settle(SETTLING_EPOCHS);
     let slice = |index: u32| {
-        trial.path.age(Seconds(if index == 0 { warmup + length / 2.0 } else { length }));
-        trial.settle(if index == 0 { SETTLING_EPOCHS } else { 2 });
-        let middle = Seconds(length * (f64::from(index) + 0.5));
-        trial.window((WINDOW_EPOCHS / count).max(LEAST_SLICE_EPOCHS), middle)
+        if index > 0 {
+            trial.path.age(Seconds(length));
+            trial.settle(2);
+        }
+        trial.window(
+            (WINDOW_EPOCHS / count).max(LEAST_SLICE_EPOCHS),
+            Seconds(length * (f64::from(index) + 0.5)),
+        )
     };
     let slices = (0..count).map(slice).collect();
-    match trial.path.dma.faults {
-        0 => Ok(Outcome::new(scenario, slices, trial.accesses)),
+    let Trial { path: DataPath { mut dma, .. }, accesses, .. } = trial;
+    match dma.faults {
+        0 => Ok(Outcome::new(
+            scenario,
+            schedule.warmup + schedule.duration,
+            slices,
+            dma.take_exposure(),
+            accesses,
+        )),
         faults => Err(Fault(faults)),
     }
 }
@@ -71,18 +89,17 @@ impl Trial<'_> {
     fn settle(&mut self, epochs: u32) {
         for _ in 0..epochs {
             let tallies = self.epoch();
-            self.state = SteadyState::of(self.scenario, &tallies);
+            self.state = SteadyState::of(self.scenario, &self.cores, &tallies);
         }
     }
 
     /// The state follows the counts so far, and so ends as the one that the whole window gives.
     fn window(&mut self, epochs: u32, middle: Seconds) -> Slice {
-        self.path.dma.take_exposure();
         let mut tallies = [Tally::default(); 2];
         for _ in 0..epochs {
             tallies.iter_mut().zip(self.epoch()).for_each(|(sum, more)| *sum += more);
-            self.state = SteadyState::of(self.scenario, &tallies);
+            self.state = SteadyState::of(self.scenario, &self.cores, &tallies);
         }
-        Slice { time_s: middle, state: self.state, tallies, exposure: self.path.dma.take_exposure() }
+        Slice { time_s: middle, state: self.state, tallies }
     }
 }

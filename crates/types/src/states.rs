@@ -35,7 +35,7 @@ names! {
 }
 
 names! {
-    /// What holds throughput back. `Pcie` is the time of the DMA itself, with nothing translated.
+    /// What holds throughput back. `Pcie` is the DMA itself, whatever translation adds.
     Bottleneck { Offered, Link, Cpu, Translation, Pcie, Loss }
 }
 

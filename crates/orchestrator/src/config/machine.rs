@@ -8,7 +8,6 @@ use iommu_lab_types::Settings;
 use itertools::Itertools;
 
 use super::document::Document;
-use super::experiment::unknown_factor;
 use crate::factor::{self, Complaint};
 use crate::trouble::bad_input;
 
@@ -51,7 +50,8 @@ impl SimulatedMachine {
         let section = entries.iter().find(|entry| entry.key == DEFAULTS);
         let mut own = Settings::new();
         for entry in section.map(|section| section.table()).transpose()?.into_iter().flatten() {
-            let factor = factor::find(&entry.key).ok_or_else(|| entry.bad_key(unknown_factor(&entry.key)))?;
+            let factor = factor::find(&entry.key)
+                .ok_or_else(|| entry.bad_key(Complaint::unknown("factor", &entry.key, &factor::keys())))?;
             own.insert(entry.key.clone(), entry.accept(factor.kind)?);
         }
         let mut machine = Machine::parse(document.text()).map_err(|Flaw { place, problem, cure }| {

@@ -114,6 +114,7 @@ impl Testbed for Simulator {
         }
         evidence.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
         evidence.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
+        evidence.warnings.extend(outcome.cautions.iter().map(ToString::to_string));
         evidence.metrics = outcome.metrics;
         Ok(())
     }
@@ -129,9 +130,8 @@ impl Testbed for Simulator {
 
 fn series_csv(outcome: &Outcome) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(
-        ["time_s", column::SOURCE].into_iter().chain(outcome.metrics.keys().map(String::as_str)),
-    )?;
+    let names = outcome.series.iter().take(1).flat_map(|(_, metrics)| metrics.keys());
+    writer.write_record(["time_s", column::SOURCE].into_iter().chain(names.map(String::as_str)))?;
     for (time, metrics) in &outcome.series {
         let figures = metrics.values().map(f64::to_string);
         writer

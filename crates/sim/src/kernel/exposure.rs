@@ -7,6 +7,7 @@ use serde::Serialize;
 pub struct Exposure {
     #[serde(skip)]
     open_bytes: u64,
+    pub closed_bytes: u64,
     /// The most at one time.
     pub peak_bytes: u64,
     pub longest: Nanos,
@@ -19,12 +20,18 @@ impl Exposure {
 
     pub fn close(&mut self, bytes: u64, since: Nanos, now: Nanos) {
         self.open_bytes -= bytes;
+        self.closed_bytes += bytes;
         self.longest.0 = self.longest.0.max(now.0 - since.0);
     }
 
     /// Called whenever time passes. What is closed within one step of the driver was never handed on.
     pub fn sample(&mut self) {
         self.peak_bytes = self.peak_bytes.max(self.open_bytes);
+    }
+
+    /// False while memory is still piling up, when the figures are only lower bounds.
+    pub fn has_peaked(self) -> bool {
+        self.closed_bytes >= self.peak_bytes / 2
     }
 
     /// The figures so far, which then start again.

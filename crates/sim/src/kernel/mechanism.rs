@@ -5,7 +5,7 @@ use iommu_lab_types::IommuMode;
 use crate::iommu::WalkCaches;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Mechanism {
     Stock,
     Hpa,

@@ -225,7 +225,15 @@ impl Dma {
         mem::take(&mut self.ledger.work)
     }
 
-    /// Since the last call. `None` without translation, when the device reaches all memory at all times.
+    /// Flushes what waits, so that no earlier unmap counts as exposure.
+    pub fn start_exposure(&mut self) {
+        if let Translation::Paged(paging) = &mut self.translation {
+            paging.flush(self.ledger.now, &mut self.ledger);
+        }
+        self.ledger.exposure.take();
+    }
+
+    /// Since `start_exposure`. `None` without translation, when the device reaches all memory at all times.
     pub fn take_exposure(&mut self) -> Option<Exposure> {
         let mut exposure = self.ledger.exposure.take();
         match &self.translation {

@@ -113,7 +113,7 @@ impl Paging {
         self.deferred.as_ref().filter(|queue| queue.due.is_some()).map(|queue| Nanos(now.0 - queue.oldest.0))
     }
 
-    fn flush(&mut self, at: Nanos, ledger: &mut Ledger) {
+    pub fn flush(&mut self, at: Nanos, ledger: &mut Ledger) {
         let Some(mut queue) = self.deferred.take() else { return };
         self.iommu.flush();
         ledger.work.invalidations += 1;

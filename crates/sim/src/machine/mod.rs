@@ -63,6 +63,8 @@ sections! {
         link_gbps: Positive<10_000>,
         buffer_kib: Positive<1_000_000>,
         max_mtu: Whole<1500, 16_000>,
+        /// Absent where nothing is known of DPDK on this machine.
+        forward_mpps: Option<Positive<10_000>>,
     }
     Network {
         rtt_us: Positive<1_000_000>,
@@ -80,8 +82,7 @@ sections! {
         segment: Cost,
         kib: Cost,
         shared_core_kib: Cost,
-        /// Absent where nothing is known of DPDK on this machine.
-        forward: Option<Cost>,
+        forward: Cost,
         map: Cost,
         unmap: Cost,
         invalidate: Cost,

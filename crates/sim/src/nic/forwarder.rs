@@ -38,7 +38,7 @@ impl Forwarder {
 
     pub fn receive(&mut self, dma: &mut Dma) -> Moved {
         self.received.extend(self.posted.drain(..BURST_PACKETS as usize));
-        dma.spend(f64::from(BURST_PACKETS) * dma.costs.forward.map_or(0.0, |cycles| cycles.0));
+        dma.spend(f64::from(BURST_PACKETS) * dma.costs.forward.0);
         transfer(dma, &mut self.rx, &self.pool, &self.received, self.packet_bytes)
     }
 

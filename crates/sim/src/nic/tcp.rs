@@ -33,7 +33,8 @@ pub struct TcpQueue {
 impl TcpQueue {
     pub fn new(scenario: &Scenario, tcp: Tcp, core: usize, dma: &mut Dma, rng: &mut Rng) -> Self {
         // The share of bursts that find their core's caches filled by another flow.
-        let crowding = 1.0 - f64::from(scenario.busy_cores()) / f64::from(scenario.streams());
+        let flows = scenario.all_flows();
+        let crowding = 1.0 - f64::from(scenario.cores.min(scenario.queues).min(flows)) / f64::from(flows);
         Self {
             rx: RxRing::new(scenario, tcp, core, dma, rng),
             tx: TxRing::new(scenario, core, dma),
@@ -41,7 +42,7 @@ impl TcpQueue {
             inlines_tso_headers: scenario.machine.nic.driver != Driver::Ice,
             cycles_per_byte: (dma.costs.kib.0 + crowding * dma.costs.shared_core_kib.0) / 1024.0,
             turn: 0,
-            round_trip: scenario.streams().div_ceil(scenario.queues),
+            round_trip: flows.div_ceil(scenario.queues),
             retransmissions_due: 0,
         }
     }

@@ -2,16 +2,19 @@
 
 mod factors;
 
+use std::ops::{Range, RangeInclusive};
+
 use iommu_lab_types::{Direction, Gbps, IommuMode, Settings, Value, column};
 
 use crate::kernel::Mechanism;
 use crate::machine::{Driver, Machine};
 use crate::nic::Layout;
+use crate::steady_state::{RX, TX};
 use crate::units::{HUGE_PAGES, PageSize};
 use factors::Factors;
 
 /// Descriptors, as mlx5 allows.
-const RING: std::ops::RangeInclusive<u32> = 64..=8192;
+const RING: RangeInclusive<u32> = 64..=8192;
 /// For all queues together. These two bound the simulator's memory.
 const MOST_RING_PAGES: u32 = 1 << 21;
 const MOST_HUGEPAGES: u32 = 1 << 15;
@@ -74,14 +77,12 @@ impl Scenario {
     pub fn of(machine: &Machine, requested: &Settings) -> Result<Self, String> {
         let mut factors = Factors::new(requested, &machine.defaults);
         let mechanism = factors.name(column::KERNEL, Mechanism::Stock)?;
-        let mut mode = mode_of(&mut factors, mechanism)?;
+        let mode = mode_of(&mut factors, mechanism)?;
         let cores = factors.whole(column::CORES, machine.cpu.cores.0, 1..=machine.cpu.cores.0)?;
         let queues = factors.whole(column::QUEUES, cores, 1..=256)?;
         let workload = factors.name(column::WORKLOAD, Workload::Iperf2)?;
         let traffic = if matches!(workload, Workload::Testpmd) {
-            // VFIO gives the NIC a translating domain of its own, whatever the default is.
-            mode = if mode == IommuMode::Off { mode } else { IommuMode::Strict };
-            forwarding(&mut factors, machine, mechanism)?
+            forwarding(&mut factors, machine, mode, mechanism)?
         } else {
             Traffic::Tcp(Tcp::of(&mut factors, machine, mechanism)?)
         };
@@ -123,18 +124,28 @@ impl Scenario {
         &self.settings
     }
 
-    /// Flows are spread evenly, and each stays on its queue's core.
-    pub(crate) fn busy_cores(&self) -> u32 {
-        self.cores.min(self.queues).min(self.streams())
+    /// A direction's flows by number, the sending ones after the receiving. DPDK has one for each queue.
+    pub(crate) fn flows(&self, way: usize) -> Range<u32> {
+        let (rx, tx) = match self.traffic {
+            Traffic::Tcp(Tcp { direction: Direction::Rx, flows, .. }) => (flows, 0),
+            Traffic::Tcp(Tcp { direction: Direction::Tx, flows, .. }) => (0, flows),
+            Traffic::Tcp(Tcp { direction: Direction::Both, flows, .. }) => (flows, flows),
+            Traffic::Forward { .. } => (self.queues, 0),
+        };
+        if way == RX { 0..rx } else { rx..rx + tx }
     }
 
-    /// What can be spread over the queues.
-    pub(crate) fn streams(&self) -> u32 {
-        match self.traffic {
-            Traffic::Tcp(Tcp { direction: Direction::Both, flows, .. }) => 2 * flows,
-            Traffic::Tcp(tcp) => tcp.flows,
-            Traffic::Forward { .. } => self.queues,
-        }
+    pub(crate) fn all_flows(&self) -> u32 {
+        self.flows(TX).end
+    }
+
+    pub(crate) fn queue_of(&self, flow: u32) -> usize {
+        (flow % self.queues) as usize
+    }
+
+    /// All of a flow's work is done there.
+    pub(crate) fn core_of(&self, queue: usize) -> usize {
+        queue % self.cores as usize
     }
 
     fn check_memory(&self) -> Result<(), String> {
@@ -168,12 +179,22 @@ fn mode_of(factors: &mut Factors<'_>, mechanism: Mechanism) -> Result<IommuMode,
     }
 }
 
-fn forwarding(factors: &mut Factors<'_>, machine: &Machine, mechanism: Mechanism) -> Result<Traffic, String> {
+fn forwarding(
+    factors: &mut Factors<'_>,
+    machine: &Machine,
+    mode: IommuMode,
+    mechanism: Mechanism,
+) -> Result<Traffic, String> {
     if mechanism != Mechanism::Stock {
         return Err(factors.refuse(column::KERNEL, "DPDK does not use the kernel's mappings"));
     }
-    if machine.cycles.forward.is_none() {
-        return Err(factors.refuse(column::WORKLOAD, "the machine has no `forward` under [cycles]"));
+    if mode == IommuMode::Passthrough {
+        return Err(
+            factors.refuse(column::IOMMU, "VFIO translates DPDK's DMA even then; the baseline is off")
+        );
+    }
+    if machine.nic.forward_mpps.is_none() {
+        return Err(factors.refuse(column::WORKLOAD, "the machine has no `forward_mpps` under [nic]"));
     }
     let both = Value::text(Direction::Both);
     factors.only(column::DIRECTION, std::slice::from_ref(&both), "testpmd sends back what it receives")?;

@@ -33,6 +33,10 @@ fn each_limit_is_named_and_gives_its_own_rate() {
         let metrics = limited(slow, factors, Bottleneck::Translation);
         near(metrics["throughput_gbps"], 8.0 * 4096.0 / (l0 + metrics["mem_reads_per_page"] * lm));
     }
+    near(
+        limited(ICELAKE, "workload=testpmd packet_bytes=64", Bottleneck::Pcie)["throughput_gbps"],
+        36.0 * 0.512,
+    );
     let lossy = limited(ICELAKE, "flows=1 induced_drop_pct=3", Bottleneck::Loss);
     near(lossy["throughput_gbps"], 5.0 * 8.0 * 1448.0 / 31_000.0);
 }
@@ -61,6 +65,42 @@ fn both_directions_share_the_offered_rate_and_the_caches() {
     assert_eq!([both["throughput_gbps"], both["rx_gbps"], both["tx_gbps"]], [50.0, 25.0, 25.0]);
     let beside_tx = run(CASCADELAKE, "direction=both cores=8 flows=4").metrics["rx_gbps"];
     assert!(beside_tx < 0.95 * gbps(CASCADELAKE, "cores=8 flows=4"));
+}
+
+#[test]
+fn a_sending_flow_on_another_core_does_not_change_a_receiving_one() {
+    let [rx, tx, both] =
+        ["rx", "tx", "both"].map(|way| run(ICELAKE, &format!("iommu=off flows=1 direction={way}")).metrics);
+    assert_eq!([both["rx_gbps"], both["tx_gbps"]], [rx["throughput_gbps"], tx["throughput_gbps"]]);
+    assert_eq!(rx["drop_pct"], 0.0);
+}
+
+#[test]
+fn an_exposure_that_outlasts_the_trial_or_the_window_is_left_empty() {
+    let patient = format!("{ICELAKE}\n[kernel]\nflush_entries = 65536\nflush_timeout_ms = 10000");
+    for outcome in [run(ICELAKE, "kernel=hpa rate_gbps=0.001"), run(&patient, "")] {
+        assert!(
+            !outcome.metrics.contains_key("exposure_us") && !outcome.metrics.contains_key("exposure_kib")
+        );
+        assert!(outcome.cautions[0].starts_with("exposure is left empty"));
+    }
+}
+
+#[test]
+fn a_trial_warns_where_the_simulator_is_known_to_be_off() {
+    for (factors, words) in [
+        ("direction=both", "rx_gbps may be"),
+        ("iommu=strict direction=tx tso=false", "would queue"),
+        ("workload=testpmd mapping_kib=4 packet_bytes=128", "small frames"),
+        ("rx_ring=64", "run dry"),
+    ] {
+        assert!(run(ICELAKE, factors).cautions.concat().contains(words), "{factors}");
+    }
+    for (machine, factors) in
+        [(ICELAKE, "iommu=strict"), (ICELAKE, "kernel=hpa"), (CASCADELAKE, ""), (SANDYBRIDGE, "")]
+    {
+        assert_eq!(run(machine, factors).cautions, [""; 0]);
+    }
 }
 
 #[test]
@@ -97,7 +137,8 @@ fn what_is_not_modelled_is_refused_by_name() {
         (ICELAKE, "queues=256 rx_ring=8192 mtu=9000", "the simulator's limit"),
         (ICELAKE, "direction=tx induced_drop_pct=1", "received data only"),
         ("base = 'icelake-100g-ice'", "lro=true", "ice has no LRO"),
-        (SANDYBRIDGE, "workload=testpmd", "no `forward`"),
+        (SANDYBRIDGE, "workload=testpmd", "no `forward_mpps`"),
+        (ICELAKE, "workload=testpmd iommu=passthrough", "VFIO translates"),
     ] {
         let found = scenario(machine, factors).unwrap_err();
         assert!(found.contains(reason), "{found}");

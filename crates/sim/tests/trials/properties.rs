@@ -79,6 +79,7 @@ proptest! {
         match (setting("iommu").as_str(), setting("kernel").as_str()) {
             ("off", _) => prop_assert_eq!(metrics["mem_reads_per_page"], 0.0),
             ("passthrough", _) | (_, "hpa") => {}
+            ("lazy", _) if !metrics.contains_key("exposure_us") => prop_assert!(metrics["link_gbps"] > 200.0),
             ("strict", _) => prop_assert_eq!(exposure(), [0.0; 2]),
             _ => {
                 let cores: f64 = setting("cores").parse().unwrap();

@@ -64,7 +64,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
     if is_unchosen {
         ui::note(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
     }
-    let Some(choice) = choice.filter(|_| !args.dry_run) else { return ui::result(run.outline()) };
+    let Some(choice) = choice.filter(|_| !args.dry_run) else { return run.dry_run() };
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
         run.folder_lock = Some(folder.lock()?);

@@ -1,14 +1,25 @@
 //! What a run will do, for `--dry-run` and before it starts.
 
+use anyhow::Result;
+use iommu_lab_sim::Scenario;
 use iommu_lab_types::describe;
 use itertools::Itertools;
 
 use super::Run;
+use crate::config::SimulatedMachine;
 use crate::ui;
 
 const MAX_LISTED_BOOTS: usize = 20;
 
 impl Run {
+    pub(super) fn dry_run(&self) -> Result<()> {
+        if let Some(SimulatedMachine { machine, .. }) = &self.simulated {
+            let objections = self.plan.points.iter().filter_map(|point| Scenario::of(machine, point).err());
+            objections.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
+        }
+        ui::result(self.outline())
+    }
+
     pub(super) fn outline(&self) -> String {
         let Self { experiment, plan, pace, .. } = self;
         let (trials, reboots) = (plan.trials().count(), plan.reboots());
