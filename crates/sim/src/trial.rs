@@ -18,6 +18,7 @@ const WINDOW_EPOCHS: u32 = 16;
 const SLICE: Duration = Duration::from_secs(10);
 const MOST_SLICES: u32 = 72;
 const LEAST_SLICE_EPOCHS: u32 = 4;
+const MOST_EXTRA_EPOCHS: u32 = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Schedule {
@@ -65,15 +66,12 @@ pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, Faul
         )
     };
     let slices = (0..count).map(slice).collect();
-    let Trial { path: DataPath { mut dma, .. }, accesses, .. } = trial;
+    trial.await_peak_exposure();
+    let Trial { path: DataPath { dma, .. }, accesses, .. } = trial;
     match dma.faults {
-        0 => Ok(Outcome::new(
-            scenario,
-            schedule.warmup + schedule.duration,
-            slices,
-            dma.take_exposure(),
-            accesses,
-        )),
+        0 => {
+            Ok(Outcome::new(scenario, schedule.warmup + schedule.duration, slices, dma.exposure(), accesses))
+        }
         faults => Err(Fault(faults)),
     }
 }
@@ -90,6 +88,16 @@ impl Trial<'_> {
         for _ in 0..epochs {
             let tallies = self.epoch();
             self.state = SteadyState::of(self.scenario, &self.cores, &tallies);
+        }
+    }
+
+    /// With small packets or a fast link, a window is over before the first flush.
+    fn await_peak_exposure(&mut self) {
+        for _ in 0..MOST_EXTRA_EPOCHS {
+            if self.path.dma.exposure().is_none_or(|exposure| exposure.has_peaked()) {
+                return;
+            }
+            self.epoch();
         }
     }
 

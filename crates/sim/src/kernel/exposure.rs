@@ -34,8 +34,7 @@ impl Exposure {
         self.closed_bytes >= self.peak_bytes / 2
     }
 
-    /// The figures so far, which then start again.
-    pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self { open_bytes: self.open_bytes, ..Self::default() })
+    pub fn restart(&mut self) {
+        *self = Self { open_bytes: self.open_bytes, ..Self::default() };
     }
 }

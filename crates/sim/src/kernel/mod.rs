@@ -230,12 +230,12 @@ impl Dma {
         if let Translation::Paged(paging) = &mut self.translation {
             paging.flush(self.ledger.now, &mut self.ledger);
         }
-        self.ledger.exposure.take();
+        self.ledger.exposure.restart();
     }
 
     /// Since `start_exposure`. `None` without translation, when the device reaches all memory at all times.
-    pub fn take_exposure(&mut self) -> Option<Exposure> {
-        let mut exposure = self.ledger.exposure.take();
+    pub fn exposure(&self) -> Option<Exposure> {
+        let mut exposure = self.ledger.exposure;
         match &self.translation {
             Translation::None { .. } => return None,
             Translation::Paged(paging) => {

@@ -99,7 +99,7 @@ fn play(machine: &str, mode: IommuMode, mechanism: Mechanism, steps: &[Step]) ->
         }
     }
     assert_eq!(dma.faults, 0);
-    (breaches, dma.take_exposure().unwrap())
+    (breaches, dma.exposure().unwrap())
 }
 
 fn machines() -> impl Strategy<Value = &'static str> {

@@ -60,11 +60,11 @@ fn a_longer_trial_finds_the_addresses_more_shuffled() {
 }
 
 #[test]
-fn both_directions_share_the_offered_rate_and_the_caches() {
+fn both_directions_share_the_offered_rate_and_add_up_their_misses() {
     let both = run(ICELAKE, "direction=both rate_gbps=50").metrics;
     assert_eq!([both["throughput_gbps"], both["rx_gbps"], both["tx_gbps"]], [50.0, 25.0, 25.0]);
-    let beside_tx = run(CASCADELAKE, "direction=both cores=8 flows=4").metrics["rx_gbps"];
-    assert!(beside_tx < 0.95 * gbps(CASCADELAKE, "cores=8 flows=4"));
+    let alone = ["rx", "tx"].map(|way| misses(ICELAKE, &format!("direction={way} rate_gbps=25")));
+    assert!((both["iotlb_misses_per_mib"] / alone[0].midpoint(alone[1]) - 1.0).abs() < 0.05);
 }
 
 #[test]
