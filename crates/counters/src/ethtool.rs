@@ -93,10 +93,14 @@ pub fn megabits(text: &str) -> Option<u32> {
     speed.strip_suffix("Mb/s")?.parse().ok().filter(|megabits| *megabits > 0)
 }
 
-/// The fastest of the link modes that plain `ethtool` lists as supported.
+/// The link modes that plain `ethtool` lists as supported, each with its speed in megabits.
+pub fn link_modes(text: &str) -> impl Iterator<Item = (u32, &str)> {
+    let (_, rest) = text.split_once("Supported link modes:").unwrap_or_default();
+    rest.split_whitespace().map_while(|mode| Some((mode.split_once("base")?.0.parse().ok()?, mode)))
+}
+
 pub fn top_megabits(text: &str) -> Option<u32> {
-    let (_, rest) = text.split_once("Supported link modes:")?;
-    rest.split_whitespace().map_while(|mode| mode.split_once("base")?.0.parse().ok()).max()
+    link_modes(text).map(|(megabits, _)| megabits).max()
 }
 
 /// `ethtool -a`: `autonegotiate`, `rx` and `tx`. Empty for a NIC without pause frames.

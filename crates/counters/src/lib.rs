@@ -1,7 +1,8 @@
-//! Turns what pcm-iio, perf, iperf, ethtool and the kernel print into figures.
+//! Turns what pcm-iio, perf, the workloads, ethtool and the kernel print into figures.
 //!
 //! Nothing here runs a tool. Captures are streamed: memory does not grow with their length.
 
+pub mod apps;
 pub mod capture;
 pub mod cpu;
 mod error;
@@ -11,8 +12,10 @@ mod lines;
 pub mod pcm;
 pub mod perf;
 pub mod processes;
+pub mod profile;
 mod rates;
 pub mod sockets;
+pub mod tracepoints;
 
 pub use error::CaptureError;
 pub use lines::{EVERY_LINE, LineWindow};

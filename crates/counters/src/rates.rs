@@ -29,6 +29,8 @@ pub struct IommuRates {
     pub lookups: Option<EventRate>,
     pub misses: Option<EventRate>,
     pub walk_reads: Option<(EventRate, MSource)>,
+    /// Of the three page-table caches, which only the Skylake family counts.
+    pub level_misses: [Option<EventRate>; 3],
     /// DMA into memory, which is what a NIC receives.
     pub inbound_write: Option<ByteRate>,
     /// DMA out of memory, which is what a NIC sends.
@@ -41,6 +43,7 @@ pub struct IommuMetrics {
     pub iotlb_misses_per_mib: Option<f64>,
     pub mem_reads_per_page: Option<f64>,
     pub m_source: Option<MSource>,
+    pub level_misses_per_page: [Option<f64>; 3],
 }
 
 impl IommuRates {
@@ -63,6 +66,7 @@ impl IommuRates {
             iotlb_misses_per_mib: misses_per_mib,
             mem_reads_per_page,
             m_source,
+            level_misses_per_page: self.level_misses.map(|misses| per(misses?, PAGE_BYTES)),
         }
     }
 

@@ -1,13 +1,17 @@
-//! TCP payload bytes from two readings of `ss -Htin state established`, and UDP's datagram counts.
+//! TCP payload bytes from two readings of `ss -Htin state established`, and the protocols' own counts.
 //!
 //! The kernel counts each byte of a stream once, when it arrives in order or is acknowledged. So two
 //! readings on the DUT give the receiver's goodput in either direction, by the DUT's clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Sockets by their local and peer address.
 #[derive(Debug, Clone, Default)]
-pub struct Sockets(BTreeMap<(String, String), Payload>);
+pub struct Sockets {
+    payloads: BTreeMap<(String, String), Payload>,
+    /// The first word of each one's details, which is its congestion control.
+    pub congestions: BTreeSet<String>,
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Payload {
@@ -27,7 +31,7 @@ pub struct Moved {
 
 impl Sockets {
     pub fn parse(text: &str) -> Self {
-        let mut sockets = BTreeMap::new();
+        let (mut sockets, mut congestions) = (BTreeMap::new(), BTreeSet::new());
         let mut current = None;
         for line in text.lines() {
             let words = line.split_whitespace().collect::<Vec<_>>();
@@ -39,6 +43,7 @@ impl Sockets {
                 // A UDP socket has no second line.
                 sockets.extend(current.clone().map(|addresses| (addresses, Payload::default())));
             } else if let Some(addresses) = current.take() {
+                congestions.extend(words.first().map(ToString::to_string));
                 // ss leaves out a count that is zero.
                 let count =
                     |key| words.iter().find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(0);
@@ -48,13 +53,23 @@ impl Sockets {
                 );
             }
         }
-        Self(sockets)
+        Self { payloads: sockets, congestions }
+    }
+
+    /// What all sockets together have moved since. `None` if one has closed and taken its count along.
+    pub fn total_since(&self, earlier: &Self) -> Option<Payload> {
+        let grown = |count: fn(&Payload) -> u64| {
+            let [now, then] = [self, earlier]
+                .map(|sockets| sockets.payloads.values().map(count).fold(0, u64::saturating_add));
+            now.checked_sub(then)
+        };
+        Some(Payload { received: grown(|payload| payload.received)?, acked: grown(|payload| payload.acked)? })
     }
 
     pub fn since(&self, earlier: &Self) -> Moved {
         let mut moved = Moved::default();
-        for (addresses, after) in &self.0 {
-            let Some(before) = earlier.0.get(addresses) else { continue };
+        for (addresses, after) in &self.payloads {
+            let Some(before) = earlier.payloads.get(addresses) else { continue };
             let received = after.received.checked_sub(before.received);
             let Some((received, acked)) = received.zip(after.acked.checked_sub(before.acked)) else {
                 continue;
@@ -68,9 +83,9 @@ impl Sockets {
     }
 }
 
-/// The host's UDP counters by name, from the two `Udp:` lines of `/proc/net/snmp`.
-pub fn udp_counters(snmp: &str) -> BTreeMap<String, u64> {
-    let mut rows = snmp.lines().filter_map(|line| Some(line.strip_prefix("Udp:")?.split_whitespace()));
+/// The host's counters by name, from the two lines of `/proc/net/snmp` that begin with `heading`.
+pub fn snmp_counters(snmp: &str, heading: &str) -> BTreeMap<String, u64> {
+    let mut rows = snmp.lines().filter_map(|line| Some(line.strip_prefix(heading)?.split_whitespace()));
     let columns = rows.next().zip(rows.next()).into_iter().flat_map(|(names, counts)| names.zip(counts));
     columns.filter_map(|(name, count)| Some((name.to_owned(), count.parse().ok()?))).collect()
 }

@@ -10,8 +10,16 @@ packages=$packages,mount,openssh-server,procps,sudo,tiny-initramfs
 packages=$packages,linux-image-amd64,linux-image-rt-amd64
 # For a DUT that boots with UEFI, systemd-boot and systemd.
 packages=$packages,fdisk,mtools,systemd,systemd-boot
+# Installing these would take minutes under software emulation.
+packages=$packages,fio,linux-perf,nftables
+# dpdk-dev would bring every DPDK driver, so only testpmd is taken from it. These are its libraries.
+packages=$packages,libbsd0,libfdt1,libjansson4
+for library in bitratestats bpf crypto-scheduler gro gso latencystats mempool-ring net-bnxt net-bond net-dpaa \
+    net-e1000 net-i40e net-ice net-ixgbe net-mlx5 pdump; do
+    packages=$packages,librte-${library}23
+done
 # These go into the image's own apt repository, since the guests reach no other.
-offered='iperf3 libiperf0 libsctp1 kexec-tools'
+offered='iperf3 kexec-tools irqbalance libmemcached-tools memcached nginx redis-server sockperf wrk'
 
 for key in client_key host_key; do
     ssh-keygen -q -t ed25519 -N '' -C iommu-lab-vm -f "$key"
@@ -26,7 +34,8 @@ printf 'path-exclude=/usr/share/%s/*\n' doc man locale >>dpkg.cfg
 # shellcheck disable=SC2016 # mmdebstrap gives its hooks the image's root as $1.
 mmdebstrap --variant=apt --architectures=amd64 --include="$packages" --dpkgopt=./dpkg.cfg \
     --customize-hook='rm -f "$1"/var/cache/apt/archives/*.deb' \
-    --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get install -y --download-only --reinstall $offered" \
+    --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get install -y --download-only --no-install-recommends $offered" \
+    --customize-hook='cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download dpdk-dev' \
     --customize-hook='copy-in customize.sh systemd.sh boot.sh client_key.pub host_key /tmp' \
     --customize-hook='chroot "$1" sh /tmp/customize.sh' \
     --customize-hook='chroot "$1" sh /tmp/systemd.sh' \

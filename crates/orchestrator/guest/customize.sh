@@ -32,6 +32,9 @@ rm -f /etc/ssh/ssh_host_*
 install -m 600 /tmp/host_key /etc/ssh/ssh_host_ed25519_key
 printf '%s\n' 'PasswordAuthentication no' 'UsePAM no' >/etc/ssh/sshd_config.d/guest.conf
 
+dpkg-deb --fsys-tarfile /tmp/dpdk-dev_*.deb | tar -xC / ./usr/bin/dpdk-testpmd
+if ldd /usr/bin/dpdk-testpmd | grep 'not found'; then exit 1; fi
+
 mkdir -p /srv/apt
 mv /var/cache/apt/archives/*.deb /srv/apt
 for file in /srv/apt/*.deb; do

@@ -32,6 +32,10 @@ pub enum Command {
     Provision(ProvisionArgs),
     /// Run an experiment, or resume an unfinished run of it
     Run(RunArgs),
+    /// List the bundled experiments, with their question and expected time
+    List(JsonArg),
+    /// List the factors, with their values
+    Factors(JsonArg),
     /// Fit T = p / (l0 + M·lm) to a run or a CSV, or score given constants
     FitModel(FitArgs),
     /// Write one self-contained HTML report
@@ -59,7 +63,7 @@ pub struct TestbedArg {
 
 #[derive(Args)]
 pub struct OverrideArgs {
-    /// Replace a factor, runs, boots, seed, warmup or duration; several values make a sweep (\, is a plain comma)
+    /// Replace a factor, runs, boots, seed, warmup, duration, start_timeout or collect; several values make a sweep (\, is a plain comma)
     #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
     set: Vec<(String, String)>,
     /// Drop a factor, so that the host's own setting stays
@@ -71,6 +75,13 @@ impl From<OverrideArgs> for Overrides {
     fn from(OverrideArgs { set, unset }: OverrideArgs) -> Self {
         Self { set, unset }
     }
+}
+
+#[derive(Args)]
+pub struct JsonArg {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

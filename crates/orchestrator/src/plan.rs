@@ -103,6 +103,13 @@ impl Plan {
         self.groups.iter().any(|group| group.reboots.contains(&role))
     }
 
+    /// The option that spares a host its reboots.
+    pub fn without_reboots(&self, role: Role) -> String {
+        let shares = self.groups.iter().take(1).flat_map(|group| role.share_of(&group.boot));
+        let keys = shares.map(|(name, _)| role.key(&name)).join(",");
+        if keys.is_empty() { "--set boots=1".into() } else { format!("--unset {keys}") }
+    }
+
     /// With the last one, which restores. Two hosts that boot together count once.
     pub fn reboots(&self) -> usize {
         match self.groups.iter().filter(|group| !group.reboots.is_empty()).count() {

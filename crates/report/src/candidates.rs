@@ -113,7 +113,9 @@ fn candidate(point: &Point, labels: &[&String], twin: Option<f64>, page_bytes: f
         label: if label.is_empty() { "-".into() } else { label },
         source: point.source,
         fault: (point.status != Status::Ok)
-            .then(|| format!("{}: {}", point.status, point.reason.as_deref().unwrap_or_default())),
+            .then(|| format!("{}: {}", point.status, point.reason.as_deref().unwrap_or_default()))
+            .or((point.number(column::BULK_FLOWS) == Some(0.0))
+                .then(|| "one request at a time, so the round trip sets the throughput".into())),
         iommu: point.iommu(),
         direction: point.cells.get(column::DIRECTION).and_then(Value::as_name),
         throughput: point.median(column::THROUGHPUT_GBPS).map(Gbps),

@@ -34,6 +34,8 @@ pub struct Dataset {
 pub struct Origin {
     pub title: String,
     pub description: String,
+    /// How the run departs from its experiment's file.
+    pub deviations: Vec<String>,
     /// Facts under headings such as `DUT`.
     pub facts: IndexMap<String, Facts>,
 }

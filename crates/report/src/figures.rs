@@ -11,11 +11,15 @@ use crate::chart::{self, Chart, Series};
 use crate::panels::Panel;
 use crate::table::Spread;
 
-const CHARTED: [(&str, &str); 4] = [
+const CHARTED: [(&str, &str); 8] = [
     (column::THROUGHPUT_GBPS, "Throughput (Gbps)"),
     (column::THROUGHPUT_DROP_PCT, "Throughput drop (%)"),
     (column::MISSES_PER_MIB, "IOTLB misses per MiB"),
     (column::MEM_READS_PER_PAGE, "M (memory reads per page)"),
+    (column::REQUESTS_PER_S, "Requests a second"),
+    (column::PACKETS_PER_S, "Packets a second"),
+    (column::LATENCY_PERCENTILES[0].1, "Median latency (µs)"),
+    (column::LATENCY_PERCENTILES[2].1, "99th percentile of latency (µs)"),
 ];
 const CURVE_STEPS: u32 = 60;
 

@@ -54,6 +54,7 @@ fn section(Section { origin, summary, fit }: &Section) -> Result<Markup, ReportE
         @for source in summary.points.iter().map(|point| point.source).unique() { (source_banner(source)) }
         @if !origin.description.is_empty() { p { (origin.description) } }
         @if let Some(held) = held.filter(|held| !held.is_empty()) { p { "Held constant: " code { (held) } } }
+        (notes("Deviations from the experiment", &origin.deviations))
         (notes("Warnings", &summary.warnings))
         (sweeps(summary)?)
         h2 { "Points" }

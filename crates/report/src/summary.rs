@@ -13,9 +13,14 @@ use crate::{Dataset, DisplayTable, ReportError};
 /// In Gbps. A baseline below it moved nothing.
 const ONE_BIT_A_SECOND: f64 = 1e-9;
 /// The metrics that a summary for people shows, with their headings.
-const SHOWN: [(&str, &str); 9] = [
+const SHOWN: [(&str, &str); 14] = [
     (column::THROUGHPUT_GBPS, "Gbps"),
     (column::THROUGHPUT_DROP_PCT, "% lost"),
+    (column::REQUESTS_PER_S, "requests/s"),
+    (column::PACKETS_PER_S, "packets/s"),
+    (column::LATENCY_PERCENTILES[0].1, "p50 µs"),
+    (column::LATENCY_PERCENTILES[2].1, "p99 µs"),
+    (column::LOSS_PCT, "packets lost %"),
     (column::MISSES_PER_MIB, "misses/MiB"),
     (column::MEM_READS_PER_PAGE, "M"),
     (column::CPU_PCT, "CPU %"),

@@ -16,6 +16,8 @@ pub const INDUCED_DROP_PCT: &str = "induced_drop_pct";
 pub const POOL_HUGEPAGES: &str = "pool_hugepages";
 pub const PACKET_BYTES: &str = "packet_bytes";
 pub const MAPPING_KIB: &str = "mapping_kib";
+pub const SPEED_GBPS: &str = "speed_gbps";
+pub const BULK_FLOWS: &str = "bulk_flows";
 
 pub const SOURCE: &str = "source";
 pub const STATUS: &str = "status";
@@ -34,6 +36,11 @@ pub const LINK_GBPS: &str = "link_gbps";
 pub const OFFERED_GBPS: &str = "offered_gbps";
 pub const PAGE_BYTES: &str = "page_bytes";
 pub const GENERATOR_CPU_MAX_CORE_PCT: &str = "generator_cpu_max_core_pct";
+pub const LOSS_PCT: &str = "loss_pct";
+pub const REQUESTS_PER_S: &str = "requests_per_s";
+pub const PACKETS_PER_S: &str = "packets_per_s";
+pub const LATENCY_MEAN_US: &str = "latency_mean_us";
+pub const CYCLES_PER_PACKET: &str = "cycles_per_packet";
 pub const EXPOSURE_US: &str = "exposure_us";
 pub const EXPOSURE_KIB: &str = "exposure_kib";
 
@@ -55,9 +62,52 @@ pub const BOOT_ID: &str = "boot_id";
 pub const STARTED_AT: &str = "started_at";
 pub const WARNINGS: &str = "warnings";
 
+/// Each percentile of latency, with its column.
+pub const LATENCY_PERCENTILES: [(f64, &str); 5] = [
+    (50.0, "latency_p50_us"),
+    (90.0, "latency_p90_us"),
+    (99.0, "latency_p99_us"),
+    (99.9, "latency_p999_us"),
+    (99.99, "latency_p9999_us"),
+];
+/// Misses of the three page-table caches.
+pub const LEVEL_MISSES_PER_PAGE: [&str; 3] =
+    ["l1_misses_per_page", "l2_misses_per_page", "l3_misses_per_page"];
+
 /// Metrics that every table has a column for, even when all its cells are empty.
 pub const CORE_METRICS: [&str; 6] =
     [THROUGHPUT_GBPS, MISSES_PER_MIB, MEM_READS_PER_PAGE, CPU_PCT, CPU_MAX_CORE_PCT, DROP_PCT];
 
 /// True or false for a trial, and true for a point if it is for any of its runs.
 pub const FLAGS: [&str; 2] = [TOOL_LIMITED, FOREIGN_LOAD];
+
+/// Whether a name is one of those that iommu-lab fills in, or derives from a metric's.
+pub fn is_reserved(name: &str) -> bool {
+    let others = [
+        SOURCE,
+        STATUS,
+        REASON,
+        THROUGHPUT_DROP_PCT,
+        MISSES_PER_PAGE,
+        MISSES_PER_S,
+        LINK_GBPS,
+        PAGE_BYTES,
+        BOTTLENECK,
+        M_SOURCE,
+        KERNEL_RELEASE,
+        ATTEMPTS,
+        RETRIED_AFTER,
+        COUNTERS,
+        GENERATOR_IOMMU,
+        POINT,
+        REPEAT,
+        BASELINE,
+        RUNS,
+        BOOT_ID,
+        STARTED_AT,
+        WARNINGS,
+    ];
+    CORE_METRICS.iter().chain(&FLAGS).chain(&others).any(|own| *own == name)
+        || name.ends_with("_min")
+        || name.ends_with("_max")
+}

@@ -39,17 +39,15 @@ impl Stack {
     pub fn rates(&self) -> IommuRates {
         let misses = self.mean(&["IOTLB Miss"]);
         let hits_and_misses = || Some(self.mean(&["IOTLB Hit"])? + misses?);
-        let level = |name| self.mean(&[name]);
+        let [l1, l2, l3] = ["VT-d L1 Miss", "VT-d L2 Miss", "VT-d L3 Miss"].map(|name| self.mean(&[name]));
         IommuRates {
             lookups: self
                 .mean(&["IOTLB Lookup", "IOTLB First Lookup"])
                 .or_else(hits_and_misses)
                 .map(EventRate),
             misses: misses.map(EventRate),
-            walk_reads: walk_reads(
-                self.mean(&["VT-d Mem Read", "IOMMU Mem Access"]),
-                [misses, level("VT-d L1 Miss"), level("VT-d L2 Miss"), level("VT-d L3 Miss")],
-            ),
+            walk_reads: walk_reads(self.mean(&["VT-d Mem Read", "IOMMU Mem Access"]), [misses, l1, l2, l3]),
+            level_misses: [l1, l2, l3].map(|misses| misses.map(EventRate)),
             inbound_write: self.mean(&["IB write", "IB write (bytes)"]).map(ByteRate),
             inbound_read: self.mean(&["IB read", "IB read (bytes)"]).map(ByteRate),
         }

@@ -114,6 +114,7 @@ pub(super) fn combine(per_second: &HashMap<Meaning, f64>) -> IommuRates {
         lookups: rate(Lookups).or_else(|| Some(rate(Hits)? + misses?)).map(EventRate),
         misses: misses.map(EventRate),
         walk_reads: walk_reads(rate(WalkReads), levels).or_else(unvalidated),
+        level_misses: [None; 3],
         inbound_write: rate(InboundWriteWords).map(|words| ByteRate(words * 4.0)),
         inbound_read: rate(InboundReadWords).map(|words| ByteRate(words * 4.0)),
     }

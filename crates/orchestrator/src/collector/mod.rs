@@ -2,7 +2,9 @@
 
 mod pcm;
 mod perf;
+pub mod profile;
 mod qemu;
+pub mod tracepoints;
 
 use std::path::Path;
 use std::time::Duration;
@@ -27,8 +29,8 @@ pub trait Collector {
         None
     }
 
-    /// Called as the window opens, and again as it closes.
-    fn mark_edge(&mut self) {}
+    /// Called at each edge of a window, with its place from 0.
+    fn mark_edge(&mut self, _place: usize) {}
 
     /// The mean rates within the window, or why there are none.
     fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String>;
@@ -38,6 +40,8 @@ pub trait Collector {
 pub struct Capture<'a> {
     pub job: &'a JobOutput,
     pub window: LineWindow,
+    /// The places of the edges that bound those lines.
+    pub edges: [usize; 2],
     /// By the NIC's own count, in both directions.
     pub nic_traffic: ByteRate,
 }

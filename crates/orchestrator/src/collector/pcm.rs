@@ -8,7 +8,7 @@ use iommu_lab_counters::{EVERY_LINE, IommuRates};
 use iommu_lab_types::{Gbps, significant};
 
 use super::{Capture, Collector, Manner, PROBE_LIMIT, Probed, last_words};
-use crate::host::Host;
+use crate::host::{Host, Knob};
 use crate::shell::Command;
 use crate::testbed::Evidence;
 
@@ -37,7 +37,7 @@ pub(super) async fn probe(dut: &mut Host, manner: Manner) -> Result<Probed> {
     if dut.machine.intel_model.is_some() {
         if manner == Manner::Prepare {
             dut.load_module("msr").await?;
-            dut.guard_knob(ALLOW_WRITES).await?;
+            dut.guard_knobs(&[Knob::File(ALLOW_WRITES.into())]).await?;
         } else if !dut.has_module("msr").await? {
             return Ok(Err("pcm-iio was not tried, since it needs the msr module, which a run loads".into()));
         }

@@ -19,8 +19,8 @@ use crate::testbed::Evidence;
 
 struct Trace {
     misses: Arc<AtomicU64>,
-    /// The counts at the last two edges.
-    edges: [Option<(Instant, u64)>; 2],
+    /// The counts at the last window's edges.
+    edges: Vec<(Instant, u64)>,
     _reader: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -38,7 +38,7 @@ pub(super) fn probe(trace: &Path, machine: &Machine) -> Probed {
         }
         Ok(())
     });
-    Ok(Box::new(Trace { misses, edges: [None; 2], _reader: AbortOnDropHandle::new(reader) }))
+    Ok(Box::new(Trace { misses, edges: Vec::new(), _reader: AbortOnDropHandle::new(reader) }))
 }
 
 impl Collector for Trace {
@@ -46,18 +46,27 @@ impl Collector for Trace {
         "qemu-trace"
     }
 
-    fn mark_edge(&mut self) {
-        self.edges = [self.edges[1], Some((Instant::now(), self.misses.load(Ordering::Relaxed)))];
+    fn mark_edge(&mut self, place: usize) {
+        self.edges.truncate(place);
+        self.edges.push((Instant::now(), self.misses.load(Ordering::Relaxed)));
     }
 
-    fn rates(&self, _: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
-        let [Some((opened, before)), Some((closed, after))] = self.edges else {
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
+        let [Some((opened, before)), Some((closed, after))] =
+            capture.edges.map(|place| self.edges.get(place).copied())
+        else {
             return Err("the trace has no window".into());
         };
         let (misses, seconds) = (after - before, (closed - opened).as_secs_f64());
+        let edge = |(at, count): &(Instant, u64)| {
+            format!("edge: {} {}\n", at.duration_since(opened).as_secs_f64(), count.saturating_sub(before))
+        };
         evidence.raw.insert(
             "qemu-trace.txt".into(),
-            format!("vtd_iotlb_page_update: {misses}\nseconds: {seconds}\n"),
+            format!(
+                "vtd_iotlb_page_update: {misses}\nseconds: {seconds}\n{}",
+                self.edges.iter().map(edge).collect::<String>()
+            ),
         );
         Ok(IommuRates { misses: Some(EventRate(misses as f64 / seconds)), ..IommuRates::default() })
     }

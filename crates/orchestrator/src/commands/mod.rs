@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod catalogue;
 mod counters;
 mod doctor;
 mod fit_model;
@@ -26,6 +27,8 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Doctor(args) => doctor::run(args).await,
         Command::Provision(args) => provision::run(args).await,
         Command::Run(args) => run::run(args).await,
+        Command::List(args) => catalogue::experiments(&args),
+        Command::Factors(args) => catalogue::factors(&args),
         Command::FitModel(args) => fit_model::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Counters(args) => counters::run(&args),

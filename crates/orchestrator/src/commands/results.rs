@@ -83,6 +83,7 @@ fn origin_of(RunFolder { manifest, .. }: &RunFolder) -> Origin {
     Origin {
         title: experiment.name.clone(),
         description: experiment.description.clone(),
+        deviations: experiment.deviations.clone(),
         facts: hosts.chain([("Run".into(), run)]).collect(),
     }
 }

@@ -34,6 +34,7 @@ pub struct Document {
 }
 
 /// A key with its value.
+#[derive(Clone)]
 pub struct Entry<'a> {
     document: &'a Document,
     pub key: String,

@@ -1,30 +1,61 @@
 //! An experiment with its overrides applied: what `run.json` stores.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Value, column};
+use iommu_lab_types::{Settings, Value, column, describe};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::OwnCommands;
+use super::sweep::{Levels, listed};
 use crate::boot::cmdline;
 use crate::factor::{self, CMDLINE, Complaint, Kind, Role};
 use crate::trouble::bad_input;
+use crate::workload;
 
 const MAX_TRIALS: u32 = 100_000;
 const DAY_S: f64 = 86_400.0;
 
 /// The keys that say how points are measured, as opposed to which points.
-pub(super) const SCHEDULE: [(&str, Kind); 5] = [
+pub(super) const SCHEDULE: [(&str, Kind); 6] = [
     ("runs", Kind::Whole { min: 1, max: MAX_TRIALS }),
     ("boots", Kind::Whole { min: 1, max: MAX_TRIALS }),
     ("seed", Kind::Whole { min: 0, max: u32::MAX }),
     ("warmup", Kind::Span { min: 0.0, max: DAY_S }),
     ("duration", Kind::Span { min: 0.1, max: DAY_S }),
+    (START_TIMEOUT, Kind::Span { min: 1.0, max: 3600.0 }),
 ];
+const START_TIMEOUT: &str = "start_timeout";
+pub(super) const COLLECT: &str = "collect";
+pub(super) const EXTRA: Kind = Kind::OneOf(&["series", "tracepoints", "cycles", "none"]);
+
+/// What a trial on hosts can collect beyond its counters.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Extra {
+    Series,
+    Tracepoints,
+    Cycles,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Experiment {
     pub name: String,
     pub description: String,
@@ -34,7 +65,16 @@ pub struct Experiment {
     warmup_s: f64,
     duration_s: f64,
     /// Each factor's values; more than one make a sweep.
-    pub factors: IndexMap<String, Vec<Value>>,
+    pub factors: Levels,
+    /// Groups of factors that vary together, each as its steps.
+    pub together: Vec<Vec<Settings>>,
+    /// A point is left out if it has one of the listed values for every factor of a rule.
+    pub exclude: Vec<Levels>,
+    pub collect: BTreeSet<Extra>,
+    pub command: Option<OwnCommands>,
+    start_timeout_s: f64,
+    /// How the overrides depart from the file, in words.
+    pub deviations: Vec<String>,
 }
 
 /// `--set` and `--unset`, as they were typed.
@@ -46,8 +86,22 @@ pub struct Overrides {
 
 impl Default for Experiment {
     fn default() -> Self {
-        let (name, description, factors) = Default::default();
-        Self { name, description, runs: 3, boots: 1, seed: 0, warmup_s: 2.0, duration_s: 10.0, factors }
+        Self {
+            name: String::new(),
+            description: String::new(),
+            runs: 3,
+            boots: 1,
+            seed: 0,
+            warmup_s: 2.0,
+            duration_s: 10.0,
+            factors: Levels::new(),
+            together: Vec::new(),
+            exclude: Vec::new(),
+            collect: [Extra::Series].into(),
+            command: None,
+            start_timeout_s: 120.0,
+            deviations: Vec::new(),
+        }
     }
 }
 
@@ -65,13 +119,18 @@ impl Experiment {
         self.warmup() + self.duration()
     }
 
-    /// Every combination of the factors' values; the last factor varies fastest.
-    pub fn points(&self) -> Vec<Settings> {
-        let pairs = self
-            .factors
-            .iter()
-            .map(|(key, values)| values.iter().map(move |value| (key.clone(), value.clone())));
-        pairs.multi_cartesian_product().map(Settings::from_iter).collect()
+    /// How long a workload may take to become ready.
+    pub fn start_timeout(&self) -> Duration {
+        Duration::try_from_secs_f64(self.start_timeout_s).unwrap_or_default()
+    }
+
+    /// The groups of factors that vary together, in words.
+    pub fn together_text(&self) -> String {
+        self.together.iter().map(|steps| steps.iter().map(describe).join(", ")).join("; ")
+    }
+
+    pub fn exclude_text(&self) -> String {
+        self.exclude.iter().map(listed).join("; ")
     }
 
     pub fn is_swept(&self, key: &str) -> bool {
@@ -100,7 +159,19 @@ impl Experiment {
             [self.runs.into(), self.boots.into(), self.seed.into(), self.warmup_s, self.duration_s];
         let schedule = SCHEDULE.iter().zip(schedule).map(|((key, _), value)| (*key, value.to_string()));
         let factors = self.factors.iter().map(|(key, values)| (key.as_str(), values.iter().join(",")));
-        [("name", self.name.clone())].into_iter().chain(schedule).chain(factors).collect()
+        let others = [
+            ("together", self.together_text()),
+            ("exclude", self.exclude_text()),
+            (COLLECT, self.collect.iter().join(",")),
+            ("command", self.command.iter().filter_map(|own| serde_json::to_string(own).ok()).collect()),
+        ];
+        let others = others.into_iter().filter(|(_, text)| !text.is_empty());
+        [("name", self.name.clone())].into_iter().chain(schedule).chain(factors).chain(others).collect()
+    }
+
+    /// Takes values that `EXTRA` accepted.
+    pub(super) fn set_extras(&mut self, names: &[Value]) {
+        self.collect = names.iter().filter_map(Value::as_name).collect();
     }
 
     /// Takes a value that the key's entry in `SCHEDULE` accepted.
@@ -111,6 +182,7 @@ impl Experiment {
             ("seed", Some(seed), _) => self.seed = seed,
             ("warmup", _, Some(seconds)) => self.warmup_s = seconds,
             ("duration", _, Some(seconds)) => self.duration_s = seconds,
+            (START_TIMEOUT, _, Some(seconds)) => self.start_timeout_s = seconds,
             _ => {}
         }
     }
@@ -119,9 +191,10 @@ impl Experiment {
         let refuse = |flag: String, complaint: Complaint| {
             bad_input(format!("{flag}: {}; {}", complaint.problem, complaint.cure))
         };
+        let before = self.clone();
         for key in &overrides.unset {
             factor::find(key).ok_or_else(|| refuse(format!("--unset {key}"), unknown_factor(key)))?;
-            self.factors.shift_remove(key);
+            self.drop_factor(key);
         }
         for (key, values) in &overrides.set {
             let outcome = if overrides.unset.contains(key) {
@@ -131,6 +204,17 @@ impl Experiment {
             };
             outcome.map_err(|complaint| refuse(format!("--set {key}={values}"), complaint))?;
         }
+        let (then, now) = (before.terms(), self.terms());
+        let changed = then.keys().chain(now.keys()).unique().filter(|key| then.get(*key) != now.get(*key));
+        let deviation = |key: &&str| match (then.get(key), now.get(key)) {
+            (Some(then), Some(now)) => format!("{key} is {now}, where the experiment has {then}"),
+            (Some(then), None) => format!("{key} is not set, where the experiment has {then}"),
+            (None, now) => {
+                format!("{key} is {}, which the experiment does not set", now.map_or("", String::as_str))
+            }
+        };
+        self.deviations =
+            changed.filter(|key| !["together", "exclude"].contains(key)).map(deviation).collect();
         Ok(())
     }
 
@@ -139,10 +223,16 @@ impl Experiment {
             self.schedule(key, &kind.accept(key, &Value::text(values))?);
             return Ok(());
         }
-        let kind = factor::find(key).map(|factor| factor.kind).ok_or_else(|| {
-            let known = factor::keys().into_iter().chain(SCHEDULE.map(|(name, _)| name.to_owned()));
-            unknown("key", key, &known.collect_vec())
-        })?;
+        let kind = factor::find(key)
+            .map(|factor| factor.kind)
+            .or((key == COLLECT).then_some(EXTRA))
+            .ok_or_else(|| {
+                let known = factor::keys()
+                    .into_iter()
+                    .chain(SCHEDULE.map(|(name, _)| name.to_owned()))
+                    .chain([COLLECT.into()]);
+                unknown("key", key, &known.collect_vec())
+            })?;
         let texts = values
             .replace("\\,", "\0")
             .split(',')
@@ -152,17 +242,35 @@ impl Experiment {
         if let Some(twice) = values.iter().duplicates_by(ToString::to_string).next() {
             return Err(listed_twice(twice));
         }
-        self.factors.insert(key.to_owned(), values);
-        Ok(())
+        if key == COLLECT {
+            self.set_extras(&values);
+            return Ok(());
+        }
+        self.replace_factor(key, values)
     }
 
     /// Checks what no single value shows. The error names the key to point at.
     pub(super) fn check(&self) -> Result<(), (String, Complaint)> {
-        let trials =
-            self.factors.values().fold(f64::from(self.runs), |trials, values| trials * values.len() as f64);
+        let trials = self.combinations() * f64::from(self.runs);
         if trials > f64::from(MAX_TRIALS) {
             let problem = format!("the plan has {trials} trials, past the limit of 100,000");
             return Err(("sweep".into(), Complaint::new(problem, "sweep fewer values, or lower `runs`")));
+        }
+        if !self.exclude.is_empty() && self.points().is_empty() {
+            return Err((
+                "exclude".into(),
+                Complaint::new("every point is excluded", "drop a rule, or sweep more values"),
+            ));
+        }
+        let is_own = |name: &Value| name.as_str() == Some(workload::OWN);
+        if self.command.is_none()
+            && self.factors.get(column::WORKLOAD).is_some_and(|names| names.iter().any(is_own))
+        {
+            let complaint = Complaint::new(
+                "the workload `command` has no commands",
+                "add a [command] section with `server` and `client`",
+            );
+            return Err((column::WORKLOAD.into(), complaint));
         }
         if self.boots > self.runs {
             let problem = format!("{} boots cannot share {} runs", self.boots, self.runs);
@@ -194,10 +302,12 @@ pub(super) fn unknown_factor(key: &str) -> Complaint {
         Some(("dut" | "generator", name)) => {
             Complaint::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
         }
-        _ if SCHEDULE.iter().any(|(name, _)| *name == key) => Complaint::new(
-            format!("`{key}` is no factor"),
-            "it belongs at the top of the file, above every [section]",
-        ),
+        _ if SCHEDULE.iter().any(|(name, _)| *name == key) || [COLLECT, "exclude"].contains(&key) => {
+            Complaint::new(
+                format!("`{key}` is no factor"),
+                "it belongs at the top of the file, above every [section]",
+            )
+        }
         _ => unknown("factor", key, &factor::keys()),
     }
 }

@@ -1,17 +1,19 @@
 //! Reads an experiment file.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
-use iommu_lab_types::did_you_mean;
+use iommu_lab_types::{Value, column, did_you_mean};
 use itertools::Itertools;
 
 use super::document::{Document, Entry};
-use super::experiment::{SCHEDULE, listed_twice, unknown_factor};
-use super::{Experiment, Overrides};
+use super::experiment::{COLLECT, EXTRA, SCHEDULE, listed_twice, unknown_factor};
+use super::sweep::Levels;
+use super::values::{self, flattened};
+use super::{Experiment, Overrides, OwnCommands};
 use crate::factor::{self, Complaint, Kind, RESET};
 use crate::trouble::bad_input;
+use crate::workload;
 
 macro_rules! bundled {
     ($($name:literal),*) => {
@@ -20,22 +22,42 @@ macro_rules! bundled {
 }
 
 pub const BUNDLED: &[(&str, &str)] = bundled!(
+    "command_moongen",
+    "command_mutilate",
+    "command_spdk",
+    "fands_ablation",
+    "fands_duplex",
     "fands_flows",
+    "fands_latency",
+    "fands_locality",
+    "fands_nginx",
+    "fands_redis",
     "fands_rings",
+    "fands_storage",
     "mtu_sweep",
+    "riommu_cycles",
+    "riommu_latency",
+    "riommu_memcached",
     "riommu_modes",
+    "riommu_web",
+    "vfio_latency",
+    "vfio_throughput",
     "wall_dpdk",
     "wall_drops",
     "wall_hugepage_rate",
     "wall_hugepages",
     "wall_lro",
+    "wall_memcached",
     "wall_mtu",
+    "wall_mtu_fine",
     "wall_nics",
     "wall_rate",
+    "wall_rate_3690",
     "wall_shuffling",
     "wall_tso"
 );
-const OTHER_KEYS: [&str; 5] = ["name", "description", RESET, "set", "sweep"];
+const OTHER_KEYS: [&str; 9] =
+    ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command"];
 
 /// Loads a file, or the bundled experiment of that name.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Experiment> {
@@ -73,6 +95,14 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
                     factors.push(factor);
                 }
             }
+            "together" => entry.items().iter().try_for_each(|group| add_group(&mut experiment, group))?,
+            // Read below, once every factor is known.
+            "exclude" => {}
+            "command" => experiment.command = Some(OwnCommands::parse(entry)?),
+            COLLECT => {
+                let names: Vec<Value> = entry.items().iter().map(|item| item.accept(EXTRA)).try_collect()?;
+                experiment.set_extras(&names);
+            }
             key => {
                 let (_, kind) = SCHEDULE
                     .iter()
@@ -88,6 +118,12 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
             Complaint::new("the experiment has no name", "add name = \"my_sweep\" at the top"),
         ));
     }
+    for rule in entries.iter().filter(|entry| entry.key == "exclude").flat_map(Entry::items) {
+        experiment.exclude.push(exclusion(&experiment, &rule)?);
+    }
+    if experiment.command.is_some() {
+        experiment.factors.entry(column::WORKLOAD.into()).or_insert_with(|| vec![Value::text(workload::OWN)]);
+    }
     experiment.apply(overrides)?;
     entries.append(&mut factors);
     experiment.check().map_err(|(key, complaint)| {
@@ -99,52 +135,77 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
     Ok(experiment)
 }
 
-/// A section's entries. TOML reads `generator.mtu = 1500` as a table within it.
-fn flattened<'a>(section: &Entry<'a>) -> Result<Vec<Entry<'a>>> {
-    let mut flat = Vec::new();
-    for entry in section.table()? {
-        if !entry.is_table() || factor::find(&entry.key).is_some() {
-            flat.push(entry);
-            continue;
-        }
-        for mut inner in flattened(&entry)? {
-            inner.key = format!("{}.{}", entry.key, inner.key);
-            flat.push(inner);
-        }
-    }
-    Ok(flat)
+fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Entry<'a>)>> {
+    let factor = factor::find(&entry.key).ok_or_else(|| entry.bad_key(unknown_factor(&entry.key)))?;
+    values::of(entry, factor.kind)
+}
+
+fn refuse_second(experiment: &Experiment, entry: &Entry<'_>) -> Result<()> {
+    let complaint = || {
+        Complaint::new(
+            format!("`{}` is given twice", entry.key),
+            "keep it under one of [set], [sweep] and [[together]]",
+        )
+    };
+    if experiment.factors.contains_key(&entry.key) { Err(entry.bad_key(complaint())) } else { Ok(()) }
 }
 
 fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) -> Result<()> {
-    let key = &entry.key;
-    let factor = factor::find(key).ok_or_else(|| entry.bad_key(unknown_factor(key)))?;
-    if entry.is_list() && !is_swept {
+    let (key, values) = (&entry.key, values_of(entry)?);
+    if !is_swept && (entry.is_list() || values::is_range(entry)) {
         return Err(entry.bad_value(Complaint::new(
             format!("`{key}` takes one value here"),
-            "a list belongs under [sweep]",
+            "a list or a range belongs under [sweep]",
         )));
     }
-    let (mut values, mut seen) = (Vec::new(), HashSet::new());
-    for item in entry.items() {
-        let value = item.accept(factor.kind)?;
-        if !seen.insert(value.to_string()) {
-            return Err(item.bad_value(listed_twice(&value)));
+    if let Some((value, item)) = values.iter().duplicates_by(|(value, _)| value.to_string()).next() {
+        return Err(item.bad_value(listed_twice(value)));
+    }
+    refuse_second(experiment, entry)?;
+    experiment.factors.insert(key.clone(), values.into_iter().map(|(value, _)| value).collect());
+    Ok(())
+}
+
+fn add_group(experiment: &mut Experiment, section: &Entry<'_>) -> Result<()> {
+    let mut group = Levels::new();
+    for entry in flattened(section)? {
+        refuse_second(experiment, &entry)?;
+        let values = values_of(&entry)?.into_iter().map(|(value, _)| value).collect_vec();
+        if let Some((first, others)) = group.first().filter(|(_, others)| others.len() != values.len()) {
+            return Err(entry.bad_value(Complaint::new(
+                format!("`{}` has {} values and `{first}` has {}", entry.key, values.len(), others.len()),
+                "factors that vary together need one value each for every step",
+            )));
         }
-        values.push(value);
+        group.insert(entry.key, values);
     }
-    if values.is_empty() {
-        return Err(entry.bad_value(Complaint::new(
-            format!("`{key}` has no values"),
-            "give at least one, or remove the line",
-        )));
+    experiment.add_group(&group);
+    Ok(())
+}
+
+/// A rule that can match nothing is refused, since the points that it was meant for would run.
+fn exclusion(experiment: &Experiment, section: &Entry<'_>) -> Result<Levels> {
+    let mut rule = Levels::new();
+    for entry in flattened(section)? {
+        let (key, known) = (&entry.key, experiment.factors.get(&entry.key).cloned().unwrap_or_default());
+        for (value, item) in values_of(&entry)? {
+            if !known.contains(&value) {
+                let cure = if known.is_empty() {
+                    "sweep it first".into()
+                } else {
+                    format!("it has {}", known.iter().take(20).join(", "))
+                };
+                return Err(item.bad_value(Complaint::new(format!("no point has {key}={value}"), cure)));
+            }
+            rule.entry(key.clone()).or_default().push(value);
+        }
     }
-    match experiment.factors.insert(key.clone(), values) {
-        Some(_) => Err(entry.bad_key(Complaint::new(
-            format!("`{key}` is given twice"),
-            "keep it under either [set] or [sweep]",
-        ))),
-        None => Ok(()),
+    if rule.is_empty() {
+        return Err(
+            section.bad_value(Complaint::new("this exclusion names no factor", "name one, or remove it"))
+        );
     }
+    Ok(rule)
 }
 
 fn unknown_key(key: &str) -> Complaint {
@@ -174,6 +235,34 @@ mod tests {
         assert_eq!(parsed(plain).unwrap(), parsed(typed).unwrap());
     }
 
+    fn points(text: &str, set: &[(&str, &str)], unset: &[&str]) -> Result<String> {
+        let set = set.iter().map(|(key, values)| ((*key).to_owned(), (*values).to_owned())).collect();
+        let overrides = Overrides { set, unset: unset.iter().map(ToString::to_string).collect() };
+        let experiment = parse(&Document::new("test.toml", format!("name='a'\n{text}")), &overrides)?;
+        Ok(experiment.points().iter().map(|point| point.values().join("/")).join(" "))
+    }
+
+    #[test]
+    fn a_range_has_every_step_up_to_its_end_and_can_stand_in_a_list() {
+        let of = |line: &str| points(&format!("[sweep]\n{line}"), &[], &[]).unwrap();
+        assert_eq!(of("rate_gbps = { from = 0.1, to = 0.3, step = 0.1 }"), "0.1 0.2 0.3");
+        assert_eq!(of("mtu = [3690, { from = 1500, to = 5000, step = 1500 }]"), "3690 1500 3000 4500");
+        assert_eq!(of("sysctl.net.core.busy_poll = { from = 0, to = 50, step = 50 }"), "0 50");
+    }
+
+    #[test]
+    fn factors_that_go_together_and_exclusions_hold_under_overrides() {
+        let text = "[sweep]\nlro=[false,true]\n[[together]]\nmtu=[1500,1500,9000]\nrx_ring=[512,1024,256]\n\
+                    [[exclude]]\nlro=true\nrx_ring=[256,512]";
+        let all = "false/1500/512 false/1500/1024 false/9000/256 true/1500/1024";
+        assert_eq!(points(text, &[], &[]).unwrap(), all);
+        assert_eq!(points(text, &[("mtu", "9000")], &[]).unwrap(), "false/9000/256");
+        assert_eq!(points(text, &[("mtu", "4000")], &["rx_ring"]).unwrap(), "false/4000 true/4000");
+        let refusal = |set| points(text, set, &[]).unwrap_err().to_string();
+        assert!(refusal(&[("mtu", "4000")]).contains("or add --unset rx_ring"));
+        assert!(refusal(&[("mtu", "9000"), ("lro", "on")]).contains("every point is excluded"));
+    }
+
     #[test]
     fn every_experiment_in_the_folder_is_bundled() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../experiments");
@@ -191,7 +280,7 @@ mod tests {
 
         #[test]
         fn any_file_gives_a_plannable_experiment_or_a_mistake(
-            text in "name='a'\n((\\[set\\]|\\[sweep\\]|(runs|boots|warmup|mtu|iommu|cmdline|generator\\.lro|é) ?= ?(-1|0|2|1500|1e99|nan|true|'off'|'9999999999999y'|\"é|\\[\\]|\\[1500,9000\\]|\\{a=1\\}))\n){0,5}",
+            text in "name='a'\n((\\[set\\]|\\[sweep\\]|\\[\\[together\\]\\]|\\[\\[exclude\\]\\]|(runs|boots|warmup|mtu|iommu|cmdline|generator\\.lro|é) ?= ?(-1|0|2|1500|1e99|nan|true|'off'|'9999999999999y'|\"é|\\[\\]|\\[1500,9000\\]|\\{a=1\\}|\\{from=70,to=90,step=(0|7|1e-9)\\}))\n){0,5}",
         ) {
             match parsed(&text) {
                 Ok(experiment) => prop_assert!(!experiment.points().is_empty()),

@@ -1,13 +1,18 @@
 //! The files that users write. Every mistake in them is found here, before a host is touched.
 
+mod command;
 mod document;
 mod experiment;
 mod experiment_file;
 mod machine;
+mod sweep;
 mod testbed;
+mod values;
 
+pub use command::OwnCommands;
 pub use document::Mistake;
-pub use experiment::{Experiment, Overrides};
+pub use experiment::{Experiment, Extra, Overrides};
 pub use experiment_file::{BUNDLED, bundled as bundled_experiment, load as load_experiment};
 pub use machine::{SimulatedMachine, unknown_preset};
+pub use sweep::listed;
 pub use testbed::{BootChoice, CounterChoice, HostConfig, TestbedConfig};

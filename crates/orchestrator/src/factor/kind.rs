@@ -23,6 +23,16 @@ pub enum Kind {
         max: f64,
     },
     OneOf(&'static [&'static str]),
+    /// A number, or one word that stands for more than a number can say.
+    NumberOr {
+        min: f64,
+        max: f64,
+        word: &'static str,
+    },
+    /// Whatever the setting itself takes, on one line.
+    Any,
+    /// The same, without spaces or quotes.
+    Word,
     /// Safe as a file name.
     Name,
     BootParameters,
@@ -78,6 +88,14 @@ impl Kind {
                     .map(Value::text)
                     .ok_or_else(|| Complaint::unknown(&format!("`{key}` value"), text, names));
             }
+            Self::NumberOr { word, .. } if text.eq_ignore_ascii_case(word) => Some(Value::text(word)),
+            Self::NumberOr { min, max, .. } => within(number, min, max),
+            Self::Any | Self::Word => {
+                let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || "._+-,:/".contains(c));
+                let is_line = text.len() <= 1000 && !text.contains(|c: char| c.is_control() && c != '\t');
+                let fits = !text.is_empty() && is_line && (is_word || matches!(self, Self::Any));
+                fits.then(|| loose(text))
+            }
             Self::Name => {
                 let is_safe = text.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
                 let is_name = is_safe && text.len() <= 100 && text.starts_with(char::is_alphanumeric);
@@ -93,6 +111,13 @@ impl Kind {
     }
 }
 
+/// One form, whether it came from a file or from `--set`. Text such as `010` is not made a number.
+fn loose(text: &str) -> Value {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::number);
+    let typed = text.parse().ok().map(Value::Bool).or(number.filter(|number| number.to_string() == text));
+    typed.unwrap_or_else(|| Value::text(text.split_whitespace().collect::<Vec<_>>().join(" ")))
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -103,6 +128,9 @@ impl fmt::Display for Kind {
                 write!(f, "a time such as \"60s\" or \"1m\", from {min} to {max} seconds")
             }
             Self::OneOf(names) => write!(f, "{}", names.join(", ")),
+            Self::NumberOr { min, max, word } => write!(f, "{word}, or a number from {min} to {max}"),
+            Self::Any => write!(f, "a number, or a line of text"),
+            Self::Word => write!(f, "a number, or a word of letters, digits and . _ + - , : /"),
             Self::Name => write!(f, "a name of letters, digits and . _ + -"),
             Self::BootParameters => write!(f, "text"),
         }

@@ -1,18 +1,25 @@
-//! What an experiment can vary. Validation, help text and the reference page come from `FACTORS`.
+//! What an experiment can vary. Validation, help text and the reference page come from its tables.
 
 mod feature;
+pub mod kernel;
 mod kind;
+mod network;
+mod processor;
 mod table;
+pub mod traffic;
+pub mod tuning;
 
+use iommu_lab_counters::ethtool::listed_name;
 use iommu_lab_types::{Settings, Value};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Nic, NicSettings};
-use crate::workload;
 
 pub use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
 pub use kind::{Complaint, Kind};
-pub use table::{CMDLINE, FACTORS, PROTOCOL, RESET, Reset};
+pub use table::{CMDLINE, PROTOCOL, RESET, Reset};
+use tuning::Tuner;
 
 const GENERATOR_PREFIX: &str = "generator.";
 
@@ -45,6 +52,12 @@ pub enum Effect {
     },
     /// On the offload of the NIC that the factor's own name ends in.
     Feature,
+    /// On the private flag of the NIC's driver, likewise.
+    PrivateFlag,
+    /// On settings of the host, each of which is journalled by itself.
+    Host { both_ends: bool, reach: Reach, tune: Tuner },
+    /// On the driver that holds the NIC during a trial.
+    Binding,
     /// On the CPUs that one host's workload and interrupts run on.
     Placement,
     /// In how each trial is run. It belongs to neither host.
@@ -53,7 +66,64 @@ pub enum Effect {
     Simulated,
 }
 
+/// How far a change of the host is felt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// By the traffic of the NIC under test.
+    Nic,
+    /// Within the host's network namespace.
+    Network,
+    Machine,
+}
+
+impl Factor {
+    /// Whether it stands for many, such as `sysctl.NAME`.
+    pub fn is_family(&self) -> bool {
+        self.name.ends_with(".NAME")
+    }
+
+    /// What a plain key has in the place of `NAME`.
+    pub fn member<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let prefix = self.name.strip_suffix("NAME")?;
+        let (prefix, parts) = prefix.strip_suffix("MODULE.").map_or((prefix, 1), |prefix| (prefix, 2));
+        let is_plain = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        let member = key
+            .strip_prefix(prefix)
+            .filter(|member| member.len() <= 128 && member.split('.').all(is_plain))?;
+        let count = member.split('.').count();
+        (if self.name == tuning::SYSCTL { count > 1 } else { count == parts }).then_some(member)
+    }
+
+    /// Whether `generator.NAME` is a key too.
+    pub fn is_per_host(&self) -> bool {
+        !matches!(self.effect, Effect::Trial | Effect::Simulated)
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.effect, Effect::Nic { both_ends: true, .. } | Effect::Host { both_ends: true, .. })
+    }
+
+    fn answers_to(&self, key: &str) -> bool {
+        match self.effect {
+            Effect::Feature => feature::named_by(key).is_some(),
+            _ if self.is_family() => self.member(key).is_some(),
+            _ => self.name == key,
+        }
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Factor> {
+    [table::CORE, tuning::TUNING, traffic::TRAFFIC].into_iter().flatten()
+}
+
 impl Role {
+    pub fn peer(self) -> Self {
+        if self == Self::Dut { Self::Generator } else { Self::Dut }
+    }
+
     /// The name under which an experiment sets `factor` on this host.
     pub fn key(self, factor: &str) -> String {
         match self {
@@ -65,43 +135,55 @@ impl Role {
     /// The settings that fall on this host, by plain factor name.
     pub fn share_of(self, settings: &Settings) -> Settings {
         let value_of = |factor: &Factor| {
-            let is_shared = matches!(factor.effect, Effect::Nic { both_ends: true, .. });
-            let value =
-                settings.get(&self.key(factor.name)).or(settings.get(factor.name).filter(|_| is_shared));
+            let value = settings
+                .get(&self.key(factor.name))
+                .or(settings.get(factor.name).filter(|_| factor.is_shared()));
             Some((factor.name.to_owned(), value?.clone()))
         };
-        let own_feature = |(key, value): (&String, &Value)| {
-            let name = key.strip_prefix(&self.key("")).filter(|name| feature::named_by(name).is_some())?;
-            Some((name.to_owned(), value.clone()))
+        let own_member = |(key, value): (&String, &Value)| {
+            let name = key.strip_prefix(&self.key(""))?;
+            all().any(|factor| factor.member(name).is_some()).then(|| (name.to_owned(), value.clone()))
         };
-        FACTORS.iter().filter_map(value_of).chain(settings.iter().filter_map(own_feature)).collect()
+        all().filter_map(value_of).chain(settings.iter().filter_map(own_member)).collect()
+    }
+
+    /// The key of `point` by which `factor` falls on this host.
+    pub fn key_in(self, point: &Settings, factor: &str) -> String {
+        Some(self.key(factor)).filter(|key| point.contains_key(key)).unwrap_or_else(|| factor.to_owned())
     }
 }
 
 /// The factor behind a key such as `mtu` or `generator.mtu`.
 pub fn find(key: &str) -> Option<&'static Factor> {
-    let on_generator = key.strip_prefix(GENERATOR_PREFIX);
-    let name = on_generator.unwrap_or(key);
-    let factor = FACTORS.iter().find(|factor| match factor.effect {
-        Effect::Feature => feature::named_by(name).is_some(),
-        _ => factor.name == name,
-    })?;
-    (on_generator.is_none() || !matches!(factor.effect, Effect::Trial | Effect::Simulated)).then_some(factor)
+    let name = plain(key);
+    all().find(|factor| factor.answers_to(name)).filter(|factor| name == key || factor.is_per_host())
+}
+
+/// A key without its host.
+pub fn plain(key: &str) -> &str {
+    key.strip_prefix(GENERATOR_PREFIX).unwrap_or(key)
 }
 
 /// Edits the NIC's settings for a factor by its plain name, or says why this NIC cannot.
 pub fn set_on_nic(name: &str, wanted: &mut NicSettings, nic: &Nic, value: &Value) -> Result<(), String> {
-    match (feature::named_by(name), find(name).map(|factor| &factor.effect)) {
-        (Some(feature), _) => feature::set(wanted, nic, feature, value),
-        (_, Some(Effect::Nic { set, .. })) => set(wanted, nic, value),
+    let Some(factor) = find(name) else { return Ok(()) };
+    match (&factor.effect, factor.member(name)) {
+        (Effect::Feature, Some(member)) => feature::set(wanted, nic, listed_name(member), value),
+        (Effect::PrivateFlag, Some(member)) => network::set_private_flag(wanted, nic, member, value),
+        (Effect::Nic { set, .. }, _) => set(wanted, nic, value),
+        _ if name == tuning::ARFS => network::set_ntuple(wanted, nic, value),
         _ => Ok(()),
     }
 }
 
 /// The value in force. The outer `None` is for a factor that is no setting of the NIC.
 pub fn read_from_nic(name: &str, nic: &Nic) -> Option<Option<Value>> {
-    match find(name)?.effect {
+    let factor = find(name)?;
+    match factor.effect {
         Effect::Feature => Some(feature::read(nic, feature::named_by(name)?)),
+        Effect::PrivateFlag => {
+            Some(nic.settings.private_flags.get(factor.member(name)?).copied().map(Value::Bool))
+        }
         Effect::Nic { read, .. } => Some(read(nic)),
         _ => None,
     }
@@ -110,17 +192,13 @@ pub fn read_from_nic(name: &str, nic: &Nic) -> Option<Option<Value>> {
 /// The key for what may be an ethtool feature that was written without its prefix.
 pub fn as_feature(key: &str) -> Option<String> {
     let (host, name) = key.strip_prefix(GENERATOR_PREFIX).map_or(("", key), |name| (GENERATOR_PREFIX, name));
-    let looks_so = name.contains('-') || iommu_lab_counters::ethtool::listed_name(name) != name;
+    let looks_so = name.contains('-') || listed_name(name) != name;
     Some(format!("{host}{}{name}", feature::PREFIX)).filter(|key| looks_so && find(key).is_some())
 }
 
 /// The factors that every table has a column for.
 pub fn names() -> Vec<&'static str> {
-    FACTORS
-        .iter()
-        .map(|factor| factor.name)
-        .filter(|name| find(name).is_some() && !is_simulated(name))
-        .collect()
+    table::CORE.iter().filter(|factor| !factor.is_family()).map(|factor| factor.name).collect()
 }
 
 fn is_simulated(key: &str) -> bool {
@@ -129,17 +207,15 @@ fn is_simulated(key: &str) -> bool {
 
 /// Why no host can be given a point, if it names something that only the simulator has.
 pub fn simulated_only(point: &Settings) -> Option<String> {
-    let is_forwarder =
-        |key: &str, value: &Value| key == WORKLOAD && value.as_str() == Some(workload::SIMULATED);
-    let (key, value) = point.iter().find(|(key, value)| is_simulated(key) || is_forwarder(key, value))?;
+    let (key, value) = point.iter().find(|(key, _)| is_simulated(key))?;
     Some(format!("{key}={value}: only the simulator has it; use --testbed sim, or --unset {key}"))
 }
 
-/// Every key that `find` knows, apart from the features.
+/// Every key that `find` knows, apart from the families.
 pub fn keys() -> Vec<String> {
     let keys = [Role::Dut, Role::Generator]
         .into_iter()
-        .flat_map(|role| FACTORS.iter().map(move |factor| role.key(factor.name)));
+        .flat_map(|role| all().filter(|factor| !factor.is_family()).map(move |factor| role.key(factor.name)));
     keys.filter(|key| find(key).is_some()).collect()
 }
 
@@ -149,13 +225,30 @@ pub fn needs_boot(key: &str) -> bool {
 
 pub fn changes_nic(key: &str) -> bool {
     find(key).is_some_and(|factor| {
-        matches!(factor.effect, Effect::Nic { .. } | Effect::Feature | Effect::Placement)
+        matches!(
+            factor.effect,
+            Effect::Nic { .. }
+                | Effect::Feature
+                | Effect::PrivateFlag
+                | Effect::Placement
+                | Effect::Binding
+                | Effect::Host { reach: Reach::Nic, .. }
+        )
+    })
+}
+
+/// How far a change of this factor's host settings is felt, if it has any.
+pub fn reach(key: &str) -> Option<Reach> {
+    let Effect::Host { reach, .. } = find(key)?.effect else { return None };
+    Some(match plain(key) {
+        name if name.starts_with("sysctl.net.") => Reach::Network,
+        _ => reach,
     })
 }
 
 pub fn help() -> String {
     let entry = |Factor { name, help, kind, .. }: &Factor| format!("\n  {name}: {kind}\n          {help}");
-    format!("Factors (generator.FACTOR sets the peer):{}", FACTORS.iter().map(entry).collect::<String>())
+    format!("Factors (generator.FACTOR sets the peer):{}", all().map(entry).join(""))
 }
 
 #[cfg(test)]
@@ -165,11 +258,31 @@ mod tests {
     #[test]
     fn the_reference_page_lists_every_factor_as_the_table_does() {
         let row = |factor: &Factor| format!("| `{}` | {} | {} |\n", factor.name, factor.kind, factor.help);
-        let rows: String = FACTORS.iter().map(row).collect();
-        assert!(
-            include_str!("../../../../docs/experiments.md").contains(&rows),
-            "docs/experiments.md should hold:\n{rows}"
-        );
+        for table in [table::CORE, tuning::TUNING, traffic::TRAFFIC] {
+            let rows: String = table.iter().map(row).collect();
+            assert!(
+                include_str!("../../../../docs/factors.md").contains(&rows),
+                "docs/factors.md should hold:\n{rows}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_family_takes_only_names_that_are_safe_in_a_path() {
+        for key in ["sysctl.net.core.rmem_max", "generator.module.e1000e.copybreak", "private_flag.legacy-rx"]
+        {
+            assert!(find(key).is_some(), "{key}");
+        }
+        for key in [
+            "sysctl.net",
+            "sysctl.net...x",
+            "sysctl.a/b.c",
+            "module.ice",
+            "module.a.b.c",
+            "generator.param.x",
+        ] {
+            assert!(find(key).is_none(), "{key}");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The factors.
+//! The core factors, which every table has a column for.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub enum Reset {
     None,
 }
 
-pub static FACTORS: &[Factor] = &[
+pub static CORE: &[Factor] = &[
     Factor {
         name: column::IOMMU,
         help: "How the IOMMU treats the NIC's DMA; takes a reboot",
@@ -125,19 +125,19 @@ pub static FACTORS: &[Factor] = &[
     },
     Factor {
         name: WORKLOAD,
-        help: "The traffic tool; default iperf2. testpmd is simulated only",
+        help: "What makes the traffic; default iperf2",
         kind: Kind::OneOf(workload::NAMES),
         effect: Effect::Trial,
     },
     Factor {
         name: column::DIRECTION,
-        help: "Which way data goes, as the DUT sees it; default rx",
+        help: "Which way data goes, as the DUT sees it; default rx, or the workload's own",
         kind: Kind::OneOf(Direction::VARIANTS),
         effect: Effect::Trial,
     },
     Factor {
         name: FLOWS,
-        help: "Connections in each direction; default 1",
+        help: "Connections in each direction; default 1, and 32 for memcached, redis and nginx",
         kind: Kind::Whole { min: 1, max: 8192 },
         effect: Effect::Trial,
     },
@@ -159,30 +159,6 @@ pub static FACTORS: &[Factor] = &[
         kind: Kind::OneOf(workload::Protocol::VARIANTS),
         effect: Effect::Trial,
     },
-    Factor {
-        name: column::INDUCED_DROP_PCT,
-        help: "Received packets that the DUT's kernel discards on purpose; simulated only",
-        kind: Kind::Number { min: 0.0, max: 100.0 },
-        effect: Effect::Simulated,
-    },
-    Factor {
-        name: column::POOL_HUGEPAGES,
-        help: "With kernel = hpa, the 2 MiB pages that each queue recycles; default 0, fresh ones; simulated only",
-        kind: Kind::Whole { min: 0, max: 1 << 20 },
-        effect: Effect::Simulated,
-    },
-    Factor {
-        name: column::PACKET_BYTES,
-        help: "With testpmd, the size of a frame; default 1500; simulated only",
-        kind: Kind::Whole { min: 64, max: 65535 },
-        effect: Effect::Simulated,
-    },
-    Factor {
-        name: column::MAPPING_KIB,
-        help: "With testpmd, the page size of its pool: 4, or by default 2048; simulated only",
-        kind: Kind::Whole { min: 4, max: 1 << 20 },
-        effect: Effect::Simulated,
-    },
 ];
 
 fn set_mtu(wanted: &mut NicSettings, nic: &Nic, mtu: &Value) -> Result<(), String> {
@@ -199,7 +175,7 @@ fn feature(nic: &Nic, name: &str) -> Value {
     Value::Bool(nic.features.get(name).is_some_and(|feature| feature.on))
 }
 
-fn set_feature(wanted: &mut NicSettings, nic: &Nic, name: &str, on: &Value) -> Result<(), String> {
+pub(super) fn set_feature(wanted: &mut NicSettings, nic: &Nic, name: &str, on: &Value) -> Result<(), String> {
     match wanted.features.get_mut(name) {
         Some(requested) => *requested = *on == Value::Bool(true),
         None if feature(nic, name) == *on => {}

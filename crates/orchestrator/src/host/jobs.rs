@@ -19,15 +19,25 @@ const STOP_SCRIPT: &str = include_str!("scripts/stop-jobs.sh");
 pub struct Job {
     pub name: String,
     pub argv: Vec<String>,
+    pub stop: StopSignal,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopSignal {
+    Term,
+    Int,
+    /// It ends by itself, and gets SIGTERM only if that takes too long.
+    AfterItsEnd,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct JobOutput {
-    pub name: String,
     pub stdout: String,
     pub stderr: String,
     /// The file `samples` in the job's folder, which is where collectors write.
     pub samples: String,
+    /// Its exit status, if it ended before we signalled it.
+    pub own_ending: Option<String>,
 }
 
 /// How a job with this exit status ended: `with status 1`, or `by SIGKILL`.
@@ -54,19 +64,23 @@ impl Host {
             ];
             let argv = script(include_str!("scripts/watch.sh")).into_iter().chain(arguments).collect();
             // A limit of zero is none.
-            self.launch(&[Job { name: "watcher".into(), argv }], Duration::ZERO).await?;
+            self.launch(&[Job { name: "watcher".into(), argv, stop: StopSignal::Term }], Duration::ZERO)
+                .await?;
             self.has_watcher = true;
         }
         self.launch(jobs, limit).await
     }
 
     async fn launch(&mut self, jobs: &[Job], limit: Duration) -> Result<()> {
+        let signal = |job: &Job| if job.stop == StopSignal::Int { "INT" } else { "TERM" };
         let command = Command::new("start a tool", include_str!("scripts/start-jobs.sh"))
             .arg(&self.config.state_dir)
             .arg(limit.as_secs());
-        self.run(command.args(jobs.iter().flat_map(|job| [job.name.clone(), join(&job.argv)])))
-            .await
-            .map(drop)
+        self.run(
+            command.args(jobs.iter().flat_map(|job| [job.name.clone(), join(&job.argv), signal(job).into()])),
+        )
+        .await
+        .map(drop)
     }
 
     /// Ends `jobs`, after waiting up to `patience` for them to end by themselves.
@@ -79,7 +93,9 @@ impl Host {
         let output_of = |Job { name, .. }: &Job| {
             let [stdout, stderr, samples] =
                 ["out", "err", "samples"].map(|file| sections.raw(&format!("{name}.{file}")).to_owned());
-            JobOutput { name: name.clone(), stdout, stderr, samples }
+            let own_ending =
+                Some(sections.get(&format!("{name}.ending")).to_owned()).filter(|status| !status.is_empty());
+            JobOutput { stdout, stderr, samples, own_ending }
         };
         Ok(jobs.iter().map(output_of).collect())
     }

@@ -13,7 +13,7 @@ use crate::shell::Command;
 use crate::trouble::{fatal, is_disconnection};
 use crate::ui;
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 const RECONNECTS: usize = 2;
 
 /// The content of `STATE_DIR/journal.json`.
@@ -26,8 +26,8 @@ pub(super) struct Journal {
     pub boot: Option<OriginalBoot>,
     /// Loaded by us.
     modules: Vec<String>,
-    /// The old content of files under /proc and /sys, by path.
-    knobs: BTreeMap<String, String>,
+    /// The old value of each `Knob`, by its text form.
+    pub knobs: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -103,26 +103,19 @@ impl Host {
         Ok(self.attempt(command).await?.status == 0)
     }
 
-    /// Loads a module, if the host allows it and lacks it.
-    pub async fn load_module(&mut self, name: &str) -> Result<()> {
-        if !self.has_module(name).await? && self.allows_host_wide_changes() {
-            self.amend_journal(|journal| journal.modules.push(name.into())).await?;
-            // The tool that needs it gives the better message if this fails.
-            self.attempt(Command::new("load a module", r#"modprobe "$1""#).arg(name)).await?;
-        }
-        Ok(())
-    }
-
-    /// Journals a file under /proc or /sys that a tool is about to change.
-    pub async fn guard_knob(&mut self, path: &str) -> Result<()> {
-        let old = self.attempt(Command::new("read a kernel setting", r#"cat "$1""#).arg(path)).await?;
-        if old.status != 0 {
-            return Ok(());
+    /// Loads a module with its parameters, if the host allows it and lacks it. True if it tried.
+    pub async fn load_module(&mut self, line: &str) -> Result<bool> {
+        let name = line.split(' ').next().unwrap_or_default().to_owned();
+        if !self.allows_host_wide_changes() || self.has_module(&name).await? {
+            return Ok(false);
         }
         self.amend_journal(|journal| {
-            journal.knobs.entry(path.into()).or_insert(old.stdout.trim().into());
+            journal.modules.extend(Some(name).filter(|name| !journal.modules.contains(name)))
         })
-        .await
+        .await?;
+        // Whatever needs it gives the better message if this fails.
+        self.attempt(Command::new("load a module", r#"modprobe -- "$@""#).args(line.split(' '))).await?;
+        Ok(true)
     }
 
     /// Takes the lock, and undoes the journal that an earlier run left. False if there was none.
@@ -185,13 +178,14 @@ impl Host {
     }
 
     async fn put_settings_back(&mut self, journal: &Journal) -> Result<()> {
-        let knob = r#"[ ! -e "$1" ] || [ "$(cat "$1")" = "$2" ] || printf '%s\n' "$2" >"$1""#;
-        for (path, old) in &journal.knobs {
-            self.run(Command::new("put back a kernel setting", knob).args([path, old])).await?;
-        }
-        for module in &journal.modules {
+        self.put_knobs_back(&journal.knobs).await?;
+        for module in journal.modules.iter().rev() {
             // One that something else has begun to use stays, as it should.
             self.attempt(Command::new("unload a module", r#"modprobe -r "$1""#).arg(module)).await?;
+        }
+        if !journal.knobs.is_empty() {
+            // They decide which CPUs and NICs there are.
+            self.survey().await?;
         }
         if let Some(original) = &journal.nic_settings {
             // The testbed file may name another NIC by now.

@@ -7,8 +7,9 @@ use iommu_lab_counters::ethtool::pairs;
 use iommu_lab_types::{Facts, IommuMode, PciAddress};
 use itertools::Itertools;
 
-use super::Host;
+use super::{Host, Tunables};
 use crate::boot::cmdline;
+use crate::provision;
 use crate::shell::{Command, Sections};
 use crate::trouble::fatal;
 
@@ -43,6 +44,10 @@ pub struct Machine {
     pub online_cpus: Vec<u32>,
     /// The CPUs of the NIC's node: one of each core first, then their siblings.
     pub nic_cpus: Vec<u32>,
+    /// Likewise, of the first other node that has any.
+    pub remote_cpus: Vec<u32>,
+    pub memory_mib: Option<u32>,
+    pub tunables: Tunables,
     pub iommu_vendor: Option<IommuVendor>,
     /// Whether firmware describes an IOMMU, be it in use or not.
     pub has_iommu: bool,
@@ -80,14 +85,18 @@ impl Host {
         let is_expected = (!self.machine.boot_id.is_empty()).to_string();
         let command = Command::new("survey the host", include_str!("scripts/survey.sh"));
         let output = self
-            .run(command.args([
-                &self.config.nic,
-                &pci,
-                &self.config.sysfs_root,
-                &is_expected,
-                &self.config.pcm_iio,
-                &self.config.perf,
-            ]))
+            .run(
+                command
+                    .args([
+                        &self.config.nic,
+                        &pci,
+                        &self.config.sysfs_root,
+                        &is_expected,
+                        &self.config.pcm_iio,
+                        &self.config.perf,
+                    ])
+                    .args(provision::programs()),
+            )
             .await?;
         let sections = Sections::of(&output);
         let mut machine = Machine::parse(&sections);
@@ -125,6 +134,15 @@ impl Machine {
             sections.words("siblings").flat_map(|core| cpu_list(core).into_iter().skip(1)).collect();
         let usable =
             online_cpus.iter().copied().filter(|cpu| local.as_ref().is_none_or(|local| local.contains(cpu)));
+        let tunables = Tunables::parse(sections);
+        let is_remote = |(node, cpus): &(&u32, &Vec<u32>)| {
+            tunables.nic_node.is_some_and(|own| own != **node) && !cpus.is_empty()
+        };
+        let remote = tunables.nodes.iter().find(is_remote).into_iter().flat_map(|(_, cpus)| cpus).copied();
+        let remote_cpus = remote
+            .filter(|cpu| online_cpus.contains(cpu))
+            .sorted_by_key(|cpu| siblings.contains(cpu))
+            .collect();
         let iommu_units = sections.words("iommu_units").map(String::from).collect_vec();
         // Firmware decides, since a guest's CPU and IOMMU can be of different makes.
         let in_firmware =
@@ -160,6 +178,9 @@ impl Machine {
                 || sections.get("vendor") == "QEMU",
             nic_cpus: usable.sorted_by_key(|cpu| siblings.contains(cpu)).collect(),
             online_cpus,
+            remote_cpus,
+            memory_mib: memory.map(|kib| (kib / 1024.0) as u32),
+            tunables,
             iommu_vendor: in_firmware.or(by_cpu),
             has_iommu: in_firmware.is_some() || !iommu_units.is_empty(),
             iommu_unit: sections.get("iommu_unit").rsplit_once('/').map(|(_, name)| name.into()),

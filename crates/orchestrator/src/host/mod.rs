@@ -4,6 +4,7 @@ mod activity;
 mod converge;
 mod jobs;
 mod journal;
+mod knob;
 mod lease;
 mod logins;
 mod machine;
@@ -11,6 +12,7 @@ mod nic;
 mod presence;
 mod reach;
 mod reboot;
+mod tunables;
 
 use anyhow::{Result, bail};
 use iommu_lab_types::PciAddress;
@@ -21,11 +23,13 @@ use crate::process;
 use crate::shell::{Command, Output, Shell, Ssh};
 
 pub use activity::{Activity, FOREIGN_LOAD_PCT};
-pub use jobs::{Job, JobOutput, KEEPALIVE, ending};
+pub use jobs::{Job, JobOutput, KEEPALIVE, StopSignal, ending};
+pub use knob::{Knob, Setting};
 pub use lease::holder_of;
 pub use machine::{IommuVendor, Machine, PcieLink, cpu_list};
 pub use nic::{Nic, NicSettings};
 pub use reach::Reach;
+pub use tunables::{FrequencyDomain, Tunables};
 
 /// The statuses with which `timeout` reports its limit.
 const TIMED_OUT: [i32; 2] = [124, 137];

@@ -49,6 +49,7 @@ pub struct Nic {
     pub rx_queues: u32,
     pub irqs: Vec<u32>,
     pub ipv4: Vec<Ipv4Addr>,
+    pub mac: String,
     pub has_carrier: bool,
     pub speed: Option<Gbps>,
     pub top_speed: Option<Gbps>,
@@ -132,6 +133,12 @@ impl Nic {
             rx_queues: sections.words("queues").filter(|name| name.starts_with("rx-")).count() as u32,
             irqs,
             ipv4: addresses().filter_map(|line| address(line)?.split('/').next()?.parse().ok()).collect(),
+            mac: sections
+                .words("link")
+                .skip_while(|word| *word != "link/ether")
+                .nth(1)
+                .unwrap_or_default()
+                .into(),
             has_carrier: flags.contains(&"LOWER_UP"),
             speed: ethtool::megabits(sections.raw("speed")).map(gbps),
             top_speed: ethtool::top_megabits(sections.raw("speed")).map(gbps),

@@ -14,7 +14,14 @@ install() {
     [ "$package" != kexec-tools ] || echo 'kexec-tools kexec-tools/load_kexec boolean false' | debconf-set-selections
     set -- install --no-install-recommends --no-remove "$package"
     # apt's lists are fetched only if they are missing or out of date.
-    apt "$@" || { apt update; apt "$@"; }
+    apt "$@" || { apt update; apt "$@"; } || return
+    # Debian starts these servers at once and at each boot. A run starts its own.
+    case $package in memcached | netperf | nginx | redis-server)
+        systemctl disable "$package"
+        systemctl stop "$package"
+        return 0
+        ;;
+    esac
 }
 install >"$log" 2>&1 && exit
 tail -n 6 "$log" >&2

@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::shell::{Command, join};
 use crate::ui;
 
-pub use tools::{BASICS, Manager, Need, needed};
+pub use tools::{BASICS, Manager, Need, debian_package, needed, programs};
 
 const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// pcm-iio reads the CPU's counters through it.

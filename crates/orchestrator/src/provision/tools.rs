@@ -1,6 +1,10 @@
 //! The programs that hosts need, and their packages.
 
-use crate::config::{BootChoice, CounterChoice, Experiment};
+use std::collections::HashSet;
+
+use iommu_lab_types::column;
+
+use crate::config::{BootChoice, CounterChoice, Experiment, Extra};
 use crate::factor::Role;
 use crate::host::{Host, Machine};
 use crate::workload::Load;
@@ -26,8 +30,23 @@ pub const BASICS: [Tool; 7] = [
     tool("setsid", "util-linux", "util-linux"),
     tool("taskset", "util-linux", "util-linux"),
 ];
-/// The default workload's comes first.
-const WORKLOADS: [Tool; 2] = [tool("iperf", "iperf", "iperf"), tool("iperf3", "iperf3", "iperf3")];
+/// The default workload's comes first, then the one that is useful to have beside it.
+const WORKLOADS: [Tool; 13] = [
+    tool("iperf", "iperf", "iperf"),
+    tool("iperf3", "iperf3", "iperf3"),
+    tool("memcached", "memcached", "memcached"),
+    tool("memcaslap", "libmemcached-tools", "libmemcached-awesome-tools"),
+    tool("redis-server", "redis-server", "redis"),
+    tool("redis-benchmark", "redis-tools", "redis"),
+    tool("nginx", "nginx", "nginx"),
+    tool("wrk", "wrk", "wrk"),
+    tool("sockperf", "sockperf", "sockperf"),
+    tool("netperf", "netperf", "netperf"),
+    tool("netserver", "netperf", "netperf"),
+    tool("fio", "fio", "fio"),
+    tool("dpdk-testpmd", "dpdk-dev", "dpdk"),
+];
+const NFT: Tool = tool("nft", "nftables", "nftables");
 const KEXEC: Tool = tool("kexec", "kexec-tools", "kexec-tools");
 pub const PCM: Tool = tool("pcm-iio", "pcm", "pcm");
 const PERF: Tool = tool("perf", "linux-perf", "perf");
@@ -39,19 +58,36 @@ pub enum Need {
     Useful,
 }
 
+/// Those that a host is searched for by name.
+pub fn programs() -> impl Iterator<Item = &'static str> {
+    BASICS.into_iter().chain(WORKLOADS).chain([KEXEC, NFT]).map(|tool| tool.program)
+}
+
+/// Debian's package for a workload's program.
+pub fn debian_package(program: &str) -> &str {
+    WORKLOADS.iter().find(|tool| tool.program == program).map_or(program, |tool| tool.apt)
+}
+
 /// The tools that a host needs for an experiment, or for any.
 pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)> {
     let (config, machine) = (&host.config, &host.machine);
     let mut tools = BASICS.map(|tool| (tool, Need::Required)).to_vec();
-    let programs = experiment.map(|experiment| {
-        experiment.points().iter().map(|point| Load::of(point).workload().program()).collect::<Vec<_>>()
-    });
-    tools.extend(WORKLOADS.into_iter().filter_map(|tool| match &programs {
-        Some(programs) => programs.contains(&tool.program).then_some((tool, Need::Required)),
-        None => Some((tool, if tool == WORKLOADS[0] { Need::Required } else { Need::Useful })),
-    }));
+    let points = experiment.map(Experiment::points).unwrap_or_default();
+    let programs: HashSet<&str> =
+        points.iter().map(Load::of).flat_map(|load| load.workload().tools(&load, host.role())).collect();
+    tools.extend(
+        WORKLOADS
+            .into_iter()
+            .filter(|tool| programs.contains(tool.program))
+            .map(|tool| (tool, Need::Required)),
+    );
+    if experiment.is_none() {
+        tools.extend(WORKLOADS.into_iter().zip([Need::Required, Need::Useful]));
+    }
+    let drops = host.role().key(column::INDUCED_DROP_PCT);
+    tools.extend(points.iter().any(|point| point.contains_key(&drops)).then_some((NFT, Need::Required)));
     tools.extend((config.boot == BootChoice::Kexec).then_some((KEXEC, Need::Required)));
-    let counters = match config.counters {
+    let mut counters = match config.counters {
         _ if host.role() == Role::Generator => vec![],
         CounterChoice::PcmIio => vec![PCM],
         CounterChoice::Perf => vec![PERF],
@@ -60,6 +96,9 @@ pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)>
         CounterChoice::Auto => vec![PERF],
         CounterChoice::None => vec![],
     };
+    let is_profiled = host.role() == Role::Dut
+        && experiment.is_some_and(|experiment| experiment.collect.contains(&Extra::Cycles));
+    counters.extend((is_profiled && !counters.contains(&PERF)).then_some(PERF));
     // No package would put a tool at a path that the testbed file names.
     let is_packaged = |tool: &Tool| tool.program == if *tool == PCM { &config.pcm_iio } else { &config.perf };
     tools.extend(counters.into_iter().filter(is_packaged).map(|tool| (tool, Need::Useful)));

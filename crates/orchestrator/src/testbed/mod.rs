@@ -8,7 +8,8 @@ pub mod vm;
 use anyhow::Result;
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Metrics, Settings, Source};
+use iommu_lab_types::{Facts, Metrics, Seconds, Settings, Source, column};
+use itertools::Itertools;
 
 use crate::config::Experiment;
 use crate::plan::{Group, Plan, Trial};
@@ -50,4 +51,24 @@ pub struct Evidence {
     pub warnings: Vec<String>,
     /// Tools' output by file name.
     pub raw: IndexMap<String, String>,
+}
+
+impl Evidence {
+    /// Writes `series.csv`, given each step's middle. A single step is no series.
+    fn keep_series(&mut self, source: Source, steps: &[(Seconds, Metrics)]) -> Result<()> {
+        if steps.len() < 2 {
+            return Ok(());
+        }
+        let names = steps.iter().flat_map(|(_, metrics)| metrics.keys()).unique().collect_vec();
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(
+            ["time_s", column::SOURCE].into_iter().chain(names.iter().map(|name| name.as_str())),
+        )?;
+        for (time, metrics) in steps {
+            let figures = names.iter().map(|name| metrics.get(*name).map(f64::to_string).unwrap_or_default());
+            writer.write_record([time.0.to_string(), source.to_string()].into_iter().chain(figures))?;
+        }
+        self.raw.insert("series.csv".into(), String::from_utf8(writer.into_inner()?)?);
+        Ok(())
+    }
 }

@@ -109,9 +109,7 @@ impl Testbed for Simulator {
             interrupt::abandonable(async { pending.await.context("the simulation stopped") }).await??;
 
         evidence.raw.insert("simulation.json".into(), serde_json::to_string_pretty(&outcome)?);
-        if outcome.series.len() > 1 {
-            evidence.raw.insert("series.csv".into(), series_csv(&outcome)?);
-        }
+        evidence.keep_series(Source::Simulated, &outcome.series)?;
         evidence.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
         evidence.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
         evidence.warnings.extend(outcome.cautions.iter().map(ToString::to_string));
@@ -126,16 +124,4 @@ impl Testbed for Simulator {
     async fn restore(&mut self) -> Result<()> {
         Ok(())
     }
-}
-
-fn series_csv(outcome: &Outcome) -> Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let names = outcome.series.iter().take(1).flat_map(|(_, metrics)| metrics.keys());
-    writer.write_record(["time_s", column::SOURCE].into_iter().chain(names.map(String::as_str)))?;
-    for (time, metrics) in &outcome.series {
-        let figures = metrics.values().map(f64::to_string);
-        writer
-            .write_record([time.0.to_string(), Source::Simulated.to_string()].into_iter().chain(figures))?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
 }

@@ -1,103 +1,151 @@
 //! iperf2 and iperf3, which share a name and little else.
 
-use iommu_lab_counters::{CaptureError, iperf};
-use iommu_lab_types::Gbps;
+use iommu_lab_types::{ByteRate, Direction, Gbps, column};
+use itertools::Itertools;
 
-use super::{Protocol, Session, Workload};
+use super::{Arrangement, Goodput, Load, MIN_DATAGRAMS, Protocol, Side, Stage, Workload};
+use crate::factor::traffic::BLOCK_BYTES;
+use crate::factor::{FLOWS, PROTOCOL, Role};
 
 const IPERF3_MAX_STREAMS: u32 = 128;
 const IPERF3_MAX_PROCESSES: u32 = 64;
-/// iperf3 refuses a longer test.
+/// iperf3 refuses a longer test, and a larger write.
 const IPERF3_MAX_SECONDS: u64 = 86_400;
+const IPERF3_MAX_BLOCK_BYTES: u32 = 1 << 20;
 /// UDP has a low default rate, and iperf2 no way to ask for none.
 const UNLIMITED_UDP: Gbps = Gbps(1000.0);
+/// The size of a write in the papers' experiments.
+const USUAL_BLOCK_BYTES: f64 = 131_072.0;
+/// Smaller writes cannot hold iperf's own header.
+const MIN_BLOCK_BYTES: u32 = 128;
+/// IPv4's and UDP's.
+const DATAGRAM_HEADER_BYTES: u32 = 28;
 
-pub struct Iperf2;
-pub struct Iperf3;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Iperf {
+    Two,
+    Three,
+}
 
-impl Workload for Iperf2 {
-    fn program(&self) -> &'static str {
-        "iperf"
+impl Workload for Iperf {
+    fn defaults(&self) -> &'static [(&'static str, u32)] {
+        &[(FLOWS, 1)]
     }
 
-    /// It has a thread for each flow.
-    fn processes(&self, _: u32, _: u32) -> u32 {
-        1
+    fn takes(&self, load: &Load, factor: &str) -> bool {
+        [column::DIRECTION, column::RATE_GBPS, PROTOCOL].contains(&factor)
+            || (factor == BLOCK_BYTES && load.protocol == Protocol::Tcp)
     }
 
-    fn control_sockets(&self) -> u32 {
-        0
+    fn tools(&self, _: &Load, _: Role) -> Vec<&'static str> {
+        vec![if *self == Self::Two { "iperf" } else { "iperf3" }]
     }
 
-    fn server(&self, Session { receiver, port, protocol, flows, pacing, .. }: &Session) -> Vec<String> {
-        // The server would cut a longer datagram to its own default.
-        let udp =
-            if *protocol == Protocol::Udp { format!(" -u -l {}", pacing.block_bytes) } else { String::new() };
-        // With -P the server ends by itself after its last flow.
-        // -C skips the opening header, for which it waits only seconds before it drops a starved flow.
-        words(&format!("iperf -s -C -B {receiver} -p {port} -P {flows} -y C{udp}"))
-    }
-
-    fn client(&self, session: &Session) -> Vec<String> {
-        words(&format!("iperf {} -C -t {} -y C", client_options(session), session.limit.as_secs()))
-    }
-
-    fn failure(&self, output: &str) -> Option<CaptureError> {
-        iperf::failure(output)
-    }
-
-    fn received_bytes(&self, session: &Session, server_output: &str) -> Option<u64> {
-        received_bytes(session, server_output)
+    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
+        self.bulk(stage, stage.load.whole(FLOWS), stage.load.protocol)
     }
 }
 
-impl Workload for Iperf3 {
-    fn program(&self) -> &'static str {
-        "iperf3"
+impl Iperf {
+    /// `flows` in each of the load's directions.
+    pub(super) fn bulk(
+        self,
+        stage: &Stage<'_>,
+        flows: u32,
+        protocol: Protocol,
+    ) -> Result<Arrangement, String> {
+        let ways = stage.load.ways();
+        let total = flows * ways.len() as u32;
+        let flow_rate = stage.load.rate.map(|rate| Gbps(rate.0 / f64::from(total)));
+        let block = block_bytes(stage, flows, protocol, flow_rate)?;
+        if self == Self::Three && block > IPERF3_MAX_BLOCK_BYTES {
+            return Err(format!("{BLOCK_BYTES}={block}: iperf3 writes at most {IPERF3_MAX_BLOCK_BYTES}"));
+        }
+        let (udp, rate) = match protocol {
+            Protocol::Tcp => ("", flow_rate),
+            Protocol::Udp => ("-u", flow_rate.or(Some(UNLIMITED_UDP))),
+        };
+        // In plain bits a second, because the two tools read the suffix M differently.
+        let rate = rate.map(|rate| format!("-b {:.0}", rate.0 * 1e9)).unwrap_or_default();
+        let processes = self.processes(flows, stage.dut.cpus().len().max(1) as u32);
+        let mut programs = Vec::new();
+        for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(stage.port..) {
+            let role = if *way == Direction::Rx { Role::Dut } else { Role::Generator };
+            let (receiver, sender) = (stage.end(role).address, stage.end(role.peer()).address);
+            let flows = flows / processes + u32::from(process < flows % processes);
+            let (options, seconds) = (
+                format!("-c {receiver} -p {port} -P {flows} -l {block} {udp} {rate}"),
+                stage.limit.as_secs(),
+            );
+            let (server, client) = if self == Self::Two {
+                // The server would cut a longer datagram to its own default.
+                let datagrams =
+                    if protocol == Protocol::Udp { format!("-u -l {block}") } else { String::new() };
+                // With -P the server ends by itself after its last flow.
+                // -C skips the opening header, for which it waits only seconds before it drops a starved flow.
+                (
+                    format!("iperf -s -C -B {receiver} -p {port} -P {flows} -y C {datagrams}"),
+                    format!("iperf {options} -C -t {seconds} -y C"),
+                )
+            } else {
+                let seconds = if seconds <= IPERF3_MAX_SECONDS { seconds } else { 0 };
+                (
+                    format!("iperf3 -s -1 -B {receiver} -p {port} -i 0 -J"),
+                    format!("iperf3 {options} -B {sender} -t {seconds} -i 0 -J"),
+                )
+            };
+            programs.extend([
+                stage.program(role, Side::Server, port, &server),
+                stage.program(role.peer(), Side::Client, port, &client),
+            ]);
+        }
+        let (sessions, is_tcp) = (programs.len() / 2, protocol == Protocol::Tcp);
+        Ok(Arrangement {
+            programs,
+            ports: sessions as u16,
+            // iperf3 has a control connection too.
+            connections: total as usize + if self == Self::Three && is_tcp { sessions } else { 0 },
+            bulk_flows: total as usize,
+            goodput: if is_tcp { Goodput::Streams } else { Goodput::Datagrams(block) },
+            ..Arrangement::default()
+        })
     }
 
-    /// Before 3.16 a process has one thread, which would be the bottleneck.
-    fn processes(&self, flows: u32, cpus: u32) -> u32 {
-        flows.min(cpus).min(IPERF3_MAX_PROCESSES).max(flows.div_ceil(IPERF3_MAX_STREAMS))
-    }
-
-    fn control_sockets(&self) -> u32 {
-        1
-    }
-
-    fn server(&self, Session { receiver, port, .. }: &Session) -> Vec<String> {
-        words(&format!("iperf3 -s -1 -B {receiver} -p {port} -i 0 -J"))
-    }
-
-    fn client(&self, session: &Session) -> Vec<String> {
-        let seconds =
-            Some(session.limit.as_secs()).filter(|seconds| *seconds <= IPERF3_MAX_SECONDS).unwrap_or(0);
-        words(&format!("iperf3 {} -B {} -t {seconds} -i 0 -J", client_options(session), session.sender))
-    }
-
-    fn failure(&self, output: &str) -> Option<CaptureError> {
-        iperf::failure(output)
-    }
-
-    fn received_bytes(&self, session: &Session, server_output: &str) -> Option<u64> {
-        received_bytes(session, server_output)
+    /// iperf2 has a thread for each flow. Before 3.16 an iperf3 has one in all, which would be the bottleneck.
+    fn processes(self, flows: u32, cpus: u32) -> u32 {
+        match self {
+            Self::Two => 1,
+            Self::Three => flows.min(cpus).min(IPERF3_MAX_PROCESSES).max(flows.div_ceil(IPERF3_MAX_STREAMS)),
+        }
     }
 }
 
-fn client_options(Session { receiver, port, protocol, flows, pacing, .. }: &Session) -> String {
-    let (udp, rate) = match protocol {
-        Protocol::Tcp => ("", pacing.flow_rate),
-        Protocol::Udp => (" -u", pacing.flow_rate.or(Some(UNLIMITED_UDP))),
+/// A slow flow writes smaller blocks, so that a window holds a hundred and its edges cost 1% at most.
+/// A datagram keeps its size, since that is what the MTU is swept for, and so does a block that is named.
+fn block_bytes(
+    stage: &Stage<'_>,
+    flows: u32,
+    protocol: Protocol,
+    flow_rate: Option<Gbps>,
+) -> Result<u32, String> {
+    // The bytes that one flow writes in the longest time that may lie between its writes.
+    let most = |writes: f64| {
+        flow_rate
+            .map_or(f64::MAX, |rate| ByteRate::from(rate).0 * (stage.window.as_secs_f64() / writes).min(0.5))
     };
-    // In plain bits a second, because the two tools read the suffix M differently.
-    let rate = rate.map(|rate| format!(" -b {:.0}", rate.0 * 1e9)).unwrap_or_default();
-    format!("-c {receiver} -p {port} -P {flows} -l {}{udp}{rate}", pacing.block_bytes)
-}
-
-fn received_bytes(session: &Session, server_output: &str) -> Option<u64> {
-    iperf::report(server_output).ok().filter(|report| report.streams == session.flows as usize)?.bytes
-}
-
-fn words(line: &str) -> Vec<String> {
-    line.split(' ').map(String::from).collect()
+    let (block, most) = match (protocol, stage.load.whole(BLOCK_BYTES)) {
+        (Protocol::Tcp, 0) => (most(100.0).min(USUAL_BLOCK_BYTES) as u32, USUAL_BLOCK_BYTES),
+        (Protocol::Tcp, named) => (named, most(100.0 / f64::from(flows))),
+        (Protocol::Udp, _) => (
+            stage.mtu.min(u16::MAX.into()).saturating_sub(DATAGRAM_HEADER_BYTES),
+            most(MIN_DATAGRAMS as f64 / f64::from(flows)),
+        ),
+    };
+    if protocol == Protocol::Udp && block < MIN_BLOCK_BYTES {
+        return Err(format!("mtu={}: a datagram of that size cannot hold iperf's header", stage.mtu));
+    }
+    if block < MIN_BLOCK_BYTES || f64::from(block) > most {
+        return Err("each flow would be too slow to pace; raise rate_gbps or duration, or lower flows".into());
+    }
+    Ok(block)
 }

@@ -212,6 +212,16 @@ impl Lab {
         self.trials().iter().map(|row| row[column].clone()).collect()
     }
 
+    /// A file of the only trial, or of any one.
+    pub fn raw(&self, name: &str) -> PathBuf {
+        self.path("out/trials").read_dir().unwrap().next().unwrap().unwrap().path().join(name)
+    }
+
+    /// Adds to `test.toml`.
+    pub fn experiment(&self, more: &str) {
+        self.write("test.toml", &format!("{BRIEF}{more}"));
+    }
+
     /// The text of each finished trial's record.
     pub fn records(&self) -> Vec<String> {
         let folders =

@@ -1,6 +1,7 @@
 //! The binary against real sshd, iperf and ethtool in network namespaces.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod applications;
 mod collectors;
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,4 +12,5 @@ mod recovery;
 mod setup;
 mod sweeps;
 mod terminal;
+mod tuning;
 mod workloads;

@@ -107,9 +107,14 @@ fn what_the_nic_or_the_path_cannot_do_is_unsupported_and_the_run_goes_on() {
 
     lab.run(1, "--fresh --set rx_ring=256").says("supports no point");
     lab.sh("controller", "test -f out.*/run.json");
-    for simulated in ["workload=testpmd", "induced_drop_pct=1"] {
-        lab.run(1, &format!("--fresh --set {simulated}"))
-            .says(&format!("{simulated}: only the simulator has it"));
+    for (setting, reason) in [
+        ("pool_hugepages=1", "only the simulator has it"),
+        ("workload=testpmd --set duration=3s", "DPDK needs a PCI device"),
+        ("value_bytes=64", "iperf2 does not take it; add --unset value_bytes"),
+        ("workload=redis --set rate_gbps=1", "redis does not take it"),
+        ("workload=redis --set direction=tx", "redis's payload goes rx"),
+    ] {
+        lab.run(1, &format!("--fresh --set {setting}")).says(reason);
     }
     assert_eq!(lab.state(), before);
 }

@@ -5,7 +5,7 @@ use strum::VariantNames;
 
 use crate::table::FORMULA_STARTS;
 
-const METRIC_ENDINGS: [&str; 9] = [
+const METRIC_ENDINGS: [&str; 10] = [
     column::EXPOSURE_KIB,
     "_gbps",
     "_pct",
@@ -15,11 +15,20 @@ const METRIC_ENDINGS: [&str; 9] = [
     "_per_packet",
     "_us",
     "window_s",
+    "fastest_core_ghz",
 ];
 /// They end like metrics, but were chosen and not measured.
-const CHOSEN: [&str; 4] =
-    [column::RATE_GBPS, column::LINK_GBPS, column::INDUCED_DROP_PCT, "offered_requests_per_s"];
-const NOTES: [&str; 31] = [
+const CHOSEN: [&str; 6] = [
+    column::RATE_GBPS,
+    column::LINK_GBPS,
+    column::SPEED_GBPS,
+    column::INDUCED_DROP_PCT,
+    "set_pct",
+    "offered_requests_per_s",
+];
+/// Factors whose names can end in anything.
+const FAMILIES: [&str; 4] = ["generator.", "sysctl.", "module.", "param."];
+const NOTES: [&str; 32] = [
     "",
     column::BOTTLENECK,
     column::BASELINE,
@@ -40,6 +49,7 @@ const NOTES: [&str; 31] = [
     column::BOOT_ID,
     column::STARTED_AT,
     column::WARNINGS,
+    "cycles_source",
     "provenance",
     "reference",
     "note",
@@ -66,7 +76,12 @@ pub(super) enum Role {
 
 impl Role {
     pub fn of(name: &str) -> Self {
-        let is_measured = |name: &str| METRIC_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        let is_measured = |name: &str| {
+            let is_factor = FAMILIES.iter().any(|family| name.starts_with(family));
+            !is_factor
+                && (name.starts_with("iova_reuse_")
+                    || METRIC_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+        };
         if NOTES.contains(&name) {
             Self::Note
         } else if name.strip_suffix("_min").or(name.strip_suffix("_max")).is_some_and(is_measured) {

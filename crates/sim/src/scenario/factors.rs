@@ -69,7 +69,18 @@ impl<'a> Factors<'a> {
         }
     }
 
-    pub fn unread(&self) -> Option<&str> {
-        self.requested.keys().find(|key| !self.in_force.contains_key(*key)).map(String::as_str)
+    /// For a factor that is not modelled, but that the machine's constants were found under.
+    pub fn as_tuned(&mut self, key: &str) {
+        if self
+            .defaults
+            .get(key)
+            .is_some_and(|tuned| self.requested.get(key).is_none_or(|asked| asked == tuned))
+        {
+            self.given(key);
+        }
+    }
+
+    pub fn unread(&self) -> Vec<&str> {
+        self.requested.keys().filter(|key| !self.in_force.contains_key(*key)).map(String::as_str).collect()
     }
 }

@@ -20,6 +20,9 @@ const MOST_RING_PAGES: u32 = 1 << 21;
 const MOST_HUGEPAGES: u32 = 1 << 15;
 /// Beyond it TCP lives on timeouts, which are not modelled.
 const MOST_INDUCED_PCT: f64 = 10.0;
+/// What a machine may state under its defaults, as the tuning that its constants hold for.
+const TUNING: [&str; 9] =
+    ["ddio", "core_ghz", "uncore_ghz", "smt", "numa", "arfs", "moderation", "congestion", "ecn"];
 /// IPv4, and TCP with timestamps.
 pub const TCP_IP_BYTES: u32 = 52;
 
@@ -99,8 +102,17 @@ impl Scenario {
         let untranslated = [IommuMode::Off, IommuMode::Passthrough].map(Value::text);
         factors.only("generator.iommu", &untranslated, "the simulated generator has no IOMMU")?;
         factors.only("generator.pause", &[Value::Bool(pause)], "both simulated ends have the same")?;
-        if let Some(key) = factors.unread() {
-            return Err(factors.refuse(key, format_args!("the simulator does not model it for {workload}")));
+        TUNING.iter().for_each(|key| factors.as_tuned(key));
+        if let unread @ [first, ..] = &factors.unread()[..] {
+            let tuned = machine.defaults.get(*first).filter(|_| TUNING.contains(first));
+            let only = tuned
+                .map(|value| format!(", and this machine's constants hold for {value}"))
+                .unwrap_or_default();
+            let why = format!(
+                "the simulator does not model it for {workload}{only}; --unset {} runs without",
+                unread.join(",")
+            );
+            return Err(factors.refuse(first, why));
         }
         let (machine, settings) = (machine.clone(), factors.in_force);
         let scenario = Self {
@@ -204,7 +216,12 @@ fn forwarding(
         2048 => PageSize::Huge,
         _ => return Err(factors.refuse(column::MAPPING_KIB, "the simulator has 4 and 2048")),
     };
-    Ok(Traffic::Forward { packet_bytes: factors.whole(column::PACKET_BYTES, 1500, 64..=2048)?, page_size })
+    let packet_bytes = factors.whole(column::PACKET_BYTES, 1500, 64..=2048)?;
+    if factors.is_requested(column::MTU) {
+        // It only has to hold the frame, less Ethernet's header and checksum.
+        factors.whole(column::MTU, 0, packet_bytes - 18..=machine.nic.max_mtu.0)?;
+    }
+    Ok(Traffic::Forward { packet_bytes, page_size })
 }
 
 impl Tcp {

@@ -79,6 +79,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
         ui::note(format_args!("resuming {}", folder.path.display()));
     }
     ui::note(run.outline());
+    run.suggest_preset();
     args.until.iter().try_for_each(|until| run.check_time(until))?;
 
     interrupt::listen(run.simulated.is_none())?;

@@ -1,12 +1,12 @@
 //! What a run will do, for `--dry-run` and before it starts.
 
 use anyhow::Result;
-use iommu_lab_sim::Scenario;
+use iommu_lab_sim::{PRESETS, Scenario};
 use iommu_lab_types::describe;
 use itertools::Itertools;
 
 use super::Run;
-use crate::config::SimulatedMachine;
+use crate::config::{SimulatedMachine, listed};
 use crate::ui;
 
 const MAX_LISTED_BOOTS: usize = 20;
@@ -17,7 +17,26 @@ impl Run {
             let objections = self.plan.points.iter().filter_map(|point| Scenario::of(machine, point).err());
             objections.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
         }
+        self.suggest_preset();
         ui::result(self.outline())
+    }
+
+    /// A paper's experiment names the tuning of its own machine, which another preset lacks.
+    pub(super) fn suggest_preset(&self) {
+        let fits = |it: &SimulatedMachine| {
+            self.plan.points.iter().any(|point| Scenario::of(&it.machine, point).is_ok())
+        };
+        if self.simulated.as_ref().is_none_or(fits) {
+            return;
+        }
+        if let Some(preset) =
+            PRESETS.iter().filter_map(|(name, _)| SimulatedMachine::preset(name).ok()).find(fits)
+        {
+            ui::note(format_args!(
+                "this machine has no point of the experiment; --testbed sim:{} has",
+                preset.name
+            ));
+        }
     }
 
     pub(super) fn outline(&self) -> String {
@@ -25,9 +44,6 @@ impl Run {
         let (trials, reboots) = (plan.trials().count(), plan.reboots());
         let (swept, held): (Vec<_>, Vec<_>) =
             experiment.factors.iter().partition(|(_, values)| values.len() > 1);
-        let listed = |factors: Vec<(&String, &Vec<_>)>| {
-            factors.iter().map(|(key, values)| format!("{key}={}", values.iter().join(","))).join(" ")
-        };
         let [warmup, duration] = [experiment.warmup(), experiment.duration()].map(humantime::format_duration);
         let mut boots = plan
             .groups
@@ -48,6 +64,8 @@ impl Run {
                     .unwrap_or_default(),
             ),
             ("sweep", listed(swept)),
+            ("together", experiment.together_text()),
+            ("excluded", experiment.exclude_text()),
             ("constant", listed(held)),
             (
                 "trials",

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Starts jobs, given as pairs of a name and a command, each in a process group of its own.
+# Starts jobs, each given as a name, a command and the signal that stops it, in process groups of their own.
 # A job ends by itself at the limit, should even its watcher fail.
 jobs=$1/jobs limit=$2
 shift 2
@@ -15,5 +15,6 @@ while [ $# -gt 0 ]; do
     setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2"; echo $? >status; kill -KILL 0' \
         job "$limit" "$2" </dev/null >out 2>err &
     echo "$! $(identity $!)" >pid
-    shift 2
+    echo "$3" >signal
+    shift 3
 done

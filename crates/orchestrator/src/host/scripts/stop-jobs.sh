@@ -25,13 +25,17 @@ signal() {
 }
 
 await "$patience" "$@"
-signal TERM "$@"
+for job; do
+    [ ! -s "$job/status" ] || cp "$job/status" "$job/ending"
+    read -r first 2>/dev/null <"$job/signal" || first=TERM
+    signal "$first" "$job"
+done
 await 250 "$@"
 signal KILL "$@"
 await 250 "$@"
 for job; do
     [ -d "$job" ] || continue
-    for file in out err samples; do
+    for file in out err samples ending; do
         section "$job.$file"
         [ ! -f "$job/$file" ] || cat "$job/$file"
     done

@@ -1,6 +1,8 @@
 #!/bin/sh
 # Describes the host and the NIC's place in it. Changes nothing.
 nic=$1 pci=$2 sys=$3 is_expected=$4 pcm_iio=$5 perf=$6
+shift 6
+programs=$*
 # A bare host may lack ip.
 has_nic() { [ -e "/sys/class/net/$nic/ifindex" ] || ip link show dev "$nic" >/dev/null 2>&1; }
 
@@ -54,6 +56,17 @@ section pcie_now && cat "$device/current_link_speed" "$device/current_link_width
 section pcie_most && cat "$device/max_link_speed" "$device/max_link_width"
 section numa_node && cat "$device/numa_node"
 section local_cpus && cat "$device/local_cpulist"
+section node_cpus && grep -H . "$sys"/devices/system/node/node*/cpulist
+cpu=$sys/devices/system/cpu
+section smt && cat "$cpu/smt/control"
+section cpufreq && for file in cpuinfo_min_freq cpuinfo_max_freq scaling_driver scaling_available_frequencies \
+    scaling_governor scaling_min_freq scaling_max_freq; do
+    grep -H . "$cpu"/cpufreq/policy*/"$file"
+done
+section uncore && grep -H . "$cpu"/intel_uncore_frequency/package_*/*m??_freq_khz
+section congestion && cat /proc/sys/net/ipv4/tcp_congestion_control
+section congestions && cat /proc/sys/net/ipv4/tcp_available_congestion_control
+section own_network && first=$(readlink /proc/1/ns/net) && [ "$(readlink /proc/self/ns/net)" != "$first" ] && echo yes
 section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"
@@ -64,7 +77,7 @@ done
 ssh_nics=$(ssh_nics)
 section ssh_nics && echo "$ssh_nics"
 section ssh_devices && for name in $ssh_nics; do readlink -e "$sys/class/net/$name/device"; done
-section tools && for tool in apt-get dnf ethtool flock ip iperf iperf3 kexec ping setsid ss taskset; do
+section tools && for tool in apt-get dnf $programs; do
     command -v "$tool" >/dev/null && echo "$tool"
 done
 command -v "$pcm_iio" >/dev/null && echo pcm-iio

@@ -9,13 +9,14 @@ use iommu_lab_types::{Facts, Settings, Value, column, describe};
 use itertools::Itertools;
 
 use crate::boot::Scheme;
-use crate::factor::{self, CORES, Role};
+use crate::factor::tuning::{ARFS, CONGESTION, SMT};
+use crate::factor::{self, Role};
 use crate::host::{Host, Machine, Nic, NicSettings};
 use crate::trouble::{fatal, unsupported};
 
 /// A host as it was found, and its NIC as last read.
 pub(super) struct Baseline {
-    found: Nic,
+    pub found: Nic,
     pub machine: Machine,
     /// Known if the plan reboots this host.
     pub scheme: Option<Scheme>,
@@ -71,15 +72,6 @@ impl Bench<'_> {
         }
     }
 
-    /// The CPUs that `cores` confines this host to.
-    pub fn cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
-        let Some(cores) = point.get(&self.role().key(CORES)).and_then(Value::as_u32) else { return Ok(None) };
-        let local = &self.host.machine.nic_cpus;
-        let too_many =
-            || format!("cores={cores}: the node of the {}'s NIC has {} CPUs", self.role(), local.len());
-        Ok(Some(local.get(..cores as usize).ok_or_else(too_many)?.to_vec()))
-    }
-
     /// The NIC's settings for a point: those found, with the point's on top. So a setting that was
     /// made by hand outlasts our reboots.
     pub fn wanted(&self, point: &Settings) -> Result<NicSettings, String> {
@@ -97,7 +89,7 @@ impl Bench<'_> {
             factor::set_on_nic(&name, &mut wanted, nic, &value)
                 .map_err(|cause| format!("{name}={value} on the {}'s NIC: {cause}", self.role()))?;
         }
-        wanted.pinned_to = self.cpus(point)?;
+        wanted.pinned_to = self.irq_cpus(point)?;
         wanted.irqbalance &= wanted.pinned_to.is_none() || nic.irqs.is_empty();
         Ok(wanted)
     }
@@ -108,6 +100,7 @@ impl Bench<'_> {
         self.host.hold(wait).await?;
         self.host.renew_journal().await?;
         self.host.stop_all_jobs().await?;
+        self.host.release_fixtures().await?;
         // After a crash the host runs its default boot, which may lack the NIC until ours is back.
         if self.host.machine.nic_fault.is_none() {
             self.refresh().await?;
@@ -154,7 +147,7 @@ impl Bench<'_> {
 
     /// Whether the last reading shows the point's labels to be true.
     pub fn check(&self, point: &Settings) -> Result<(), String> {
-        self.check_mode(point).and_then(|()| self.check_nic(point))
+        self.check_mode(point).and_then(|()| self.check_nic(point)).and_then(|()| self.check_speed(point))
     }
 
     fn check_nic(&self, point: &Settings) -> Result<(), String> {
@@ -166,10 +159,20 @@ impl Bench<'_> {
                 return Err(format!("{name}={asked} on the {role}'s NIC reads back as {found}"));
             }
         }
-        let pinned = NicSettings { pinned_to: self.cpus(point)?, ..NicSettings::default() };
+        let pinned = NicSettings { pinned_to: self.irq_cpus(point)?, ..NicSettings::default() };
+        let is_balanced = nic.settings.irqbalance && !nic.irqs.is_empty();
         let lacks_irqs = nic.irqs.is_empty() && !self.host.machine.nic_is_software();
-        if pinned.pinned_to.is_some() && (lacks_irqs || !nic.misplaced_irqs(&pinned).is_empty()) {
-            return Err(format!("cores: the interrupts of the {role}'s NIC cannot be held on those CPUs"));
+        if pinned.pinned_to.is_some()
+            && (lacks_irqs || is_balanced || !nic.misplaced_irqs(&pinned).is_empty())
+        {
+            return Err(format!(
+                "the interrupts of the {role}'s NIC cannot be held on the CPUs that the point asks for"
+            ));
+        }
+        if point.get(&role.key(ARFS)) == Some(&Value::Bool(true))
+            && factor::read_from_nic("feature.ntuple", nic).flatten() != Some(Value::Bool(true))
+        {
+            return Err(format!("{ARFS}=true: the {role}'s NIC has no ntuple filters on"));
         }
         Ok(())
     }
@@ -182,6 +185,11 @@ impl Bench<'_> {
         let mut observed = nic_factors(&self.base.nic);
         observed.extend(self.base.nic.iommu.map(|mode| (column::IOMMU.into(), Value::text(mode))));
         observed.insert(column::KERNEL.into(), Value::text(kernel));
+        let tunables = &self.host.machine.tunables;
+        observed.extend(
+            (!tunables.congestion.is_empty()).then(|| (CONGESTION.into(), Value::text(&tunables.congestion))),
+        );
+        observed.extend(Value::parse_switch(&tunables.smt_control).map(|on| (SMT.into(), Value::Bool(on))));
         observed
     }
 

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::bench::Bench;
 use crate::boot::{BootEntry, Scheme, cmdline};
+use crate::factor::kernel::ModuleParameter;
 use crate::factor::{CMDLINE, Complaint};
 use crate::plan::{Group, Plan};
 use crate::trouble::{fatal, unsupported};
@@ -26,7 +27,8 @@ impl Bench<'_> {
         let scheme = Scheme::of(self.host).await?;
         let loader = scheme.loader.clone().map_err(|Complaint { problem, cure }| {
             fatal(format!(
-                "a boot of the {role} cannot be made one-shot: {problem}; {cure}. To measure the mode that it runs now, add --unset iommu (and kernel, cmdline)"
+                "a boot of the {role} cannot be made one-shot: {problem}; {cure}. To measure the mode that it runs now, add {}",
+                plan.without_reboots(role)
             ))
         })?;
         self.host.spare_other_users().await?;
@@ -84,7 +86,9 @@ impl Bench<'_> {
                 installed.iter().join(", ")
             ));
         }
-        let added = share.get(CMDLINE).and_then(Value::as_str).unwrap_or_default();
+        let for_modules =
+            ModuleParameter::all_in(&share).into_iter().map(|parameter| parameter.for_cmdline());
+        let added = &share.get(CMDLINE).map(Value::to_string).into_iter().chain(for_modules).join(" ");
         let mut parameters = cmdline::with_added(&cmdline::split(&machine.cmdline), added);
         if let Some(mode) = share.get(column::IOMMU).and_then(Value::as_name::<IommuMode>) {
             let refuse = |cause: &str| format!("iommu={mode}: the {role}'s {cause}");
@@ -109,6 +113,7 @@ impl Bench<'_> {
             self.host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(unsupported(fault)))?;
             self.refresh().await?;
             self.check_mode(&group.boot).map_err(unsupported)?;
+            self.check_parameters(&group.boot, true).await?.map_err(unsupported)?;
             let (before, now) = (self.base.machine.online_cpus.len(), self.host.machine.online_cpus.len());
             if before != now {
                 ui::warn(format_args!(

@@ -46,13 +46,16 @@ impl Measurement<'_> {
             let role = bench.role();
             let column =
                 |name: &str| if role == Role::Dut { name.to_owned() } else { format!("{role}_{name}") };
-            if let Some(usage) = close.tool_since(open) {
+            // A forwarder polls, and so is always busy.
+            if let Some(usage) =
+                close.tool_since(open).filter(|_| !self.traffic.arrangement.bypassed.contains(&role))
+            {
                 let cpus = self.traffic.cpus(role).unwrap_or(&bench.host.machine.online_cpus).len();
                 let is_limit = rates.are_limited_by(&usage, cpus, self.traffic.senders() == [role]);
                 flag(column::TOOL_LIMITED, is_limit);
                 evidence.metrics.insert(column("tool_thread_pct"), usage.max_own_pct.min(100.0));
                 evidence.warnings.extend(is_limit.then(|| {
-                    format!("tool-limited: the traffic tool filled a CPU of the {role}, so equal throughputs do not show that the IOMMU is free; use more flows or cores, or iperf2")
+                    format!("tool-limited: the traffic tool filled a CPU of the {role}, so equal throughputs do not show that the IOMMU is free; use more flows or cores{}", if self.traffic.load.name == "iperf3" { ", or iperf2" } else { "" })
                 }));
             }
             if let Some(foreign) = close.foreign_since(open, Some(peer)) {

@@ -27,7 +27,10 @@ impl Pair<'_> {
     }
 
     pub(super) async fn configure(&mut self, point: &Settings) -> Result<()> {
+        both(join!(self.dut.tune_cpus(point), self.generator.tune_cpus(point)))?;
+        *self.is_link_checked &= self.check_speed(point).is_ok();
         self.apply(point).await?;
+        both(join!(self.dut.tune(point), self.generator.tune(point)))?;
         for _ in 0..MAX_SETTLINGS {
             if *self.is_link_checked {
                 break;
@@ -38,7 +41,11 @@ impl Pair<'_> {
             both(join!(self.dut.refresh(), self.generator.refresh()))?;
             self.apply(point).await?;
         }
-        Ok(())
+        self.check_speed(point).map_err(unsupported)
+    }
+
+    fn check_speed(&self, point: &Settings) -> Result<(), String> {
+        self.dut.check_speed(point).and(self.generator.check_speed(point))
     }
 
     /// The smaller of the two ends' MTUs, as last read.

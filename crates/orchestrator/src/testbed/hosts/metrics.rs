@@ -1,20 +1,27 @@
 //! From a window's edges to a trial's figures.
 
-use anyhow::{Context, Result};
-use iommu_lab_counters::{IommuMetrics, ethtool};
-use iommu_lab_types::{ByteRate, Gbps, IommuMode, column};
+use anyhow::{Result, bail};
+use iommu_lab_counters::apps::forwarding::Periods;
+use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow, ethtool};
+use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, Value, column};
 
 use super::Pair;
 use super::flags::Rates;
+use super::goodput::Delivery;
 use super::traffic::{Reports, Traffic};
-use super::window::{NicCounts, Window, span};
+use super::window::{Edge, NicCounts, Span, Window, length};
 use crate::collector::Capture;
 use crate::config::CounterChoice;
-use crate::factor::Role;
+use crate::factor::tuning::CORE_GHZ;
+use crate::factor::{self, Role};
 use crate::host::JobOutput;
 use crate::testbed::Evidence;
+use crate::workload::Goodput;
 
 const SATURATED_PCT: f64 = 95.0;
+/// A core's frequency is sampled, and wavers.
+const FREQUENCY_TOLERANCE: f64 = 0.05;
+const CORE_GHZ_SEEN: &str = "fastest_core_ghz";
 
 pub(super) struct Measurement<'a> {
     pub pair: &'a Pair<'a>,
@@ -22,63 +29,148 @@ pub(super) struct Measurement<'a> {
     pub window: &'a Window,
     pub reports: &'a Reports,
     pub samples: &'a JobOutput,
+    /// Empty but for testpmd.
+    pub periods: Periods,
 }
 
 pub(super) fn no_counters(cause: &str) -> String {
     format!("the DUT has no IOMMU counters, so misses and M stay empty: {cause}")
 }
 
-impl Measurement<'_> {
+pub(super) fn goodput(deliveries: &[Delivery]) -> ByteRate {
+    ByteRate(deliveries.iter().map(|way| way.received.0).sum())
+}
+
+fn offered(deliveries: &[Delivery]) -> Option<ByteRate> {
+    deliveries.iter().map(|way| Some(way.sent?.0)).sum::<Option<f64>>().map(ByteRate)
+}
+
+impl<'a> Measurement<'a> {
+    pub fn new(
+        pair: &'a Pair<'a>,
+        traffic: &'a Traffic,
+        window: &'a Window,
+        reports: &'a Reports,
+        samples: &'a JobOutput,
+    ) -> Self {
+        let forwarder =
+            reports.servers.first().filter(|_| matches!(traffic.arrangement.goodput, Goodput::Frames(_)));
+        Self {
+            pair,
+            traffic,
+            window,
+            reports,
+            samples,
+            periods: forwarder.map(|server| Periods::parse(&server.stdout)).unwrap_or_default(),
+        }
+    }
+
     /// Adds no figure unless the trial as a whole is sound.
     pub fn record(&self, evidence: &mut Evidence) -> Result<()> {
-        let length = span(&self.window.dut).context("the window is empty")?;
-        let nic = self
-            .nic_counts()
-            .context("the NIC's byte counts are missing, or were reset during the window")?;
-        let by_way = self.deliveries(length, nic, &mut evidence.warnings)?;
-        let goodput = ByteRate(by_way.iter().map(|way| way.received.0).sum());
-        let offered = by_way.iter().map(|way| Some(way.sent?.0)).sum::<Option<f64>>().map(ByteRate);
-        let iommu =
-            self.iommu(goodput, ByteRate::over(nic.rx_bytes.saturating_add(nic.tx_bytes), length), evidence);
+        let (load, span) = (&self.traffic.load, self.window.whole());
+        let mut own = load.workload().figures(load, &self.reports.meters).map_err(anyhow::Error::msg)?;
+        let claimed = own.shift_remove(column::THROUGHPUT_GBPS).map(Gbps);
+        let by_way = self.checked_deliveries(claimed, &mut evidence.warnings)?;
+        let iommu = self.iommu(goodput(&by_way), evidence);
+        let mut figures = self.figures(span, &by_way, &iommu);
+        figures.extend(self.link().map(|speed| (column::LINK_GBPS.into(), speed.0)));
+        figures.extend(length(span.dut).map(|seconds| ("window_s".into(), seconds.0)));
+        let is_taken = |name: &&String| {
+            figures.contains_key(*name) || factor::find(name).is_some() || column::is_reserved(name)
+        };
+        if let Some(name) = own.keys().find(is_taken) {
+            bail!("the client's metric `{name}` has the name of one of iommu-lab's own columns; rename it");
+        }
+        evidence.metrics.extend(figures.into_iter().chain(own));
+        evidence.details.extend(iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));
+        if claimed.is_some() {
+            evidence.warnings.push("throughput is the client's own figure, over its whole run".into());
+        }
+        self.flag(
+            Rates {
+                asked: load.rate,
+                sent: offered(&by_way).map(Into::into),
+                received: goodput(&by_way).into(),
+            },
+            evidence,
+        );
+        self.warn(evidence);
+        self.keep_series(claimed.is_some(), evidence)
+    }
 
-        let ([open, close], [peer_open, peer_close]) = (&self.window.dut, &self.window.generator);
+    /// All that follows from two edges.
+    pub(super) fn figures(&self, span: Span<'_>, by_way: &[Delivery], iommu: &IommuMetrics) -> Metrics {
+        let ([open, close], [peer_open, peer_close]) = (span.dut, span.generator);
+        let (goodput, offered) = (
+            Some(goodput(by_way)).filter(|_| !by_way.is_empty()),
+            offered(by_way).filter(|_| !by_way.is_empty()),
+        );
         let cpu = close.cpu.since(&open.cpu, self.traffic.cpus(Role::Dut));
         let peer_cpu = peer_close.cpu.since(&peer_open.cpu, self.traffic.cpus(Role::Generator));
         let each_way =
             |way: usize| by_way.get(way).filter(|_| by_way.len() > 1).map(|way| Gbps::from(way.received).0);
+        let (forwarded, is_tcp) = (self.forwarded(span), self.traffic.family() == "--tcp");
+        let tx_packets = self
+            .kernels_counts(span)
+            .zip(length(span.dut))
+            .map(|(nic, seconds)| EventRate(nic.tx_packets as f64 / seconds.0));
+        let segments = |counter| {
+            Some(tcp_rate(span.dut, counter)? + tcp_rate(span.generator, counter)?).filter(|_| is_tcp)
+        };
+        let induced = open.induced.zip(close.induced).and_then(|(then, now)| {
+            Some(100.0 * now.1.checked_sub(then.1)? as f64 / now.0.checked_sub(then.0)? as f64)
+        });
         let figures = [
-            (column::THROUGHPUT_GBPS, Some(Gbps::from(goodput).0)),
+            (column::THROUGHPUT_GBPS, goodput.map(|rate| Gbps::from(rate).0)),
             ("rx_gbps", each_way(0)),
             ("tx_gbps", each_way(1)),
             (column::OFFERED_GBPS, offered.map(|rate| Gbps::from(rate).0)),
             // The two hosts' windows differ by a few datagrams, which can make it look negative.
-            ("loss_pct", offered.map(|rate| (100.0 * (1.0 - goodput.0 / rate.0)).max(0.0))),
+            (
+                column::LOSS_PCT,
+                offered
+                    .zip(goodput)
+                    .filter(|(sent, _)| sent.0 > 0.0)
+                    .map(|(sent, received)| (100.0 * (1.0 - received.0 / sent.0)).max(0.0)),
+            ),
+            (column::PACKETS_PER_S, forwarded.map(|forwarded| forwarded.packets.0)),
             (column::MISSES_PER_MIB, iommu.iotlb_misses_per_mib),
             (column::MEM_READS_PER_PAGE, iommu.mem_reads_per_page),
             (column::MISSES_PER_S, iommu.iotlb_misses_per_s),
             (column::CPU_PCT, cpu.map(|cpu| cpu.mean_pct)),
             (column::CPU_MAX_CORE_PCT, cpu.map(|cpu| cpu.max_core_pct)),
-            (column::DROP_PCT, self.drop_pct(nic)),
+            (column::DROP_PCT, forwarded.map_or_else(|| self.drop_pct(span), |forwarded| forwarded.drop_pct)),
             (column::GENERATOR_CPU_MAX_CORE_PCT, peer_cpu.map(|cpu| cpu.max_core_pct)),
-            (column::LINK_GBPS, self.link().map(|speed| speed.0)),
-            ("window_s", Some(length.0)),
+            (
+                "tx_packets_per_page",
+                tx_packets.zip(goodput).and_then(|(packets, goodput)| packets.per_bytes(PAGE_BYTES, goodput)),
+            ),
+            ("retransmits_per_s", segments("RetransSegs")),
+            ("induced_loss_pct", induced),
+            (CORE_GHZ_SEEN, close.core_khz.map(|khz| f64::from(khz) / 1e6)),
         ];
-        evidence.metrics.extend(figures.into_iter().filter_map(|(name, figure)| {
-            Some((name.to_owned(), figure.filter(|figure| figure.is_finite())?))
-        }));
-        evidence.details.extend(iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));
+        let levels = column::LEVEL_MISSES_PER_PAGE.into_iter().zip(iommu.level_misses_per_page);
+        figures
+            .into_iter()
+            .chain(levels)
+            .filter_map(|(name, figure)| Some((name.to_owned(), figure.filter(|figure| figure.is_finite())?)))
+            .collect()
+    }
 
-        self.flag(
-            Rates { asked: self.traffic.load.rate, sent: offered.map(Into::into), received: goodput.into() },
-            evidence,
-        );
-        if peer_cpu.is_some_and(|cpu| cpu.max_core_pct >= SATURATED_PCT) {
-            evidence.warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
+    fn warn(&self, Evidence { metrics, warnings, .. }: &mut Evidence) {
+        if metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= SATURATED_PCT) {
+            warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
         }
         if let Some(mode) = self.pair.generator.base.nic.iommu.filter(|mode| mode.translates()) {
-            evidence.warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
+            warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
         }
-        Ok(())
+        let asked = self.traffic.load.point.get(CORE_GHZ).and_then(Value::as_f64);
+        if let Some((asked, _)) = asked
+            .zip(metrics.get(CORE_GHZ_SEEN))
+            .filter(|(asked, seen)| (*seen / asked - 1.0).abs() > FREQUENCY_TOLERANCE)
+        {
+            warnings.push(format!("the cores did not run at {asked} GHz, as power, heat or firmware can prevent; see {CORE_GHZ_SEEN}"));
+        }
     }
 
     /// The slower end's speed. A software NIC's is made up, and limits nothing.
@@ -86,33 +178,27 @@ impl Measurement<'_> {
         let real = [&self.pair.dut, &self.pair.generator]
             .into_iter()
             .filter(|bench| !bench.host.machine.nic_is_software());
-        real.filter_map(|bench| bench.base.nic.speed).reduce(|a, b| if b < a { b } else { a })
+        // A NIC that is just back from DPDK may have no link yet.
+        real.filter_map(|bench| bench.base.nic.speed.or(bench.base.found.speed))
+            .reduce(|a, b| if b < a { b } else { a })
     }
 
-    fn nic_counts(&self) -> Option<NicCounts> {
-        let [open, close] = &self.window.dut;
-        let (open, close) = open.nic.zip(close.nic)?;
-        Some(NicCounts {
-            rx_bytes: close.rx_bytes.checked_sub(open.rx_bytes)?,
-            rx_packets: close.rx_packets.checked_sub(open.rx_packets)?,
-            tx_bytes: close.tx_bytes.checked_sub(open.tx_bytes)?,
-        })
+    fn kernels_counts(&self, span: Span<'_>) -> Option<NicCounts> {
+        NicCounts::between(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut))
     }
 
-    fn drop_pct(&self, nic: NicCounts) -> Option<f64> {
-        let [open, close] = self
-            .window
+    fn drop_pct(&self, span: Span<'_>) -> Option<f64> {
+        let [open, close] = span
             .dut
-            .each_ref()
             .map(|edge| ethtool::dropped_packets(&self.pair.dut.host.machine.driver, &edge.statistics));
         let dropped = close?.checked_sub(open?)? as f64;
-        Some(100.0 * dropped / (dropped + nic.rx_packets as f64))
+        Some(100.0 * dropped / (dropped + self.kernels_counts(span)?.rx_packets as f64))
     }
 
-    fn iommu(&self, goodput: ByteRate, nic_traffic: ByteRate, evidence: &mut Evidence) -> IommuMetrics {
-        let (dut, [open, close]) = (&self.pair.dut, &self.window.dut);
-        let collector = match &*self.pair.counters {
-            Ok(collector) => collector,
+    fn iommu(&self, goodput: ByteRate, evidence: &mut Evidence) -> IommuMetrics {
+        let (dut, span) = (&self.pair.dut, self.window.whole());
+        let name = match &*self.pair.counters {
+            Ok(collector) => collector.name(),
             Err(cause) => {
                 // An IOMMU that is off has nothing to count, and no PMU.
                 let is_expected = dut.host.config.counters == CounterChoice::None
@@ -121,23 +207,49 @@ impl Measurement<'_> {
                 return IommuMetrics::default();
             }
         };
-        evidence.details.insert(column::COUNTERS.into(), collector.name().into());
-        let capture = Capture {
-            job: self.samples,
-            window: open.collector_lines + 1..close.collector_lines + 1,
-            nic_traffic,
-        };
-        let rates = collector.rates(&capture, evidence).and_then(|rates| match dut.base.nic.iommu {
-            Some(mode) if mode.translates() && rates.is_silent() => {
-                Err(format!("{} counted nothing although the IOMMU is {mode}", collector.name()))
-            }
-            _ if close.collector_has_ended => {
-                Err(format!("{} ended before the window did", collector.name()))
-            }
-            _ => Ok(rates),
-        });
+        evidence.details.insert(column::COUNTERS.into(), name.into());
+        let [open, close] = span.dut.map(|edge| edge.collector_lines + 1);
+        let rates =
+            self.rates(span, self.samples, open..close, goodput, evidence).and_then(|rates| {
+                match dut.base.nic.iommu {
+                    // A pool on hugepages can fit in the IOTLB.
+                    Some(mode)
+                        if mode.translates()
+                            && rates.is_silent()
+                            && !(rates.lookups.is_none() && self.forwarded(span).is_some()) =>
+                    {
+                        Err(format!("{name} counted nothing although the IOMMU is {mode}"))
+                    }
+                    _ if span.dut[1].collector_has_ended => {
+                        Err(format!("{name} ended before the window did"))
+                    }
+                    _ => Ok(rates),
+                }
+            });
         let rates = rates
             .inspect_err(|cause| evidence.warnings.push(format!("misses and M are left empty: {cause}")));
         rates.unwrap_or_default().metrics(Some(goodput), &mut evidence.warnings)
     }
+
+    /// The collector's, from the samples that begin on `window`'s lines.
+    pub(super) fn rates(
+        &self,
+        span: Span<'_>,
+        job: &JobOutput,
+        window: LineWindow,
+        goodput: ByteRate,
+        evidence: &mut Evidence,
+    ) -> Result<IommuRates, String> {
+        let counted = self
+            .kernels_counts(span)
+            .zip(length(span.dut))
+            .map(|(nic, seconds)| ByteRate::over(nic.rx_bytes.saturating_add(nic.tx_bytes), seconds));
+        let nic_traffic = counted.unwrap_or(ByteRate(goodput.0 * self.traffic.load.ways().len() as f64));
+        let collector = self.pair.counters.as_ref().map_err(Clone::clone)?;
+        collector.rates(&Capture { job, window, edges: span.places, nic_traffic }, evidence)
+    }
+}
+
+fn tcp_rate(edges: [&Edge; 2], counter: &str) -> Option<f64> {
+    Some(edges[1].tcp.get(counter)?.checked_sub(*edges[0].tcp.get(counter)?)? as f64 / length(edges)?.0)
 }

@@ -2,17 +2,22 @@
 
 mod bench;
 mod boots;
+mod extras;
 mod flags;
 mod goodput;
 mod link;
 mod metrics;
+mod placement;
 mod refusals;
 mod reset;
 mod screen;
+mod series;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod traffic;
 mod trial;
+mod tuning;
 mod window;
 
 use std::path::PathBuf;
@@ -65,6 +70,12 @@ struct Pair<'a> {
     counters: &'a mut Probed,
     default_reset: &'a mut Reset,
     is_link_checked: &'a mut bool,
+}
+
+impl<'a> Pair<'a> {
+    fn bench(&mut self, role: Role) -> &mut Bench<'a> {
+        if role == Role::Dut { &mut self.dut } else { &mut self.generator }
+    }
 }
 
 impl Hosts {

@@ -5,16 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use iommu_lab_types::{Settings, Value, column, describe};
 use itertools::Itertools;
+use tokio::join;
 
 use super::Pair;
-use super::traffic::{Traffic, explained};
+use super::bench::Bench;
+use super::traffic::{Reports, Traffic, explained};
 use crate::config::Experiment;
-use crate::factor::{self, PROTOCOL, RESET, Reset, WORKLOAD};
+use crate::factor::tuning::{IRQ_AFFINITY, NUMA, SMT};
+use crate::factor::{self, CORES, PROTOCOL, RESET, Reset, WORKLOAD};
 use crate::plan::Plan;
 use crate::testbed::Evidence;
-use crate::trouble::Trouble;
+use crate::trouble::{Trouble, both};
 use crate::workload::Load;
-use crate::{interrupt, ui};
+use crate::{interrupt, provision, ui};
 
 /// Trying more NIC configurations ahead of the first reboot would cost more than it can save.
 const MAX_REHEARSALS: usize = 32;
@@ -27,6 +30,15 @@ impl Pair<'_> {
         plan: &Plan,
         experiment: &Experiment,
     ) -> Result<Vec<Option<String>>> {
+        let tunings = plan
+            .points
+            .iter()
+            .map(|point| part(point, |key| factor::reach(key).is_some()))
+            .unique_by(|tuning| describe(tuning))
+            .collect_vec();
+        for tuning in &tunings {
+            both(join!(self.dut.load_modules(tuning), self.generator.load_modules(tuning)))?;
+        }
         let judge = |pair: &Self| {
             plan.points.iter().map(|point| pair.objection(point, experiment).err()).collect_vec()
         };
@@ -41,20 +53,31 @@ impl Pair<'_> {
             return Ok(verdicts);
         }
         self.check_reach().await?;
+        // Before the first reboot, which would forget what was set by hand.
+        for bench in [&mut self.dut, &mut self.generator] {
+            let settings = tunings
+                .iter()
+                .filter_map(|tuning| bench.tuning(tuning).ok())
+                .flat_map(|tuning| tuning.settings);
+            let knobs = settings.map(|setting| setting.knob).collect_vec();
+            bench.host.guard_knobs(&knobs).await?;
+        }
         for traffic in open
             .iter()
+            .filter(|index| Load::of(&plan.points[**index]).is_iperf())
             .map(|index| {
                 part(&plan.points[*index], |key| [WORKLOAD, PROTOCOL, column::DIRECTION].contains(&key))
             })
             .unique_by(|traffic| describe(traffic))
         {
-            self.try_one_flow(&traffic).await.context("no flow runs between the two NICs")?;
+            self.try_one_flow(&traffic, experiment).await.context("no flow runs between the two NICs")?;
         }
         if open.iter().any(|index| self.reset_for(&plan.points[*index]) == Reset::Queues) {
             self.try_reset().await?;
             verdicts = judge(self);
         }
         if plan.reboots() > 0 {
+            self.look_for_parameters(plan, &mut verdicts).await?;
             self.rehearse(plan, &open, &mut verdicts).await?;
         }
         Ok(verdicts)
@@ -64,21 +87,36 @@ impl Pair<'_> {
     fn objection(&self, point: &Settings, experiment: &Experiment) -> Result<(), String> {
         factor::simulated_only(point).map_or(Ok(()), Err)?;
         let load = Load::of(point);
-        let mtus = [&self.dut, &self.generator]
-            .map(|bench| bench.wanted(point).map_or(bench.base.nic.settings.mtu, |nic| nic.mtu));
-        load.pacing(experiment.duration(), mtus[0].min(mtus[1]))?;
+        load.check()?;
+        let mut obstacles = Vec::new();
         for bench in [&self.dut, &self.generator] {
-            let program = load.workload().program();
-            if !bench.host.machine.tools.contains(program) {
-                return Err(format!(
-                    "the {} lacks {program}; run `iommu-lab provision`, or there `sudo apt-get install {program}`",
-                    bench.role()
-                ));
-            }
             bench.entry(point)?;
             // Another kernel's driver may do what this one cannot.
             if !bench.changes_kernel(point) {
-                bench.wanted(point)?;
+                obstacles.extend(bench.obstacles(point));
+            }
+        }
+        if !obstacles.is_empty() {
+            let (keys, causes): (Vec<_>, Vec<_>) =
+                obstacles.into_iter().unique_by(|(key, _)| key.clone()).unzip();
+            return Err(format!("{}; --unset {} runs without", causes.join(". "), keys.join(",")));
+        }
+        let mtus = [&self.dut, &self.generator]
+            .map(|bench| bench.wanted(point).map_or(bench.base.nic.settings.mtu, |nic| nic.mtu));
+        // How many CPUs there are is known only once SMT is set.
+        if !point.keys().any(|key| factor::plain(key) == SMT) {
+            Traffic::try_out(self, &load, experiment, mtus[0].min(mtus[1]))?;
+        }
+        for bench in [&self.dut, &self.generator] {
+            let tools = load.workload().tools(&load, bench.role());
+            if let Some(program) =
+                tools.into_iter().find(|program| !bench.host.machine.tools.contains(*program))
+            {
+                return Err(format!(
+                    "the {} lacks {program}; run `iommu-lab provision` with this experiment, or there `sudo apt-get install {}`",
+                    bench.role(),
+                    provision::debian_package(program)
+                ));
             }
         }
         match point.get(RESET).and_then(Value::as_name) {
@@ -97,12 +135,28 @@ impl Pair<'_> {
     }
 
     /// A firewall can let pings through and nothing else.
-    async fn try_one_flow(&mut self, traffic: &Settings) -> Result<()> {
-        let limit = ONE_FLOW_LIMIT * 4;
-        let traffic = Traffic::plan(self, traffic, limit, limit).await?;
-        let started = traffic.start(self, limit, ONE_FLOW_LIMIT).await;
-        let stopped = traffic.stop(self, Duration::ZERO, &mut Evidence::default()).await;
-        explained(started, stopped.map(|reports| (reports, ()))).map(drop)
+    async fn try_one_flow(&mut self, traffic: &Settings, experiment: &Experiment) -> Result<()> {
+        let traffic = Traffic::plan(self, traffic, experiment, ONE_FLOW_LIMIT * 4).await?;
+        let (started, mut reports) = (traffic.start(self, ONE_FLOW_LIMIT).await, Reports::default());
+        let stopped = traffic.stop(self, Duration::ZERO, &mut reports, &mut Evidence::default()).await;
+        both((started, stopped)).map(drop).map_err(|error| explained(error, &reports))
+    }
+
+    /// A mistyped module parameter would otherwise cost a reboot for each of its values.
+    async fn look_for_parameters(&mut self, plan: &Plan, verdicts: &mut [Option<String>]) -> Result<()> {
+        let Some(point) =
+            plan.points.first().filter(|_| !plan.points.iter().any(|point| self.changes_kernel(point)))
+        else {
+            return Ok(());
+        };
+        let (dut, generator) = both(join!(
+            self.dut.check_parameters(point, false),
+            self.generator.check_parameters(point, false)
+        ))?;
+        if let Err(reason) = dut.and(generator) {
+            verdicts.fill(Some(reason));
+        }
+        Ok(())
     }
 
     /// Decided once, so that no run resets before some of its trials and not before others.
@@ -127,7 +181,9 @@ impl Pair<'_> {
         points: &[usize],
         verdicts: &mut [Option<String>],
     ) -> Result<()> {
-        let on_nic = |index: usize| part(&plan.points[index], factor::changes_nic);
+        let on_nic = |index: usize| {
+            part(&plan.points[index], |key| factor::changes_nic(key) || factor::reach(key).is_some())
+        };
         let open = points
             .iter()
             .copied()
@@ -149,6 +205,30 @@ impl Pair<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Bench<'_> {
+    /// Each key of a point that this host cannot give, with the cause, so that one `--unset` clears all.
+    fn obstacles(&self, point: &Settings) -> Vec<(String, String)> {
+        let (role, placing) = (self.role(), [CORES, NUMA, IRQ_AFFINITY]);
+        let turns_smt_on = point.get(&role.key(SMT)) == Some(&Value::Bool(true))
+            && self.host.machine.tunables.smt_control == "off";
+        let point = part(point, |key| !turns_smt_on || !placing.contains(&factor::plain(key)));
+        let refusal = |point: &Settings| self.wanted(point).err().or_else(|| self.tuning(point).err());
+        if refusal(&point).is_none() {
+            return Vec::new();
+        }
+        let (mut kept, mut obstacles) = (Settings::new(), Vec::new());
+        for (name, value) in role.share_of(&point) {
+            let key = role.key_in(&point, &name);
+            kept.insert(key.clone(), value);
+            if let Some(cause) = refusal(&kept) {
+                kept.shift_remove(&key);
+                obstacles.push((key, cause));
+            }
+        }
+        obstacles
     }
 }
 

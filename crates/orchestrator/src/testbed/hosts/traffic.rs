@@ -1,90 +1,56 @@
 //! Starts a point's traffic between the hosts, and stops it.
 
-use std::collections::HashSet;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use iommu_lab_types::{Direction, Settings};
+use anyhow::{Result, anyhow, bail};
+use iommu_lab_counters::{apps, iperf};
+use iommu_lab_types::Direction;
 use itertools::Itertools;
 use tokio::join;
 use tokio::time::Instant;
 
 use super::Pair;
 use super::bench::Bench;
+use super::staging::PORTS;
 use crate::factor::Role;
-use crate::host::{Job, JobOutput, ending};
+use crate::host::{Job, JobOutput, StopSignal, ending};
 use crate::interrupt;
 use crate::shell::{Command, join};
 use crate::testbed::Evidence;
 use crate::trouble::{Trouble, both, unsupported};
-use crate::workload::{Load, Pacing, Protocol, Session};
+use crate::workload::{Arrangement, Goodput, Load, Program, Ready, Side};
 
-/// What a firewall must let through between the two NICs.
-const PORTS: RangeInclusive<u16> = 5201..=5712;
-pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(120);
-/// A server reports once its clients' last bytes have arrived.
+/// iperf's server reports once its clients' last bytes have arrived.
 pub(super) const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+/// For a user's client to finish and print.
+const END_PATIENCE: Duration = Duration::from_secs(45);
 
 pub(super) struct Traffic {
     pub load: Load,
-    pub pacing: Pacing,
-    /// Each with the host that receives.
-    sessions: Vec<(Role, Session)>,
-    /// Selects the workload's sockets on either host, for `ss`.
+    pub arrangement: Arrangement,
+    /// The programs as they run during the warm-up.
+    pub warming: Vec<Program>,
+    /// Selects the sockets that carry the goodput, on either host, for `ss`.
     pub filter: String,
-    dut_cpus: Option<Vec<u32>>,
-    generator_cpus: Option<Vec<u32>>,
+    /// Selects all of the workload's.
+    pub wide_filter: String,
+    pub mtu: u32,
+    pub limit: Duration,
+    pub dut_cpus: Option<Vec<u32>>,
+    pub generator_cpus: Option<Vec<u32>>,
 }
 
-#[derive(Clone, Copy, PartialEq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-enum Side {
-    Server,
-    Client,
+/// What the workload's programs wrote.
+#[derive(Default)]
+pub(super) struct Reports {
+    pub servers: Vec<JobOutput>,
+    clients: Vec<JobOutput>,
+    pub meters: Vec<JobOutput>,
 }
 
 impl Traffic {
-    pub async fn plan(
-        pair: &mut Pair<'_>,
-        point: &Settings,
-        window: Duration,
-        limit: Duration,
-    ) -> Result<Self> {
-        let load = Load::of(point);
-        let pacing = load.pacing(window, pair.path_mtu()).map_err(unsupported)?;
-        let (dut_cpus, generator_cpus) =
-            (pair.dut.cpus(point).map_err(unsupported)?, pair.generator.cpus(point).map_err(unsupported)?);
-        let cpus = dut_cpus.as_ref().unwrap_or(&pair.dut.host.machine.online_cpus).len() as u32;
-        let processes = load.workload().processes(load.flows, cpus.max(1));
-        let ports = free_ports(pair, processes as usize * load.ways().len()).await?;
-        let (dut, generator) = (pair.dut.base.address, pair.generator.base.address);
-        let session = |((way, process), port): ((&Direction, u32), u16)| {
-            let (role, sender, receiver) = if *way == Direction::Rx {
-                (Role::Dut, generator, dut)
-            } else {
-                (Role::Generator, dut, generator)
-            };
-            let flows = load.flows / processes + u32::from(process < load.flows % processes);
-            (role, Session { sender, receiver, port, protocol: load.protocol, flows, pacing, limit })
-        };
-        let sessions =
-            load.ways().iter().cartesian_product(0..processes).zip(ports.clone()).map(session).collect();
-        let within = |end| format!("( {end} >= :{} and {end} <= :{} )", ports.start(), ports.end());
-        let filter =
-            format!("( src {dut} or src {generator} ) and ( {} or {} )", within("sport"), within("dport"));
-        Ok(Self { load, pacing, sessions, filter, dut_cpus, generator_cpus })
-    }
-
     pub fn cpus(&self, role: Role) -> Option<&[u32]> {
         if role == Role::Dut { self.dut_cpus.as_deref() } else { self.generator_cpus.as_deref() }
-    }
-
-    /// On either host, once every flow runs.
-    pub fn sockets(&self) -> usize {
-        let control =
-            if self.load.protocol == Protocol::Tcp { self.load.workload().control_sockets() } else { 0 };
-        self.sessions.iter().map(|(_, session)| (session.flows + control) as usize).sum()
     }
 
     /// The hosts that send.
@@ -93,73 +59,175 @@ impl Traffic {
         self.load.ways().iter().map(sender).collect()
     }
 
-    /// The option with which `ss` lists the flows.
-    pub fn family(&self) -> String {
-        format!("--{}", self.load.protocol)
+    /// The option with which `ss` lists the flows; empty if they have no sockets.
+    pub fn family(&self) -> &'static str {
+        match self.arrangement.goodput {
+            Goodput::Streams | Goodput::Claimed => "--tcp",
+            Goodput::Datagrams(_) => "--udp",
+            Goodput::Frames(_) => "",
+        }
     }
 
-    fn jobs(&self, role: Role, side: Side) -> Vec<Job> {
-        let confined = self.cpus(role).map(|cpus| ["taskset".into(), "-c".into(), cpus.iter().join(",")]);
-        let job = |(_, session): &(Role, Session)| {
-            let workload = self.load.workload();
-            let argv = if side == Side::Server { workload.server(session) } else { workload.client(session) };
-            Job {
-                name: job_name(side, session),
-                argv: confined.clone().into_iter().flatten().chain(argv).collect(),
+    /// Returns once the servers and clients run.
+    pub async fn start(&self, pair: &mut Pair<'_>, patience: Duration) -> Result<()> {
+        for (role, module) in &self.arrangement.modules {
+            pair.bench(*role).host.load_module(module).await?;
+        }
+        for (role, fixture) in &self.arrangement.fixtures {
+            let fixture = std::slice::from_ref(fixture);
+            if let Some((_, cause)) = pair.bench(*role).host.set_knobs(fixture).await?.mismatch(fixture) {
+                return Err(unsupported(format!(
+                    "the {role} cannot be readied for {}: {cause}",
+                    self.load.name
+                )));
             }
-        };
-        self.sessions
-            .iter()
-            .filter(|(receiver, _)| (*receiver == role) == (side == Side::Server))
-            .map(job)
-            .collect()
+        }
+        self.start_side(pair, &self.arrangement.programs, Side::Server, patience).await?;
+        self.start_side(pair, &self.arrangement.programs, Side::Client, patience).await
     }
 
-    /// Returns once every flow is connected.
-    pub async fn start(&self, pair: &mut Pair<'_>, limit: Duration, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
-        for side in [Side::Server, Side::Client] {
-            let launch = async |bench: &mut Bench<'_>| {
-                bench.host.start_jobs(&self.jobs(bench.role(), side), limit).await
-            };
-            both(join!(launch(&mut pair.dut), launch(&mut pair.generator)))?;
-            while let (Some(lacking), _) | (_, Some(lacking)) =
-                both(join!(self.lacking(&mut pair.dut, side), self.lacking(&mut pair.generator, side)))?
-            {
-                interrupt::check()?;
-                if Instant::now() > deadline {
-                    bail!(
-                        "{lacking} after {} s; a firewall must allow {} ports {} to {}",
-                        patience.as_secs(),
-                        if self.load.protocol == Protocol::Udp { "TCP and UDP" } else { "TCP" },
+    pub async fn warm_up(
+        &self,
+        pair: &mut Pair<'_>,
+        span: Duration,
+        patience: Duration,
+        reports: &mut Reports,
+    ) -> Result<()> {
+        if span.is_zero() {
+            return Ok(());
+        }
+        let ran = async {
+            self.start_side(pair, &self.warming, Side::Meter, patience).await?;
+            pair.idle_until(Instant::now() + span).await
+        };
+        ran.await?;
+        let meters = self.stop_side(pair, Side::Meter, Duration::ZERO, &mut Evidence::default()).await?;
+        let Some(status) = meters.iter().find_map(|meter| meter.own_ending.clone()) else { return Ok(()) };
+        reports.meters = meters;
+        bail!("the client ended {} during the warm-up", ending(&status))
+    }
+
+    pub async fn start_meters(&self, pair: &mut Pair<'_>, patience: Duration) -> Result<()> {
+        self.start_side(pair, &self.arrangement.programs, Side::Meter, patience).await
+    }
+
+    /// With `may_finish`, one that ends by itself is waited for.
+    pub async fn stop_meters(
+        &self,
+        pair: &mut Pair<'_>,
+        may_finish: bool,
+        evidence: &mut Evidence,
+    ) -> Result<Vec<JobOutput>> {
+        let ends = self.arrangement.programs.iter().any(|program| program.stop == StopSignal::AfterItsEnd);
+        self.stop_side(
+            pair,
+            Side::Meter,
+            if ends && may_finish { END_PATIENCE } else { Duration::ZERO },
+            evidence,
+        )
+        .await
+    }
+
+    /// Stops the clients, then the servers, and undoes the fixtures.
+    pub async fn stop(
+        &self,
+        pair: &mut Pair<'_>,
+        patience: Duration,
+        reports: &mut Reports,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
+        reports.clients = self.stop_side(pair, Side::Client, Duration::ZERO, evidence).await?;
+        let patience = if self.load.is_iperf() { patience } else { Duration::ZERO };
+        reports.servers = self.stop_side(pair, Side::Server, patience, evidence).await?;
+        // The DUT lets go of a disk before the generator removes it.
+        for role in [Role::Dut, Role::Generator] {
+            if pair.bench(role).host.release_fixtures().await? {
+                *pair.is_link_checked = false;
+                pair.bench(role).refresh().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn start_side(
+        &self,
+        pair: &mut Pair<'_>,
+        programs: &[Program],
+        side: Side,
+        patience: Duration,
+    ) -> Result<()> {
+        let (deadline, programs) =
+            (Instant::now() + patience, programs.iter().filter(|program| program.side == side).collect_vec());
+        if programs.is_empty() {
+            return Ok(());
+        }
+        let launch = async |bench: &mut Bench<'_>| {
+            bench.host.start_jobs(&jobs_on(bench.role(), programs.iter().copied()), self.limit).await
+        };
+        both(join!(launch(&mut pair.dut), launch(&mut pair.generator)))?;
+        while let (Some(lacking), _) | (_, Some(lacking)) = both(join!(
+            self.lacking(&mut pair.dut, &programs, side),
+            self.lacking(&mut pair.generator, &programs, side)
+        ))? {
+            interrupt::check()?;
+            if Instant::now() > deadline {
+                let protocols = if self.family() == "--udp" { "TCP and UDP" } else { "TCP" };
+                let hint = match side {
+                    Side::Server => "`start_timeout` allows a slow one more".into(),
+                    _ => format!(
+                        "a firewall must allow {protocols} ports {} to {}",
                         PORTS.start(),
                         PORTS.end()
-                    );
-                }
+                    ),
+                };
+                bail!("the {side} is not ready after {} s, as {lacking} ({hint})", patience.as_secs());
             }
         }
         Ok(())
     }
 
     /// What is still missing on a host, after a short wait for it.
-    async fn lacking(&self, bench: &mut Bench<'_>, side: Side) -> Result<Option<String>> {
+    async fn lacking(
+        &self,
+        bench: &mut Bench<'_>,
+        programs: &[&Program],
+        side: Side,
+    ) -> Result<Option<String>> {
         let role = bench.role();
-        let (state, count, selection) = if side == Side::Server {
+        let own = programs.iter().filter(|program| program.role == role);
+        let (state, count, selection, filter) = if side == Side::Server {
+            let listeners = own.clone().filter(|program| program.ready == Ready::Listening).count();
             (
                 "listening",
-                self.jobs(role, side).len(),
+                listeners,
                 "--tcp --udp state listening state unconnected".to_owned(),
+                &self.wide_filter,
             )
         } else {
-            ("established", self.sockets(), format!("{} state established", self.family()))
+            (
+                "established",
+                self.arrangement.connections,
+                format!("{} state established", self.family()),
+                &self.filter,
+            )
         };
-        if count == 0 {
+        if count == 0 && own.clone().next().is_none() {
             return Ok(None);
         }
-        let command = Command::new("wait for the flows", include_str!("await-sockets.sh"));
+        let awaited = own
+            .filter_map(|program| {
+                if let Ready::Says(words) = &program.ready {
+                    Some([program.job().name, words.clone()])
+                } else {
+                    None
+                }
+            })
+            .collect_vec();
+        let command =
+            Command::new("wait for the flows", include_str!("await-ready.sh")).arg(bench.host.jobs_dir());
         match bench
             .host
-            .run(command.arg(bench.host.jobs_dir()).arg(selection).arg(count).arg(&self.filter))
+            .run(command.arg(selection).arg(count).arg(filter).args(awaited.iter().flatten()))
             .await?
             .trim()
         {
@@ -169,60 +237,77 @@ impl Traffic {
                 ending(status)
             ))
             .into()),
+            silent
+                if let Some([_, words]) =
+                    awaited.iter().find(|[job, _]| silent.strip_prefix("silent ") == Some(job)) =>
+            {
+                Ok(Some(format!("it has not printed `{words}` on the {role}")))
+            }
             found => Ok(Some(format!("{found} of {count} sockets are {state} on the {role}"))),
         }
     }
 
-    /// Stops the clients, then the servers, and keeps what they wrote.
-    pub async fn stop(
+    /// Keeps what they wrote.
+    async fn stop_side(
         &self,
         pair: &mut Pair<'_>,
+        side: Side,
         patience: Duration,
         evidence: &mut Evidence,
-    ) -> Result<Reports> {
-        let mut outputs = Vec::new();
-        for (side, patience) in [(Side::Client, Duration::ZERO), (Side::Server, patience)] {
-            let stop = async |bench: &mut Bench<'_>| {
-                bench.host.stop_jobs(&self.jobs(bench.role(), side), patience).await
-            };
-            let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
-            for (role, written) in [(Role::Dut, dut), (Role::Generator, generator)] {
-                for (job, output) in self.jobs(role, side).iter().zip(written) {
-                    keep(evidence, role, job, &output);
-                    outputs.push(output);
-                }
-            }
+    ) -> Result<Vec<JobOutput>> {
+        let jobs =
+            |role| jobs_on(role, self.arrangement.programs.iter().filter(|program| program.side == side));
+        let stop = async |bench: &mut Bench<'_>| bench.host.stop_jobs(&jobs(bench.role()), patience).await;
+        let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
+        for (role, written) in [(Role::Dut, &dut), (Role::Generator, &generator)] {
+            jobs(role).iter().zip(written).for_each(|(job, output)| keep(evidence, role, job, output));
         }
-        let workload = self.load.workload();
-        let received = |(_, session): &(Role, Session)| {
-            let server = outputs.iter().find(|output| output.name == job_name(Side::Server, session))?;
-            workload.received_bytes(session, &server.stdout)
-        };
-        let failure = outputs
-            .iter()
-            .flat_map(|output| [&output.stderr, &output.stdout])
-            .find_map(|text| workload.failure(text));
-        let received_bytes =
-            self.sessions.iter().map(received).try_fold(0u64, |sum, bytes| sum.checked_add(bytes?));
-        Ok(Reports { failure: failure.map(|error| error.to_string()), received_bytes })
+        Ok([dut, generator].concat())
     }
 }
 
-/// What the traffic tools themselves said.
-pub(super) struct Reports {
-    pub failure: Option<String>,
-    /// Over their whole life, the warm-up included.
-    pub received_bytes: Option<u64>,
+fn jobs_on<'a>(role: Role, programs: impl Iterator<Item = &'a Program>) -> Vec<Job> {
+    programs.filter(|program| program.role == role).map(Program::job).collect()
 }
 
-/// The outcome of running the tools and of stopping them, with the tools' own words where they explain it.
-pub(super) fn explained<A, B>(ran: Result<A>, stopped: Result<(Reports, B)>) -> Result<(A, (Reports, B))> {
-    let said = stopped.as_ref().ok().and_then(|(reports, _)| reports.failure.clone());
-    both((ran, stopped)).map_err(|error| match (Trouble::of(&error), said) {
+impl Reports {
+    /// What iperf's servers received over their whole life, if they heard from all of `flows`.
+    pub fn received_bytes(&self, flows: usize) -> Option<u64> {
+        let reports: Vec<_> =
+            self.servers.iter().map(|server| iperf::report(&server.stdout).ok()).collect::<Option<_>>()?;
+        let is_whole = reports.iter().map(|report| report.streams).sum::<usize>() == flows;
+        reports.iter().try_fold(0u64, |sum, report| sum.checked_add(report.bytes?)).filter(|_| is_whole)
+    }
+
+    /// What best explains a failure: a known error of iperf, then the words of a program that ended early.
+    fn last_words(&self) -> Option<String> {
+        let all = || self.clients.iter().chain(&self.servers).chain(&self.meters);
+        let is_iperf = |output: &&JobOutput| iperf::report(&output.stdout).is_ok();
+        let known = || {
+            all().flat_map(|output| [&output.stderr, &output.stdout]).find_map(|text| iperf::failure(text))
+        };
+        let either = |output: &JobOutput| {
+            apps::last_words(&output.stderr).or_else(|| apps::last_words(&output.stdout))
+        };
+        let early =
+            || all().filter(|output| output.own_ending.is_some() && !is_iperf(output)).find_map(either);
+        known()
+            .map(|error| error.to_string())
+            .or_else(early)
+            .or_else(|| all().find_map(|output| apps::last_words(&output.stderr)))
+            .or_else(|| {
+                self.meters.iter().chain(&self.servers).filter(|output| !is_iperf(output)).find_map(either)
+            })
+    }
+}
+
+/// A trial's failure, with its programs' own words.
+pub(super) fn explained(error: anyhow::Error, reports: &Reports) -> anyhow::Error {
+    match (Trouble::of(&error), reports.last_words()) {
         (None, Some(said)) => anyhow!("{error:#}: {said}"),
         (Some(Trouble::Passing(cause)), Some(said)) => Trouble::Passing(format!("{cause}: {said}")).into(),
         _ => error,
-    })
+    }
 }
 
 /// Stores a job's command and output among the trial's raw files.
@@ -232,21 +317,4 @@ pub(super) fn keep(evidence: &mut Evidence, role: Role, job: &Job, output: &JobO
     for (ending, text) in [("out", &output.stdout), ("err", &output.stderr), ("csv", &output.samples)] {
         evidence.raw.insert(format!("{role}.{}.{ending}", job.name), text.clone());
     }
-}
-
-fn job_name(side: Side, session: &Session) -> String {
-    format!("traffic-{side}-{}", session.port)
-}
-
-/// A run of ports that no socket on either host uses, so that none is mistaken for ours.
-async fn free_ports(pair: &mut Pair<'_>, count: usize) -> Result<RangeInclusive<u16>> {
-    let command = || Command::new("list the sockets", "ss -Htuan exclude time-wait");
-    let (dut, generator) = both(join!(pair.dut.host.run(command()), pair.generator.host.run(command())))?;
-    let words = dut.split_whitespace().chain(generator.split_whitespace());
-    let used: HashSet<u16> = words.filter_map(|word| word.rsplit_once(':')?.1.parse().ok()).collect();
-    let ports = PORTS.collect_vec();
-    let free = ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)));
-    free.and_then(|run| Some(*run.first()?..=*run.last()?)).with_context(|| {
-        format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
-    })
 }

@@ -2,24 +2,26 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use iommu_lab_types::{Settings, Value, column};
+use anyhow::{Result, bail};
+use iommu_lab_types::{Metrics, Settings, Value, column};
 use tokio::join;
-use tokio::time::Instant;
 
-use super::Pair;
 use super::boots::BOOT_METHOD;
 use super::metrics::Measurement;
-use super::traffic::{CONNECT_LIMIT, REPORT_PATIENCE, Traffic, explained, keep};
+use super::traffic::{REPORT_PATIENCE, Reports, Traffic, explained, keep};
 use super::window::{COLLECTOR_START, Window, sample_interval};
+use super::{Pair, extras};
 use crate::config::Experiment;
-use crate::factor::{RESET, Reset, Role};
-use crate::host::Job;
+use crate::factor::tuning::CONGESTION;
+use crate::factor::{self, RESET, Reset, Role};
+use crate::host::{Job, StopSignal};
 use crate::testbed::Evidence;
 use crate::trouble::both;
 
 /// For reading the edges and stopping, on a host that is very busy.
 const SLACK: Duration = Duration::from_secs(60);
+/// Settings that are recorded for every trial, and do not hold while DPDK has the NIC.
+const KERNELS_OWN: [&str; 5] = ["lro", "gro", "tso", "pause", CONGESTION];
 
 impl Pair<'_> {
     pub(super) async fn trial(
@@ -28,64 +30,86 @@ impl Pair<'_> {
         experiment: &Experiment,
         evidence: &mut Evidence,
     ) -> Result<()> {
-        let limit = CONNECT_LIMIT + experiment.warmup() + COLLECTOR_START + experiment.duration() + SLACK;
+        let (patience, has_extras) = (experiment.start_timeout(), extras::are_wanted(experiment));
+        let limit = patience * 3
+            + experiment.trial_length()
+            + COLLECTOR_START
+            + SLACK
+            + if has_extras { patience + extras::LIMIT } else { Duration::ZERO };
         both(join!(self.dut.host.hold(limit), self.generator.host.hold(limit)))?;
         evidence.boot_id = Some(self.dut.host.machine.boot_id.clone());
         let configured = self.configure_with_reset(point).await;
         self.keep_settings(evidence);
         self.note_settings(point, configured?, evidence);
 
-        let traffic = Traffic::plan(self, point, experiment.duration(), limit).await?;
+        let traffic = Traffic::plan(self, point, experiment, limit).await?;
+        note_traffic(&traffic, evidence);
         let interval = sample_interval(experiment.duration());
         let output = format!("{}/collector/samples", self.dut.host.jobs_dir());
         let collector =
             self.counters.iter().filter_map(|collector| collector.command(&output, interval, limit));
-        let collector: Vec<Job> = collector.map(|argv| Job { name: "collector".into(), argv }).collect();
+        let collector: Vec<Job> =
+            collector.map(|argv| Job { name: "collector".into(), argv, stop: StopSignal::Term }).collect();
+        let mut reports = Reports::default();
         let window = async {
             self.dut.host.start_jobs(&collector, limit).await?;
-            traffic.start(self, limit, CONNECT_LIMIT).await?;
-            self.idle_until(Instant::now() + experiment.warmup()).await?;
-            Window::observe(
-                self,
-                &traffic,
-                experiment.duration(),
-                collector.first().map(|_| interval),
-                evidence,
-            )
-            .await
+            traffic.start(self, patience).await?;
+            traffic.warm_up(self, experiment.warmup(), patience, &mut reports).await?;
+            traffic.start_meters(self, patience).await?;
+            Window::observe(self, &traffic, experiment, collector.first().map(|_| interval), evidence).await
         };
         let window = window.await;
 
         // The tools are stopped however the window ended.
+        let mut extra_figures = Metrics::new();
         let stopped = async {
-            let reports = traffic.stop(self, REPORT_PATIENCE, evidence).await?;
-            anyhow::Ok((
-                reports,
-                self.dut.host.stop_jobs(&collector, Duration::ZERO).await?.pop().unwrap_or_default(),
-            ))
+            reports.meters.extend(traffic.stop_meters(self, window.is_ok(), evidence).await?);
+            let samples =
+                self.dut.host.stop_jobs(&collector, Duration::ZERO).await?.pop().unwrap_or_default();
+            collector.iter().for_each(|job| keep(evidence, Role::Dut, job, &samples));
+            if window.is_ok() && has_extras {
+                extra_figures = self.collect_extras(&traffic, experiment, evidence).await?;
+            }
+            traffic.stop(self, REPORT_PATIENCE, &mut reports, evidence).await.map(|()| samples)
         };
-        let stopped = stopped.await;
-        if let Ok((_, samples)) = &stopped {
-            collector.iter().for_each(|job| keep(evidence, Role::Dut, job, samples));
-        }
-        let (window, (reports, samples)) = explained(window, stopped)?;
+        let (window, samples) = {
+            let stopped = stopped.await;
+            both((window, stopped)).map_err(|error| explained(error, &reports))?
+        };
 
-        // A network manager or another user may have changed something meanwhile.
+        self.refuse_changed_settings(point, &traffic, evidence).await?;
+        let measurement = Measurement::new(self, &traffic, &window, &reports, &samples);
+        measurement.record(evidence).map_err(|error| explained(error, &reports))?;
+        evidence.metrics.extend(extra_figures);
+        Ok(())
+    }
+
+    /// A network manager or another user may have changed something during the trial.
+    async fn refuse_changed_settings(
+        &mut self,
+        point: &Settings,
+        traffic: &Traffic,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
         let before = [self.dut.observed(), self.generator.observed()];
         both(join!(self.dut.refresh(), self.generator.refresh()))?;
-        for (bench, before) in [&self.dut, &self.generator].into_iter().zip(before) {
-            let after = bench.observed();
+        let (dut, generator) =
+            both(join!(self.dut.reread_tuning(point), self.generator.reread_tuning(point)))?;
+        for ((bench, before), (untuned, readings)) in
+            [&self.dut, &self.generator].into_iter().zip(before).zip([dut, generator])
+        {
+            let (role, after) = (bench.role(), bench.observed());
+            evidence.raw.insert(format!("{role}.tuning.txt"), readings);
             let moved = before.iter().find(|(name, value)| after.get(*name) != Some(value));
-            let moved = moved.map_or(Ok(()), |(name, value)| {
-                Err(format!("{name} on the {} is no longer {value}", bench.role()))
-            });
-            bench
-                .check(point)
-                .and(moved)
-                .map_err(|mismatch| anyhow!("a setting changed during the trial: {mismatch}"))?;
+            let moved = moved.map(|(name, value)| format!("{name} on the {role} is no longer {value}"));
+            // A NIC that DPDK had comes back with its driver's defaults, and takes the peer's link down.
+            let on_nic =
+                bench.check(point).err().or(moved).filter(|_| traffic.arrangement.bypassed.is_empty());
+            if let Some(mismatch) = on_nic.or(untuned) {
+                bail!("a setting changed during the trial: {mismatch}");
+            }
         }
-        Measurement { pair: self, traffic: &traffic, window: &window, reports: &reports, samples: &samples }
-            .record(evidence)
+        Ok(())
     }
 
     pub(super) fn reset_for(&self, point: &Settings) -> Reset {
@@ -109,7 +133,10 @@ impl Pair<'_> {
                 machine.cmdline,
                 machine.online_cpus.len()
             );
-            evidence.raw.insert(format!("{}.settings.txt", bench.role()), boot + &bench.base.nic.raw);
+            evidence.raw.insert(
+                format!("{}.settings.txt", bench.role()),
+                boot + &machine.tunables.raw + &bench.base.nic.raw,
+            );
         }
     }
 
@@ -121,6 +148,10 @@ impl Pair<'_> {
         evidence
             .observed
             .extend(on_generator.filter(|(key, _)| point.contains_key(key) || key == column::GENERATOR_MTU));
+        // It was read back when it was set, which is later than the host was surveyed.
+        evidence
+            .observed
+            .extend(point.clone().into_iter().filter(|(key, _)| factor::plain(key) == CONGESTION));
         evidence.details.insert(column::KERNEL_RELEASE.into(), self.dut.host.machine.kernel.clone());
         evidence.details.extend(
             self.dut.base.facts.get_key_value(BOOT_METHOD).map(|(name, how)| (name.clone(), how.clone())),
@@ -136,4 +167,12 @@ impl Pair<'_> {
             evidence.warnings.push(format!("the generator's MTU is {generator}, so packets are smaller than the DUT's MTU of {dut} allows"));
         }
     }
+}
+
+fn note_traffic(Traffic { arrangement, .. }: &Traffic, evidence: &mut Evidence) {
+    if arrangement.bypassed.contains(&Role::Dut) {
+        evidence.observed.retain(|name, _| !KERNELS_OWN.contains(&name.as_str()));
+    }
+    evidence.observed.extend(arrangement.chosen.clone());
+    evidence.warnings.extend(arrangement.warnings.iter().cloned());
 }

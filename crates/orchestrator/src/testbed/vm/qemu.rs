@@ -82,9 +82,10 @@ impl Guest {
             ),
             Role::Generator => ("q35".into(), "off", 2),
         };
-        // `restrict` keeps the guests from reaching anything but each other.
+        // DPDK needs SSE 4.2. `restrict` keeps the guests from reaching anything but each other.
         let options = format!(
-            "-nodefaults -display none -m 1536 -smp 2 -M {machine} -smbios type=1,serial={role} \
+            "-nodefaults -display none -m 1536 -smp 2 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt \
+             -M {machine} -smbios type=1,serial={role} \
              -drive file={disk},if=virtio -serial file:{console} -monitor pipe:{role}.monitor \
              -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22 \
              -device virtio-net-pci,netdev=management,romfile= \
@@ -98,6 +99,7 @@ impl Guest {
             "qemu-system-x86_64",
         ]);
         qemu.args(options.split(' ')).args(["-accel", &accelerator()]).args(firmware(role, image)?);
+        qemu.args(own_options(role)?);
         // In a group of its own, Ctrl-C does not reach it before the guests are restored.
         qemu.current_dir(folder)
             .process_group(0)
@@ -141,6 +143,12 @@ impl Guest {
             thread::sleep(POLL);
         }
     }
+}
+
+/// The user's further options for the DUT, which come last and so overrule ours.
+fn own_options(role: Role) -> Result<Vec<String>> {
+    let line = env::var("IOMMU_LAB_VM_OPTIONS").ok().filter(|_| role == Role::Dut).unwrap_or_default();
+    shlex::split(&line).ok_or_else(|| bad_input("IOMMU_LAB_VM_OPTIONS has a quote that is not closed"))
 }
 
 /// QEMU's options for what starts the guest's boot loader.

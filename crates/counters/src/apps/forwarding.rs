@@ -1,0 +1,55 @@
+//! dpdk-testpmd's statistics of one port, as `--stats-period` prints them.
+
+use iommu_lab_types::EventRate;
+
+use super::after;
+use crate::LineWindow;
+
+/// One printing. Its counts run from the start, and its rate from the printing before.
+#[derive(Debug, Clone, Copy, Default)]
+struct Period {
+    first_line: u64,
+    received: f64,
+    missed: f64,
+    sent_per_s: f64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Periods(Vec<Period>);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Forwarded {
+    pub packets: EventRate,
+    /// Of the packets that reached the NIC, those that found no descriptor.
+    pub drop_pct: Option<f64>,
+}
+
+impl Periods {
+    pub fn parse(output: &str) -> Self {
+        let (mut periods, mut open) = (Vec::new(), None);
+        for (first_line, line) in (1..).zip(output.split_inclusive('\n').filter(|line| line.ends_with('\n')))
+        {
+            if let Some((received, missed)) = after(line, "RX-packets:").zip(after(line, "RX-missed:")) {
+                open = Some(Period { first_line, received, missed, sent_per_s: 0.0 });
+            } else if let Some(sent_per_s) = after(line, "Tx-pps:") {
+                periods.extend(open.take().map(|period| Period { sent_per_s, ..period }));
+            }
+        }
+        Self(periods)
+    }
+
+    /// The mean over the periods that were printed within `window`, but for the first `skipped`.
+    pub fn within(&self, window: &LineWindow, skipped: usize) -> Option<Forwarded> {
+        let before = |line: u64| self.0.partition_point(|period| period.first_line < line);
+        let (start, end) = ((before(window.start) + skipped).max(1), before(window.end));
+        let (periods, earlier) = (self.0.get(start..end)?, self.0.get(start - 1)?);
+        let (received, missed) =
+            periods.last().map(|last| (last.received - earlier.received, last.missed - earlier.missed))?;
+        Some(Forwarded {
+            packets: EventRate(
+                periods.iter().map(|period| period.sent_per_s).sum::<f64>() / periods.len() as f64,
+            ),
+            drop_pct: Some(100.0 * missed / (received + missed)).filter(|pct| (0.0..=100.0).contains(pct)),
+        })
+    }
+}

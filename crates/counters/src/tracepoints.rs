@@ -1,0 +1,53 @@
+//! How often the kernel maps and unmaps, and how far apart it uses the same IOVAs.
+
+use std::collections::{BTreeMap, HashMap};
+
+/// One entry of the last page-table cache covers 2 MiB.
+pub const REGION_SHIFT: u32 = 21;
+pub const PAGE_SHIFT: u32 = 12;
+
+/// The events that a tracing instance saw, kept or not, from its `per_cpu/*/stats`.
+pub fn events(stats: &str) -> Option<u64> {
+    let counted = ["entries", "overrun", "dropped events", "read events"];
+    let counts = crate::ethtool::pairs(stats).filter(|(name, _)| counted.contains(name));
+    counts.filter_map(|(_, count)| count.parse().ok()).reduce(u64::saturating_add)
+}
+
+/// How many maps had each reuse distance: the number of other units mapped since that unit last was.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reuse {
+    pub maps_by_distance: BTreeMap<usize, u64>,
+    /// Maps of a unit that the trace had not shown before.
+    pub first_uses: u64,
+}
+
+impl Reuse {
+    /// `iovas` has one address in hex for each map, in their order. A unit is `1 << shift` bytes.
+    pub fn of(iovas: &str, shift: u32) -> Self {
+        let units = iovas.split_whitespace().filter_map(|iova| u64::from_str_radix(iova, 16).ok());
+        let (mut reuse, mut last_use) = (Self::default(), HashMap::new());
+        // When each unit was last used, in rising order.
+        let mut recency: Vec<usize> = Vec::new();
+        for (now, iova) in units.enumerate() {
+            match last_use.insert(iova >> shift, now).and_then(|then| recency.binary_search(&then).ok()) {
+                Some(place) => {
+                    recency.remove(place);
+                    *reuse.maps_by_distance.entry(recency.len() - place).or_default() += 1;
+                }
+                None => reuse.first_uses += 1,
+            }
+            recency.push(now);
+        }
+        reuse
+    }
+
+    /// Among the maps that were a reuse.
+    pub fn percentile(&self, rank: f64) -> Option<usize> {
+        let (total, mut seen) = (self.maps_by_distance.values().sum::<u64>() as f64, 0);
+        let reaches = |(_, maps): &(&usize, &u64)| {
+            seen += **maps;
+            seen as f64 >= total * rank / 100.0
+        };
+        self.maps_by_distance.iter().find(reaches).map(|(distance, _)| *distance)
+    }
+}

@@ -1,0 +1,55 @@
+//! The `[command]` section: a workload of the user's own.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::document::Entry;
+use crate::factor::{Complaint, Kind, Role};
+
+const KEYS: [&str; 5] = ["server", "client", "server_on", "server_says", "client_says"];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OwnCommands {
+    /// Shell scripts. Factors reach them as variables, never as part of their text.
+    pub server: Option<String>,
+    pub client: String,
+    /// The client runs on the other host.
+    pub server_on: Role,
+    /// What each prints once it is ready, in place of listening on the port or connecting to it.
+    pub server_says: Option<String>,
+    pub client_says: Option<String>,
+}
+
+impl OwnCommands {
+    pub(super) fn parse(section: &Entry<'_>) -> Result<Self> {
+        let (server, client, server_says, client_says) = Default::default();
+        let mut own = Self { server, client, server_on: Role::Dut, server_says, client_says };
+        for entry in section.table()? {
+            let text = || {
+                anyhow::Ok(Some(entry.text()?.replace("\r\n", "\n")).filter(|text| !text.trim().is_empty()))
+            };
+            match entry.key.as_str() {
+                "server" => own.server = text()?,
+                "client" => own.client = text()?.unwrap_or_default(),
+                "server_says" => own.server_says = text()?,
+                "client_says" => own.client_says = text()?,
+                "server_on" => {
+                    let on_dut = entry.accept(Kind::OneOf(&["dut", "generator"]))?.as_str() == Some("dut");
+                    own.server_on = if on_dut { Role::Dut } else { Role::Generator };
+                }
+                key => return Err(entry.bad_key(Complaint::unknown("key", key, &KEYS))),
+            }
+        }
+        let complaint = match &own {
+            Self { client, .. } if client.is_empty() => {
+                Complaint::new("[command] has no `client`", "add the command that makes the traffic")
+            }
+            Self { server: None, client_says: None, .. } => Complaint::new(
+                "without a `server`, nothing shows when the client's traffic runs",
+                "add `client_says`, with words that it then prints",
+            ),
+            _ => return Ok(own),
+        };
+        Err(section.bad_key(complaint))
+    }
+}

@@ -1,0 +1,103 @@
+//! Which points an experiment has: every combination, but for factors that go together and exclusions.
+
+use indexmap::IndexMap;
+use iommu_lab_types::{Settings, Value};
+use itertools::Itertools;
+
+use super::Experiment;
+use crate::factor::Complaint;
+
+/// Values by factor.
+pub type Levels = IndexMap<String, Vec<Value>>;
+
+impl Experiment {
+    /// The last factor varies fastest.
+    pub fn points(&self) -> Vec<Settings> {
+        let in_order = |parts: Vec<Settings>| {
+            let mut point: Settings = parts.into_iter().flatten().collect();
+            point.sort_by_cached_key(|key, _| self.factors.get_index_of(key));
+            point
+        };
+        let all = self.axes().into_iter().multi_cartesian_product().map(in_order);
+        all.filter(|point| !self.exclude.iter().any(|rule| matches(rule, point))).collect()
+    }
+
+    /// Before any is excluded.
+    pub(super) fn combinations(&self) -> f64 {
+        self.axes().iter().map(|steps| steps.len() as f64).product()
+    }
+
+    /// The steps of each factor, or of each group of them.
+    fn axes(&self) -> Vec<Vec<Settings>> {
+        let axis = |(key, values): (&String, &Vec<Value>)| match self.group_of(key) {
+            Some(group) => self.together[group]
+                .first()?
+                .first()
+                .filter(|(first, _)| *first == key)
+                .map(|_| self.together[group].clone()),
+            None => Some(values.iter().map(|value| [(key.clone(), value.clone())].into()).collect()),
+        };
+        self.factors.iter().filter_map(axis).collect()
+    }
+
+    fn group_of(&self, key: &str) -> Option<usize> {
+        self.together.iter().position(|steps| steps.first().is_some_and(|step| step.contains_key(key)))
+    }
+
+    /// Adds factors whose lists, all of one length, are gone through side by side.
+    pub(super) fn add_group(&mut self, group: &Levels) {
+        let length = group.values().map(Vec::len).min().unwrap_or(0);
+        let step =
+            |index: usize| group.iter().map(|(key, values)| (key.clone(), values[index].clone())).collect();
+        self.together.push((0..length).map(step).collect());
+        self.tidy_groups();
+    }
+
+    pub(super) fn drop_factor(&mut self, key: &str) {
+        self.factors.shift_remove(key);
+        self.together.iter_mut().flatten().for_each(|step| _ = step.shift_remove(key));
+        self.exclude.retain(|rule| !rule.contains_key(key));
+        self.tidy_groups();
+    }
+
+    /// A factor of a group keeps its partners, so its new values can only choose among the steps.
+    pub(super) fn replace_factor(&mut self, key: &str, values: Vec<Value>) -> Result<(), Complaint> {
+        let Some(group) = self.group_of(key) else {
+            self.factors.insert(key.to_owned(), values);
+            return Ok(());
+        };
+        let steps = &mut self.together[group];
+        if let Some(stray) = values.iter().find(|value| steps.iter().all(|step| step[key] != **value)) {
+            let partners =
+                steps.iter().take(1).flat_map(Settings::keys).filter(|name| *name != key).join(",");
+            return Err(Complaint::new(
+                format!("`{key}` goes together with {partners}, and no step has {stray}"),
+                format!("choose among {}, or add --unset {partners}", self.factors[key].iter().join(", ")),
+            ));
+        }
+        steps.retain(|step| values.contains(&step[key]));
+        self.tidy_groups();
+        Ok(())
+    }
+
+    /// Brings `factors` in step with the groups, and dissolves those of one factor.
+    fn tidy_groups(&mut self) {
+        for steps in &mut self.together {
+            *steps = steps.drain(..).unique_by(|step| iommu_lab_types::describe(step)).collect();
+            for key in steps.iter().take(1).flat_map(Settings::keys) {
+                let values = steps.iter().map(|step| step[key].clone()).unique_by(ToString::to_string);
+                self.factors.insert(key.clone(), values.collect());
+            }
+        }
+        self.together.retain(|steps| steps.first().is_some_and(|step| step.len() > 1));
+    }
+}
+
+fn matches(rule: &Levels, point: &Settings) -> bool {
+    rule.iter().all(|(key, values)| point.get(key).is_some_and(|value| values.contains(value)))
+}
+
+/// `iommu=off mtu=1500,9000`.
+pub fn listed<'a>(levels: impl IntoIterator<Item = (&'a String, &'a Vec<Value>)>) -> String {
+    levels.into_iter().map(|(key, values)| format!("{key}={}", values.iter().join(","))).join(" ")
+}

@@ -1,0 +1,76 @@
+//! DDIO, frequencies and SMT.
+
+use iommu_lab_types::Value;
+use itertools::Itertools;
+
+use super::tuning::Target;
+use crate::host::{FrequencyDomain, Knob, Setting};
+
+/// Skylake, Cascade Lake and Cooper Lake, whose root ports have the switch.
+const DDIO_MODEL: u32 = 85;
+/// Those whose limits the kernel's documentation describes as binding.
+const FREQUENCY_DRIVERS: [&str; 6] =
+    ["intel_pstate", "intel_cpufreq", "acpi-cpufreq", "amd-pstate", "amd-pstate-epp", "cppc_cpufreq"];
+/// Intel's ratios are multiples of 100 MHz, and its drivers round without a word.
+const RATIO_KHZ: u32 = 100_000;
+
+pub fn ddio(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>, String> {
+    let machine = &host.machine;
+    if machine.intel_model != Some(DDIO_MODEL) || machine.is_guest {
+        return Err("only Skylake and Cascade Lake Xeons on bare metal have a known switch; later ones may have one in firmware".into());
+    }
+    let [root_port, _, ..] = machine.pci_path[..] else { return Err("its NIC is below no root port".into()) };
+    let config = format!("{}/bus/pci/devices/{root_port}/config", host.config.sysfs_root);
+    Ok(vec![Knob::Ddio(config).at(on)])
+}
+
+pub fn core_ghz(Target { host, .. }: &Target<'_>, ghz: &Value) -> Result<Vec<Setting>, String> {
+    let domains = &host.machine.tunables.cores;
+    let driver =
+        &domains.first().ok_or("the kernel does not control its frequency; allow that in firmware")?.driver;
+    if !FREQUENCY_DRIVERS.contains(&driver.as_str()) {
+        return Err(format!("its cpufreq driver, {driver}, is none of {}", FREQUENCY_DRIVERS.join(", ")));
+    }
+    hold(domains, ghz, ["scaling_min_freq", "scaling_max_freq"])
+}
+
+pub fn uncore_ghz(Target { host, .. }: &Target<'_>, ghz: &Value) -> Result<Vec<Setting>, String> {
+    let domains = &host.machine.tunables.uncore;
+    if domains.is_empty() || host.machine.intel_model.is_none() {
+        return Err("the kernel's intel_uncore_frequency driver does not know its CPU".into());
+    }
+    hold(domains, ghz, ["min_freq_khz", "max_freq_khz"])
+}
+
+fn hold(domains: &[FrequencyDomain], ghz: &Value, limits: [&str; 2]) -> Result<Vec<Setting>, String> {
+    let shown = |khz: &u32| f64::from(*khz) / 1e6;
+    let of_domain = |FrequencyDomain { path, driver, range_khz, steps_khz }: &FrequencyDomain| {
+        let highest = steps_khz.iter().max().unwrap_or(range_khz.end());
+        let khz = ghz.as_f64().map_or(*highest, |ghz| (ghz * 1e6).round() as u32);
+        if !range_khz.contains(&khz) {
+            return Err(format!("it runs at {} to {} GHz", shown(range_khz.start()), shown(range_khz.end())));
+        }
+        if !steps_khz.is_empty() && !steps_khz.contains(&khz) {
+            return Err(format!("it runs at {} GHz", steps_khz.iter().map(shown).join(", ")));
+        }
+        if driver.starts_with("intel") && khz != *highest && !khz.is_multiple_of(RATIO_KHZ) {
+            return Err("it runs at multiples of 0.1 GHz".into());
+        }
+        Ok(limits.map(|limit| Knob::File(format!("{path}/{limit}")).at(khz)))
+    };
+    domains.iter().map(of_domain).flatten_ok().collect()
+}
+
+pub fn smt(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>, String> {
+    let file = |name| Knob::File(format!("{}/devices/system/cpu/smt/{name}", host.config.sysfs_root));
+    match (host.machine.tunables.smt_control.as_str(), *on == Value::Bool(true)) {
+        // `active` only follows; it shows siblings that were taken offline by hand.
+        ("on" | "off", on) => {
+            Ok(vec![file("control").at(if on { "on" } else { "off" }), file("active").at(u8::from(on))])
+        }
+        ("forceoff" | "notsupported", false) => Ok(Vec::new()),
+        ("forceoff", true) => Err("it was booted with nosmt=force".into()),
+        ("notsupported", true) => Err("its CPU has none, or firmware has turned it off".into()),
+        _ => Err("its kernel has no switch for it".into()),
+    }
+}

@@ -1,0 +1,38 @@
+# shellcheck shell=sh
+# Follows knob-kinds.sh. Takes `read` or `write`, then pairs of a knob and a value, and prints what each
+# reads as. One change can block another, as a lower limit does an upper, so writing takes several passes.
+manner=$1
+shift
+on_knob() {
+    case $2 in
+    '') return 1 ;;
+    /*) "$1_file" "$2" "$3" ;;
+    *) "$1_$(echo "${2%% *}" | tr - _)" "${2#* }" "$3" ;;
+    esac
+}
+# Fails if it had anything to change.
+write_all() {
+    status=0
+    while [ $# -gt 0 ]; do
+        if now=$(on_knob get "$1" 2>/dev/null) && [ "$now" != "$2" ]; then
+            (on_knob put "$1" "$2") >/dev/null
+            status=1
+        fi
+        shift 2
+    done
+    return "$status"
+}
+
+passes=3 complaints=
+while [ "$manner" = write ] && [ $((passes -= 1)) -ge 0 ] && ! complaints=$(write_all "$@" 2>&1); do
+    # cpufreq applies a limit a moment after it is written.
+    sleep 0.02
+done
+place=0
+while [ $# -gt 0 ]; do
+    section "$place"
+    if now=$(on_knob get "$1" 2>/dev/null); then printf '=%s\n' "$now"; fi
+    place=$((place + 1))
+    shift 2
+done
+section complaints && printf '%s\n' "$complaints"

@@ -1,0 +1,63 @@
+//! What is collected after the window, in short ones of its own, because it slows the DUT.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use iommu_lab_types::Metrics;
+
+use super::Pair;
+use super::traffic::Traffic;
+use crate::collector::{profile, tracepoints};
+use crate::config::{Experiment, Extra};
+use crate::factor::Role;
+use crate::host::KEEPALIVE;
+use crate::shell::Command;
+use crate::testbed::Evidence;
+use crate::trouble::{Trouble, both};
+
+/// For both, on a very slow host.
+pub(super) const LIMIT: Duration = Duration::from_secs(200);
+
+pub(super) fn are_wanted(experiment: &Experiment) -> bool {
+    experiment.collect.iter().any(|extra| *extra != Extra::Series)
+}
+
+impl Pair<'_> {
+    /// The measurement stands whatever goes wrong here, short of losing a host.
+    pub(super) async fn collect_extras(
+        &mut self,
+        traffic: &Traffic,
+        experiment: &Experiment,
+        evidence: &mut Evidence,
+    ) -> Result<Metrics> {
+        let mut figures = Metrics::new();
+        for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
+            let collected = async {
+                // The generator stops its jobs if it hears nothing for long.
+                self.generator.host.run(Command::new("keep the connection", "true").limit(KEEPALIVE)).await?;
+                traffic.start_meters(self, experiment.start_timeout()).await?;
+                match extra {
+                    Extra::Tracepoints => tracepoints::collect(self.dut.host, evidence).await,
+                    _ => {
+                        profile::collect(
+                            self.dut.host,
+                            traffic.cpus(Role::Dut),
+                            traffic.load.ways(),
+                            evidence,
+                        )
+                        .await
+                    }
+                }
+            };
+            let collected = collected.await;
+            match both((collected, traffic.stop_meters(self, false, &mut Evidence::default()).await)) {
+                Ok((collected, _)) => figures.extend(collected),
+                Err(error) if matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) => {
+                    evidence.warnings.push(format!("the columns of `{extra}` are left empty: {error:#}"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(figures)
+    }
+}

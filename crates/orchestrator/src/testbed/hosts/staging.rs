@@ -1,0 +1,111 @@
+//! Works out a point's traffic for these two hosts.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use iommu_lab_types::Settings;
+use itertools::Itertools;
+use tokio::join;
+
+use super::Pair;
+use super::bench::Bench;
+use super::traffic::Traffic;
+use crate::config::Experiment;
+use crate::shell::Command;
+use crate::trouble::{both, unsupported};
+use crate::workload::{End, Load, Stage};
+
+/// What a firewall must let through between the two NICs.
+pub(super) const PORTS: RangeInclusive<u16> = 5201..=5712;
+
+impl Traffic {
+    /// Why the hosts, as they are, could not run this load over such an MTU.
+    pub fn try_out(pair: &Pair<'_>, load: &Load, experiment: &Experiment, mtu: u32) -> Result<(), String> {
+        load.workload().arrange(&Stage { mtu, ..stage(pair, load, experiment, Duration::ZERO)? }).map(drop)
+    }
+
+    pub async fn plan(
+        pair: &mut Pair<'_>,
+        point: &Settings,
+        experiment: &Experiment,
+        limit: Duration,
+    ) -> Result<Self> {
+        let load = Load::of(point);
+        let arrange = |pair: &Pair<'_>, port, span| {
+            let arranged = stage(pair, &load, experiment, limit)
+                .and_then(|stage| load.workload().arrange(&Stage { port, span, ..stage }));
+            arranged.map_err(unsupported)
+        };
+        let count = arrange(pair, *PORTS.start(), experiment.duration())?.ports;
+        let first = first_free_port(pair, count.into()).await?;
+        let (arrangement, warming) = (
+            arrange(pair, first, experiment.duration())?,
+            arrange(pair, first, experiment.warmup())?.programs,
+        );
+        let (dut, generator) = (pair.dut.base.address, pair.generator.base.address);
+        let filter = |count: u16| {
+            let within = |end| format!("( {end} >= :{first} and {end} <= :{} )", first + count - 1);
+            format!("( src {dut} or src {generator} ) and ( {} or {} )", within("sport"), within("dport"))
+        };
+        Ok(Self {
+            filter: filter(count - arrangement.side_ports),
+            wide_filter: filter(count),
+            dut_cpus: pair.dut.cpus(point).map_err(unsupported)?,
+            generator_cpus: pair.generator.cpus(point).map_err(unsupported)?,
+            mtu: pair.path_mtu(),
+            limit,
+            load,
+            arrangement,
+            warming,
+        })
+    }
+}
+
+fn stage<'a>(
+    pair: &'a Pair<'_>,
+    load: &'a Load,
+    experiment: &'a Experiment,
+    limit: Duration,
+) -> Result<Stage<'a>, String> {
+    let end = |bench: &'a Bench<'_>| {
+        let confined_to = bench.cpus(&load.point)?;
+        Ok::<_, String>(End {
+            host: bench.host,
+            nic: &bench.base.nic,
+            address: bench.base.address,
+            confined_to,
+        })
+    };
+    let (window, own) = (experiment.duration(), experiment.command.as_ref());
+    Ok(Stage {
+        load,
+        dut: end(&pair.dut)?,
+        generator: end(&pair.generator)?,
+        port: *PORTS.start(),
+        mtu: pair.path_mtu(),
+        window,
+        span: window,
+        limit,
+        own,
+    })
+}
+
+/// Of a run of ports that no socket on either host uses, so that none is mistaken for ours.
+async fn first_free_port(pair: &mut Pair<'_>, count: usize) -> Result<u16> {
+    let command = || Command::new("list the sockets", "ss -Htuan");
+    let (dut, generator) = both(join!(pair.dut.host.run(command()), pair.generator.host.run(command())))?;
+    // Not every server can bind a port that a closed connection still waits on, so those come second.
+    let used = |counts: fn(&&str) -> bool| -> HashSet<u16> {
+        let words = dut.lines().chain(generator.lines()).filter(counts).flat_map(str::split_whitespace);
+        words.filter_map(|word| word.rsplit_once(':')?.1.parse().ok()).collect()
+    };
+    let ports = PORTS.collect_vec();
+    let free = |used: HashSet<u16>| {
+        ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)))?.first().copied()
+    };
+    [used(|_| true), used(|line| !line.contains("TIME-WAIT"))].into_iter().find_map(free).with_context(|| {
+        format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
+    })
+}

@@ -1,0 +1,77 @@
+//! nginx, serving one page to wrk.
+
+use iommu_lab_counters::apps::requests;
+use iommu_lab_types::{Direction, Metrics, column};
+
+use super::{Arrangement, Load, Side, Stage, Workload, counted, stdout};
+use crate::factor::traffic::FILE_BYTES;
+use crate::factor::{FLOWS, Role};
+use crate::host::JobOutput;
+
+/// Real bytes, since a file with holes would be sent from one page of zeros.
+const MAKE_PAGE: &str = r#"chmod a+x . && head -c "$0" /dev/zero >page && chmod a+r page && exec "$@""#;
+
+pub struct Nginx;
+
+/// The page goes from the server to the client.
+fn server_role(load: &Load) -> Role {
+    if load.direction == Direction::Rx { Role::Generator } else { Role::Dut }
+}
+
+impl Workload for Nginx {
+    fn defaults(&self) -> &'static [(&'static str, u32)] {
+        &[(FLOWS, 32), (FILE_BYTES, 1 << 20)]
+    }
+
+    fn takes(&self, _: &Load, factor: &str) -> bool {
+        factor == column::DIRECTION
+    }
+
+    fn direction(&self, _: &Load) -> Direction {
+        Direction::Tx
+    }
+
+    fn tools(&self, load: &Load, role: Role) -> Vec<&'static str> {
+        vec![if role == server_role(load) { "nginx" } else { "wrk" }]
+    }
+
+    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
+        let Stage { load, port, .. } = stage;
+        if load.direction == Direction::Both {
+            return Err("direction=both: pages go one way; use tx to serve them from the DUT, or rx to fetch them there".into());
+        }
+        let (role, flows, seconds) = (server_role(load), load.whole(FLOWS), stage.limit.as_secs());
+        let (address, workers) = (stage.end(role).address, stage.end(role).cpus().len());
+        let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .join(" ");
+        let config = format!(
+            "daemon off; pid nginx.pid; error_log stderr; worker_processes {workers};\n\
+             events {{ worker_connections {}; }}\n\
+             http {{ access_log off; sendfile on; open_file_cache max=1; {scratch}\n\
+             keepalive_requests 2000000000; keepalive_timeout {seconds}s; send_timeout {seconds}s;\n\
+             server {{ listen {address}:{port} reuseport backlog=8192; root .; }} }}\n",
+            2 * flows + 64
+        );
+        let server = stage.program(role, Side::Server, *port, "nginx -p ./ -c nginx.conf");
+        let server = server.with_file("nginx.conf", &config).behind([
+            "sh",
+            "-c",
+            MAKE_PAGE,
+            &load.whole(FILE_BYTES).to_string(),
+        ]);
+        // It keeps a counter for each microsecond up to its timeout, and leaves slower requests out.
+        let client = format!(
+            "wrk -t {} -c {flows} -d {seconds}s --timeout 30s -s report.lua http://{address}:{port}/page",
+            stage.threads(role.peer(), flows)
+        );
+        let client =
+            stage.program(role.peer(), Side::Meter, *port, &client).saying("connections").interrupted();
+        let programs = vec![server, client.with_file("report.lua", requests::WRK_SCRIPT)];
+        Ok(Arrangement { programs, ports: 1, connections: flows as usize, ..Arrangement::default() })
+    }
+
+    fn figures(&self, _: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
+        counted("wrk", requests::wrk(stdout(meters)).transpose()?)
+    }
+}

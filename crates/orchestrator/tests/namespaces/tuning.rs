@@ -1,0 +1,158 @@
+//! Settings of the host. No test machine has DDIO or a frequency to set, so those use a sysfs tree that is
+//! written here as the kernel documents it.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::common::{assert_near, expect, number};
+use crate::lab::{Lab, signal, wait_until};
+
+const NETWORK: &str = "cd /proc/sys/net/ipv4; cat tcp_congestion_control tcp_ecn tcp_rmem; nft list ruleset";
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn tcp_settings_and_drops_are_in_force_during_their_trial_and_gone_after_it() {
+    let lab = Lab::new();
+    lab.sh("dut", "ethtool -K data gro off");
+    let network = || lab.sh("dut", NETWORK) + &lab.sh("generator", NETWORK);
+    let before = network();
+    lab.experiment("[set]\nsysctl.net.ipv4.tcp_rmem = '4096   65536 3000000'\ngenerator.tso = false\ngenerator.feature.gso = false");
+    lab.run(0, "--set congestion=reno --set ecn=on --set induced_drop_pct=0,2 --set rate_gbps=0.2 --set flows=8 --set block_bytes=4096 --set duration=2s");
+    assert_eq!(network(), before);
+
+    let [clean, lossy] = &lab.trials()[..] else { panic!() };
+    assert_near(number(lossy, "induced_loss_pct"), 2.0, 0.3);
+    assert!(
+        number(lossy, "retransmits_per_s") > 10.0 + 5.0 * number(clean, "retransmits_per_s"),
+        "{clean:?}\n{lossy:?}"
+    );
+    assert_eq!([&clean["congestion"], &clean["sysctl.net.ipv4.tcp_rmem"]], ["reno", "4096 65536 3000000"]);
+    let read = |name| fs::read_to_string(lab.raw(name)).unwrap();
+    assert!(read("dut.window-close.txt").contains(" reno ") && read("commands.txt").contains("-l 4096"));
+    assert!(read("generator.tuning.txt").contains("tcp_ecn: 1"));
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_killed_run_leaves_its_tuning_to_restore_and_a_change_under_a_trial_fails_it() {
+    let lab = Lab::new();
+    let before = lab.sh("dut", NETWORK);
+    let options = "--fresh --set ecn=on --set induced_drop_pct=0.5 --set rate_gbps=0.1 --set duration=3s";
+    let is_measuring =
+        || lab.sh("dut", NETWORK).contains("iommu_lab") && !lab.processes("dut", "iperf").is_empty();
+    let mut run = lab.spawn(options);
+    wait_until(is_measuring);
+    signal(run.id(), Signal::SIGKILL);
+    run.wait().unwrap();
+    expect(0, &mut lab.command("restore"));
+    assert_eq!(lab.sh("dut", NETWORK), before);
+
+    let mut run = lab.spawn(options);
+    wait_until(is_measuring);
+    lab.sh("dut", "nft flush ruleset");
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+    assert!(lab.cells("reason")[0].contains("a setting changed during the trial: induced_drop_pct=0.5"));
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn tuning_that_cannot_be_had_is_refused_all_at_once_and_the_report_lists_what_was_dropped() {
+    let lab = Lab::new();
+    lab.experiment("[set]\nrate_gbps = 0.1\nmoderation = 8\nspeed_gbps = 1\ncongestion = 'nosuch'\nprivate_flag.x = true");
+    let unset = "--unset moderation,speed_gbps,congestion,private_flag.x";
+    lab.run(1, "").says(unset);
+    lab.run(0, &format!("--fresh {unset}"));
+    expect(0, &mut lab.command("report out"));
+    assert!(lab.read("out/report.html").contains("congestion is not set, where the experiment has nosuch"));
+
+    lab.experiment("");
+    for (setting, reason) in [
+        ("sysctl.net.ipv4.no_such=1", "is not there"),
+        ("sysctl.net.ipv4.tcp_ecn=maybe", "Invalid argument"),
+        ("sysctl.net.ipv4.tcp_ecn=0 --set ecn=on", "contradicts"),
+        ("sysctl.net.ipv4.conf.management.rp_filter=1", "could cut the SSH connection"),
+        ("sysctl.vm.swappiness=1", "allow_local_changes"),
+        ("smt=off", "allow_local_changes"),
+        ("workload=fio", "allow_local_changes"),
+    ] {
+        lab.run(1, &format!("--fresh --set {setting}")).says(reason);
+    }
+}
+
+/// A DUT that shows itself as a two-socket Xeon of this model. All that a run may write is in the tree.
+fn xeon(model: u32) -> Lab {
+    let mut lab = Lab::new();
+    lab.write(
+        "cpuinfo",
+        &format!("vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nflags\t\t: fpu\n\n"),
+    );
+    lab.serve(
+        "",
+        "",
+        "mount --bind cpuinfo /proc/cpuinfo; [ ! -d /sys/class/dmi ] || mount -t tmpfs none /sys/class/dmi",
+    );
+    lab.testbed(&format!("{}counters = 'none'\nallow_local_changes = true", lab.pci_sysfs()));
+    lab.write("sys/bus/pci/devices/0000:97:05.0/config", "");
+    fs::write(lab.path("sys/bus/pci/devices/0000:97:05.0/config"), [0xd1; 4096]).unwrap();
+    let core = [
+        ("scaling_driver", "intel_pstate"),
+        ("cpuinfo_min_freq", "800000"),
+        ("cpuinfo_max_freq", "3600000"),
+        ("scaling_min_freq", "800000"),
+        ("scaling_max_freq", "3100000"),
+        ("scaling_cur_freq", "2000000"),
+    ];
+    let uncore = [
+        ("initial_min_freq_khz", "800000"),
+        ("initial_max_freq_khz", "2400000"),
+        ("min_freq_khz", "1200000"),
+        ("max_freq_khz", "2000000"),
+    ];
+    for socket in 0..2 {
+        let folders = [
+            (format!("cpufreq/policy{socket}"), &core[..]),
+            (format!("intel_uncore_frequency/package_0{socket}_die_00"), &uncore),
+        ];
+        for (folder, files) in folders {
+            files.iter().for_each(|(name, text)| {
+                lab.write(&format!("sys/devices/system/cpu/{folder}/{name}"), &format!("{text}\n"))
+            });
+        }
+    }
+    lab
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn ddio_and_frequencies_are_set_on_a_sysfs_tree_and_put_back() {
+    let lab = xeon(85);
+    let tree = || lab.sh("controller", "find sys -type f | sort | xargs cksum");
+    let before = tree();
+    lab.wrap("iperf", "case $* in -c*' -b '*) cp -r ~/sys ~/during ;; esac\nexec /usr/bin/iperf \"$@\"");
+    let ran = lab.run(0, "--set ddio=off --set core_ghz=2.4 --set uncore_ghz=max --set rate_gbps=0.1");
+    assert_eq!(tree(), before);
+
+    let mut config = vec![0xd1; 4096];
+    config[0x180] = 0x51;
+    assert!(fs::read(lab.path("during/bus/pci/devices/0000:97:05.0/config")).unwrap() == config);
+    let limits =
+        "cd during/devices/system/cpu; cat cpufreq/*/scaling_m*_freq intel_uncore_frequency/*/m*_khz";
+    assert_eq!(lab.sh("controller", limits), "2400000\n".repeat(8));
+    ran.says("the cores did not run at 2.4 GHz");
+    assert_eq!(lab.cells("fastest_core_ghz"), ["2"]);
+
+    lab.run(1, "--fresh --set core_ghz=3.7,2.45")
+        .says("it runs at 0.8 to 3.6 GHz")
+        .says("multiples of 0.1 GHz");
+    lab.write("sys/devices/system/cpu/cpufreq/policy0/scaling_driver", "pcc-cpufreq\n");
+    lab.run(1, "--fresh --set core_ghz=max").says("its cpufreq driver, pcc-cpufreq, is none of");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn ddio_is_refused_on_ice_lake_with_the_way_out() {
+    let lab = xeon(106);
+    lab.run(1, "--set ddio=off").says("only Skylake and Cascade Lake").says("--unset ddio");
+    assert!(fs::read(lab.path("sys/bus/pci/devices/0000:97:05.0/config")).unwrap() == [0xd1; 4096]);
+}
