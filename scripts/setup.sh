@@ -36,6 +36,19 @@ install_packages() {
     fi
 }
 
+# The tests start their own servers, so the services that these packages bring are stopped.
+install_servers() {
+    local package new=()
+    for package; do
+        is_installed "$package" || new+=("$package")
+    done
+    install_packages "$@"
+    [ -d /run/systemd/system ] || return 0
+    for package in "${new[@]}"; do
+        as_root systemctl disable --now "$package" 2>/dev/null || true
+    done
+}
+
 has_recent_rust() {
     local found
     found=$(rustc --version 2>/dev/null | cut -d' ' -f2) && [ -n "$found" ] &&

@@ -14,9 +14,9 @@ packages=$packages,fdisk,mtools,systemd,systemd-boot
 packages=$packages,fio,linux-perf,nftables
 # dpdk-dev would bring every DPDK driver, so only testpmd is taken from it. These are its libraries.
 packages=$packages,libbsd0,libfdt1,libjansson4
-for library in bitratestats bpf crypto-scheduler gro gso latencystats mempool-ring net-bnxt net-bond net-dpaa \
-    net-e1000 net-i40e net-ice net-ixgbe net-mlx5 pdump; do
-    packages=$packages,librte-${library}23
+for library in bitratestats23 bpf23 cmdline23 crypto-scheduler23 gro23 gso23 latencystats23 mempool-ring23 net-bnxt23 \
+    net-bond23 net-dpaa23 net-e1000-23 net-i40e23 net-ice23 net-ixgbe23 net-mlx5-23 pdump23; do
+    packages=$packages,librte-$library
 done
 # These go into the image's own apt repository, since the guests reach no other.
 offered='iperf3 kexec-tools irqbalance libmemcached-tools memcached nginx redis-server sockperf wrk'

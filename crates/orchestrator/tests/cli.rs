@@ -28,6 +28,39 @@ fn a_dry_run_counts_trials_and_reboots_and_needs_no_host() {
     dry_run(r"--set 'cmdline=isolcpus=1\,2'").says("cmdline=isolcpus=1,2").says("105 (");
 }
 
+fn bundled() -> Vec<serde_json::Value> {
+    with_files(&[], 0, "list --json").json().as_array().unwrap().clone()
+}
+
+#[test]
+fn every_bundled_experiment_has_a_dry_run_on_every_testbed_and_a_place_on_the_page_of_papers() {
+    let hosts =
+        [("hosts.toml", "[dut]\nssh = 'a.invalid'\nnic = 'a'\n[generator]\nssh = 'b.invalid'\nnic = 'a'")];
+    let presets = with_files(&[], 0, "presets").stdout;
+    let presets = presets.split_whitespace().filter(|word| word.starts_with("sim:"));
+    let page = fs::read_to_string(in_repository("docs/papers.md")).unwrap();
+    for experiment in bundled() {
+        let name = experiment["name"].as_str().unwrap();
+        let mut is_simulated = false;
+        for testbed in ["hosts.toml", "vm", "sim"].into_iter().chain(presets.clone()) {
+            let ran = with_files(&hosts, 0, &format!("run {name} --dry-run --testbed {testbed}"));
+            ran.says(&format!(" {} (", experiment["trials"]));
+            is_simulated |= testbed.starts_with("sim") && !ran.stderr.contains("unsupported");
+        }
+        assert!(name == "mtu_sweep" || page.contains(&format!("`{name}`")), "{name}");
+        assert!(is_simulated || !page.contains(&format!("`{name}`*")), "{name}");
+    }
+}
+
+#[test]
+fn the_lists_give_each_question_with_its_time_and_each_factor_with_its_values() {
+    with_files(&[], 0, "list").says("2 h 11 min  What does the IOMMU cost at each MTU?");
+    with_files(&[], 0, "factors").says("moderation: adaptive, or a number from 0");
+    with_files(&[], 0, "run fands_flows --dry-run --testbed sim")
+        .says("--unset ddio,arfs,congestion,ecn")
+        .says("--testbed sim:cascadelake-100g has");
+}
+
 #[test]
 fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
     for (body, line, cure) in [
@@ -47,6 +80,18 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
         ("mtu = 1500", 2, "under [set] or [sweep]"),
         ("runs = 1\nboots = 2", 3, "raise `runs`"),
         ("runs = 50001\n[sweep]\nlro = [true, false]", 3, "limit of 100,000"),
+        ("[sweep]\nmtu = { from = 1500, to = 9000 }", 3, "step = 1500"),
+        ("[sweep]\nmtu = { from = 1500, to = 9000, stpe = 1 }", 3, "did you mean `step`?"),
+        ("[sweep]\nmtu = { from = 9000, to = 1500, step = 1 }", 3, "no less than `from`"),
+        ("[sweep]\nmtu = { from = 1500, to = 1502, step = 0.5 }", 3, "a whole number"),
+        ("[sweep]\nrate_gbps = { from = 1, to = 9000, step = 1e-9 }", 3, "limit of 100,000"),
+        ("[set]\nmtu = { from = 1500, to = 9000, step = 1500 }", 3, "belongs under [sweep]"),
+        ("[[together]]\nmtu = [1500, 9000]\nrx_ring = [256]", 4, "one value each"),
+        ("[sweep]\nmtu = [1500, 9000]\n[[exclude]]\nmtu = 900", 5, "it has 1500, 9000"),
+        ("[set]\nworkload = 'command'", 3, "add a [command] section"),
+        ("[command]\nclient = 'true'", 2, "add `client_says`"),
+        ("[set]\nmodule.ice.x = 'a b'", 3, "a word of letters"),
+        ("collect = ['cycle']", 2, "did you mean `cycles`?"),
         ("warmup = 5s", 2, "not valid TOML"),
     ] {
         with_files(&[("e.toml", &format!("name = 'e'\n{body}\n"))], 2, "run e.toml")

@@ -7,7 +7,6 @@ use super::{Effect, Factor, Kind};
 pub const BLOCK_BYTES: &str = "block_bytes";
 pub const VALUE_BYTES: &str = "value_bytes";
 pub const SET_PCT: &str = "set_pct";
-pub const REQUEST_RATE: &str = "offered_requests_per_s";
 pub const PIPELINE: &str = "pipeline";
 pub const FILE_BYTES: &str = "file_bytes";
 pub const MESSAGE_BYTES: &str = "message_bytes";
@@ -32,12 +31,6 @@ pub static TRAFFIC: &[Factor] = &[
         "The share of requests that are SETs; default 10 for memcached. redis takes 0, or by default 100",
         0,
         100,
-    ),
-    whole(
-        REQUEST_RATE,
-        "With memcached, the most requests in each second, in whole thousands; default unlimited",
-        1000,
-        100_000_000,
     ),
     whole(PIPELINE, "With redis, the requests in flight on each connection; default 1", 1, 4096),
     whole(FILE_BYTES, "With nginx, the size of the page; default 1048576", 1, 1 << 30),

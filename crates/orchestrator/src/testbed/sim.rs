@@ -11,10 +11,10 @@ use iommu_lab_types::{Facts, Settings, Source, column};
 use tokio::sync::oneshot;
 
 use super::{Evidence, Testbed};
-use crate::config::{Experiment, SimulatedMachine};
-use crate::interrupt;
+use crate::config::{Experiment, Extra, SimulatedMachine};
 use crate::plan::{Group, Plan, Trial};
 use crate::trouble::unsupported;
+use crate::{interrupt, ui};
 
 /// Its name among a run's hosts.
 pub const HOST: &str = "simulator";
@@ -81,7 +81,12 @@ impl Testbed for Simulator {
         facts(&self.machine)
     }
 
-    async fn screen(&mut self, plan: &Plan, _: &Experiment) -> Result<Vec<Option<String>>> {
+    async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
+        for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
+            ui::warn(format_args!(
+                "the simulator has no `{extra}` to collect, so those columns are left out"
+            ));
+        }
         let objections: Vec<_> =
             plan.points.iter().map(|point| Scenario::of(&self.machine.machine, point).err()).collect();
         self.points = plan.points.clone();

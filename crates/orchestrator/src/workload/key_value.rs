@@ -4,7 +4,7 @@ use iommu_lab_counters::apps::requests;
 use iommu_lab_types::{Direction, Metrics};
 
 use super::{Arrangement, Load, Program, Side, Stage, Workload, counted, stdout};
-use crate::factor::traffic::{PIPELINE, REQUEST_RATE, SET_PCT, VALUE_BYTES};
+use crate::factor::traffic::{PIPELINE, SET_PCT, VALUE_BYTES};
 use crate::factor::{FLOWS, Role};
 use crate::host::JobOutput;
 
@@ -27,10 +27,6 @@ fn direction(load: &Load) -> Direction {
 impl Workload for Memcached {
     fn defaults(&self) -> &'static [(&'static str, u32)] {
         &[(FLOWS, 32), (VALUE_BYTES, 1024), (SET_PCT, 10)]
-    }
-
-    fn takes(&self, _: &Load, factor: &str) -> bool {
-        factor == REQUEST_RATE
     }
 
     fn direction(&self, load: &Load) -> Direction {
@@ -58,13 +54,8 @@ impl Workload for Memcached {
             1.0 - sets
         );
         let threads = stage.threads(Role::Generator, flows);
-        let rate = match load.whole(REQUEST_RATE) {
-            0 => String::new(),
-            rate if rate.is_multiple_of(1000) => format!("-P {}k", rate / 1000),
-            rate => return Err(format!("{REQUEST_RATE}={rate}: memcaslap takes whole thousands")),
-        };
         let client = format!(
-            "memcaslap {rate} -s {address}:{port} -F mix -T {threads} -c {flows} -w 1k -S 1s -t {}s",
+            "memcaslap -s {address}:{port} -F mix -T {threads} -c {flows} -w 1k -S 1s -t {}s",
             stage.limit.as_secs()
         );
         let programs = vec![

@@ -1,9 +1,11 @@
 //! The binary against two QEMU guests: real reboots, and an emulated VT-d unit.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod bypass;
 #[path = "../common/mod.rs"]
 mod common;
 mod loaders;
 mod pair;
 mod recovery;
 mod sweeps;
+mod tuning;

@@ -17,11 +17,19 @@ impl Guests {
     }
 
     pub fn booted_by(loader: &str) -> Self {
+        Self::with(loader, "")
+    }
+
+    /// `options` are QEMU's, for the DUT.
+    pub fn with(loader: &str, options: &str) -> Self {
         let guests = Self(TempDir::new().unwrap());
         fs::copy(in_repository("experiments/mtu_sweep.toml"), guests.path("mtu_sweep.toml")).unwrap();
         let brief = "name = 'brief'\nruns = 1\nwarmup = '1s'\nduration = '3s'";
         fs::write(guests.path("brief.toml"), brief).unwrap();
-        expect(0, guests.command("vm up").env("IOMMU_LAB_VM_LOADER", loader));
+        expect(
+            0,
+            guests.command("vm up").env("IOMMU_LAB_VM_LOADER", loader).env("IOMMU_LAB_VM_OPTIONS", options),
+        );
         guests
     }
 
@@ -63,6 +71,22 @@ impl Guests {
             cat /sys/class/net/eth1/mtu; ip -4 -br address show eth1; ip route; ethtool -g eth1; ethtool -k eth1; ethtool -a eth1; ethtool -c eth1; \
             for irq in $(ls /sys/class/net/eth1/device/msi_irqs); do cat /proc/irq/$irq/smp_affinity_list; done; pgrep -c iperf || true";
         self.sh("dut", script) + &self.sh("generator", script)
+    }
+
+    /// The same for tuning and for what workloads set up.
+    pub fn tuning(&self) -> String {
+        let script = "cd /proc/sys; cat net/ipv4/tcp_congestion_control net/ipv4/tcp_ecn net/core/rmem_max vm/nr_hugepages; \
+            cd /sys; cat devices/system/cpu/online class/net/eth1/queues/rx-0/rps_flow_cnt class/net/eth1/device/driver_override; \
+            readlink class/net/eth1/device/driver; ethtool eth1 | grep -A3 -E 'Advertised link|Speed' | grep -v Link; \
+            ethtool --show-priv-flags eth1; ip neighbour show nud permanent; ls block; \
+            grep -oE '^(vfio|uio|nvme|null_blk|pktgen|tcp_|nf_tables)[a-z_0-9]*' /proc/modules; true";
+        self.sh("dut", script) + &self.sh("generator", script)
+    }
+
+    /// A raw file of each trial of the last run, one after the other.
+    pub fn raw(&self, name: &str) -> String {
+        let trials = self.path("results/run/trials").read_dir().unwrap();
+        trials.filter_map(|trial| fs::read_to_string(trial.unwrap().path().join(name)).ok()).collect()
     }
 
     #[track_caller]

@@ -19,7 +19,7 @@ fn assert_rising(row: &Row, columns: &[&str]) {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn memcached_moves_its_values_the_way_that_the_mix_says_and_keeps_to_a_rate() {
+fn memcached_moves_its_values_the_way_that_the_mix_says() {
     let lab = Lab::new();
     let options = "--set workload=memcached --set flows=4 --set value_bytes=8192 --set duration=3s";
     lab.run(0, &format!("{options} --set set_pct=0,25,100"));
@@ -28,9 +28,6 @@ fn memcached_moves_its_values_the_way_that_the_mix_says_and_keeps_to_a_rate() {
     trials.iter().for_each(|row| assert_requests_explain(row, "throughput_gbps", 8192.0));
     assert_near(number(&trials[1], "tx_gbps") / number(&trials[1], "rx_gbps"), 3.0, 0.15);
     assert!(number(&trials[0], "get_miss_pct") < 1.0 && number(&trials[0], "latency_mean_us") > 0.0);
-
-    lab.run(0, &format!("{options} --fresh --set offered_requests_per_s=2000"));
-    assert_near(number(&lab.trials()[0], "requests_per_s"), 2000.0, 0.35);
     wait_until(|| lab.is_idle());
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use itertools::Itertools;
 
-use crate::common::{Row, assert_near, in_repository, number};
+use crate::common::{Row, assert_near, in_repository, number, rows};
 use crate::lab::Lab;
 
 /// A hundredth of the synthetic captures' traffic.
@@ -39,11 +39,20 @@ fn assert_ratios(row: &Row, misses_per_s: f64, reads_per_s: f64) {
     assert_eq!([&row["iommu"], &row["source"], &row["m_source"]], ["strict", "emulated", "hardware_reads"]);
 }
 
+/// A step can hold no sample's beginning, since the two clocks tick together.
+fn assert_series(lab: &Lab, misses_per_s: f64) {
+    let series = rows(lab.raw("series.csv"));
+    let counted = series.iter().filter(|step| !step["iotlb_misses_per_s"].is_empty()).collect_vec();
+    assert!(counted.len() >= 4, "{series:?}");
+    counted.iter().for_each(|step| assert_near(number(step, "iotlb_misses_per_s"), misses_per_s, 1e-3));
+}
+
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn pcm_iio_is_read_from_the_stack_above_the_nic() {
     let lab = lab_with_pcm_iio(&synthetic("pcm-sapphire-table.txt"));
-    lab.run(0, OPTIONS);
+    lab.run(0, &format!("{OPTIONS} --set duration=7s"));
+    assert_series(&lab, 19_000.0);
     let row = &lab.trials()[0];
     assert_ratios(row, 19_000.0, 28_000.0);
     // The hosts are this machine, whose other work is no fault of the collector's.
@@ -72,8 +81,9 @@ fn perf_takes_over_where_pcm_iio_fails_and_a_silent_pmu_is_not_zero_misses() {
     let lab = Lab::new();
     lab.testbed(&format!("{}pcm_iio = 'false'\nperf = {:?}", lab.pci_sysfs(), lab.stand_in("perf")));
     lab.write("rates", "iotlb_lookup 320000\niotlb_hit 300000\niommu_mrds 30000\n");
-    lab.run(0, OPTIONS);
+    lab.run(0, &format!("{OPTIONS} --set duration=7s"));
     assert_ratios(&lab.trials()[0], 20_000.0, 30_000.0);
+    assert_series(&lab, 20_000.0);
     lab.sh("controller", "grep -q 'filter_requester_id=0x9800' out/trials/*/dut.collector.csv");
 
     lab.write("rates", "iotlb_lookup 0\niotlb_hit 0\niommu_mrds 0\n");

@@ -12,8 +12,8 @@ while [ $# -gt 0 ]; do
     mkdir -p "$jobs/$1"
     cd "$jobs/$1"
     # shellcheck disable=SC2016 # The job's own shell expands these.
-    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2"; echo $? >status; kill -KILL 0' \
-        job "$limit" "$2" </dev/null >out 2>err &
+    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2 2>err"; echo $? >status; kill -KILL 0' \
+        job "$limit" "$2" </dev/null >out 2>/dev/null &
     echo "$! $(identity $!)" >pid
     echo "$3" >signal
     shift 3

@@ -66,7 +66,8 @@ done
 section uncore && grep -H . "$cpu"/intel_uncore_frequency/package_*/*m??_freq_khz
 section congestion && cat /proc/sys/net/ipv4/tcp_congestion_control
 section congestions && cat /proc/sys/net/ipv4/tcp_available_congestion_control
-section own_network && first=$(readlink /proc/1/ns/net) && [ "$(readlink /proc/self/ns/net)" != "$first" ] && echo yes
+# Only the machine's first network namespace has this setting.
+section own_network && [ -d /proc/sys/net/core ] && [ ! -e /proc/sys/net/core/netdev_max_backlog ] && echo yes
 section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"

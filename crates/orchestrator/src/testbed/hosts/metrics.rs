@@ -209,23 +209,20 @@ impl<'a> Measurement<'a> {
         };
         evidence.details.insert(column::COUNTERS.into(), name.into());
         let [open, close] = span.dut.map(|edge| edge.collector_lines + 1);
-        let rates =
-            self.rates(span, self.samples, open..close, goodput, evidence).and_then(|rates| {
-                match dut.base.nic.iommu {
-                    // A pool on hugepages can fit in the IOTLB.
-                    Some(mode)
-                        if mode.translates()
-                            && rates.is_silent()
-                            && !(rates.lookups.is_none() && self.forwarded(span).is_some()) =>
-                    {
-                        Err(format!("{name} counted nothing although the IOMMU is {mode}"))
-                    }
-                    _ if span.dut[1].collector_has_ended => {
-                        Err(format!("{name} ended before the window did"))
-                    }
-                    _ => Ok(rates),
+        let rates = self.rates(span, self.samples, open..close, goodput, evidence).and_then(|rates| {
+            match dut.base.nic.iommu {
+                // A pool on hugepages can fit in the IOTLB.
+                Some(mode)
+                    if mode.translates()
+                        && rates.is_silent()
+                        && !(rates.lookups.is_none() && self.forwarded(span).is_some()) =>
+                {
+                    Err(format!("{name} counted nothing although the IOMMU is {mode}"))
                 }
-            });
+                _ if span.dut[1].collector_has_ended => Err(format!("{name} ended before the window did")),
+                _ => Ok(rates),
+            }
+        });
         let rates = rates
             .inspect_err(|cause| evidence.warnings.push(format!("misses and M are left empty: {cause}")));
         rates.unwrap_or_default().metrics(Some(goodput), &mut evidence.warnings)

@@ -378,6 +378,54 @@ async fn a_journal_of_format_2_is_undone_with_its_own_boot_loader() {
     );
 }
 
+#[tokio::test]
+async fn a_journal_of_format_3_gives_the_nic_its_driver_first_and_unloads_modules_last() {
+    let lab = Lab::new(&[]);
+    lab.dut.stage().journal = include_str!("../../../tests/formats/journal-3.json").into();
+    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
+    let stage = lab.dut.stage();
+    let undoing = stage
+        .log
+        .iter()
+        .filter(|command| ["change the host's settings", "unload a module"].contains(&command.purpose));
+    let knobs =
+        "write|driver /sys/bus/pci/devices/0000:17:00.0|ice|/proc/sys/net/ipv4/tcp_ecn|2|drops ens1|0";
+    assert_eq!(
+        undoing.map(|command| command.args.join("|")).collect_vec(),
+        [knobs, "vfio_pci", "vfio_iommu_type1"]
+    );
+    assert_eq!(stage.journal, "");
+}
+
+#[tokio::test]
+async fn dpdk_takes_no_nic_that_shares_its_device_with_ssh_and_rebinds_no_mlx5() {
+    let lab = Lab::new(&[("workload", "testpmd")]);
+    lab.dut.set("ssh_devices", "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0");
+    lab.assert_refused("carries the SSH connection").await;
+
+    let lab = Lab::new(&[("workload", "testpmd"), ("dpdk_driver", "kernel,vfio-pci")]);
+    lab.dut.set("tools", "dpdk-testpmd ethtool flock ip ping setsid ss taskset");
+    assert_eq!(lab.objections().await, ["", "dpdk_driver=vfio-pci: the dut's mlx5_core goes with kernel"]);
+}
+
+#[tokio::test]
+async fn flow_steering_shares_its_table_among_the_queues_and_moderation_is_one_or_the_other() {
+    let lab = Lab::new(&[("arfs", "true"), ("moderation", "adaptive,8")]);
+    lab.dut.set("features", "ntuple-filters: off");
+    lab.dut.set("queues", "rx-0 rx-1 rx-2 tx-0");
+    lab.dut.set("moderation", "Adaptive RX: off  TX: off\nrx-usecs: 50");
+    let mut hosts = lab.prepared().await;
+    let dut = hosts.pair().unwrap().dut;
+    let values = dut.tuning(&lab.plan.points[0]).unwrap().settings.into_iter().map(|setting| setting.value);
+    assert_eq!(values.collect_vec(), ["32768", "16384", "16384", "16384"]);
+    let [adaptive, fixed] = [0, 1].map(|point| dut.wanted(&lab.plan.points[point]).unwrap());
+    assert!(adaptive.features["ntuple-filters"] && adaptive.moderation["adaptive-rx"] == "on");
+    assert_eq!(
+        [adaptive, fixed].map(|nic| nic.moderation.get("rx-usecs").cloned()),
+        [None, Some("8".into())]
+    );
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_host_that_crashes_into_another_boot_ends_a_run_that_does_not_choose_its_boot() {
     let lab = Lab::new(&[("flows", "2")]);
