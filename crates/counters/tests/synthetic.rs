@@ -59,6 +59,14 @@ fn every_pcm_layout_gives_the_same_figures() {
 }
 
 #[test]
+fn misses_by_level_are_given_only_where_they_were_counted() {
+    let levels = |name| busiest(fixture(name), GOODPUT).unwrap().metrics.level_misses_per_page;
+    assert_eq!(levels("perf-uncore-iio-skylake.txt"), [0.2, 0.3, 0.5].map(Some));
+    assert_eq!(levels("pcm-skylake-before-202207.csv"), [0.1, 0.15, 0.25].map(Some));
+    assert_eq!(levels("pcm-icelake-root-port.csv"), [None; 3]);
+}
+
+#[test]
 fn every_perf_pmu_gives_the_same_figures() {
     for (name, unit, source) in [
         ("perf-dmar.csv", "dmar3", MSource::HardwareReads),

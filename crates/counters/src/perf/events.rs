@@ -114,7 +114,7 @@ pub(super) fn combine(per_second: &HashMap<Meaning, f64>) -> IommuRates {
         lookups: rate(Lookups).or_else(|| Some(rate(Hits)? + misses?)).map(EventRate),
         misses: misses.map(EventRate),
         walk_reads: walk_reads(rate(WalkReads), levels).or_else(unvalidated),
-        level_misses: [None; 3],
+        level_misses: [1, 2, 3].map(|level| rate(LevelMisses(level)).map(EventRate)),
         inbound_write: rate(InboundWriteWords).map(|words| ByteRate(words * 4.0)),
         inbound_read: rate(InboundReadWords).map(|words| ByteRate(words * 4.0)),
     }

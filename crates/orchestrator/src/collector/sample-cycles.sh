@@ -3,7 +3,7 @@
 perf=$1 cpus=$2 nic=$3
 folder=$(mktemp -d) || exit
 trap 'rm -rf "$folder"' EXIT
-trap exit TERM
+trap 'trap "" TERM; exit' TERM
 cd "$folder" || exit
 event=cpu-clock
 ! "$perf" stat -x, -e cycles true 2>&1 | grep -q '^[1-9]' || event=cycles

@@ -6,7 +6,7 @@ cd /sys/kernel/tracing/instances || exit
 remove() { rmdir iommu-lab-map iommu-lab-unmap 2>/dev/null; }
 remove
 trap remove EXIT
-trap exit TERM
+trap 'trap "" TERM; exit' TERM
 set -e
 for event in map unmap; do
     mkdir "iommu-lab-$event"

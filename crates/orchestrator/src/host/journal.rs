@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::converge::steps;
@@ -109,8 +110,13 @@ impl Host {
         if !self.allows_host_wide_changes() || self.has_module(&name).await? {
             return Ok(false);
         }
+        // Unloading it would leave some of the modules that it brought along.
+        let script = r#"modprobe --show-depends -- "$1" | sed -nE 's,^insmod .*/([^/.]*)\.ko.*,\1,p' | tr - _ |
+            while read -r module; do [ -d "/sys/module/$module" ] || echo "$module"; done"#;
+        let new = self.run(Command::new("list a module's dependencies", script).arg(&name)).await?;
         self.amend_journal(|journal| {
-            journal.modules.extend(Some(name).filter(|name| !journal.modules.contains(name)))
+            journal.modules =
+                journal.modules.drain(..).chain(new.lines().map(String::from)).unique().collect()
         })
         .await?;
         // Whatever needs it gives the better message if this fails.

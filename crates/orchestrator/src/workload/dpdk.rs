@@ -33,8 +33,8 @@ const FRAMING_BYTES: u32 = 18;
 const CHECKSUM_BYTES: u32 = 4;
 /// testpmd prints once a second, and a window must hold a whole period.
 const MIN_WINDOW: Duration = Duration::from_secs(3);
-/// A mount that only testpmd sees keeps it to one size of page, and goes when it does.
-const ON_HUGEPAGES: &str = r#"mkdir pages && mount -t hugetlbfs -o "pagesize=$0K" none pages && exec "$@""#;
+/// A mount that only testpmd sees keeps it to one size of page, and goes when it does. DPDK finds it by its full path.
+const ON_HUGEPAGES: &str = r#"mkdir pages && mount -t hugetlbfs -o "pagesize=$0K" none pages && tool=$1 && shift && exec "$tool" --huge-dir "$PWD/pages" "$@""#;
 
 pub struct Testpmd;
 
@@ -215,7 +215,7 @@ fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> 
                 .fixtures
                 .insert(0, (Role::Dut, kernel::hugepage_pool(dut.host, page_kib).for_one_trial().at(pages)));
         }
-        "--huge-dir pages".into()
+        String::new()
     };
     let line = format!(
         "dpdk-testpmd --lcores {lcores} -a {} --iova-mode {} {memory} --no-shconf --no-telemetry --file-prefix iommu-lab -- \
@@ -227,11 +227,11 @@ fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> 
         load.whole(PACKET_BYTES).max(1518),
         machine.tunables.nic_node.unwrap_or(0),
     );
-    let server = stage.program(Role::Dut, Side::Server, stage.port, &line).saying("Tx-pps");
-    let server = server.behind(["sh", "-c", r#"RUNTIME_DIRECTORY=$PWD exec "$@""#, "testpmd"]);
-    Ok(if page_kib == 4 {
+    let server = stage.program(Role::Dut, Side::Server, stage.port, &line);
+    let server = if page_kib == 4 {
         server
     } else {
         server.behind(["unshare", "-m", "sh", "-c", ON_HUGEPAGES, &page_kib.to_string()])
-    })
+    };
+    Ok(server.saying("Tx-pps").behind(["sh", "-c", r#"RUNTIME_DIRECTORY=$PWD exec "$@""#, "testpmd"]))
 }

@@ -3,7 +3,8 @@
 nic=$1 mac=$2 peer=$3 own=$4 bytes=$5 per_second=$6
 shift 6
 cd /proc/net/pktgen || exit
-if grep -qE '^(Running|Stopped): +[^ ]' kpktgend_*; then
+# A device of this NIC is left from a sender of ours that was killed.
+if sed -nE 's/^(Running|Stopped): *//p' kpktgend_* | tr ' ' '\n' | grep -qv -e '^$' -e "^$nic@"; then
     echo 'pktgen is in use by someone else' >&2
     exit 1
 fi
@@ -13,7 +14,8 @@ order() {
     exit 1
 }
 trap 'cat "$nic"@*; echo reset >pgctrl' EXIT
-trap exit TERM
+trap 'trap "" TERM; exit' TERM
+order pgctrl reset
 queue=0
 for cpu; do
     order "kpktgend_$cpu" "add_device $nic@$cpu"

@@ -12,8 +12,8 @@ fn testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
     let before = guests.state() + &guests.tuning();
     let options =
         "brief.toml --set workload=testpmd --set duration=5s --set rate_gbps=0.02 --set packet_bytes=1000";
-    let drivers =
-        "--set iommu=off,strict --set dpdk_driver=uio_pci_generic,vfio-pci --set mapping_kib=4,2048";
+    // QEMU's IOTLB has 1024 entries, which a smaller ring would fit in.
+    let drivers = "--set rx_ring=4096 --set iommu=off,strict --set dpdk_driver=uio_pci_generic,vfio-pci --set mapping_kib=4,2048";
     let trials = guests.trials(0, &format!("{options} {drivers}"));
     assert_eq!(guests.state() + &guests.tuning(), before);
 

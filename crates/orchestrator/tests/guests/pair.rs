@@ -79,7 +79,7 @@ impl Guests {
             cd /sys; cat devices/system/cpu/online class/net/eth1/queues/rx-0/rps_flow_cnt class/net/eth1/device/driver_override; \
             readlink class/net/eth1/device/driver; ethtool eth1 | grep -A3 -E 'Advertised link|Speed' | grep -v Link; \
             ethtool --show-priv-flags eth1; ip neighbour show nud permanent; ls block; \
-            grep -oE '^(vfio|uio|nvme|null_blk|pktgen|tcp_|nf_tables)[a-z_0-9]*' /proc/modules; true";
+            grep -oE '^(vfio|uio|nvme|null_blk|pktgen|tcp_dctcp|nf)[a-z_0-9]*' /proc/modules; true";
         self.sh("dut", script) + &self.sh("generator", script)
     }
 

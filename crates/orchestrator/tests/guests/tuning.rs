@@ -67,6 +67,7 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     for (setting, reason) in [
         ("module.e1000e.copybraek=1", "no such parameter"),
         ("arfs=true", "fixed off"),
+        ("private_flag.s0ix-enabled=true", "reads back as false"),
         ("core_ghz=max", "--unset core_ghz"),
     ] {
         guests.expect(1, &format!("run brief.toml --set {setting}")).says(reason);

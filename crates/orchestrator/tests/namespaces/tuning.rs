@@ -80,6 +80,22 @@ fn tuning_that_cannot_be_had_is_refused_all_at_once_and_the_report_lists_what_wa
     }
 }
 
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_private_flag_is_set_and_put_back() {
+    let lab = Lab::new();
+    // No software NIC has a flag that can be changed.
+    lab.write("flag", "off\n");
+    lab.wrap(
+        "ethtool",
+        "case $1 in --show-priv-flags) echo \"legacy-rx : $(tail -n 1 ~/flag)\" ;; \
+        --set-priv-flags) echo $4 >>~/flag ;; *) exec /usr/sbin/ethtool \"$@\" ;; esac",
+    );
+    lab.run(0, "--set private_flag.legacy-rx=on --set rate_gbps=0.1");
+    assert!(lab.read("flag").starts_with("off\non\n") && lab.read("flag").ends_with("off\n"));
+    lab.run(1, "--fresh --set private_flag.legacy-tx=on").says("did you mean `legacy-rx`?");
+}
+
 /// A DUT that shows itself as a two-socket Xeon of this model. All that a run may write is in the tree.
 fn xeon(model: u32) -> Lab {
     let mut lab = Lab::new();
