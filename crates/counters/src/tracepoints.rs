@@ -14,21 +14,28 @@ pub fn events(stats: &str) -> Option<u64> {
 }
 
 /// How many maps had each reuse distance: the number of other units mapped since that unit last was.
+/// It covers the later half of a trace. The earlier only shows what was in use, or long distances would go unseen.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reuse {
     pub maps_by_distance: BTreeMap<usize, u64>,
-    /// Maps of a unit that the trace had not shown before.
+    /// Maps of a unit that the trace had not shown before, and whose distance is too long to know.
     pub first_uses: u64,
 }
 
 impl Reuse {
     /// `iovas` has one address in hex for each map, in their order. A unit is `1 << shift` bytes.
     pub fn of(iovas: &str, shift: u32) -> Self {
-        let units = iovas.split_whitespace().filter_map(|iova| u64::from_str_radix(iova, 16).ok());
+        let units = iovas
+            .split_whitespace()
+            .filter_map(|iova| u64::from_str_radix(iova, 16).ok())
+            .collect::<Vec<_>>();
         let (mut reuse, mut last_use) = (Self::default(), HashMap::new());
         // When each unit was last used, in rising order.
         let mut recency: Vec<usize> = Vec::new();
-        for (now, iova) in units.enumerate() {
+        for (now, iova) in units.iter().enumerate() {
+            if now == units.len() / 2 {
+                reuse = Self::default();
+            }
             match last_use.insert(iova >> shift, now).and_then(|then| recency.binary_search(&then).ok()) {
                 Some(place) => {
                     recency.remove(place);
@@ -41,9 +48,9 @@ impl Reuse {
         reuse
     }
 
-    /// Among the maps that were a reuse.
+    /// `None` if it lies among the distances that are not known.
     pub fn percentile(&self, rank: f64) -> Option<usize> {
-        let (total, mut seen) = (self.maps_by_distance.values().sum::<u64>() as f64, 0);
+        let (total, mut seen) = ((self.maps_by_distance.values().sum::<u64>() + self.first_uses) as f64, 0);
         let reaches = |(_, maps): &(&usize, &u64)| {
             seen += **maps;
             seen as f64 >= total * rank / 100.0

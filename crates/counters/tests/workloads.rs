@@ -103,6 +103,12 @@ fn events_that_did_not_fit_the_buffer_are_counted_too() {
 }
 
 #[test]
+fn a_percentile_beyond_what_the_trace_can_show_is_not_given() {
+    let reuse = Reuse::of("1 2 1 2 1 2 1 9", 0);
+    assert_eq!([50.0, 99.0].map(|rank| reuse.percentile(rank)), [Some(1), None]);
+}
+
+#[test]
 fn a_sample_goes_to_its_innermost_known_function_and_idling_to_none() {
     let stacks = "5 _raw_spin_lock alloc_iova_fast iommu_dma_map_page __do_softirq do_idle\n\
         7 clflush_cache_range __domain_mapping.isra.0 iommu_dma_map_page\n11 qi_submit_sync __iommu_dma_unmap\n\
@@ -125,7 +131,7 @@ proptest! {
     #[test]
     fn reuse_distances_are_those_of_a_plain_count(pages in prop::collection::vec(0..12u64, 0..60)) {
         let mut expected = Reuse::default();
-        for (now, page) in pages.iter().enumerate() {
+        for (now, page) in pages.iter().enumerate().skip(pages.len() / 2) {
             match pages[..now].iter().rposition(|other| other == page) {
                 Some(then) => *expected.maps_by_distance.entry(pages[then + 1..now].iter().unique().count()).or_default() += 1,
                 None => expected.first_uses += 1,

@@ -199,6 +199,20 @@ fn a_csv_of_synthetic_points_gives_back_its_constants() {
 }
 
 #[test]
+fn vfio_is_set_against_the_uio_driver_and_never_against_itself() {
+    let folder = TempDir::new().unwrap();
+    let csv = "iommu,dpdk_driver,throughput_gbps\noff,uio_pci_generic,10\npassthrough,vfio-pci,8\n";
+    for (csv, loss) in
+        [(csv, Some("20.0 vs off")), (&csv.replace("off,uio_pci_generic", "lazy,vfio-pci"), None)]
+    {
+        fs::write(folder.path().join("d.csv"), csv).unwrap();
+        expect(0, &mut iommu_lab(&folder, "report d.csv"));
+        let report = fs::read_to_string(folder.path().join("report.html")).unwrap();
+        assert!(loss.is_none_or(|loss| report.contains(loss)) && !report.contains("vs passthrough"));
+    }
+}
+
+#[test]
 fn counters_gives_the_documented_keys_and_refuses_other_text() {
     let synthetic = in_repository("crates/counters/tests/synthetic");
     let answer = expect(

@@ -130,13 +130,18 @@ impl Summary {
     /// but for the settings in `ignoring`.
     pub(crate) fn baselines(&self, ignoring: &[&str]) -> Vec<Option<(IommuMode, f64)>> {
         let rest = |point: &Point| {
-            let names =
-                self.key.iter().filter(|name| *name != column::IOMMU && !ignoring.contains(&name.as_str()));
+            // DPDK's driver follows from the mode.
+            let is_free = |name: &str| {
+                [column::IOMMU, column::DPDK_DRIVER].iter().chain(ignoring).any(|free| *free == name)
+            };
+            let names = self.key.iter().filter(|name| !is_free(name));
             (point.source, point.describe(names))
         };
         let twins: HashMap<_, Vec<f64>> = self
             .points
             .iter()
+            // It translates whatever the mode.
+            .filter(|point| point.cells.get(column::DPDK_DRIVER).and_then(Value::as_str) != Some("vfio-pci"))
             .filter_map(|point| Some(((point.iommu()?, rest(point)), point.median(column::THROUGHPUT_GBPS)?)))
             .into_group_map();
         let baseline = |point| {

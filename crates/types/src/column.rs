@@ -17,6 +17,7 @@ pub const POOL_HUGEPAGES: &str = "pool_hugepages";
 pub const PACKET_BYTES: &str = "packet_bytes";
 pub const MAPPING_KIB: &str = "mapping_kib";
 pub const SPEED_GBPS: &str = "speed_gbps";
+pub const DPDK_DRIVER: &str = "dpdk_driver";
 pub const BULK_FLOWS: &str = "bulk_flows";
 
 pub const SOURCE: &str = "source";

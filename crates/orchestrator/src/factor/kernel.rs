@@ -6,7 +6,9 @@ use super::tuning::{MODULE, Target};
 use crate::host::{Host, Knob, Setting};
 
 /// The kernel lets these be set and not put back.
-const ONE_WAY: [&str; 5] = [
+const ONE_WAY: [&str; 7] = [
+    "vm.dirty_bytes",
+    "vm.dirty_background_bytes",
     "kernel.modules_disabled",
     "kernel.kexec_load_disabled",
     "kernel.unprivileged_bpf_disabled",
@@ -34,8 +36,18 @@ pub fn hugepages(Target { host, .. }: &Target<'_>, count: &Value) -> Result<Vec<
     Ok(vec![hugepage_pool(host, 2048).at(count)])
 }
 
+/// Grows the pool for one trial until so many pages are free. Pages that were given up may not be had again.
+pub fn free_hugepages(host: &Host, kib: u32, pages: u64) -> Setting {
+    let pool = hugepage_pool(host, kib);
+    let count = |file: &str| {
+        host.machine.tunables.hugepages.get(&pool.to_string().replace("/nr_", file)).copied().unwrap_or(0)
+    };
+    let wanted = count("/nr_").saturating_add(pages.saturating_sub(count("/free_")));
+    pool.for_one_trial().at(wanted)
+}
+
 /// The count of reserved pages of this size, on the NIC's node if it has one.
-pub fn hugepage_pool(host: &Host, kib: u32) -> Knob {
+fn hugepage_pool(host: &Host, kib: u32) -> Knob {
     let place = host
         .machine
         .tunables

@@ -28,7 +28,7 @@ pub fn arfs(Target { host, nic, .. }: &Target<'_>, on: &Value) -> Result<Vec<Set
         return Err(format!("its driver, {driver}, is not known to steer flows"));
     }
     // The kernel rounds up to a power of two.
-    let each = if on { (STEERED_FLOWS / nic.rx_queues.max(1)).next_power_of_two() } else { 0 };
+    let each = if on { (STEERED_FLOWS / nic.receive_queues()).next_power_of_two() } else { 0 };
     let table = |queue| {
         Knob::File(format!(
             "{}/class/net/{}/queues/rx-{queue}/rps_flow_cnt",
@@ -37,7 +37,7 @@ pub fn arfs(Target { host, nic, .. }: &Target<'_>, on: &Value) -> Result<Vec<Set
         .at(each)
     };
     let sockets = on.then(|| Knob::sysctl("net.core.rps_sock_flow_entries").at(STEERED_FLOWS));
-    Ok(sockets.into_iter().chain((0..nic.rx_queues).map(table)).collect())
+    Ok(sockets.into_iter().chain((0..nic.receive_queues()).map(table)).collect())
 }
 
 pub fn set_moderation(wanted: &mut NicSettings, nic: &Nic, value: &Value) -> Result<(), String> {

@@ -44,16 +44,17 @@ pub fn uncore_ghz(Target { host, .. }: &Target<'_>, ghz: &Value) -> Result<Vec<S
 
 fn hold(domains: &[FrequencyDomain], ghz: &Value, limits: [&str; 2]) -> Result<Vec<Setting>, String> {
     let shown = |khz: &u32| f64::from(*khz) / 1e6;
-    let of_domain = |FrequencyDomain { path, driver, range_khz, steps_khz }: &FrequencyDomain| {
-        let highest = steps_khz.iter().max().unwrap_or(range_khz.end());
-        let khz = ghz.as_f64().map_or(*highest, |ghz| (ghz * 1e6).round() as u32);
+    let of_domain = |domain: &FrequencyDomain| {
+        let (FrequencyDomain { path, driver, range_khz, steps_khz }, highest) =
+            (domain, domain.highest_khz());
+        let khz = ghz.as_f64().map_or(highest, |ghz| (ghz * 1e6).round() as u32);
         if !range_khz.contains(&khz) {
             return Err(format!("it runs at {} to {} GHz", shown(range_khz.start()), shown(range_khz.end())));
         }
         if !steps_khz.is_empty() && !steps_khz.contains(&khz) {
             return Err(format!("it runs at {} GHz", steps_khz.iter().map(shown).join(", ")));
         }
-        if driver.starts_with("intel") && khz != *highest && !khz.is_multiple_of(RATIO_KHZ) {
+        if driver.starts_with("intel") && khz != highest && !khz.is_multiple_of(RATIO_KHZ) {
             return Err("it runs at multiples of 0.1 GHz".into());
         }
         Ok(limits.map(|limit| Knob::File(format!("{path}/{limit}")).at(khz)))

@@ -11,7 +11,7 @@ pub const PIPELINE: &str = "pipeline";
 pub const FILE_BYTES: &str = "file_bytes";
 pub const MESSAGE_BYTES: &str = "message_bytes";
 pub const QUEUE_DEPTH: &str = "queue_depth";
-pub const DPDK_DRIVER: &str = "dpdk_driver";
+pub const DPDK_DRIVER: &str = column::DPDK_DRIVER;
 pub const PARAMETER: &str = "param.NAME";
 
 const fn whole(name: &'static str, help: &'static str, min: u32, max: u32) -> Factor {
@@ -41,7 +41,7 @@ pub static TRAFFIC: &[Factor] = &[
         65_000,
     ),
     whole(column::BULK_FLOWS, "With sockperf or netperf, the iperf2 flows beside it; default 0", 0, 8192),
-    whole(QUEUE_DEPTH, "With fio, the requests in flight on each flow; default 8", 1, 1024),
+    whole(QUEUE_DEPTH, "With fio, the requests in flight on each flow; default 8", 1, 127),
     whole(
         column::PACKET_BYTES,
         "With testpmd, the size of a frame with its checksum; default 1500",

@@ -11,7 +11,7 @@ use super::converge::steps;
 use super::{Host, NicSettings};
 use crate::boot::Loader;
 use crate::shell::Command;
-use crate::trouble::{fatal, is_disconnection};
+use crate::trouble::{both, fatal, is_disconnection};
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 3;
@@ -184,7 +184,8 @@ impl Host {
     }
 
     async fn put_settings_back(&mut self, journal: &Journal) -> Result<()> {
-        self.put_knobs_back(&journal.knobs).await?;
+        // One that will not go back must not keep the rest changed.
+        let knobs = self.put_knobs_back(&journal.knobs).await;
         for module in journal.modules.iter().rev() {
             // One that something else has begun to use stays, as it should.
             self.attempt(Command::new("unload a module", r#"modprobe -r "$1""#).arg(module)).await?;
@@ -199,9 +200,9 @@ impl Host {
                 .then(|| std::mem::replace(&mut self.machine.nic, journal.nic.clone()));
             let outcome = self.put_nic_back(original).await;
             self.machine.nic = configured.unwrap_or_else(|| self.machine.nic.clone());
-            outcome?;
+            return both((knobs, outcome)).map(drop);
         }
-        Ok(())
+        knobs.map(drop)
     }
 
     async fn put_nic_back(&mut self, original: &NicSettings) -> Result<()> {

@@ -147,6 +147,15 @@ impl Nic {
         })
     }
 
+    /// Those in use. Some drivers show more in sysfs, for AF_XDP.
+    pub fn receive_queues(&self) -> u32 {
+        let channels = ["combined", "rx"]
+            .iter()
+            .filter_map(|name| self.settings.channels.get(*name).copied())
+            .fold(0, u32::saturating_add);
+        if channels > 0 { channels } else { self.rx_queues.max(1) }
+    }
+
     /// The CPUs that `wanted` asks for, for each interrupt that has others.
     pub fn misplaced_irqs(&self, wanted: &NicSettings) -> Vec<(u32, String)> {
         let cpus = match &wanted.pinned_to {

@@ -30,10 +30,18 @@ pub struct Tunables {
     /// The CPUs of each NUMA node.
     pub nodes: BTreeMap<u32, Vec<u32>>,
     pub nic_node: Option<u32>,
+    /// The counts of reserved and free hugepages, by their files.
+    pub hugepages: BTreeMap<String, u64>,
     /// Its network is a namespace apart from the machine's first.
     pub has_own_network: bool,
     /// For a trial's raw files.
     pub raw: String,
+}
+
+impl FrequencyDomain {
+    pub fn highest_khz(&self) -> u32 {
+        *self.steps_khz.iter().max().unwrap_or(self.range_khz.end())
+    }
 }
 
 impl Tunables {
@@ -51,6 +59,11 @@ impl Tunables {
             congestions: sections.words("congestions").map(String::from).collect(),
             nodes: sections.words("node_cpus").filter_map(node).collect(),
             nic_node: sections.get("numa_node").parse().ok(),
+            hugepages: sections
+                .words("hugepages")
+                .filter_map(|line| line.rsplit_once(':'))
+                .filter_map(|(file, count)| Some((file.into(), count.parse().ok()?)))
+                .collect(),
             has_own_network: sections.get("own_network") == "yes",
             raw: kept.map(|name| format!("\n@@ {name}\n{}\n", sections.get(name))).concat(),
         }

@@ -155,6 +155,7 @@ impl Stage {
             | "look at the boot loader"
             | "read the boot menu"
             | "look at the host"
+            | "change the host's settings"
             | "list the logins" => {
                 return sections(
                     &self.answers.iter().map(|(name, text)| (*name, text.as_str())).collect::<Vec<_>>(),

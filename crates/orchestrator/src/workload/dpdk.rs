@@ -74,7 +74,7 @@ impl Workload for Testpmd {
         let server = forwarder(stage, &driver, &mut arrangement)?;
 
         let (queues, cpus) = (
-            generator.nic.rx_queues.max(1),
+            generator.nic.receive_queues(),
             generator.confined_to.as_ref().unwrap_or(&generator.host.machine.nic_cpus),
         );
         let cpus = cpus.iter().take(queues as usize).collect_vec();
@@ -177,7 +177,7 @@ pub(super) fn bind(stage: &Stage<'_>, role: Role, arrangement: &mut Arrangement)
 /// It takes the rings and queues that the kernel's driver was given, which makes their labels true.
 fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> Result<Program, String> {
     let Stage { load, dut, .. } = stage;
-    let (machine, page_kib, queues) = (&dut.host.machine, load.whole(MAPPING_KIB), dut.nic.rx_queues.max(1));
+    let (machine, page_kib, queues) = (&dut.host.machine, load.whole(MAPPING_KIB), dut.nic.receive_queues());
     let is_physical = driver.contains("uio");
     let [rx_ring, tx_ring] = ["rx", "tx"].map(|way| dut.nic.settings.rings.get(way).copied().unwrap_or(256));
     let cpus = dut.confined_to.as_ref().unwrap_or(&machine.nic_cpus);
@@ -199,21 +199,23 @@ fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> 
         if is_physical {
             return Err(format!("{MAPPING_KIB}=4: a UIO driver needs hugepages"));
         }
-        // Small pages that happen to lie side by side would be mapped as one large.
-        let small_only = Knob::File(format!(
-            "{}/module/vfio_iommu_type1/parameters/disable_hugepages",
-            dut.host.config.sysfs_root
-        ));
-        arrangement
-            .fixtures
-            .extend((driver == VFIO).then(|| (Role::Dut, small_only.for_one_trial().at("Y"))));
+        // Small pages that happen to lie side by side would be mapped as one large; and each takes an entry.
+        for (name, value) in
+            [("disable_hugepages", "Y".into()), ("dma_entry_limit", (mib * 256 + 65_535).to_string())]
+        {
+            let parameter = Knob::File(format!(
+                "{}/module/vfio_iommu_type1/parameters/{name}",
+                dut.host.config.sysfs_root
+            ));
+            arrangement
+                .fixtures
+                .extend((driver == VFIO).then(|| (Role::Dut, parameter.for_one_trial().at(value))));
+        }
         format!("--no-huge -m {mib}")
     } else {
         if page_kib != 2048 || !load.point.contains_key(HUGEPAGES) {
             let pages = (mib * 1024).div_ceil(page_kib.into());
-            arrangement
-                .fixtures
-                .insert(0, (Role::Dut, kernel::hugepage_pool(dut.host, page_kib).for_one_trial().at(pages)));
+            arrangement.fixtures.insert(0, (Role::Dut, kernel::free_hugepages(dut.host, page_kib, pages)));
         }
         String::new()
     };

@@ -16,6 +16,8 @@ order() {
 trap 'cat "$nic"@*; echo reset >pgctrl' EXIT
 trap 'trap "" TERM; exit' TERM
 order pgctrl reset
+# The link may still be training, or held by a switch. An answer shows that packets go round.
+until ping -nq -c 1 -W 1 -I "$nic" "$peer" >/dev/null 2>&1; do sleep 0.1; done
 queue=0
 for cpu; do
     order "kpktgend_$cpu" "add_device $nic@$cpu"

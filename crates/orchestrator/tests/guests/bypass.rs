@@ -9,6 +9,7 @@ use crate::pair::{Guests, cells};
 #[ignore = "needs QEMU guests"]
 fn testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
     let guests = Guests::up();
+    guests.sh("dut", "sysctl vm.nr_hugepages=5");
     let before = guests.state() + &guests.tuning();
     let options =
         "brief.toml --set workload=testpmd --set duration=5s --set rate_gbps=0.02 --set packet_bytes=1000";

@@ -53,7 +53,7 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     let packets_per_s = number(row, "throughput_gbps") * 1e9 / 8.0 / 1448.0;
     assert!((0.3..4.0).contains(&(number(row, "maps_per_s") / packets_per_s)), "{row:?}");
     assert_near(number(row, "unmaps_per_s"), number(row, "maps_per_s"), 0.2);
-    assert!(number(row, "iova_reuse_p99_pages") > number(row, "iova_reuse_p99_regions"), "{row:?}");
+    assert!(number(row, "iova_reuse_p50_pages") > number(row, "iova_reuse_p50_regions"), "{row:?}");
     let unmapping: f64 = ["iotlb_inv", "unmap_page_table", "unmap_other"]
         .iter()
         .map(|part| number(row, &format!("{part}_cycles_per_packet")))
@@ -67,6 +67,7 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     for (setting, reason) in [
         ("module.e1000e.copybraek=1", "no such parameter"),
         ("arfs=true", "fixed off"),
+        ("congestion=dctcp --set ecn=false", "DCTCP asks for ECN"),
         ("private_flag.s0ix-enabled=true", "reads back as false"),
         ("core_ghz=max", "--unset core_ghz"),
     ] {

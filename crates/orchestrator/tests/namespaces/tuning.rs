@@ -67,6 +67,8 @@ fn tuning_that_cannot_be_had_is_refused_all_at_once_and_the_report_lists_what_wa
     assert!(lab.read("out/report.html").contains("congestion is not set, where the experiment has nosuch"));
 
     lab.experiment("");
+    lab.run(0, "--fresh --set sysctl.net.ipv4.tcp_congestion_control=reno --set rate_gbps=0.1");
+    assert_eq!(lab.cells("congestion"), ["reno"]);
     for (setting, reason) in [
         ("sysctl.net.ipv4.no_such=1", "is not there"),
         ("sysctl.net.ipv4.tcp_ecn=maybe", "Invalid argument"),
@@ -96,6 +98,11 @@ fn a_private_flag_is_set_and_put_back() {
     lab.run(1, "--fresh --set private_flag.legacy-tx=on").says("did you mean `legacy-rx`?");
 }
 
+/// The configuration space of a Xeon's own root port, with DDIO on.
+fn root_port() -> Vec<u8> {
+    [0x86, 0x80, 0x30, 0x20].into_iter().chain([0xd1; 4092]).collect()
+}
+
 /// A DUT that shows itself as a two-socket Xeon of this model. All that a run may write is in the tree.
 fn xeon(model: u32) -> Lab {
     let mut lab = Lab::new();
@@ -110,14 +117,13 @@ fn xeon(model: u32) -> Lab {
     );
     lab.testbed(&format!("{}counters = 'none'\nallow_local_changes = true", lab.pci_sysfs()));
     lab.write("sys/bus/pci/devices/0000:97:05.0/config", "");
-    fs::write(lab.path("sys/bus/pci/devices/0000:97:05.0/config"), [0xd1; 4096]).unwrap();
+    fs::write(lab.path("sys/bus/pci/devices/0000:97:05.0/config"), root_port()).unwrap();
     let core = [
         ("scaling_driver", "intel_pstate"),
         ("cpuinfo_min_freq", "800000"),
         ("cpuinfo_max_freq", "3600000"),
         ("scaling_min_freq", "800000"),
         ("scaling_max_freq", "3100000"),
-        ("scaling_cur_freq", "2000000"),
     ];
     let uncore = [
         ("initial_min_freq_khz", "800000"),
@@ -126,6 +132,10 @@ fn xeon(model: u32) -> Lab {
         ("max_freq_khz", "2000000"),
     ];
     for socket in 0..2 {
+        lab.write(
+            &format!("sys/devices/system/cpu/cpu{socket}/cpufreq/scaling_cur_freq"),
+            ["2400000\n", "2000000\n"][socket],
+        );
         let folders = [
             (format!("cpufreq/policy{socket}"), &core[..]),
             (format!("intel_uncore_frequency/package_0{socket}_die_00"), &uncore),
@@ -149,18 +159,20 @@ fn ddio_and_frequencies_are_set_on_a_sysfs_tree_and_put_back() {
     let ran = lab.run(0, "--set ddio=off --set core_ghz=2.4 --set uncore_ghz=max --set rate_gbps=0.1");
     assert_eq!(tree(), before);
 
-    let mut config = vec![0xd1; 4096];
+    let mut config = root_port();
     config[0x180] = 0x51;
     assert!(fs::read(lab.path("during/bus/pci/devices/0000:97:05.0/config")).unwrap() == config);
     let limits =
         "cd during/devices/system/cpu; cat cpufreq/*/scaling_m*_freq intel_uncore_frequency/*/m*_khz";
     assert_eq!(lab.sh("controller", limits), "2400000\n".repeat(8));
     ran.says("the cores did not run at 2.4 GHz");
-    assert_eq!(lab.cells("fastest_core_ghz"), ["2"]);
+    assert_eq!(lab.cells("slowest_core_ghz"), ["2"]);
 
     lab.run(1, "--fresh --set core_ghz=3.7,2.45")
         .says("it runs at 0.8 to 3.6 GHz")
         .says("multiples of 0.1 GHz");
+    fs::write(lab.path("sys/bus/pci/devices/0000:97:05.0/config"), [0xd1; 4096]).unwrap();
+    lab.run(1, "--fresh --set ddio=off").says("is not there, or cannot be read");
     lab.write("sys/devices/system/cpu/cpufreq/policy0/scaling_driver", "pcc-cpufreq\n");
     lab.run(1, "--fresh --set core_ghz=max").says("its cpufreq driver, pcc-cpufreq, is none of");
 }
@@ -170,5 +182,5 @@ fn ddio_and_frequencies_are_set_on_a_sysfs_tree_and_put_back() {
 fn ddio_is_refused_on_ice_lake_with_the_way_out() {
     let lab = xeon(106);
     lab.run(1, "--set ddio=off").says("only Skylake and Cascade Lake").says("--unset ddio");
-    assert!(fs::read(lab.path("sys/bus/pci/devices/0000:97:05.0/config")).unwrap() == [0xd1; 4096]);
+    assert!(fs::read(lab.path("sys/bus/pci/devices/0000:97:05.0/config")).unwrap() == root_port());
 }

@@ -15,7 +15,7 @@ const METRIC_ENDINGS: [&str; 10] = [
     "_per_packet",
     "_us",
     "window_s",
-    "fastest_core_ghz",
+    "slowest_core_ghz",
 ];
 /// They end like metrics, but were chosen and not measured.
 const CHOSEN: [&str; 6] = [

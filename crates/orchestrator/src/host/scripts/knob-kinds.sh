@@ -20,6 +20,8 @@ put_lent() { put_file "$@"; }
 # Bit 7 of perfctrlsts_0, at 0x180 of a Skylake-family root port, lets inbound writes allocate in the cache.
 ddio_byte() { od -An -tu1 -j 384 -N 1 "$1" | grep '[0-9]'; }
 get_ddio() {
+    # The CPU's own ports are 8086:2030 to 2033. The chipset's have another register there.
+    od -An -tx1 -N 4 "$1" | grep -q '86 80 3[0-3] 20' || return
     byte=$(ddio_byte "$1") || return
     if [ $((byte & 128)) = 0 ]; then echo false; else echo true; fi
 }

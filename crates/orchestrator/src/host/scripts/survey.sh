@@ -57,6 +57,7 @@ section pcie_most && cat "$device/max_link_speed" "$device/max_link_width"
 section numa_node && cat "$device/numa_node"
 section local_cpus && cat "$device/local_cpulist"
 section node_cpus && grep -H . "$sys"/devices/system/node/node*/cpulist
+section hugepages && grep -H . "$sys"/kernel/mm/hugepages/*/[nf]r*_hugepages "$sys"/devices/system/node/node*/hugepages/*/[nf]r*_hugepages
 cpu=$sys/devices/system/cpu
 section smt && cat "$cpu/smt/control"
 section cpufreq && for file in cpuinfo_min_freq cpuinfo_max_freq scaling_driver scaling_available_frequencies \

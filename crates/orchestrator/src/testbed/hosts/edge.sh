@@ -33,7 +33,7 @@ if [ -n "$filter" ]; then
     [ -n "$family" ] || { section server_lines && cat "$jobs"/traffic-server-*/out | wc -l; }
 fi
 [ "$has_drops" = false ] || { section drops && nft list table inet iommu_lab 2>/dev/null; }
-[ -z "$cpu_folder" ] || { section frequencies && cat "$cpu_folder"/cpufreq/policy*/scaling_cur_freq 2>/dev/null; }
+[ -z "$cpu_folder" ] || { section frequencies && cd "$cpu_folder" && grep -H . cpu[0-9]*/cpufreq/scaling_cur_freq 2>/dev/null; }
 section ended && for status in "$jobs"/*/status; do
     [ ! -s "$status" ] || { job=${status%/*} && echo "${job##*/} $(cat "$status")"; }
 done

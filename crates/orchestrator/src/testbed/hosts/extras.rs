@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use iommu_lab_types::Metrics;
 
 use super::Pair;
@@ -38,10 +38,13 @@ impl Pair<'_> {
                 traffic.start_meters(self, experiment.start_timeout()).await?;
                 match extra {
                     Extra::Tracepoints => tracepoints::collect(self.dut.host, evidence).await,
+                    _ if traffic.arrangement.bypassed.contains(&Role::Dut) => {
+                        bail!("the kernel does not count DPDK's packets")
+                    }
                     _ => {
                         profile::collect(
                             self.dut.host,
-                            traffic.cpus(Role::Dut),
+                            traffic.cpus_in_use(Role::Dut).as_deref(),
                             traffic.load.ways(),
                             evidence,
                         )

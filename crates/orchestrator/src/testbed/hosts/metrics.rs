@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use iommu_lab_counters::apps::forwarding::Periods;
 use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow, ethtool};
-use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, Value, column};
+use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, column};
 
 use super::Pair;
 use super::flags::Rates;
@@ -14,14 +14,14 @@ use crate::collector::Capture;
 use crate::config::CounterChoice;
 use crate::factor::tuning::CORE_GHZ;
 use crate::factor::{self, Role};
-use crate::host::JobOutput;
+use crate::host::{FrequencyDomain, JobOutput};
 use crate::testbed::Evidence;
 use crate::workload::Goodput;
 
 const SATURATED_PCT: f64 = 95.0;
 /// A core's frequency is sampled, and wavers.
 const FREQUENCY_TOLERANCE: f64 = 0.05;
-const CORE_GHZ_SEEN: &str = "fastest_core_ghz";
+const CORE_GHZ_SEEN: &str = "slowest_core_ghz";
 
 pub(super) struct Measurement<'a> {
     pub pair: &'a Pair<'a>,
@@ -105,8 +105,9 @@ impl<'a> Measurement<'a> {
             Some(goodput(by_way)).filter(|_| !by_way.is_empty()),
             offered(by_way).filter(|_| !by_way.is_empty()),
         );
-        let cpu = close.cpu.since(&open.cpu, self.traffic.cpus(Role::Dut));
-        let peer_cpu = peer_close.cpu.since(&peer_open.cpu, self.traffic.cpus(Role::Generator));
+        let cpu = close.cpu.since(&open.cpu, self.traffic.cpus_in_use(Role::Dut).as_deref());
+        let peer_cpu =
+            peer_close.cpu.since(&peer_open.cpu, self.traffic.cpus_in_use(Role::Generator).as_deref());
         let each_way =
             |way: usize| by_way.get(way).filter(|_| by_way.len() > 1).map(|way| Gbps::from(way.received).0);
         let (forwarded, is_tcp) = (self.forwarded(span), self.traffic.family() == "--tcp");
@@ -147,7 +148,7 @@ impl<'a> Measurement<'a> {
             ),
             ("retransmits_per_s", segments("RetransSegs")),
             ("induced_loss_pct", induced),
-            (CORE_GHZ_SEEN, close.core_khz.map(|khz| f64::from(khz) / 1e6)),
+            (CORE_GHZ_SEEN, self.slowest_core_ghz(close)),
         ];
         let levels = column::LEVEL_MISSES_PER_PAGE.into_iter().zip(iommu.level_misses_per_page);
         figures
@@ -164,13 +165,24 @@ impl<'a> Measurement<'a> {
         if let Some(mode) = self.pair.generator.base.nic.iommu.filter(|mode| mode.translates()) {
             warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
         }
-        let asked = self.traffic.load.point.get(CORE_GHZ).and_then(Value::as_f64);
+        let asked = self.traffic.load.point.get(CORE_GHZ).and_then(|ghz| {
+            let top =
+                self.pair.dut.host.machine.tunables.cores.iter().map(FrequencyDomain::highest_khz).min();
+            ghz.as_f64().or(top.map(|khz| f64::from(khz) / 1e6))
+        });
         if let Some((asked, _)) = asked
             .zip(metrics.get(CORE_GHZ_SEEN))
             .filter(|(asked, seen)| (*seen / asked - 1.0).abs() > FREQUENCY_TOLERANCE)
         {
             warnings.push(format!("the cores did not run at {asked} GHz, as power, heat or firmware can prevent; see {CORE_GHZ_SEEN}"));
         }
+    }
+
+    fn slowest_core_ghz(&self, edge: &Edge) -> Option<f64> {
+        let in_use = self.traffic.cpus_in_use(Role::Dut);
+        let own =
+            edge.core_khz.iter().filter(|(cpu, _)| in_use.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
+        own.map(|(_, khz)| *khz).min().map(|khz| f64::from(khz) / 1e6)
     }
 
     /// The slower end's speed. A software NIC's is made up, and limits nothing.

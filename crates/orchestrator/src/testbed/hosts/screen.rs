@@ -11,7 +11,7 @@ use super::Pair;
 use super::bench::Bench;
 use super::traffic::{Reports, Traffic, explained};
 use crate::config::Experiment;
-use crate::factor::tuning::{IRQ_AFFINITY, NUMA, SMT};
+use crate::factor::tuning::{CORE_GHZ, IRQ_AFFINITY, NUMA, SMT, UNCORE_GHZ};
 use crate::factor::{self, CORES, PROTOCOL, RESET, Reset, WORKLOAD};
 use crate::plan::Plan;
 use crate::testbed::Evidence;
@@ -21,6 +21,7 @@ use crate::{interrupt, provision, ui};
 
 /// Trying more NIC configurations ahead of the first reboot would cost more than it can save.
 const MAX_REHEARSALS: usize = 32;
+const OF_THE_HARDWARE: [&str; 6] = ["ddio", CORE_GHZ, UNCORE_GHZ, SMT, NUMA, CORES];
 const ONE_FLOW_LIMIT: Duration = Duration::from_secs(15);
 
 impl Pair<'_> {
@@ -92,9 +93,9 @@ impl Pair<'_> {
         for bench in [&self.dut, &self.generator] {
             bench.entry(point)?;
             // Another kernel's driver may do what this one cannot.
-            if !bench.changes_kernel(point) {
-                obstacles.extend(bench.obstacles(point));
-            }
+            let keeps_kernel = !bench.changes_kernel(point);
+            let is_judged = |key: &str| keeps_kernel || OF_THE_HARDWARE.contains(&factor::plain(key));
+            obstacles.extend(bench.obstacles(&part(point, is_judged)));
         }
         if !obstacles.is_empty() {
             let (keys, causes): (Vec<_>, Vec<_>) =
@@ -103,8 +104,8 @@ impl Pair<'_> {
         }
         let mtus = [&self.dut, &self.generator]
             .map(|bench| bench.wanted(point).map_or(bench.base.nic.settings.mtu, |nic| nic.mtu));
-        // How many CPUs there are is known only once SMT is set.
-        if !point.keys().any(|key| factor::plain(key) == SMT) {
+        // How many CPUs there are is known only once SMT is on.
+        if !self.dut.gains_cpus(point) && !self.generator.gains_cpus(point) {
             Traffic::try_out(self, &load, experiment, mtus[0].min(mtus[1]))?;
         }
         for bench in [&self.dut, &self.generator] {
@@ -209,11 +210,15 @@ impl Pair<'_> {
 }
 
 impl Bench<'_> {
+    fn gains_cpus(&self, point: &Settings) -> bool {
+        point.get(&self.role().key(SMT)) == Some(&Value::Bool(true))
+            && self.host.machine.tunables.smt_control == "off"
+    }
+
     /// Each key of a point that this host cannot give, with the cause, so that one `--unset` clears all.
     fn obstacles(&self, point: &Settings) -> Vec<(String, String)> {
         let (role, placing) = (self.role(), [CORES, NUMA, IRQ_AFFINITY]);
-        let turns_smt_on = point.get(&role.key(SMT)) == Some(&Value::Bool(true))
-            && self.host.machine.tunables.smt_control == "off";
+        let turns_smt_on = self.gains_cpus(point);
         let point = part(point, |key| !turns_smt_on || !placing.contains(&factor::plain(key)));
         let refusal = |point: &Settings| self.wanted(point).err().or_else(|| self.tuning(point).err());
         if refusal(&point).is_none() {

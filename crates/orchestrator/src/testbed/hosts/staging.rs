@@ -49,7 +49,12 @@ impl Traffic {
             let within = |end| format!("( {end} >= :{first} and {end} <= :{} )", first + count - 1);
             format!("( src {dut} or src {generator} ) and ( {} or {} )", within("sport"), within("dport"))
         };
+        let interrupts_of = |bench: &Bench<'_>| {
+            let cpus = bench.irq_cpus(point).ok().flatten().into_iter().flatten();
+            cpus.take(bench.base.nic.irqs.len()).map(|cpu| (bench.role(), cpu)).collect_vec()
+        };
         Ok(Self {
+            irq_cpus: [&pair.dut, &pair.generator].map(interrupts_of).concat(),
             filter: filter(count - arrangement.side_ports),
             wide_filter: filter(count),
             dut_cpus: pair.dut.cpus(point).map_err(unsupported)?,

@@ -409,6 +409,26 @@ async fn dpdk_takes_no_nic_that_shares_its_device_with_ssh_and_rebinds_no_mlx5()
 }
 
 #[tokio::test]
+async fn what_the_hardware_lacks_is_refused_also_for_a_kernel_that_is_yet_to_boot() {
+    let lab = Lab::new(&[("kernel", "6.2.0"), ("ddio", "false")]);
+    lab.dut.set("menu", &format!("{MENU}\nmenuentry 'Other' {{\n linux /vmlinuz-6.2.0 ro\n}}"));
+    assert!(lab.objections().await[0].ends_with("--unset ddio runs without"));
+}
+
+#[tokio::test]
+async fn a_knob_that_will_not_go_back_keeps_the_journal_and_holds_up_nothing_else() {
+    let lab = Lab::new(&[]);
+    lab.dut.stage().journal = include_str!("../../../tests/formats/journal-3.json").into();
+    lab.dut.set("1", "=1");
+    let error = lab.connect().await.dut.restore_leftovers(false).await.unwrap_err();
+    assert!(error.to_string().contains("tcp_ecn on the dut was `2` and is `1`"), "{error}");
+    let stage = lab.dut.stage();
+    assert!(
+        !stage.journal.is_empty() && stage.log.iter().any(|command| command.purpose == "unload a module")
+    );
+}
+
+#[tokio::test]
 async fn flow_steering_shares_its_table_among_the_queues_and_moderation_is_one_or_the_other() {
     let lab = Lab::new(&[("arfs", "true"), ("moderation", "adaptive,8")]);
     lab.dut.set("features", "ntuple-filters: off");

@@ -38,6 +38,8 @@ pub(super) struct Traffic {
     pub limit: Duration,
     pub dut_cpus: Option<Vec<u32>>,
     pub generator_cpus: Option<Vec<u32>>,
+    /// Those that a point puts either host's interrupts on.
+    pub irq_cpus: Vec<(Role, u32)>,
 }
 
 /// What the workload's programs wrote.
@@ -51,6 +53,18 @@ pub(super) struct Reports {
 impl Traffic {
     pub fn cpus(&self, role: Role) -> Option<&[u32]> {
         if role == Role::Dut { self.dut_cpus.as_deref() } else { self.generator_cpus.as_deref() }
+    }
+
+    /// All that work for the traffic, if it is confined: the workload's, its programs' own, and the interrupts'.
+    pub fn cpus_in_use(&self, role: Role) -> Option<Vec<u32>> {
+        let programs = self
+            .arrangement
+            .programs
+            .iter()
+            .filter(|program| program.role == role)
+            .flat_map(|program| program.cpus.iter().flatten());
+        let interrupts = self.irq_cpus.iter().filter(|(host, _)| *host == role).map(|(_, cpu)| cpu);
+        Some(self.cpus(role)?.iter().chain(programs).chain(interrupts).copied().unique().collect())
     }
 
     /// The hosts that send.

@@ -152,6 +152,9 @@ impl Pair<'_> {
         evidence
             .observed
             .extend(point.clone().into_iter().filter(|(key, _)| factor::plain(key) == CONGESTION));
+        evidence.observed.extend(
+            point.get("sysctl.net.ipv4.tcp_congestion_control").map(|name| (CONGESTION.into(), name.clone())),
+        );
         evidence.details.insert(column::KERNEL_RELEASE.into(), self.dut.host.machine.kernel.clone());
         evidence.details.extend(
             self.dut.base.facts.get_key_value(BOOT_METHOD).map(|(name, how)| (name.clone(), how.clone())),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::bench::Bench;
 use crate::factor::kernel::ModuleParameter;
-use crate::factor::tuning::{self, SMT, Target};
+use crate::factor::tuning::{self, CONGESTION, SMT, Target};
 use crate::factor::{self, Effect};
 use crate::host::Setting;
 use crate::trouble::unsupported;
@@ -21,8 +21,13 @@ pub(super) struct Tuning {
 impl Bench<'_> {
     /// What a point asks of this host, or why it cannot give that.
     pub fn tuning(&self, point: &Settings) -> Result<Tuning, String> {
-        let mut all = Tuning::default();
-        for (name, value) in self.role().share_of(point) {
+        let (mut all, share) = (Tuning::default(), self.role().share_of(point));
+        if share.get(CONGESTION) == Some(&Value::text("dctcp"))
+            && share.get("ecn") == Some(&Value::Bool(false))
+        {
+            return Err("ecn=false: DCTCP asks for ECN in any case".into());
+        }
+        for (name, value) in share {
             let Some(factor) = factor::find(&name) else { continue };
             let Effect::Host { tune, .. } = factor.effect else { continue };
             let target = Target {

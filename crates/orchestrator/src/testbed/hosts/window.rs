@@ -42,8 +42,8 @@ pub(super) struct Edge {
     pub tcp: BTreeMap<String, u64>,
     /// The packets that the rule for induced drops saw, and those that it dropped.
     pub induced: Option<(u64, u64)>,
-    /// The fastest core's.
-    pub core_khz: Option<u32>,
+    /// By CPU.
+    pub core_khz: BTreeMap<u32, u32>,
     /// What testpmd has printed.
     pub server_lines: u64,
     pub cpu: CpuTimes,
@@ -244,6 +244,10 @@ impl Edge {
             };
             Some((stamp("before")? + stamp("after")?) / 2.0)
         };
+        let frequency = |line: &str| {
+            let (cpu, khz) = line.strip_prefix("cpu")?.split_once("/cpufreq/scaling_cur_freq:")?;
+            Some((cpu.parse().ok()?, khz.parse().ok()?))
+        };
         let all = sections.raw("counts");
         let induced = sections.words("drops").tuple_windows().filter(|(word, _)| *word == "packets");
         let counts = all
@@ -257,7 +261,7 @@ impl Edge {
             udp: snmp_counters(all, "Udp:"),
             tcp: snmp_counters(all, "Tcp:"),
             induced: induced.filter_map(|(_, count)| count.parse().ok()).collect_tuple(),
-            core_khz: sections.words("frequencies").filter_map(|khz| khz.parse().ok()).max(),
+            core_khz: sections.words("frequencies").filter_map(frequency).collect(),
             server_lines: sections.get("server_lines").parse().unwrap_or(0),
             cpu: CpuTimes::parse(all),
             nic: counts.and_then(|counts| {
