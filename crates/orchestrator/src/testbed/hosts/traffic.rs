@@ -225,9 +225,7 @@ impl Traffic {
                 &self.filter,
             )
         };
-        if count == 0 && own.clone().next().is_none() {
-            return Ok(None);
-        }
+        // A host with nothing to wait for is asked too, or its watcher would take the silence for our end.
         let awaited = own
             .filter_map(|program| {
                 if let Ready::Says(words) = &program.ready {
