@@ -118,7 +118,10 @@ fn slow_smt_numa_and_interrupts_go_where_they_are_told_while_irqbalance_waits() 
             cells(&guests.trials(0, &format!("brief.toml --fresh --set {options}")), &["status"]),
             ["ok"]
         );
-        assert!(guests.raw("commands.txt").contains(&format!("taskset -c {workload} iperf -s")), "{options}");
+        assert!(
+            guests.raw("commands.txt").replace('\'', "").contains(&format!("taskset -c {workload} iperf -s")),
+            "{options}"
+        );
         let settings = guests.raw("dut.settings.txt");
         let (irqs, balancer) = settings.split_once("@@ irqs").unwrap().1.split_once("@@ irqbalance").unwrap();
         let cpus: Vec<&str> = irqs.split_whitespace().skip(1).step_by(2).collect();

@@ -90,7 +90,8 @@ fn a_private_flag_is_set_and_put_back() {
     lab.write("flag", "off\n");
     lab.wrap(
         "ethtool",
-        "case $1 in --show-priv-flags) echo \"legacy-rx : $(tail -n 1 ~/flag)\" ;; \
+        "ip address | grep -q 10.201.1.2 || exec /usr/sbin/ethtool \"$@\"\n\
+        case $1 in --show-priv-flags) echo \"legacy-rx : $(tail -n 1 ~/flag)\" ;; \
         --set-priv-flags) echo $4 >>~/flag ;; *) exec /usr/sbin/ethtool \"$@\" ;; esac",
     );
     lab.run(0, "--set private_flag.legacy-rx=on --set rate_gbps=0.1");
