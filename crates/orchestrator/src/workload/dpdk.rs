@@ -33,8 +33,10 @@ const FRAMING_BYTES: u32 = 18;
 const CHECKSUM_BYTES: u32 = 4;
 /// testpmd prints once a second, and a window must hold a whole period.
 const MIN_WINDOW: Duration = Duration::from_secs(3);
-/// A mount that only testpmd sees keeps it to one size of page, and goes when it does. DPDK finds it by its full path.
-const ON_HUGEPAGES: &str = r#"mkdir pages && mount -t hugetlbfs -o "pagesize=$0K" none pages && tool=$1 && shift && exec "$tool" --huge-dir "$PWD/pages" "$@""#;
+/// A mount that only testpmd sees keeps it to one size of page, and goes when it does.
+/// DPDK finds it by its full path.
+const ON_HUGEPAGES: &str = r#"mkdir pages && mount -t hugetlbfs -o "pagesize=$0K" none pages &&
+    tool=$1 && shift && exec "$tool" --huge-dir "$PWD/pages" "$@""#;
 
 pub struct Testpmd;
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Arrangement, Goodput, Load, Program, Ready, Side, Stage, Workload, dpdk, stdout};
 use crate::factor::traffic::DPDK_DRIVER;
-use crate::factor::{self, PROTOCOL, Role};
+use crate::factor::{self, Role};
 use crate::host::{JobOutput, StopSignal, ending};
 
 /// The window opens a moment after the client has started, and must close before it ends.
@@ -34,8 +34,7 @@ impl Workload for Own {
         let is_unused = |key: &&String| {
             let shapes_traffic =
                 factor::find(key).is_some_and(|factor| matches!(factor.effect, factor::Effect::Trial));
-            let is_ours =
-                [column::WORKLOAD, column::DIRECTION, factor::RESET, PROTOCOL].contains(&key.as_str());
+            let is_ours = [column::WORKLOAD, column::DIRECTION, factor::RESET].contains(&key.as_str());
             shapes_traffic
                 && !is_ours
                 && !own.server.iter().chain([&own.client]).any(|script| script.contains(&variable(key)))

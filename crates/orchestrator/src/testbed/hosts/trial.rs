@@ -72,10 +72,8 @@ impl Pair<'_> {
             }
             traffic.stop(self, REPORT_PATIENCE, &mut reports, evidence).await.map(|()| samples)
         };
-        let (window, samples) = {
-            let stopped = stopped.await;
-            both((window, stopped)).map_err(|error| explained(error, &reports))?
-        };
+        let stopped = stopped.await;
+        let (window, samples) = both((window, stopped)).map_err(|error| explained(error, &reports))?;
 
         self.refuse_changed_settings(point, &traffic, evidence).await?;
         let measurement = Measurement::new(self, &traffic, &window, &reports, &samples);
