@@ -39,7 +39,7 @@ impl Traffic {
             arranged.map_err(unsupported)
         };
         let count = arrange(pair, *PORTS.start(), experiment.duration())?.ports;
-        let first = first_free_port(pair, count.into()).await?;
+        let first = first_free_port(pair, count.into(), load.is_iperf()).await?;
         let (arrangement, warming) = (
             arrange(pair, first, experiment.duration())?,
             arrange(pair, first, experiment.warmup())?.programs,
@@ -98,7 +98,7 @@ fn stage<'a>(
 }
 
 /// Of a run of ports that no socket on either host uses, so that none is mistaken for ours.
-async fn first_free_port(pair: &mut Pair<'_>, count: usize) -> Result<u16> {
+async fn first_free_port(pair: &mut Pair<'_>, count: usize, reuses_ports: bool) -> Result<u16> {
     let command = || Command::new("list the sockets", "ss -Htuan");
     let (dut, generator) = both(join!(pair.dut.host.run(command()), pair.generator.host.run(command())))?;
     // Not every server can bind a port that a closed connection still waits on, so those come second.
@@ -110,7 +110,8 @@ async fn first_free_port(pair: &mut Pair<'_>, count: usize) -> Result<u16> {
     let free = |used: HashSet<u16>| {
         ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)))?.first().copied()
     };
-    [used(|_| true), used(|line| !line.contains("TIME-WAIT"))].into_iter().find_map(free).with_context(|| {
+    let choices = [used(|_| true), used(|line| !line.contains("TIME-WAIT"))];
+    choices.into_iter().skip(reuses_ports.into()).find_map(free).with_context(|| {
         format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
     })
 }
