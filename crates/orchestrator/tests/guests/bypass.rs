@@ -9,7 +9,6 @@ use crate::pair::{Guests, cells};
 #[ignore = "needs QEMU guests"]
 fn testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
     let guests = Guests::up();
-    guests.sh("dut", "sysctl vm.nr_hugepages=5");
     let before = guests.state() + &guests.tuning();
     let options =
         "brief.toml --set workload=testpmd --set duration=5s --set rate_gbps=0.02 --set packet_bytes=1000";
@@ -52,6 +51,7 @@ fn fio_reads_and_writes_over_nvme_tcp_and_leaves_no_disk_behind() {
 #[ignore = "needs QEMU guests, and takes long"]
 fn slow_restore_takes_the_nic_back_from_dpdk_and_removes_the_disk_of_a_killed_run() {
     let guests = Guests::up();
+    guests.sh("dut", "sysctl vm.nr_hugepages=5");
     let before = guests.state() + &guests.tuning();
     for (workload, program) in [("testpmd --set rate_gbps=0.01", "dpdk-testpmd"), ("fio", "fio")] {
         let line = format!("run brief.toml --testbed vm --set duration=60s --set workload={workload}");
