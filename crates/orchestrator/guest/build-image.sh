@@ -19,7 +19,7 @@ for library in bitratestats23 bpf23 cmdline23 crypto-scheduler23 gro23 gso23 lat
     packages=$packages,librte-$library
 done
 # These go into the image's own apt repository, since the guests reach no other.
-offered='iperf3 kexec-tools irqbalance libmemcached-tools memcached nginx redis-server sockperf wrk'
+offered='iperf3 libiperf0 libsctp1 kexec-tools irqbalance libmemcached-tools memcached nginx redis-server sockperf wrk'
 
 for key in client_key host_key; do
     ssh-keygen -q -t ed25519 -N '' -C iommu-lab-vm -f "$key"
@@ -34,7 +34,7 @@ printf 'path-exclude=/usr/share/%s/*\n' doc man locale >>dpkg.cfg
 # shellcheck disable=SC2016 # mmdebstrap gives its hooks the image's root as $1.
 mmdebstrap --variant=apt --architectures=amd64 --include="$packages" --dpkgopt=./dpkg.cfg \
     --customize-hook='rm -f "$1"/var/cache/apt/archives/*.deb' \
-    --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get install -y --download-only --no-install-recommends $offered" \
+    --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get install -y --download-only --reinstall --no-install-recommends $offered" \
     --customize-hook='cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download dpdk-dev' \
     --customize-hook='copy-in customize.sh systemd.sh boot.sh client_key.pub host_key /tmp' \
     --customize-hook='chroot "$1" sh /tmp/customize.sh' \
