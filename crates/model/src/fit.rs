@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::least_squares::Problem;
 use crate::select::Basis;
-use crate::{Candidate, Ceiling, Excluded, Sample};
+use crate::uncertainty::Uncertainty;
+use crate::{Candidate, Ceiling, Excluded, Interval, IntervalMethod, Prediction, Sample, Target};
 
 const MIN_POINTS: usize = 3;
 /// M must span at least this share of its largest value.
@@ -47,8 +48,9 @@ pub struct Fit {
     pub l0_ns: Nanos,
     pub lm_ns: Nanos,
     /// 95% intervals, for the default method.
-    pub l0_interval_ns: Option<[f64; 2]>,
-    pub lm_interval_ns: Option<[f64; 2]>,
+    pub l0_interval_ns: Option<Interval>,
+    pub lm_interval_ns: Option<Interval>,
+    pub interval_method: Option<IntervalMethod>,
     pub mape_pct: f64,
     pub loo_mape_pct: Option<f64>,
     /// The error of the best throughput that ignores M.
@@ -60,7 +62,14 @@ pub struct Fit {
     pub points_used: usize,
     pub points: Vec<FittedPoint>,
     pub excluded: Vec<Excluded>,
+    pub predictions: Vec<Prediction>,
+    pub targets: Vec<Target>,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) uncertainty: Option<Uncertainty>,
+    /// The most that these points could reach without translation.
+    #[serde(skip)]
+    pub(crate) other_limit: Option<Gbps>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -101,8 +110,9 @@ pub fn fit(candidates: &[Candidate], page_bytes: f64, request: Request) -> Resul
         Request::TwoPoint => Method::TwoPoint,
         Request::Given { .. } => Method::Given,
     };
-    let (l0_interval_ns, lm_interval_ns) =
-        (method == Method::Relative).then(|| problem.intervals()).flatten().unzip();
+    let uncertainty =
+        (method == Method::Relative).then(|| Uncertainty::of(&problem, ceiling, &used, &samples));
+    let interval = |constant: fn(&Ceiling) -> f64| uncertainty.as_ref()?.interval(constant);
     let points = used.iter().zip(&samples).map(|(candidate, sample)| FittedPoint {
         point: candidate.label.clone(),
         m: sample.m,
@@ -116,8 +126,9 @@ pub fn fit(candidates: &[Candidate], page_bytes: f64, request: Request) -> Resul
         page_bytes,
         l0_ns: ceiling.l0,
         lm_ns: ceiling.lm,
-        l0_interval_ns,
-        lm_interval_ns,
+        l0_interval_ns: interval(|ceiling| ceiling.l0.0),
+        lm_interval_ns: interval(|ceiling| ceiling.lm.0),
+        interval_method: uncertainty.as_ref().map(Uncertainty::method),
         mape_pct: ceiling.mean_error_pct(&samples),
         loo_mape_pct: (method == Method::Relative).then(|| leave_one_out(&samples, page_bytes)).flatten(),
         constant_mape_pct: problem.constant().mean_error_pct(&samples),
@@ -127,7 +138,12 @@ pub fn fit(candidates: &[Candidate], page_bytes: f64, request: Request) -> Resul
         points_used: samples.len(),
         points: points.collect(),
         excluded,
+        predictions: Vec::new(),
+        targets: Vec::new(),
         warnings: Vec::new(),
+        uncertainty,
+        other_limit: (used.iter().filter_map(|point| point.untranslated.or(point.link_goodput)))
+            .max_by(|a, b| a.0.total_cmp(&b.0)),
     };
     fit.warnings = cautions(&fit, &used, &samples);
     Ok(fit)
@@ -215,7 +231,9 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
     for (name, value, interval) in
         [("l0", fit.l0_ns, fit.l0_interval_ns), ("lm", fit.lm_ns, fit.lm_interval_ns)]
     {
-        if let Some([low, high]) =
+        if fit.method == Method::Relative && interval.is_none() {
+            warnings.push(format!("this data does not pin {name} down: it has no upper bound"));
+        } else if let Some([low, high]) =
             interval.filter(|[low, high]| high - low > RESOLUTION_NS && (*low == 0.0 || high - low > value.0))
         {
             warnings.push(format!("this data does not pin {name} down: anything from {low:.1} to {high:.1} ns fits it (95% interval)"));
@@ -233,7 +251,7 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
     let unchecked = used.iter().filter(|candidate| !candidate.has_yardstick()).count();
     let pooled = |name| {
         format!(
-            "the points differ in `{name}`, which can change the constants; --where {name}=VALUE fits one kind"
+            "the points differ in `{name}`, which can change the constants; --by {name} fits each kind apart"
         )
     };
     let notes = [

@@ -5,12 +5,13 @@
 //! along one bounded line, which needs no starting guess and cannot leave the constraints.
 
 use iommu_lab_types::Nanos;
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
+use crate::estimate::{ALPHA, t_quantile};
 use crate::{Ceiling, Sample};
 
 const GRID: usize = 200;
 const REFINEMENTS: usize = 6;
+const GOLDEN_STEPS: usize = 28;
 
 pub(crate) struct Problem<'a> {
     samples: &'a [Sample],
@@ -43,11 +44,26 @@ impl<'a> Problem<'a> {
         self.ceiling(0.0, self.slice(0.0).gain)
     }
 
-    /// 95% profile-likelihood intervals for l0 and lm: the extremes among all constants whose error
-    /// an F test cannot tell from the least. They keep their width with few points and at a bound.
-    pub fn intervals(&self) -> Option<([f64; 2], [f64; 2])> {
-        let freedom = self.samples.len().checked_sub(2)? as f64;
-        let t = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975);
+    /// By golden section, which assumes one minimum. That is enough for a resample.
+    pub fn solve_quickly(&self) -> Ceiling {
+        let step = (5f64.sqrt() - 1.0) / 2.0;
+        let (mut far, mut near, mut best) = (0.0, 1.0, self.slice(step));
+        for _ in 0..GOLDEN_STEPS {
+            let next = self.slice(near + (far - near) * step);
+            if next.squared_error < best.squared_error {
+                (near, best) = (best.share, next);
+            } else {
+                (far, near) = (near, next.share);
+            }
+        }
+        self.ceiling(best.share, best.gain)
+    }
+
+    /// The edge of the 95% profile-likelihood region: the constants whose error an F test can just not
+    /// tell from the least. It keeps its width with few points and at a bound.
+    pub fn region(&self) -> Vec<Ceiling> {
+        let freedom = self.samples.len() as f64 - 2.0;
+        let t = t_quantile(ALPHA, freedom);
         let best = self.best();
         let allowed = best.squared_error * (1.0 + t * t / freedom);
         let edge = |mut outside: f64| {
@@ -66,11 +82,7 @@ impl<'a> Problem<'a> {
             let step = ((allowed - slice.squared_error).max(0.0) / slice.curvature).sqrt();
             [(slice.gain - step).max(0.0), slice.gain + step].map(|gain| self.ceiling(slice.share, gain))
         });
-        let start = self.ceiling(best.share, best.gain);
-        let widen = |[low, high]: [f64; 2], value: Nanos| [low.min(value.0), high.max(value.0)];
-        Some(extremes.fold(([start.l0.0; 2], [start.lm.0; 2]), |(l0, lm), next| {
-            (widen(l0, next.l0), widen(lm, next.lm))
-        }))
+        extremes.collect()
     }
 
     fn best(&self) -> Slice {

@@ -1,11 +1,26 @@
-//! The translation ceiling T = p / (l0 + M·lm), after Rubin et al., *Fast & Safe IO Memory
-//! Protection* (SOSP 2024): which points it applies to, its constants, and how sure they are.
+//! From numbers to answers: intervals, differences, the wall, the bottleneck, and a model for each
+//! regime. The main one is the translation ceiling T = p / (l0 + M·lm), after Rubin et al., *Fast &
+//! Safe IO Memory Protection* (SOSP 2024).
 
+mod bottleneck;
 mod ceiling;
+mod cycles;
+mod difference;
+pub mod doubts;
+mod estimate;
 mod fit;
 mod least_squares;
+mod predict;
 mod select;
+mod uncertainty;
+pub mod wall;
 
+pub use bottleneck::Diagnosis;
 pub use ceiling::{Ceiling, Sample};
+pub use cycles::{CpuFit, CpuPoint, CpuWork, fit_cpu};
+pub use difference::{Difference, Verdict};
+pub use estimate::{ENOUGH_UNITS, Estimate, Interval, Repeats, StandardError};
 pub use fit::{Fit, FitError, FittedPoint, Method, Request, fit};
+pub use predict::{Prediction, Target};
 pub use select::{Candidate, Excluded};
+pub use uncertainty::IntervalMethod;

@@ -3,11 +3,11 @@
 use iommu_lab_types::{Bottleneck, Direction, Gbps, IommuMode, Settings, Source, significant};
 use serde::Serialize;
 
-use crate::Sample;
+use crate::{CpuWork, Repeats, Sample};
 
 /// A point this close to another limit may have been held back by it.
-const NEAR: f64 = 0.97;
-const SATURATED_PCT: f64 = 95.0;
+pub(crate) const NEAR: f64 = 0.97;
+pub(crate) const SATURATED_PCT: f64 = 95.0;
 
 /// One point of a sweep, with whatever is known of its other limits.
 #[derive(Debug, Clone, Default)]
@@ -24,12 +24,25 @@ pub struct Candidate {
     pub mem_reads_per_page: Option<f64>,
     pub iotlb_misses_per_page: Option<f64>,
     pub link_goodput: Option<Gbps>,
+    /// The runs behind the throughput and behind M, where they are known.
+    pub throughput_runs: Repeats,
+    pub m_runs: Repeats,
+    /// What was sent where that is known, else what was asked for.
     pub offered: Option<Gbps>,
+    pub asked: Option<Gbps>,
+    pub sent: Option<Gbps>,
     /// The same point's throughput without translation.
     pub untranslated: Option<Gbps>,
     /// Where the source knows it.
     pub bottleneck: Option<Bottleneck>,
     pub is_tool_limited: bool,
+    pub is_tool_busy_on_dut: bool,
+    /// Its cores are always busy, as DPDK's are.
+    pub is_polling: bool,
+    /// VFIO translates whatever the mode.
+    pub has_own_mappings: bool,
+    pub generator_core_pct: Option<f64>,
+    pub work: CpuWork,
     pub cpu_pct: Option<f64>,
     pub cpu_max_core_pct: Option<f64>,
 }
@@ -71,6 +84,9 @@ impl Candidate {
         }
         if self.is_tool_limited {
             return Err("tool-limited: the traffic tool filled a CPU".into());
+        }
+        if let Some(evidence) = self.evidence_for(Bottleneck::Generator) {
+            return Err(format!("held back by the generator: {evidence}"));
         }
         let m = match basis {
             Basis::MemoryReads => self.mem_reads_per_page.ok_or("it has no mem_reads_per_page")?,

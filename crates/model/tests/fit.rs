@@ -129,5 +129,5 @@ fn points_of_two_machines_are_refused_and_of_two_kernels_flagged() {
     };
     assert!(refusal(&differing_in("cpu")).contains("--where cpu="));
     let warnings = fit(&differing_in("kernel"), 4096.0, Request::Relative).unwrap().warnings.concat();
-    assert!(warnings.contains("--where kernel=") && !warnings.contains("l0 = 0"), "{warnings}");
+    assert!(warnings.contains("--by kernel") && !warnings.contains("l0 = 0"), "{warnings}");
 }

@@ -40,6 +40,8 @@ pub enum Command {
     FitModel(FitArgs),
     /// Write one self-contained HTML report
     Report(ReportArgs),
+    /// Say which points of two runs or CSVs differ, by how much, and how surely
+    Compare(CompareArgs),
     /// Read a pcm-iio or perf capture made by hand
     Counters(CountersArgs),
     /// Undo what a run that was killed left on the hosts
@@ -63,10 +65,10 @@ pub struct TestbedArg {
 
 #[derive(Args)]
 pub struct OverrideArgs {
-    /// Replace a factor, runs, boots, seed, warmup, duration, start_timeout or collect; several values make a sweep (\, is a plain comma)
+    /// Replace a factor, runs, boots, seed, warmup, duration, start_timeout, precision, max_runs, delivered or collect; several values make a sweep (\, is a plain comma)
     #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
     set: Vec<(String, String)>,
-    /// Drop a factor, so that the host's own setting stays
+    /// Drop a factor, so that the host's own setting stays; or precision
     #[arg(long, value_name = "KEY", value_delimiter = ',', requires = "experiment")]
     unset: Vec<String>,
 }
@@ -82,6 +84,20 @@ pub struct JsonArg {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ColumnArgs {
+    /// Read a CSV's column THEIRS as iommu-lab's NAME, as in throughput_gbps=bandwidth
+    #[arg(long = "column", value_name = "NAME=THEIRS", value_parser = key_value)]
+    pub renames: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct BaselineArg {
+    /// Show the drop against the points with this setting [default: iommu=off, else passthrough]
+    #[arg(long, value_name = "KEY=V", value_parser = key_value)]
+    pub baseline: Option<(String, String)>,
 }
 
 #[derive(Args)]
@@ -157,6 +173,8 @@ pub struct RunArgs {
     #[arg(long, value_name = "TIME")]
     pub until: Option<Deadline>,
     #[command(flatten)]
+    pub baseline: BaselineArg,
+    #[command(flatten)]
     pub logins: LoginsArg,
 }
 
@@ -168,6 +186,20 @@ pub struct FitArgs {
     /// Keep only the points with this setting
     #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
     pub filters: Vec<(String, String)>,
+    /// Fit the points of each value of this setting apart
+    #[arg(long, value_name = "FACTOR", value_delimiter = ',')]
+    pub by: Vec<String>,
+    /// Say what throughput translation allows at this M
+    #[arg(long, value_name = "M", value_delimiter = ',', value_parser = not_negative, allow_negative_numbers = true)]
+    pub predict_m: Vec<f64>,
+    /// Say how low M must be for this throughput
+    #[arg(long, value_name = "G", value_delimiter = ',', value_parser = positive, allow_negative_numbers = true)]
+    pub target_gbps: Vec<f64>,
+    /// Which model decides the exit status; the CPU's is shown wherever points are CPU-bound
+    #[arg(long, value_enum, default_value_t)]
+    pub model: Regime,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
     /// The bytes that M is counted per [default: the page_bytes column, else 4096]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub page_bytes: Option<f64>,
@@ -194,14 +226,49 @@ pub enum FitMethod {
     TwoPoint,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Regime {
+    /// T = p / (l0 + M·lm)
+    #[default]
+    Translation,
+    /// Gbps = 8·bytes·S / C
+    Cpu,
+}
+
 #[derive(Args)]
 pub struct ReportArgs {
-    /// Run folders or CSVs [default: the newest run under results/]
+    /// Run folders or CSVs; several are laid over each other [default: the newest run under results/]
     #[arg(value_name = "RUN|CSV")]
     pub inputs: Vec<PathBuf>,
     /// Where to write [default: report.html in the run's folder, or here for anything but one run]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Leave out host names, users and addresses
+    #[arg(long, alias = "anonymize")]
+    pub anonymise: bool,
+    #[command(flatten)]
+    pub baseline: BaselineArg,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// The baseline: a run's folder, a CSV, or `published` for the paper's points of B's experiment
+    pub a: PathBuf,
+    /// What is set against it, likewise
+    pub b: PathBuf,
+    /// Exit with 1 if some point's throughput is this much below A's, and by more than noise
+    #[arg(long, value_name = "PCT%", value_parser = percentage, allow_hyphen_values = true)]
+    pub fail_below: Option<f64>,
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -285,6 +352,13 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|number| (0.0..1e12).contains(number))
         .ok_or("expected a number that is 0 or more")
+}
+
+/// A bare 0.05 could be a share or a percentage; a bare 5 cannot.
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = not_negative(text.trim().trim_end_matches('%').trim_end()).ok();
+    let is_plain = |pct: &f64| *pct < 100.0 && (text.contains('%') || *pct == 0.0 || *pct > 1.0);
+    number.filter(is_plain).ok_or("expected a percentage under 100 with its sign, such as 5%")
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -1,5 +1,6 @@
 //! iommu-lab measures what the IOMMU costs a fast network. docs/architecture.md maps the modules.
 
+mod agenda;
 mod booking;
 mod boot;
 mod checks;
@@ -15,6 +16,7 @@ mod plan;
 mod process;
 mod prompt;
 mod provision;
+mod published;
 mod run_folder;
 mod runner;
 mod shell;

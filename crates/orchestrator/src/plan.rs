@@ -1,14 +1,14 @@
-//! The order of a run's trials.
+//! The trials that are due, in their order, and what they will take.
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use iommu_lab_types::{Settings, describe};
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
+use crate::agenda::Agenda;
 use crate::config::Experiment;
-use crate::factor::{self, Role};
+use crate::factor::Role;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -24,6 +24,10 @@ pub struct Group {
     /// The hosts that boot before the first trial.
     pub reboots: Vec<Role>,
     pub trials: Vec<Trial>,
+    /// Its place among the experiment's boot configurations.
+    pub configuration: usize,
+    /// Which of that configuration's `boots` it is, from 0.
+    pub pass: u32,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,6 +41,10 @@ pub struct Trial {
 }
 
 impl Trial {
+    pub fn new(point: usize, settings: &Settings, repeat: u32, seed: u32) -> Self {
+        Self { id: trial_id(settings, repeat, seed), point, repeat }
+    }
+
     /// For whatever is random in it.
     pub fn seed(&self) -> u64 {
         u64::from_str_radix(&self.id, 16).unwrap_or_default()
@@ -53,36 +61,9 @@ pub struct Pace {
 }
 
 impl Plan {
+    /// Before any trial has run.
     pub fn new(experiment: &Experiment) -> Self {
-        let points = experiment.points();
-        let mut configurations: IndexMap<String, (Settings, Vec<usize>)> = IndexMap::new();
-        for (index, point) in points.iter().enumerate() {
-            let boot: Settings =
-                point.clone().into_iter().filter(|(key, _)| factor::needs_boot(key)).collect();
-            configurations.entry(describe(&boot)).or_insert((boot, Vec::new())).1.push(index);
-        }
-        let mut groups = Vec::new();
-        for pass in 0..experiment.boots {
-            for (boot, members) in configurations.values() {
-                // Sorting a round by its ids shuffles it, and a resumed run finds the same order.
-                let round = |repeat| {
-                    let trial = |&point: &usize| Trial {
-                        id: trial_id(&points[point], repeat, experiment.seed),
-                        point,
-                        repeat,
-                    };
-                    members.iter().map(trial).sorted_by(|a, b| a.id.cmp(&b.id))
-                };
-                let trials =
-                    (pass + 1..=experiment.runs).step_by(experiment.boots as usize).flat_map(round).collect();
-                let must_boot = |role: &Role| {
-                    !role.share_of(boot).is_empty() || (*role == Role::Dut && experiment.boots > 1)
-                };
-                let reboots = [Role::Dut, Role::Generator].into_iter().filter(must_boot).collect();
-                groups.push(Group { boot: boot.clone(), reboots, trials });
-            }
-        }
-        Self { points, groups }
+        Agenda::new(experiment).plan()
     }
 
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {

@@ -6,12 +6,13 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
-use iommu_lab_report::{Dataset, Summary};
-use iommu_lab_types::{Facts, Source, TrialRecord};
+use iommu_lab_report::{Aims, Dataset, Summary, Traces};
+use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::agenda::Agenda;
 use crate::config::{Experiment, Overrides};
 use crate::trouble::bad_input;
 use crate::{factor, process, text_file};
@@ -33,9 +34,22 @@ pub struct Manifest {
     pub source: Source,
     pub experiment: Experiment,
     pub overrides: Overrides,
+    #[serde(default)]
+    pub invocation: Invocation,
+    /// With a `precision` or a search, what was expected at the start.
     pub planned_trials: usize,
     /// By host, as they were before any change.
     pub hosts: IndexMap<String, Facts>,
+}
+
+/// What `run` was given, as it was typed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    pub experiment: Option<String>,
+    pub testbed: Option<String>,
+    /// The testbed file's hosts, each as `[user@]host`, so that a report can leave them out.
+    pub logins: Vec<String>,
 }
 
 pub struct RunFolder {
@@ -47,6 +61,7 @@ impl Manifest {
     pub fn new(
         experiment: &Experiment,
         overrides: &Overrides,
+        invocation: &Invocation,
         planned_trials: usize,
         source: Source,
         hosts: IndexMap<String, Facts>,
@@ -58,6 +73,7 @@ impl Manifest {
             source,
             experiment: experiment.clone(),
             overrides: overrides.clone(),
+            invocation: invocation.clone(),
             planned_trials,
             hosts,
         }
@@ -183,14 +199,33 @@ impl RunFolder {
         Ok(records)
     }
 
+    /// Whether these trials leave none due.
+    pub fn is_complete(&self, trials: &[TrialRecord]) -> bool {
+        let experiment = &self.manifest.experiment;
+        if experiment.precision_pct.is_none() && experiment.search.is_none() {
+            return trials.len() >= self.manifest.planned_trials;
+        }
+        Agenda::after(experiment, trials).plan().groups.is_empty()
+    }
+
     pub fn tables(&self, trials: &[TrialRecord]) -> Result<(Dataset, Summary)> {
-        let mut dataset = Dataset::from_trials(trials, &factor::names());
-        if trials.len() < self.manifest.planned_trials {
-            dataset.warnings.push(format!(
-                "the run is unfinished: it has {} of {} trials",
-                trials.len(),
-                self.manifest.planned_trials
-            ));
+        let (experiment, mut dataset) =
+            (&self.manifest.experiment, Dataset::from_trials(trials, &factor::names()));
+        dataset.add_traces(trials.iter().map(|trial| {
+            let read = |name| {
+                fs::read_to_string(self.path.join(TRIALS).join(&trial.id).join(name)).unwrap_or_default()
+            };
+            Traces::read(&read("series.csv"), &read("reuse.csv"))
+        }));
+        let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
+        dataset.aims =
+            Aims { precision_pct: experiment.precision_pct, delivered_pct, pending_rates: Vec::new() };
+        if !self.is_complete(trials) {
+            let rates = experiment.factors.get(column::RATE_GBPS).into_iter().flatten();
+            dataset.aims.pending_rates = rates.filter_map(Value::as_f64).collect();
+            let planned = self.manifest.planned_trials;
+            let of = if trials.len() < planned { format!(" of {planned}") } else { String::new() };
+            dataset.warnings.push(format!("the run is unfinished: it has {}{of} trials", trials.len()));
         }
         let summary = Summary::of(&dataset)?;
         Ok((dataset, summary))

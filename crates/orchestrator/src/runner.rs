@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iommu_lab_types::{Settings, Status, TrialRecord, column, describe, significant};
+use iommu_lab_types::{Source, Status, TrialRecord, column, describe, significant};
 use itertools::Itertools;
 use tokio::time::Instant;
 
+use crate::agenda::Agenda;
 use crate::booking::Booking;
 use crate::config::Experiment;
-use crate::plan::{Group, Pace, Plan, Trial};
+use crate::plan::{Group, Pace, Trial};
 use crate::run_folder::{self, RunFolder};
 use crate::testbed::{Evidence, Testbed};
 use crate::trouble::{Trouble, fatal, is_disconnection};
@@ -41,71 +42,103 @@ pub struct Runner<'a> {
     testbed: &'a mut dyn Testbed,
     folder: &'a RunFolder,
     experiment: &'a Experiment,
-    points: &'a [Settings],
+    agenda: &'a mut Agenda,
+    /// Why the testbed cannot give each point.
+    objections: &'a [Option<String>],
     progress: Progress,
     /// Follows the times seen so far.
     pace: Pace,
     booking: &'a mut Booking,
+    /// Of those that are due; a search adds more.
     trials_left: usize,
+    trials_to_come: usize,
     reboots_left: usize,
 }
 
 impl Runner<'_> {
-    /// Runs the trials of `plan`. Those of a point with an objection are recorded as unsupported.
+    /// Runs trials until none is due. Those of a point with an objection are recorded as unsupported.
     pub async fn run(
         testbed: &mut dyn Testbed,
         folder: &RunFolder,
-        plan: &Plan,
+        agenda: &mut Agenda,
         objections: &[Option<String>],
         pace: Pace,
         booking: &mut Booking,
     ) -> Result<()> {
-        let experiment = &folder.manifest.experiment;
-        let mut possible = Plan { points: Vec::new(), groups: plan.groups.clone() };
-        possible.retain(|trial| objections[trial.point].is_none());
-        let (trials_left, reboots_left, total) =
-            (possible.trials().count(), possible.reboots(), folder.manifest.planned_trials);
-        let progress = Progress::start(
-            total.saturating_sub(trials_left),
-            total,
-            pace.expect(experiment, trials_left, reboots_left),
-        );
+        let (experiment, progress) = (&folder.manifest.experiment, Progress::start());
         let mut runner = Runner {
             testbed,
             folder,
             experiment,
-            points: &plan.points,
+            agenda,
+            objections,
             progress,
             pace,
             booking,
-            trials_left,
-            reboots_left,
+            trials_left: 0,
+            trials_to_come: 0,
+            reboots_left: 0,
         };
-        for trial in plan.trials() {
-            if let Some(reason) = &objections[trial.point] {
-                ui::warn(format_args!("unsupported: {reason}"));
-                runner.record(trial, Attempt::untried((Status::Unsupported, reason.clone())))?;
+        loop {
+            let mut plan = runner.agenda.plan();
+            if plan.groups.is_empty() {
+                return Ok(());
+            }
+            plan.trials().try_for_each(|trial| runner.refuse(trial).map(drop))?;
+            plan.retain(|trial| objections[trial.point].is_none());
+            if runner.testbed.source() == Source::Simulated {
+                plan.skip_reboots();
+            }
+            (runner.trials_left, runner.reboots_left) = (plan.trials().count(), plan.reboots());
+            for group in &plan.groups {
+                runner.group(group).await?;
             }
         }
-        for group in &possible.groups {
-            runner.group(group).await?;
+    }
+
+    /// False if there is no objection to the trial.
+    fn refuse(&mut self, trial: &Trial) -> Result<bool> {
+        let Some(reason) = &self.objections[trial.point] else { return Ok(false) };
+        ui::warn(format_args!("unsupported: {reason}"));
+        self.record(trial, Attempt::untried((Status::Unsupported, reason.clone()))).map(|_| true)
+    }
+
+    /// The boot is kept for as long as its results call for more trials.
+    async fn group(&mut self, group: &Group) -> Result<()> {
+        self.trials_left -= group.trials.len();
+        let mut trials = self.next_trials(group);
+        if trials.is_empty() {
+            return Ok(());
+        }
+        // What keeps the rest of this boot's trials from being tried.
+        let mut obstacle = self.boot(group).await?;
+        let mut recent = Vec::new();
+        while !trials.is_empty() {
+            for trial in &trials {
+                if self.refuse(trial)? {
+                    self.trials_left -= 1;
+                    continue;
+                }
+                let attempt = self.trial(trial, group, &mut obstacle).await?;
+                self.trials_left -= 1;
+                recent.push(attempt.setback.clone());
+                obstacle = obstacle.or_else(|| hopeless(&recent));
+                let outcome = self.record(trial, attempt)?;
+                self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
+            }
+            trials = self.next_trials(group);
+            self.testbed.foresee(&trials, self.experiment);
         }
         Ok(())
     }
 
-    async fn group(&mut self, group: &Group) -> Result<()> {
-        // What keeps the rest of this boot's trials from being tried.
-        let mut obstacle = self.boot(group).await?;
-        let mut recent = Vec::new();
-        for trial in &group.trials {
-            let attempt = self.trial(trial, group, &mut obstacle).await?;
-            self.trials_left -= 1;
-            recent.push(attempt.setback.clone());
-            obstacle = obstacle.or_else(|| hopeless(&recent));
-            let outcome = self.record(trial, attempt)?;
-            self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
-        }
-        Ok(())
+    fn next_trials(&mut self, group: &Group) -> Vec<Trial> {
+        let trials = self.agenda.due(group);
+        (self.trials_left, self.trials_to_come) =
+            (self.trials_left + trials.len(), self.agenda.trials_to_come());
+        let done = self.agenda.finished_trials();
+        self.progress.expect(done, done + self.trials_left + self.trials_to_come, self.time_left());
+        trials
     }
 
     /// Only a fault that says nothing about the figures is retried, so that retrying selects no result.
@@ -124,7 +157,7 @@ impl Runner<'_> {
             self.progress.doing(self.label(trial));
             let (began, started_at, mut evidence) = (Instant::now(), run_folder::now(), Evidence::default());
             let outcome =
-                self.testbed.trial(trial, &self.points[trial.point], self.experiment, &mut evidence).await;
+                self.testbed.trial(trial, self.agenda.point(trial), self.experiment, &mut evidence).await;
             let is_lost = outcome.as_ref().is_err_and(is_disconnection);
             let is_passing =
                 outcome.as_ref().is_err_and(|error| matches!(Trouble::of(error), Some(Trouble::Passing(_))));
@@ -188,7 +221,11 @@ impl Runner<'_> {
     }
 
     /// Returns the outcome in a few words.
-    fn record(&self, trial: &Trial, Attempt { started_at, evidence, setback }: Attempt) -> Result<String> {
+    fn record(
+        &mut self,
+        trial: &Trial,
+        Attempt { started_at, evidence, setback }: Attempt,
+    ) -> Result<String> {
         let Evidence { observed, boot_id, metrics, details, warnings, raw } = evidence;
         let figures = [(column::THROUGHPUT_GBPS, "Gbps"), (column::MISSES_PER_MIB, "misses/MiB")];
         let mut figures = figures
@@ -203,7 +240,7 @@ impl Runner<'_> {
             id: trial.id.clone(),
             point: trial.point + 1,
             repeat: trial.repeat,
-            requested: self.points[trial.point].clone(),
+            requested: self.agenda.point(trial).clone(),
             observed,
             source: self.testbed.source(),
             status: status.unwrap_or(Status::Ok),
@@ -214,17 +251,19 @@ impl Runner<'_> {
             details,
             warnings,
         };
-        self.folder.write_trial(&record, &raw).map(|()| outcome)
+        self.folder.write_trial(&record, &raw)?;
+        self.agenda.note(&record);
+        Ok(outcome)
     }
 
     fn label(&self, trial: &Trial) -> String {
         let swept =
-            describe(self.points[trial.point].iter().filter(|(key, _)| self.experiment.is_swept(key)));
+            describe(self.agenda.point(trial).iter().filter(|(key, _)| self.experiment.is_swept(key)));
         format!("{swept} run {}", trial.repeat).trim_start().to_owned()
     }
 
     fn time_left(&self) -> Duration {
-        self.pace.expect(self.experiment, self.trials_left, self.reboots_left)
+        self.pace.expect(self.experiment, self.trials_left + self.trials_to_come, self.reboots_left)
     }
 }
 

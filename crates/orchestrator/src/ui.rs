@@ -70,10 +70,7 @@ pub fn table(table: &DisplayTable) -> String {
     let mut drawn = Table::new();
     drawn.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
     for (index, column) in drawn.column_iter_mut().enumerate() {
-        let is_figure = |cell: &String| {
-            cell.split(' ').next().is_none_or(|word| word.is_empty() || word.parse::<f64>().is_ok())
-        };
-        if table.rows.iter().filter_map(|row| row.get(index)).all(is_figure) {
+        if table.is_numeric(index) {
             column.set_cell_alignment(CellAlignment::Right);
         }
         column.set_padding((0, 2));
@@ -107,14 +104,24 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start(done: usize, total: usize, left: Duration) -> Self {
+    pub fn start() -> Self {
         if io::stderr().is_terminal() {
             let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {prefix} left  {wide_msg}");
-            let bar = ProgressBar::new(total as u64)
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-            screen().bar = Some(bar.with_position(done as u64).with_prefix(roughly(left)));
+            screen().bar =
+                Some(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
         }
-        Self { done, total }
+        Self { done: 0, total: 0 }
+    }
+
+    pub fn expect(&mut self, done: usize, total: usize, left: Duration) {
+        (self.done, self.total) = (done, total);
+        if let Some(bar) = &screen().bar {
+            bar.update(|state| {
+                state.set_len(total as u64);
+                state.set_pos(done as u64);
+            });
+            bar.set_prefix(roughly(left));
+        }
     }
 
     pub fn doing(&self, what: impl Display) {

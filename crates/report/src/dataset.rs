@@ -1,10 +1,12 @@
 //! Rows of results, from a run or from a CSV.
 
+use std::sync::Arc;
+
 use indexmap::{IndexMap, IndexSet};
 use iommu_lab_types::{Facts, Source, Status, TrialRecord, Value, column};
 use itertools::Itertools;
 
-use crate::{ReportError, table};
+use crate::{ReportError, Traces, table};
 
 /// Cells by column name. An empty cell is absent.
 pub(crate) type Cells = IndexMap<String, Value>;
@@ -14,6 +16,17 @@ pub(crate) struct Row {
     pub source: Option<Source>,
     pub status: Status,
     pub cells: Cells,
+    pub traces: Option<Arc<Traces>>,
+}
+
+/// What an experiment set out to reach.
+#[derive(Debug, Clone, Default)]
+pub struct Aims {
+    pub precision_pct: Option<f64>,
+    /// Set for a search.
+    pub delivered_pct: Option<f64>,
+    /// The offered rates that an unfinished run may still try.
+    pub pending_rates: Vec<f64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -26,6 +39,9 @@ pub struct Dataset {
     /// Text about how a row was obtained.
     pub(crate) details: Vec<String>,
     pub(crate) rows: Vec<Row>,
+    pub aims: Aims,
+    /// The columns that were to be renamed, and that the file does not have.
+    pub unused_renames: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -38,6 +54,23 @@ pub struct Origin {
     pub deviations: Vec<String>,
     /// Facts under headings such as `DUT`.
     pub facts: IndexMap<String, Facts>,
+    /// It repeats the run; empty for a CSV.
+    pub command: String,
+}
+
+impl Row {
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.cells.get(name)?.as_f64()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.cells.get(name)?.as_str()
+    }
+
+    /// A note that is a whole number.
+    pub fn count(&self, name: &str) -> Option<usize> {
+        self.text(name)?.parse::<u32>().ok().map(|count| count as usize)
+    }
 }
 
 impl Dataset {
@@ -66,18 +99,19 @@ impl Dataset {
             details: details.into_iter().collect(),
             rows: trials.iter().map(row_of).collect(),
             warnings: warnings.into_iter().collect(),
+            ..Self::default()
         }
+    }
+
+    /// Takes one for each trial, in their order.
+    pub fn add_traces(&mut self, traces: impl IntoIterator<Item = Traces>) {
+        self.rows.iter_mut().zip(traces).for_each(|(row, traces)| row.traces = Some(Arc::new(traces)));
     }
 
     /// Whose figures these are, from a `reference` column; empty without one.
     pub fn credit(&self) -> String {
-        let references = self
-            .rows
-            .iter()
-            .filter_map(|row| row.cells.get("reference")?.as_str())
-            .unique()
-            .take(20)
-            .join("; ");
+        let references =
+            self.rows.iter().filter_map(|row| row.text(column::REFERENCE)).unique().take(20).join("; ");
         if references.is_empty() { references } else { format!("Taken from: {references}.") }
     }
 
@@ -105,5 +139,5 @@ fn row_of(trial: &TrialRecord) -> Row {
         (column::WARNINGS, Some(trial.warnings.join("; "))),
     ];
     cells.extend(texts.into_iter().filter_map(|(name, text)| Some((name.to_owned(), Value::Text(text?)))));
-    Row { source: Some(trial.source), status: trial.status, cells }
+    Row { source: Some(trial.source), status: trial.status, cells, traces: None }
 }

@@ -1,21 +1,29 @@
-//! Rows of results, their summary by point, and the HTML report.
+//! Rows of results, their summary by point, comparisons, and the HTML report.
 
-mod candidates;
+mod anonymise;
 mod chart;
+mod compare;
 mod dataset;
 mod figures;
+mod findings;
 pub mod fit_text;
 mod html;
 mod input;
-mod panels;
+mod models;
 mod summary;
 mod table;
+mod traces;
+mod words;
 
-pub use dataset::{Dataset, Origin};
+pub use anonymise::Anonymiser;
+pub use compare::{Comparison, Gate, Side};
+pub use dataset::{Aims, Dataset, Origin};
 pub use html::{Section, render};
-pub use input::read_csv;
+pub use input::{read_csv, read_csv_as};
+pub use models::{Model, Selection};
 pub use summary::{Point, Summary};
 pub use table::DisplayTable;
+pub use traces::Traces;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {

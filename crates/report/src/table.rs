@@ -19,12 +19,14 @@ pub struct DisplayTable {
 /// The numbers of one column, for taking medians over groups of rows.
 pub(crate) struct Numbers(Float64Chunked);
 
-/// The median of a point's runs, and their range.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spread {
-    pub median: f64,
-    pub min: f64,
-    pub max: f64,
+impl DisplayTable {
+    /// Whether a column holds figures, which line up on the right.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        let is_figure = |cell: &String| {
+            cell.split(' ').next().is_none_or(|word| word.is_empty() || word.parse::<f64>().is_ok())
+        };
+        self.rows.iter().filter_map(|row| row.get(column)).all(is_figure)
+    }
 }
 
 impl Numbers {
@@ -33,10 +35,13 @@ impl Numbers {
     }
 
     /// Empty cells are passed over; `None` if there are no others.
-    pub fn spread(&self, rows: &[usize]) -> Result<Option<Spread>, ReportError> {
+    pub fn median_and_range(&self, rows: &[usize]) -> Result<Option<[f64; 3]>, ReportError> {
+        if let [row] = rows {
+            return Ok(self.0.get(*row).map(|only| [only; 3]));
+        }
         let taken = self.0.take(&rows.iter().map(|row| *row as IdxSize).collect::<Vec<_>>())?;
-        let spread = || Some(Spread { median: taken.median()?, min: taken.min()?, max: taken.max()? });
-        Ok(spread())
+        let figures = || Some([taken.median()?, taken.min()?, taken.max()?]);
+        Ok(figures())
     }
 }
 

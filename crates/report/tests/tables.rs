@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use iommu_lab_model::Request;
-use iommu_lab_report::{Origin, Section, Summary, read_csv, render};
+use iommu_lab_report::{Origin, Section, Selection, Summary, read_csv, render};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -27,9 +27,7 @@ fn summary_csv(csv: &str) -> String {
 }
 
 fn report(csv: &str) -> String {
-    let summary = summary(csv);
-    let fit = summary.fit(&[], None, Request::Relative).unwrap();
-    render(&[Section { origin: Origin::default(), summary, fit }]).unwrap()
+    render(&[Section { origin: Origin::default(), summary: summary(csv), published: None }]).unwrap()
 }
 
 #[test]
@@ -117,7 +115,12 @@ fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
 #[test]
 fn the_smaller_mtu_of_the_two_ends_decides_the_links_goodput() {
     let csv = "mtu,generator.mtu,link_gbps,throughput_gbps,mem_reads_per_page\n9000,1500,100,94.1,1\n";
-    let refusal = summary(csv).fit(&[], None, Request::Relative).unwrap().unwrap_err();
+    let refusal = summary(csv)
+        .models(&Selection::default(), Request::Relative)
+        .unwrap()
+        .remove(0)
+        .translation
+        .unwrap_err();
     assert_eq!(refusal.excluded[0].reason, "within 3% of the link's goodput (94.15 Gbps)");
 }
 

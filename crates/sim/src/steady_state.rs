@@ -10,8 +10,6 @@ use crate::scenario::{Scenario, Traffic};
 
 pub const RX: usize = 0;
 pub const TX: usize = 1;
-/// The preamble and the gap between frames.
-const WIRE_OVERHEAD_BYTES: f64 = 20.0;
 /// A share below it counts as none.
 const ROUNDING: f64 = 1e-9;
 
@@ -107,9 +105,7 @@ impl Limits<'_> {
                 let kept = if way == RX { 1.0 - tcp.induced_loss } else { 1.0 };
                 Gbps(link.tcp_goodput(tcp.mtu.into()).0 * kept)
             }
-            Traffic::Forward { packet_bytes, .. } => {
-                Gbps(link.0 / (1.0 + WIRE_OVERHEAD_BYTES / f64::from(packet_bytes)))
-            }
+            Traffic::Forward { packet_bytes, .. } => link.frame_goodput(packet_bytes.into()),
         }
     }
 

@@ -46,6 +46,7 @@ pub const EXPOSURE_US: &str = "exposure_us";
 pub const EXPOSURE_KIB: &str = "exposure_kib";
 
 pub const BOTTLENECK: &str = "bottleneck";
+pub const BOTTLENECK_EVIDENCE: &str = "bottleneck_evidence";
 pub const M_SOURCE: &str = "m_source";
 pub const KERNEL_RELEASE: &str = "kernel_release";
 pub const ATTEMPTS: &str = "attempts";
@@ -59,9 +60,22 @@ pub const POINT: &str = "point";
 pub const REPEAT: &str = "repeat";
 pub const BASELINE: &str = "baseline";
 pub const RUNS: &str = "runs";
+pub const BOOTS: &str = "boots";
+pub const CAUTIONS: &str = "cautions";
+pub const REFERENCE: &str = "reference";
 pub const BOOT_ID: &str = "boot_id";
 pub const STARTED_AT: &str = "started_at";
 pub const WARNINGS: &str = "warnings";
+
+pub const WALL_GBPS: &str = "wall_gbps";
+pub const WALL_DELIVERED_PCT: &str = "wall_delivered_pct";
+/// A summary has them where the offered rate was swept or searched.
+pub const OF_THE_WALL: [&str; 5] =
+    [WALL_GBPS, "wall_upper_gbps", "wall_misses_per_mib", "wall_upper_misses_per_mib", WALL_DELIVERED_PCT];
+/// After a metric's name: the range of its runs, and the 95% interval of their median.
+pub const RANGE_ENDINGS: [&str; 4] = ["_min", "_max", "_ci_low", "_ci_high"];
+/// The metrics that an experiment's `precision` is about.
+pub const PRECISE: [&str; 2] = [THROUGHPUT_GBPS, LATENCY_PERCENTILES[0].1];
 
 /// Each percentile of latency, with its column.
 pub const LATENCY_PERCENTILES: [(f64, &str); 5] = [
@@ -94,6 +108,9 @@ pub fn is_reserved(name: &str) -> bool {
         LINK_GBPS,
         PAGE_BYTES,
         BOTTLENECK,
+        BOTTLENECK_EVIDENCE,
+        BOOTS,
+        CAUTIONS,
         M_SOURCE,
         KERNEL_RELEASE,
         ATTEMPTS,
@@ -108,7 +125,6 @@ pub fn is_reserved(name: &str) -> bool {
         STARTED_AT,
         WARNINGS,
     ];
-    CORE_METRICS.iter().chain(&FLAGS).chain(&others).any(|own| *own == name)
-        || name.ends_with("_min")
-        || name.ends_with("_max")
+    CORE_METRICS.iter().chain(&FLAGS).chain(&OF_THE_WALL).chain(&others).any(|own| *own == name)
+        || RANGE_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

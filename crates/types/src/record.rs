@@ -32,3 +32,24 @@ pub struct TrialRecord {
     pub details: Facts,
     pub warnings: Vec<String>,
 }
+
+impl TrialRecord {
+    /// A first run that is `ok`, and has no figures yet.
+    pub fn of(requested: Settings, source: Source) -> Self {
+        Self {
+            id: String::new(),
+            point: 1,
+            repeat: 1,
+            requested,
+            observed: Settings::new(),
+            source,
+            status: Status::Ok,
+            reason: None,
+            boot_id: None,
+            started_at: String::new(),
+            metrics: Metrics::new(),
+            details: Facts::new(),
+            warnings: Vec::new(),
+        }
+    }
+}

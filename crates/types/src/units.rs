@@ -47,6 +47,11 @@ impl Gbps {
     pub fn tcp_goodput(self, mtu: f64) -> Self {
         Self(self.0 * (mtu - 52.0) / (mtu + 38.0))
     }
+
+    /// The same for whole frames, each of which has 20 bytes of preamble and gap beside it.
+    pub fn frame_goodput(self, frame_bytes: f64) -> Self {
+        Self(self.0 / (1.0 + 20.0 / frame_bytes))
+    }
 }
 
 impl ByteRate {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::agenda::Agenda;
 use crate::cli::JsonArg;
 use crate::config::{BUNDLED, Overrides, bundled_experiment};
-use crate::plan::Plan;
 use crate::testbed::Choice;
 use crate::{factor, ui};
 
@@ -24,8 +24,9 @@ struct Listed {
 pub fn experiments(args: &JsonArg) -> Result<()> {
     let listed = |name: &str| {
         let experiment = bundled_experiment(Path::new(name), &Overrides::default())?;
-        let plan = Plan::new(&experiment);
-        let (trials, reboots) = (plan.trials().count(), plan.reboots());
+        let agenda = Agenda::new(&experiment);
+        let plan = agenda.plan();
+        let (trials, reboots) = (plan.trials().count() + agenda.trials_to_come(), plan.reboots());
         let expected_s = Choice::pace(None).expect(&experiment, trials, reboots).as_secs();
         anyhow::Ok(Listed {
             name: experiment.name,

@@ -1,6 +1,7 @@
 //! One module per command.
 
 mod catalogue;
+mod compare;
 mod counters;
 mod doctor;
 mod fit_model;
@@ -31,6 +32,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Factors(args) => catalogue::factors(&args),
         Command::FitModel(args) => fit_model::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Counters(args) => counters::run(&args),
         Command::Restore(args) => restore::run(&args).await,
         Command::Presets(args) => presets::run(&args),

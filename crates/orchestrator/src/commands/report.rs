@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use iommu_lab_model::{FitError, Request};
 use iommu_lab_report::{Section, render};
-use itertools::Itertools;
 
 use super::results::Results;
 use crate::cli::ReportArgs;
@@ -15,9 +13,7 @@ use crate::{text_file, ui};
 const FILE: &str = "report.html";
 
 pub fn run(args: &ReportArgs) -> Result<()> {
-    let named = args.inputs.iter().map(|path| Results::load(Some(path)));
-    let all: Vec<Results> =
-        if args.inputs.is_empty() { vec![Results::load(None)?] } else { named.try_collect()? };
+    let mut all = Results::load(&args.inputs, &args.columns)?;
     let out = match (&args.out, &all[..]) {
         (Some(out), _) if out.is_dir() => out.join(FILE),
         (Some(out), _) => out.clone(),
@@ -32,16 +28,27 @@ pub fn run(args: &ReportArgs) -> Result<()> {
             out.display()
         )));
     }
-    let mut sections = Vec::new();
-    for Results { origin, dataset, summary, folder } in all {
+    for Results { dataset, summary, folder, .. } in &all {
         // A run that was killed has not written its tables.
-        if let Some(Err(error)) = folder.map(|folder| folder.write_tables(&dataset, &summary)) {
+        if let Some(Err(error)) = folder.as_ref().map(|folder| folder.write_tables(dataset, summary)) {
             ui::warn(format_args!("{error:#}"));
         }
-        let fit = summary.fit(&[], None, Request::Relative);
-        let fit =
-            fit.unwrap_or_else(|error| Err(FitError { cause: error.to_string(), excluded: Vec::new() }));
-        sections.push(Section { origin, summary, fit });
+    }
+    if args.anonymise {
+        Results::anonymise(&mut all)?;
+    }
+    let mut sections = Vec::new();
+    for results in all {
+        let mut published = results.published()?.map(|it| it.summary);
+        let Results { origin, mut summary, .. } = results;
+        if let Some((key, value)) = &args.baseline.baseline {
+            summary.set_baseline(key, value)?;
+            // A paper's drops are against its own baseline, unless it has this one too.
+            published
+                .iter_mut()
+                .for_each(|it| it.set_baseline(key, value).unwrap_or_else(|_| it.clear_drops()));
+        }
+        sections.push(Section { origin, summary, published });
     }
     if let Some(folder) = out.parent() {
         std::fs::create_dir_all(folder)

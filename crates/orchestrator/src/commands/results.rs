@@ -1,16 +1,17 @@
-//! The input of `fit-model` and `report`: a run's folder or a CSV.
+//! The input of `fit-model`, `report` and `compare`: a run's folder or a CSV.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iommu_lab_report::{Dataset, Origin, Summary, read_csv};
-use iommu_lab_types::Facts;
+use iommu_lab_report::{Anonymiser, Dataset, Origin, Summary, read_csv_as};
+use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
 
-use crate::run_folder::{RESULTS, RunFolder};
+use crate::cli::ColumnArgs;
+use crate::run_folder::{Manifest, RESULTS, RunFolder};
 use crate::testbed::sim;
 use crate::trouble::bad_input;
-use crate::{text_file, ui};
+use crate::{published, text_file, ui};
 
 const CSV_LIMIT_MIB: u64 = 1024;
 
@@ -22,23 +23,50 @@ pub struct Results {
 }
 
 impl Results {
-    /// With no path, or a folder of runs, takes the newest run and says which.
-    pub fn load(path: Option<&Path>) -> Result<Self> {
-        let path = path
-            .map(|path| if path.ends_with("run.json") { path.with_file_name(".") } else { path.to_owned() });
-        if let Some(file) = path.as_ref().filter(|path| !path.is_dir()) {
-            let dataset = read_csv(&text_file::read(file, CSV_LIMIT_MIB)?)
-                .with_context(|| file.display().to_string())?;
-            dataset.warnings.iter().for_each(ui::warn);
-            let origin = Origin {
-                title: file.file_name().unwrap_or_default().display().to_string(),
-                description: dataset.credit(),
-                ..Origin::default()
-            };
-            return Ok(Self { origin, summary: Summary::of(&dataset)?, dataset, folder: None });
+    /// At least one: with no path, or for a folder of runs, it takes the newest run and says which.
+    pub fn load(paths: &[PathBuf], ColumnArgs { renames }: &ColumnArgs) -> Result<Vec<Self>> {
+        let twice = [
+            renames.iter().map(|it| &it.0).duplicates().next(),
+            renames.iter().map(|it| &it.1).duplicates().next(),
+        ];
+        if let Some(name) = twice.into_iter().flatten().next() {
+            return Err(bad_input(format!("--column names `{name}` twice; keep one")));
         }
-        let within = path.unwrap_or(RESULTS.into());
-        let newest = RunFolder::newest_under(&within, |_| true).ok_or_else(|| {
+        let load = |path: &PathBuf| match path {
+            _ if path.ends_with("run.json") => Self::of_run(&path.with_file_name(".")),
+            _ if path.is_dir() => Self::of_run(path),
+            _ => Self::of_csv(path, renames),
+        };
+        let all: Vec<Self> = if paths.is_empty() {
+            vec![Self::of_run(Path::new(RESULTS))?]
+        } else {
+            paths.iter().map(load).try_collect()?
+        };
+        let is_unused = |theirs: &String| {
+            all.iter().all(|it| it.folder.is_some() || it.dataset.unused_renames.contains(theirs))
+        };
+        match renames.iter().find(|(_, theirs)| is_unused(theirs)) {
+            Some((ours, theirs)) => Err(bad_input(format!(
+                "--column {ours}={theirs}: no CSV here has a column `{theirs}`; iommu-lab's name goes first, and the file's second"
+            ))),
+            None => Ok(all),
+        }
+    }
+
+    fn of_csv(file: &Path, renames: &[(String, String)]) -> Result<Self> {
+        let dataset = read_csv_as(&text_file::read(file, CSV_LIMIT_MIB)?, renames)
+            .with_context(|| file.display().to_string())?;
+        dataset.warnings.iter().for_each(ui::warn);
+        Self::of_table(file.file_name().unwrap_or_default().display().to_string(), dataset)
+    }
+
+    fn of_table(title: String, dataset: Dataset) -> Result<Self> {
+        let origin = Origin { title, description: dataset.credit(), ..Origin::default() };
+        Ok(Self { origin, summary: Summary::of(&dataset)?, dataset, folder: None })
+    }
+
+    fn of_run(within: &Path) -> Result<Self> {
+        let newest = RunFolder::newest_under(within, |_| true).ok_or_else(|| {
             bad_input(format!(
                 "there is no run under {}/; make one with `iommu-lab run`, or name a run's folder or a CSV",
                 within.display()
@@ -49,24 +77,80 @@ impl Results {
         }
         let folder = RunFolder::open(&newest)?;
         let trials = folder.trials()?;
-        if trials.len() < folder.manifest.planned_trials {
+        if !folder.is_complete(&trials) {
             ui::warn(format_args!("{} is unfinished", newest.display()));
         }
         let (dataset, summary) = folder.tables(&trials)?;
-        Ok(Self { origin: origin_of(&folder), dataset, summary, folder: Some(folder) })
+        Ok(Self { origin: origin_of(&folder.manifest), dataset, summary, folder: Some(folder) })
+    }
+
+    /// The points of the paper that this run's experiment repeats.
+    pub fn published(&self) -> Result<Option<Self>> {
+        let Some(RunFolder { manifest, .. }) = &self.folder else { return Ok(None) };
+        let dataset = published::dataset(&manifest.experiment.name, simulated_machine(manifest))?;
+        dataset.map(|dataset| Self::of_table("published".into(), dataset)).transpose()
+    }
+
+    /// The folder itself stays as it is.
+    pub fn anonymise(all: &mut [Self]) -> Result<()> {
+        let mut anonymiser = Anonymiser::default();
+        for RunFolder { manifest, .. } in all.iter().filter_map(|it| it.folder.as_ref()) {
+            let names = manifest.hosts.values().filter_map(|facts| facts.get("hostname"));
+            names.chain(&manifest.invocation.logins).for_each(|name| anonymiser.learn(name));
+        }
+        for it in all {
+            if let Some(RunFolder { manifest, .. }) = &it.folder {
+                // A folder's name can be anyone's.
+                it.origin.command = command(manifest, |path| path.rsplit('/').next().unwrap_or_default());
+            }
+            anonymiser.dataset(&mut it.dataset);
+            anonymiser.origin(&mut it.origin);
+            it.summary = Summary::of(&it.dataset)?;
+        }
+        Ok(())
     }
 }
 
-fn origin_of(RunFolder { manifest, .. }: &RunFolder) -> Origin {
-    let (experiment, overrides) = (&manifest.experiment, &manifest.overrides);
-    let set = overrides.set.iter().map(|(key, values)| format!("--set {key}={values}"));
+fn simulated_machine(manifest: &Manifest) -> Option<&str> {
+    manifest.hosts.get(sim::HOST)?.get("machine").map(String::as_str)
+}
+
+fn options(manifest: &Manifest) -> Vec<String> {
+    let set = manifest.overrides.set.iter().map(|(key, values)| ["--set".into(), format!("{key}={values}")]);
+    set.chain(manifest.overrides.unset.iter().map(|key| ["--unset".into(), key.clone()])).flatten().collect()
+}
+
+/// `shown` takes each argument that can be a path.
+fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
+    let experiment = shown(manifest.invocation.experiment.as_deref().unwrap_or(&manifest.experiment.name));
+    let by_default = simulated_machine(manifest)
+        .filter(|_| manifest.source == Source::Simulated)
+        .map(|name| format!("sim:{name}"));
+    let testbed = manifest
+        .invocation
+        .testbed
+        .clone()
+        .or(by_default)
+        .map(|it| ["--testbed".into(), shown(&it).to_owned()]);
+    let words =
+        [experiment.to_owned()].into_iter().chain(testbed.into_iter().flatten()).chain(options(manifest));
+    let quoted = |word: String| match word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c)) {
+        true => word,
+        false => shlex::try_quote(&word).unwrap_or_default().into_owned(),
+    };
+    format!("iommu-lab run {} --fresh", words.map(quoted).join(" "))
+}
+
+fn origin_of(manifest: &Manifest) -> Origin {
+    let experiment = &manifest.experiment;
     let run = [
         ("started", manifest.started_at.clone()),
-        ("runs per point", experiment.runs.to_string()),
+        ("runs per point", experiment.runs_text()),
         ("boots per point", experiment.boots.to_string()),
         ("warm-up", humantime::format_duration(experiment.warmup()).to_string()),
         ("duration", humantime::format_duration(experiment.duration()).to_string()),
-        ("overrides", set.chain(overrides.unset.iter().map(|key| format!("--unset {key}"))).join(" ")),
+        ("seed", experiment.seed.to_string()),
+        ("overrides", options(manifest).join(" ")),
         ("iommu-lab", manifest.iommu_lab_version.clone()),
     ];
     let run: Facts = run
@@ -85,5 +169,6 @@ fn origin_of(RunFolder { manifest, .. }: &RunFolder) -> Origin {
         description: experiment.description.clone(),
         deviations: experiment.deviations.clone(),
         facts: hosts.chain([("Run".into(), run)]).collect(),
+        command: command(manifest, |path| path),
     }
 }

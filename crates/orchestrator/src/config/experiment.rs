@@ -9,8 +9,9 @@ use iommu_lab_types::{Settings, Value, column, describe};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::OwnCommands;
+use super::search::DELIVERED;
 use super::sweep::{Levels, listed};
+use super::{OwnCommands, WallSearch};
 use crate::boot::cmdline;
 use crate::factor::{self, CMDLINE, Complaint, Kind, Role};
 use crate::trouble::bad_input;
@@ -20,14 +21,19 @@ const MAX_TRIALS: u32 = 100_000;
 const DAY_S: f64 = 86_400.0;
 
 /// The keys that say how points are measured, as opposed to which points.
-pub(super) const SCHEDULE: [(&str, Kind); 6] = [
+pub(super) const SCHEDULE: [(&str, Kind); 8] = [
     ("runs", Kind::Whole { min: 1, max: MAX_TRIALS }),
     ("boots", Kind::Whole { min: 1, max: MAX_TRIALS }),
     ("seed", Kind::Whole { min: 0, max: u32::MAX }),
     ("warmup", Kind::Span { min: 0.0, max: DAY_S }),
     ("duration", Kind::Span { min: 0.1, max: DAY_S }),
     (START_TIMEOUT, Kind::Span { min: 1.0, max: 3600.0 }),
+    (PRECISION, Kind::Percent { min: 0.01, max: 100.0 }),
+    (MAX_RUNS, Kind::Whole { min: 2, max: 1000 }),
 ];
+const PRECISION: &str = "precision";
+const MAX_RUNS: &str = "max_runs";
+const DEFAULT_MAX_RUNS: u32 = 20;
 const START_TIMEOUT: &str = "start_timeout";
 pub(super) const COLLECT: &str = "collect";
 pub(super) const EXTRA: Kind = Kind::OneOf(&["series", "tracepoints", "cycles", "none"]);
@@ -73,6 +79,10 @@ pub struct Experiment {
     pub collect: BTreeSet<Extra>,
     pub command: Option<OwnCommands>,
     start_timeout_s: f64,
+    /// A point is repeated past `runs` until its interval reaches no further than this.
+    pub precision_pct: Option<f64>,
+    pub max_runs: Option<u32>,
+    pub search: Option<WallSearch>,
     /// How the overrides depart from the file, in words.
     pub deviations: Vec<String>,
 }
@@ -100,6 +110,9 @@ impl Default for Experiment {
             collect: [Extra::Series].into(),
             command: None,
             start_timeout_s: 120.0,
+            precision_pct: None,
+            max_runs: None,
+            search: None,
             deviations: Vec::new(),
         }
     }
@@ -122,6 +135,18 @@ impl Experiment {
     /// How long a workload may take to become ready.
     pub fn start_timeout(&self) -> Duration {
         Duration::try_from_secs_f64(self.start_timeout_s).unwrap_or_default()
+    }
+
+    /// Of one point.
+    pub fn most_runs(&self) -> u32 {
+        self.precision_pct.map_or(self.runs, |_| self.max_runs.unwrap_or(DEFAULT_MAX_RUNS).max(self.runs))
+    }
+
+    pub fn runs_text(&self) -> String {
+        match self.precision_pct {
+            Some(pct) => format!("{} to {}, until within ±{pct}%", self.runs, self.most_runs()),
+            None => self.runs.to_string(),
+        }
     }
 
     /// The groups of factors that vary together, in words.
@@ -160,6 +185,9 @@ impl Experiment {
         let schedule = SCHEDULE.iter().zip(schedule).map(|((key, _), value)| (*key, value.to_string()));
         let factors = self.factors.iter().map(|(key, values)| (key.as_str(), values.iter().join(",")));
         let others = [
+            (PRECISION, self.precision_pct.map(|pct| format!("{pct}%")).unwrap_or_default()),
+            (MAX_RUNS, self.max_runs.iter().join("")),
+            (DELIVERED.0, self.search.iter().map(|search| format!("{}%", search.delivered_pct)).collect()),
             ("together", self.together_text()),
             ("exclude", self.exclude_text()),
             (COLLECT, self.collect.iter().join(",")),
@@ -183,6 +211,8 @@ impl Experiment {
             ("warmup", _, Some(seconds)) => self.warmup_s = seconds,
             ("duration", _, Some(seconds)) => self.duration_s = seconds,
             (START_TIMEOUT, _, Some(seconds)) => self.start_timeout_s = seconds,
+            (PRECISION, _, pct) => self.precision_pct = pct,
+            (MAX_RUNS, runs, _) => self.max_runs = runs,
             _ => {}
         }
     }
@@ -193,6 +223,12 @@ impl Experiment {
         };
         let before = self.clone();
         for key in &overrides.unset {
+            if key == PRECISION {
+                (self.precision_pct, self.max_runs) = (None, None);
+                continue;
+            }
+            // Without rates there is nothing to search.
+            self.search.take_if(|_| key == column::RATE_GBPS);
             factor::find(key).ok_or_else(|| refuse(format!("--unset {key}"), unknown_factor(key)))?;
             self.drop_factor(key);
         }
@@ -223,6 +259,11 @@ impl Experiment {
             self.schedule(key, &kind.accept(key, &Value::text(values))?);
             return Ok(());
         }
+        if let Some(search) = self.search.as_mut().filter(|_| key == DELIVERED.0) {
+            search.delivered_pct =
+                DELIVERED.1.accept(key, &Value::text(values))?.as_f64().unwrap_or(search.delivered_pct);
+            return Ok(());
+        }
         let kind = factor::find(key)
             .map(|factor| factor.kind)
             .or((key == COLLECT).then_some(EXTRA))
@@ -251,7 +292,7 @@ impl Experiment {
 
     /// Checks what no single value shows. The error names the key to point at.
     pub(super) fn check(&self) -> Result<(), (String, Complaint)> {
-        let trials = self.combinations() * f64::from(self.runs);
+        let trials = self.combinations() * f64::from(self.most_runs());
         if trials > f64::from(MAX_TRIALS) {
             let problem = format!("the plan has {trials} trials, past the limit of 100,000");
             return Err(("sweep".into(), Complaint::new(problem, "sweep fewer values, or lower `runs`")));
@@ -271,6 +312,22 @@ impl Experiment {
                 "add a [command] section with `server` and `client`",
             );
             return Err((column::WORKLOAD.into(), complaint));
+        }
+        let runs_at_fault = match (self.precision_pct, self.max_runs) {
+            (None, Some(_)) => Some((
+                MAX_RUNS,
+                "`max_runs` has no `precision` to reach",
+                "add precision = \"2%\", or remove it",
+            )),
+            (_, Some(most)) if most < self.runs => Some((
+                MAX_RUNS,
+                "`max_runs` is less than `runs`",
+                "raise it, or lower `runs`, which is the least",
+            )),
+            _ => None,
+        };
+        if let Some((key, problem, cure)) = runs_at_fault {
+            return Err((key.into(), Complaint::new(problem, cure)));
         }
         if self.boots > self.runs {
             let problem = format!("{} boots cannot share {} runs", self.boots, self.runs);

@@ -10,7 +10,7 @@ use super::document::{Document, Entry};
 use super::experiment::{COLLECT, EXTRA, SCHEDULE, listed_twice, unknown_factor};
 use super::sweep::Levels;
 use super::values::{self, flattened};
-use super::{Experiment, Overrides, OwnCommands};
+use super::{Experiment, Overrides, OwnCommands, WallSearch};
 use crate::factor::{self, Complaint, Kind, RESET};
 use crate::trouble::bad_input;
 use crate::workload;
@@ -53,11 +53,12 @@ pub const BUNDLED: &[(&str, &str)] = bundled!(
     "wall_nics",
     "wall_rate",
     "wall_rate_3690",
+    "wall_search",
     "wall_shuffling",
     "wall_tso"
 );
-const OTHER_KEYS: [&str; 9] =
-    ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command"];
+const OTHER_KEYS: [&str; 10] =
+    ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command", "search"];
 
 /// Loads a file, or the bundled experiment of that name.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Experiment> {
@@ -96,8 +97,8 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
                 }
             }
             "together" => entry.items().iter().try_for_each(|group| add_group(&mut experiment, group))?,
-            // Read below, once every factor is known.
-            "exclude" => {}
+            // Read below, once every other factor is known.
+            "exclude" | "search" => {}
             "command" => experiment.command = Some(OwnCommands::parse(entry)?),
             COLLECT => {
                 let names: Vec<Value> = entry.items().iter().map(|item| item.accept(EXTRA)).try_collect()?;
@@ -117,6 +118,11 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
             None,
             Complaint::new("the experiment has no name", "add name = \"my_sweep\" at the top"),
         ));
+    }
+    if let Some(section) = entries.iter().find(|entry| entry.key == "search") {
+        let (search, rates) = WallSearch::parse(section)?;
+        add_factor(&mut experiment, &rates, true)?;
+        experiment.search = Some(search);
     }
     for rule in entries.iter().filter(|entry| entry.key == "exclude").flat_map(Entry::items) {
         experiment.exclude.push(exclusion(&experiment, &rule)?);
@@ -144,7 +150,7 @@ fn refuse_second(experiment: &Experiment, entry: &Entry<'_>) -> Result<()> {
     let complaint = || {
         Complaint::new(
             format!("`{}` is given twice", entry.key),
-            "keep it under one of [set], [sweep] and [[together]]",
+            "keep it under one of [set], [sweep], [[together]] and [search]",
         )
     };
     if experiment.factors.contains_key(&entry.key) { Err(entry.bad_key(complaint())) } else { Ok(()) }

@@ -5,7 +5,8 @@ use iommu_lab_types::{Settings, Value};
 use itertools::Itertools;
 
 use super::Experiment;
-use crate::factor::Complaint;
+use crate::factor::{self, Complaint};
+use crate::trouble::bad_input;
 
 /// Values by factor.
 pub type Levels = IndexMap<String, Vec<Value>>;
@@ -20,6 +21,16 @@ impl Experiment {
         };
         let all = self.axes().into_iter().multi_cartesian_product().map(in_order);
         all.filter(|point| !self.exclude.iter().any(|rule| matches(rule, point))).collect()
+    }
+
+    /// So that a slip in `--baseline` is found before the run, and not after it.
+    pub fn check_baseline(&self, key: &str, value: &str) -> anyhow::Result<()> {
+        let given = factor::find(key).and_then(|factor| factor.kind.accept(key, &Value::text(value)).ok());
+        if self.is_swept(key) && given.is_some_and(|given| self.factors[key].contains(&given)) {
+            return Ok(());
+        }
+        let swept = listed(self.factors.iter().filter(|(key, _)| self.is_swept(key)));
+        Err(bad_input(format!("--baseline {key}={value} is no value of the sweep, which is: {swept}")))
     }
 
     /// Before any is excluded.

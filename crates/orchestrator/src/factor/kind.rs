@@ -22,6 +22,11 @@ pub enum Kind {
         min: f64,
         max: f64,
     },
+    /// Written with its sign, since 0.02 could be a share or a percentage.
+    Percent {
+        min: f64,
+        max: f64,
+    },
     OneOf(&'static [&'static str]),
     /// A number, or one word that stands for more than a number can say.
     NumberOr {
@@ -82,6 +87,9 @@ impl Kind {
             Self::Span { min, max } => {
                 within(number.or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs_f64())), min, max)
             }
+            Self::Percent { min, max } => {
+                within(text.strip_suffix('%').and_then(|it| it.trim().parse().ok()), min, max)
+            }
             Self::OneOf(names) => {
                 let name = names.iter().find(|name| name.eq_ignore_ascii_case(text));
                 return name
@@ -126,6 +134,9 @@ impl fmt::Display for Kind {
             Self::Number { min, max } => write!(f, "a number from {min} to {max}"),
             Self::Span { min, max } => {
                 write!(f, "a time such as \"60s\" or \"1m\", from {min} to {max} seconds")
+            }
+            Self::Percent { min, max } => {
+                write!(f, "a percentage with its sign, from \"{min}%\" to \"{max}%\"")
             }
             Self::OneOf(names) => write!(f, "{}", names.join(", ")),
             Self::NumberOr { min, max, word } => write!(f, "{word}, or a number from {min} to {max}"),

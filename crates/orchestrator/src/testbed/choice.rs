@@ -68,6 +68,15 @@ impl Choice {
         }
     }
 
+    /// Every host that a testbed file names, as `[user@]host`.
+    pub fn logins(choice: Option<&Self>) -> Vec<String> {
+        let Some(Self::Lab(Lab::File(config))) = choice else { return Vec::new() };
+        let all =
+            [&config.dut, &config.generator].into_iter().flat_map(|host| host.jump.iter().chain([&host.ssh]));
+        all.map(|it| it.user.iter().map(|user| format!("{user}@")).chain([it.host.clone()]).collect())
+            .collect()
+    }
+
     /// For `--until`.
     pub fn allowance(choice: Option<&Self>) -> Allowance {
         let Some(Self::Lab(Lab::File(config))) = choice else {

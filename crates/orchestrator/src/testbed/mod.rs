@@ -27,6 +27,8 @@ pub trait Testbed {
     /// For each point of the plan, why this testbed cannot give it, as far as is known without a reboot.
     async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>>;
     async fn boot(&mut self, group: &Group) -> Result<()>;
+    /// Hears of trials that were not in the plan, before it is asked for them.
+    fn foresee(&mut self, _: &[Trial], _: &Experiment) {}
     /// Fills in `evidence` as it goes, so that a failed trial keeps its raw output.
     async fn trial(
         &mut self,

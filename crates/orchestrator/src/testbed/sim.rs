@@ -98,6 +98,17 @@ impl Testbed for Simulator {
         Ok(())
     }
 
+    fn foresee(&mut self, trials: &[Trial], experiment: &Experiment) {
+        for trial in trials {
+            if let (Ok(scenario), false) =
+                (self.scenario(&self.points[trial.point]), self.begun.contains_key(&trial.id))
+            {
+                self.upcoming.retain(|other| other != trial);
+                self.begun.insert(trial.id.clone(), begin(scenario, schedule(trial, experiment)));
+            }
+        }
+    }
+
     async fn trial(
         &mut self,
         trial: &Trial,

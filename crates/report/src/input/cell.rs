@@ -28,9 +28,12 @@ const CHOSEN: [&str; 6] = [
 ];
 /// Factors whose names can end in anything.
 const FAMILIES: [&str; 4] = ["generator.", "sysctl.", "module.", "param."];
-const NOTES: [&str; 32] = [
+const NOTES: [&str; 35] = [
     "",
     column::BOTTLENECK,
+    column::BOTTLENECK_EVIDENCE,
+    column::BOOTS,
+    column::CAUTIONS,
     column::BASELINE,
     column::KERNEL_RELEASE,
     column::ATTEMPTS,
@@ -51,7 +54,7 @@ const NOTES: [&str; 32] = [
     column::WARNINGS,
     "cycles_source",
     "provenance",
-    "reference",
+    column::REFERENCE,
     "note",
     "notes",
     "comment",
@@ -69,7 +72,7 @@ const NO_VALUE: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "nan", "null"];
 pub(super) enum Role {
     Setting,
     Metric,
-    /// A metric's `_min` or `_max`.
+    /// What a summary derives from a metric, such as its `_min`.
     Range,
     Note,
 }
@@ -84,7 +87,9 @@ impl Role {
         };
         if NOTES.contains(&name) {
             Self::Note
-        } else if name.strip_suffix("_min").or(name.strip_suffix("_max")).is_some_and(is_measured) {
+        } else if column::OF_THE_WALL.contains(&name)
+            || column::RANGE_ENDINGS.iter().filter_map(|ending| name.strip_suffix(ending)).any(is_measured)
+        {
             Self::Range
         } else if is_measured(name) && !CHOSEN.contains(&name) {
             Self::Metric

@@ -1,6 +1,7 @@
 //! Reads a CSV of results, as iommu-lab, a script or a spreadsheet saved it.
 
 mod cell;
+mod header;
 
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 use iommu_lab_types::{Source, Status, Value, column};
@@ -9,22 +10,21 @@ use itertools::Itertools;
 use crate::dataset::{Cells, Row};
 use crate::{Dataset, ReportError};
 use cell::{DecimalMark, Role};
+use header::{Header, column_name};
 
 const MAX_ROWS: usize = 1_000_000;
-/// How far down the header is looked for, past titles and blank rows.
-const MAX_LEADING_ROWS: usize = 50;
 
 /// A column is a metric if its name ends in a unit, and a setting unless it is a known kind of note.
 /// Rows that agree on every setting are runs of one point.
 pub fn read_csv(text: &str) -> Result<Dataset, ReportError> {
-    let (delimiter, header_at, names) = find_header(text)?;
-    if let Some(name) = names.iter().filter(|name| !name.is_empty()).duplicates().next() {
-        return Err(ReportError::Input(format!(
-            "the header has the column `{name}` twice; rename or remove one"
-        )));
-    }
+    read_csv_as(text, &[])
+}
+
+/// Each of `renames` is iommu-lab's name for a column, and the file's own.
+pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, ReportError> {
+    let Header { delimiter, place: header_at, written, names, unused } = Header::find(text, renames)?;
     let is_data = |record: &StringRecord| {
-        let is_header = record.iter().map(column_name).eq(names.iter().cloned());
+        let is_header = record.iter().map(column_name).eq(written.iter().cloned());
         record.iter().any(|cell| !cell.is_empty()) && !is_header
     };
     if reader(text, delimiter).into_byte_records().skip(header_at + 1).nth(MAX_ROWS).is_some() {
@@ -32,7 +32,7 @@ pub fn read_csv(text: &str) -> Result<Dataset, ReportError> {
     }
     let mut records =
         reader(text, delimiter).into_records().skip(header_at + 1).flatten().filter(is_data).collect_vec();
-    let mut dataset = Dataset::default();
+    let mut dataset = Dataset { unused_renames: unused, ..Dataset::default() };
     if !text.ends_with(['\n', '\r']) && records.pop_if(|last| last.len() < names.len()).is_some() {
         dataset.warnings.push("the last row is cut off, and was dropped".into());
     }
@@ -43,8 +43,9 @@ pub fn read_csv(text: &str) -> Result<Dataset, ReportError> {
     let roles = names.iter().map(|name| Role::of(name)).collect_vec();
     let mark = DecimalMark::of(records.iter().flatten());
     let is_published = names.iter().any(|name| name == "provenance");
+    let named = written.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     for record in &records {
-        let cells = cells_of(record, &names, &roles, mark).map_err(|problem| {
+        let cells = cells_of(record, &names, named, &roles, mark).map_err(|problem| {
             // The reader's own line count is off by one in files with CRLF.
             let start = record.position().map_or(0, |position| position.byte() as usize);
             let blank = text.bytes().skip(start).take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
@@ -54,7 +55,7 @@ pub fn read_csv(text: &str) -> Result<Dataset, ReportError> {
         let source =
             cells.get(column::SOURCE).and_then(Value::as_name).or(is_published.then_some(Source::Published));
         let status = cells.get(column::STATUS).and_then(Value::as_name).unwrap_or(Status::Ok);
-        dataset.rows.push(Row { source, status, cells });
+        dataset.rows.push(Row { source, status, cells, traces: None });
     }
     let with_role = |wanted| {
         names.iter().zip(&roles).filter(|(_, role)| **role == wanted).map(|(name, _)| name.clone()).collect()
@@ -62,6 +63,7 @@ pub fn read_csv(text: &str) -> Result<Dataset, ReportError> {
     dataset.metrics = with_role(Role::Metric);
     dataset.settings = with_role(Role::Setting);
     dataset.key = dataset.settings.clone();
+    dataset.aims.delivered_pct = dataset.rows.iter().find_map(|row| row.number(column::WALL_DELIVERED_PCT));
     Ok(dataset)
 }
 
@@ -74,36 +76,13 @@ fn reader(text: &str, delimiter: u8) -> Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-/// The delimiter, the header's place among the records, and its column names.
-fn find_header(text: &str) -> Result<(u8, usize, Vec<String>), ReportError> {
-    let with = |delimiter| {
-        reader(text, delimiter).into_records().take(MAX_LEADING_ROWS).flatten().enumerate().find_map(
-            |(at, record)| {
-                let names = record.iter().map(column_name).collect_vec();
-                names.iter().any(|name| name == column::THROUGHPUT_GBPS).then_some((delimiter, at, names))
-            },
-        )
-    };
-    [b',', b';', b'\t', b'|'].into_iter().find_map(with).ok_or_else(|| {
-        ReportError::Input(
-            "no header row has a `throughput_gbps` column; name the columns as in a run's summary.csv".into(),
-        )
-    })
-}
-
-/// `Throughput (Gbps)` is `throughput_gbps`.
-fn column_name(heading: &str) -> String {
-    let heading = heading.to_lowercase().replace('%', " pct");
-    heading.split(|c: char| !c.is_alphanumeric() && c != '.').filter(|word| !word.is_empty()).join("_")
-}
-
 fn cells_of(
     record: &StringRecord,
     names: &[String],
+    named: usize,
     roles: &[Role],
     mark: DecimalMark,
 ) -> Result<Cells, String> {
-    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
         return Err(format!(
             "{} cells under {named} columns; look for a missing cell or an unquoted delimiter",

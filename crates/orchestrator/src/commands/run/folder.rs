@@ -28,10 +28,7 @@ impl Run {
                 .map(|path| RunFolder::open(&path))
                 .transpose()?;
             let Some(newest) = newest else { return Ok(()) };
-            if retry_failed
-                || newest.is_unconcluded()
-                || newest.trials()?.len() < newest.manifest.planned_trials
-            {
+            if retry_failed || newest.is_unconcluded() || !newest.is_complete(&newest.trials()?) {
                 let changes = self.experiment.changes_from(&newest.manifest.experiment);
                 match [changes, self.simulation_changes(&newest)].concat().join("; ") {
                     changes if changes.is_empty() => self.folder = Some(newest),
@@ -92,7 +89,8 @@ impl Run {
         let manifest = Manifest::new(
             &self.experiment,
             &self.overrides,
-            self.plan.trials().count(),
+            &self.invocation,
+            self.trials_left(),
             testbed.source(),
             testbed.facts(),
         );

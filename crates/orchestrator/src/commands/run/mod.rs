@@ -3,7 +3,6 @@
 mod folder;
 mod outline;
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
 
@@ -12,12 +11,13 @@ use iommu_lab_sim::DEFAULT_PRESET;
 use iommu_lab_types::{Source, Status, TrialRecord};
 use itertools::Itertools;
 
+use crate::agenda::Agenda;
 use crate::booking::Booking;
 use crate::cli::RunArgs;
 use crate::config::{Experiment, Overrides, SimulatedMachine, load_experiment};
 use crate::deadline::Deadline;
 use crate::plan::{Pace, Plan};
-use crate::run_folder::RunFolder;
+use crate::run_folder::{Invocation, RunFolder};
 use crate::runner::{MAX_ATTEMPTS, Runner};
 use crate::testbed::sim::Simulator;
 use crate::testbed::{Choice, Hosts, Testbed};
@@ -28,10 +28,14 @@ use folder::{changed_facts, refuse_to_mix};
 const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
 const DRY_RUN_WITHOUT_TESTBED: &str = "there is no testbed.toml here, so `run` would use the simulator; the reboots and the time below are two servers'";
 
+const MAX_CAUTIONS: usize = 10;
+
 struct Run {
     experiment: Experiment,
     overrides: Overrides,
-    /// The trials that are still to do.
+    invocation: Invocation,
+    agenda: Agenda,
+    /// The trials that are due at the start.
     plan: Plan,
     pace: Pace,
     booking: Booking,
@@ -52,15 +56,30 @@ pub async fn run(args: RunArgs) -> Result<()> {
     if is_unchosen && !args.dry_run {
         choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
     }
-    let (mut plan, pace) = (Plan::new(&experiment), Choice::pace(choice.as_ref()));
+    let (agenda, pace) = (Agenda::new(&experiment), Choice::pace(choice.as_ref()));
     let booking = Booking::new(args.until.clone(), Choice::allowance(choice.as_ref()));
     let simulated = if let Some(Choice::Sim(machine)) = &choice { Some(*machine.clone()) } else { None };
-    if simulated.is_some() {
-        plan.skip_reboots();
-    }
-    let out = args.out;
-    let mut run =
-        Run { experiment, overrides, plan, pace, booking, simulated, out, folder: None, folder_lock: None };
+    let invocation = Invocation {
+        experiment: Some(args.experiment.display().to_string()),
+        testbed: args.testbed.testbed.map(|path| path.display().to_string()),
+        logins: Choice::logins(choice.as_ref()),
+    };
+    let baseline = args.baseline.baseline.as_ref();
+    baseline.map(|(key, value)| experiment.check_baseline(key, value)).transpose()?;
+    let (plan, out) = (plan_of(&agenda, simulated.is_some()), args.out);
+    let mut run = Run {
+        experiment,
+        overrides,
+        invocation,
+        agenda,
+        plan,
+        pace,
+        booking,
+        simulated,
+        out,
+        folder: None,
+        folder_lock: None,
+    };
     if is_unchosen {
         ui::note(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
     }
@@ -68,13 +87,12 @@ pub async fn run(args: RunArgs) -> Result<()> {
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
         run.folder_lock = Some(folder.lock()?);
-        let stands = |trial: &TrialRecord| !args.retry_failed || trial.status != Status::Failed;
-        let done: HashSet<String> =
-            folder.trials()?.into_iter().filter(stands).map(|trial| trial.id).collect();
-        run.plan.retain(|trial| !done.contains(&trial.id));
+        let stands = |trial: &&TrialRecord| !args.retry_failed || trial.status != Status::Failed;
+        run.agenda = Agenda::after(&run.experiment, folder.trials()?.iter().filter(stands));
+        run.plan = plan_of(&run.agenda, run.simulated.is_some());
         if run.plan.groups.is_empty() && !folder.is_unconcluded() {
             ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
-            return conclude(folder, false);
+            return conclude(folder, false, baseline);
         }
         ui::note(format_args!("resuming {}", folder.path.display()));
     }
@@ -98,7 +116,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
     };
     let mut ran = run.execute(testbed.as_mut()).await;
     let restored = testbed.restore().await;
-    let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok()));
+    let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
     let trouble = ran.as_ref().err().map(Trouble::of);
     if let (Some(Some(Trouble::OutOfTime)), Some(until)) = (trouble, &args.until) {
         ui::note(format_args!(
@@ -112,7 +130,20 @@ pub async fn run(args: RunArgs) -> Result<()> {
     first_of([ran, restored, concluded])
 }
 
+fn plan_of(agenda: &Agenda, is_simulated: bool) -> Plan {
+    let mut plan = agenda.plan();
+    if is_simulated {
+        plan.skip_reboots();
+    }
+    plan
+}
+
 impl Run {
+    /// With those that a search is expected to add.
+    fn trials_left(&self) -> usize {
+        self.plan.trials().count() + self.agenda.trials_to_come()
+    }
+
     fn check_time(&self, until: &Deadline) -> Result<()> {
         let Self { experiment, plan, pace, .. } = self;
         let needed = self.booking.needed(pace.traffic(experiment), plan.reboots() > 0, *pace);
@@ -127,7 +158,7 @@ impl Run {
                 ui::roughly(needed)
             )));
         }
-        let fits = until.allows(pace.expect(experiment, plan.trials().count(), plan.reboots()));
+        let fits = until.allows(pace.expect(experiment, self.trials_left(), plan.reboots()));
         ui::note(format_args!(
             "the hosts will be back by {until}{}",
             if fits { "" } else { ", probably before the last trial" }
@@ -154,7 +185,7 @@ impl Run {
         };
         let folder = self.folder.insert(folder);
         folder.mark_unconcluded()?;
-        Runner::run(testbed, folder, &self.plan, &objections, self.pace, &mut self.booking).await
+        Runner::run(testbed, folder, &mut self.agenda, &objections, self.pace, &mut self.booking).await
     }
 
     /// Claims the hosts, and returns the objection to each point.
@@ -168,9 +199,9 @@ impl Run {
 }
 
 /// Writes the tables, prints the summary, and fails if the run has failed trials or no results.
-fn conclude(folder: &RunFolder, is_restored: bool) -> Result<()> {
+fn conclude(folder: &RunFolder, is_restored: bool, baseline: Option<&(String, String)>) -> Result<()> {
     let trials = folder.trials()?;
-    let (dataset, summary) = folder.tables(&trials)?;
+    let (dataset, mut summary) = folder.tables(&trials)?;
     folder.write_tables(&dataset, &summary)?;
     if is_restored {
         folder.mark_concluded();
@@ -178,7 +209,21 @@ fn conclude(folder: &RunFolder, is_restored: bool) -> Result<()> {
     if trials.is_empty() {
         return Ok(());
     }
-    ui::result(ui::table(&summary.display()))?;
+    if let Some(Err(error)) = baseline.map(|(key, value)| summary.set_baseline(key, value)) {
+        ui::warn(error);
+    }
+    ui::result(
+        [Some(summary.display()), summary.display_walls()].iter().flatten().map(ui::table).join("\n\n"),
+    )?;
+    summary.interval_notes().iter().for_each(ui::note);
+    let cautions = summary.cautions();
+    cautions.iter().take(MAX_CAUTIONS).for_each(ui::warn);
+    if cautions.len() > MAX_CAUTIONS {
+        ui::warn(format_args!(
+            "{} more points have `cautions` in summary.csv",
+            cautions.len() - MAX_CAUTIONS
+        ));
+    }
     match folder.manifest.source {
         Source::Emulated => {
             ui::note("the DUT's NIC is software: throughput measures the emulator, not hardware")
@@ -193,7 +238,7 @@ fn conclude(folder: &RunFolder, is_restored: bool) -> Result<()> {
     let reasons =
         |status| with(status).filter_map(|trial| trial.reason.as_ref()).unique().take(5).join("\n  ");
     match with(Status::Failed).count() {
-        0 if with(Status::Unsupported).count() == folder.manifest.planned_trials => {
+        0 if with(Status::Unsupported).count() == trials.len() && folder.is_complete(&trials) => {
             bail!(
                 "this testbed supports no point of the experiment; --unset drops a factor\n  {}",
                 reasons(Status::Unsupported)

@@ -1,6 +1,5 @@
 //! `iommu-lab validate`.
 
-mod published;
 mod score;
 mod text;
 
@@ -17,10 +16,10 @@ use crate::cli::ValidateArgs;
 use crate::config::{Overrides, SimulatedMachine, bundled_experiment};
 use crate::factor::Complaint;
 use crate::plan::Plan;
+use crate::published::{self, Published};
 use crate::testbed::{Choice, sim};
 use crate::trouble::{bad_input, unsupported};
 use crate::ui;
-use published::Published;
 use score::{Comparison, Score, median};
 
 #[derive(Serialize)]

@@ -4,8 +4,8 @@ use iommu_lab_report::DisplayTable;
 use iommu_lab_types::{describe, significant};
 use itertools::Itertools;
 
-use super::published::Role;
 use super::score::{Comparison, Score, TARGETS, error_pct};
+use crate::published::Role;
 use crate::ui;
 
 pub fn render(comparisons: &[Comparison], scores: &[Score]) -> String {

@@ -1,0 +1,118 @@
+//! What held a point back, and what shows it.
+
+use iommu_lab_types::{Bottleneck, Gbps, Source, significant};
+
+use crate::Candidate;
+use crate::select::{NEAR, SATURATED_PCT};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Diagnosis {
+    /// `None` where the figures do not tell.
+    pub limit: Option<Bottleneck>,
+    pub evidence: String,
+}
+
+impl Diagnosis {
+    pub fn name(&self) -> String {
+        self.limit.map_or("unknown".into(), |limit| limit.to_string())
+    }
+}
+
+impl Candidate {
+    /// The source's own word stands. Otherwise it is the first limit that the figures show to be reached.
+    pub fn diagnose(&self) -> Diagnosis {
+        use Bottleneck::{Cpu, Generator, Link, Offered, Translation};
+        if let Some(limit) = self.bottleneck {
+            let stated = if self.source == Some(Source::Simulated) {
+                "the simulator's lowest limit"
+            } else {
+                "as stated"
+            };
+            return Diagnosis {
+                limit: Some(limit),
+                evidence: self.evidence_for(limit).unwrap_or(stated.into()),
+            };
+        }
+        let shown = |limit| Some(Diagnosis { limit: Some(limit), evidence: self.evidence_for(limit)? });
+        let found = [Offered, Link, Cpu, Generator, Translation].into_iter().find_map(shown);
+        found.unwrap_or_else(|| Diagnosis { limit: None, evidence: self.what_is_lacking().into() })
+    }
+
+    pub(crate) fn evidence_for(&self, limit: Bottleneck) -> Option<String> {
+        let gbps = self.throughput?;
+        let reaches = |rate: Option<Gbps>, name: &str| {
+            let rate = rate.filter(|rate| rate.0 > 0.0 && gbps.0 >= rate.0 * NEAR)?;
+            Some(format!("{:.1}% of {name}, {} Gbps", 100.0 * gbps.0 / rate.0, significant(rate.0, 4)))
+        };
+        match limit {
+            Bottleneck::Offered => reaches(self.asked.or(self.offered), "the offered rate"),
+            Bottleneck::Link => reaches(self.link_goodput, "the link's goodput"),
+            Bottleneck::Cpu => self.busy_cpu(),
+            Bottleneck::Generator => self.busy_generator(gbps),
+            Bottleneck::Translation => self.slow_translation(gbps),
+            Bottleneck::Pcie | Bottleneck::Loss => None,
+        }
+    }
+
+    fn busy_cpu(&self) -> Option<String> {
+        let full = |pct: Option<f64>| pct.filter(|pct| *pct >= SATURATED_PCT && !self.is_polling);
+        let all = full(self.cpu_pct).map(|pct| format!("the cores in use are {pct:.0}% busy"));
+        let one = full(self.cpu_max_core_pct).map(|pct| format!("the busiest core is {pct:.0}% busy"));
+        let tool = self.is_tool_limited && self.is_tool_busy_on_dut;
+        all.or(one).or(tool.then(|| "the traffic tool filled a core of the DUT".into()))
+    }
+
+    fn busy_generator(&self, gbps: Gbps) -> Option<String> {
+        // It sent more than arrived, or it sent more to the twin.
+        let can_do_more =
+            [self.sent, self.untranslated].into_iter().flatten().any(|rate| gbps.0 < rate.0 * NEAR);
+        let short = self.sent.zip(self.asked).filter(|(sent, asked)| sent.0 < asked.0 * NEAR);
+        let short = short.map(|(sent, asked)| {
+            format!("the sender gave {} of the {} Gbps asked for", significant(sent.0, 4), asked.0)
+        });
+        let full = self.generator_core_pct.filter(|pct| *pct >= SATURATED_PCT);
+        let full = full.map(|pct| format!("the generator's busiest core is {pct:.0}% busy"));
+        let tool = self.is_tool_limited && !self.is_tool_busy_on_dut;
+        short.or(full).or(tool.then(|| "the traffic tool filled a core".into())).filter(|_| !can_do_more)
+    }
+
+    fn slow_translation(&self, gbps: Gbps) -> Option<String> {
+        let is_real = self.source != Some(Source::Emulated) && self.fault.is_none();
+        let twin = self.untranslated.filter(|twin| is_real && self.translates() && gbps.0 < twin.0 * NEAR)?;
+        let counts = self.mem_reads_per_page.map(|m| format!(", at M = {}", significant(m, 3)));
+        let has_counts = counts.is_some() || self.iotlb_misses_per_page.is_some();
+        let cpu = match self.cpu_max_core_pct.filter(|_| !self.is_polling) {
+            Some(pct) => format!("the busiest core is {pct:.0}% busy"),
+            None if has_counts => "no core's load is known".into(),
+            None => return None,
+        };
+        let lost = 100.0 * (1.0 - gbps.0 / twin.0);
+        Some(format!("{lost:.1}% below its twin without translation{}; {cpu}", counts.unwrap_or_default()))
+    }
+
+    fn translates(&self) -> bool {
+        self.iommu.is_some_and(|mode| mode.translates()) || self.has_own_mappings
+    }
+
+    fn what_is_lacking(&self) -> &str {
+        let gbps = self.throughput.unwrap_or_default();
+        match (&self.fault, self.untranslated) {
+            (Some(fault), _) => fault,
+            _ if self.source == Some(Source::Emulated) => {
+                "the NIC is software, and no other limit is reached"
+            }
+            _ if self.iommu.is_some() && !self.translates() => {
+                "nothing is translated, and no known limit is reached"
+            }
+            (_, Some(twin)) if gbps.0 >= twin.0 * NEAR => {
+                "not translation: its twin without it is no more than 3% faster"
+            }
+            (_, Some(_)) => {
+                "slower than its twin without translation, but with neither counts nor the cores' load to say why"
+            }
+            (_, None) => {
+                "no known limit is reached; a twin with iommu=off would show whether it is translation"
+            }
+        }
+    }
+}

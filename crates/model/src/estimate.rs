@@ -1,0 +1,185 @@
+//! A point's median, and how far it may be from the truth.
+
+use itertools::Itertools;
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+
+/// With fewer runs or boots, an interval rests on their being normally distributed.
+pub const ENOUGH_UNITS: usize = 5;
+/// The share of intervals that may miss.
+pub(crate) const ALPHA: f64 = 0.05;
+/// Fixed, so that the same data always gives the same interval.
+pub(crate) const SEED: u64 = 0x10aa_0000;
+/// Fewer resamples are drawn where each is dear.
+const DRAWS_ALLOWED: usize = 5_000_000;
+
+/// Its lower end and its upper.
+pub type Interval = [f64; 2];
+
+/// A figure, with its standard error if it was repeated.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub error: Option<StandardError>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StandardError {
+    pub size: f64,
+    pub freedom: f64,
+}
+
+/// One figure's runs, each with the number of its unit: its boot where there are several, else its own.
+#[derive(Debug, Clone, Default)]
+pub struct Repeats {
+    /// By rising value.
+    runs: Vec<(f64, usize)>,
+    /// Sorted. Empty where runs are the units.
+    pub(crate) boots: Vec<String>,
+}
+
+impl Repeats {
+    pub fn new<'a>(runs: impl IntoIterator<Item = (f64, Option<&'a str>)>) -> Self {
+        let runs = runs.into_iter().filter(|(value, _)| value.is_finite()).collect_vec();
+        let boots = runs.iter().map(|(_, boot)| *boot).collect::<Option<Vec<_>>>().unwrap_or_default();
+        let mut boots = boots.into_iter().sorted().dedup().map(String::from).collect_vec();
+        if boots.len() < 2 {
+            boots.clear();
+        }
+        let unit = |(place, (value, boot)): (usize, (f64, Option<&str>))| {
+            (value, boots.binary_search_by(|known| Some(known.as_str()).cmp(&boot)).unwrap_or(place))
+        };
+        let runs = runs.into_iter().enumerate().map(unit).sorted_by(|a, b| a.0.total_cmp(&b.0)).collect();
+        Self { runs, boots }
+    }
+
+    pub fn of_one_boot(values: impl IntoIterator<Item = f64>) -> Self {
+        Self::new(values.into_iter().map(|value| (value, None)))
+    }
+
+    pub fn units(&self) -> usize {
+        if self.boots.is_empty() { self.runs.len() } else { self.boots.len() }
+    }
+
+    pub fn median(&self) -> Option<f64> {
+        self.median_with(&vec![1; self.units()])
+    }
+
+    /// The error is the spread of the median over resamples of whole units. A median of few runs can
+    /// hide their spread, so it is never taken for less than the error of the units' mean.
+    pub fn estimate(&self) -> Option<Estimate> {
+        let (value, units) = (self.median()?, self.units());
+        let size = || {
+            if self.runs.iter().map(|(value, _)| value).all_equal() {
+                return 0.0;
+            }
+            let (mut random, mut counts) = (fastrand::Rng::with_seed(SEED), vec![0; units]);
+            let resample = |_| {
+                draw(&mut random, &mut counts);
+                self.median_with(&counts)
+            };
+            let medians = (0..resamples(self.runs.len())).filter_map(resample).collect_vec();
+            deviation(&medians).max(deviation(&self.unit_means()) / (units as f64).sqrt())
+        };
+        let error = (units > 1).then(|| StandardError { size: size(), freedom: (units - 1) as f64 });
+        Some(Estimate { value, error })
+    }
+
+    /// The median when each unit counts as often as `counts` says.
+    pub(crate) fn median_with(&self, counts: &[u32]) -> Option<f64> {
+        let total: u32 = self.runs.iter().map(|(_, unit)| counts[*unit]).sum();
+        let (mut seen, mut lower) = (0, None);
+        for (value, unit) in &self.runs {
+            seen += counts[*unit];
+            if seen * 2 > total {
+                return Some(lower.map_or(*value, |lower: f64| lower.midpoint(*value)));
+            } else if seen * 2 == total {
+                lower = lower.or(Some(*value));
+            }
+        }
+        None
+    }
+
+    pub(crate) fn runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    fn unit_means(&self) -> Vec<f64> {
+        let mut sums = vec![(0.0, 0.0); self.units()];
+        for (value, unit) in &self.runs {
+            sums[*unit] = (sums[*unit].0 + value, sums[*unit].1 + 1.0);
+        }
+        sums.into_iter().map(|(sum, count)| sum / count).collect()
+    }
+}
+
+impl Estimate {
+    /// A figure whose spread is not known.
+    pub fn bare(value: f64) -> Self {
+        Self { value, error: None }
+    }
+
+    /// A figure that is taken as it stands, such as a paper's.
+    pub fn fixed(value: f64) -> Self {
+        Self { value, error: Some(StandardError { size: 0.0, freedom: 1.0 }) }
+    }
+
+    /// Recovers the error from the upper end of an interval over this many units.
+    pub fn reaching(value: f64, upper: f64, units: usize) -> Self {
+        let error = |freedom| StandardError { size: (upper - value) / t_quantile(ALPHA, freedom), freedom };
+        Self { value, error: (units > 1 && upper >= value).then(|| error((units - 1) as f64)) }
+    }
+
+    /// At 95%.
+    pub fn interval(self) -> Option<Interval> {
+        self.interval_among(1)
+    }
+
+    /// One of `count` intervals that all hold together 95 times in 100.
+    pub fn interval_among(self, count: usize) -> Option<Interval> {
+        let StandardError { size, freedom } = self.error?;
+        let reach = if size == 0.0 { 0.0 } else { size * t_quantile(ALPHA / count.max(1) as f64, freedom) };
+        Some([self.value - reach, self.value + reach]).filter(|ends| ends.iter().all(|end| end.is_finite()))
+    }
+
+    /// Whether its interval reaches no further to either side than this percentage of it.
+    pub fn is_within(self, pct: f64) -> bool {
+        self.interval().is_some_and(|[_, high]| high - self.value <= self.value.abs() * pct / 100.0)
+    }
+
+    /// In percent of `base`, which is independent of it. The freedom is Welch and Satterthwaite's.
+    pub fn change_from(self, base: Self) -> Option<Self> {
+        let ratio = Some(self.value / base.value).filter(|ratio| base.value > 1e-9 && ratio.is_finite())?;
+        let error = self.error.zip(base.error).map(|(own, other)| {
+            let [a, b] = [own.size, other.size * ratio].map(|size| (100.0 * size / base.value).powi(2));
+            let freedom = (a + b).powi(2) / (a * a / own.freedom + b * b / other.freedom);
+            StandardError { size: (a + b).sqrt(), freedom: if freedom.is_finite() { freedom } else { 1.0 } }
+        });
+        Some(Self { value: 100.0 * (ratio - 1.0), error })
+    }
+}
+
+/// Draws as many units as there are, with replacement, and counts each.
+pub(crate) fn draw(random: &mut fastrand::Rng, counts: &mut [u32]) {
+    counts.fill(0);
+    for _ in 0..counts.len() {
+        counts[random.usize(..counts.len())] += 1;
+    }
+}
+
+pub(crate) fn resamples(draws_in_each: usize) -> usize {
+    (DRAWS_ALLOWED / draws_in_each.max(1)).clamp(100, 1000)
+}
+
+pub(crate) fn deviation(values: &[f64]) -> f64 {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0)).sqrt()
+}
+
+/// Student's t that is passed, to either side, with the chance `alpha`.
+pub(crate) fn t_quantile(alpha: f64, freedom: f64) -> f64 {
+    // statrs is slow to invert t with very many degrees of freedom, where it is the normal anyway.
+    if freedom > 1000.0 {
+        return Normal::standard().inverse_cdf(1.0 - alpha / 2.0);
+    }
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - alpha / 2.0))
+}

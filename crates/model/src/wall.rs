@@ -1,0 +1,98 @@
+//! The wall: the highest offered rate that is still delivered, and the search for it.
+
+use itertools::Itertools;
+
+use crate::Repeats;
+
+/// The share of an offered rate that must arrive, unless the experiment says otherwise.
+pub const DELIVERED_PCT: f64 = 98.0;
+/// So that no single run decides an end of the bracket.
+const CONFIRMING_RUNS: u32 = 3;
+/// Added where an end's runs fall on both sides of the threshold.
+const TIE_BREAKING_RUNS: u32 = 2;
+
+/// What is known of one offered rate.
+#[derive(Debug, Clone, Default)]
+pub struct Probe {
+    /// With those that gave no result.
+    pub attempts: u32,
+    /// What each good run delivered, in percent of the rate.
+    pub delivered_pct: Vec<f64>,
+}
+
+/// Places among rising rates. A side is missing where no rate of its kind was tried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bracket {
+    /// The highest rate that was delivered.
+    pub below: Option<usize>,
+    /// The next that was tried.
+    pub above: Option<usize>,
+}
+
+/// A bisection whose next step follows from the finished trials alone.
+#[derive(Debug, Clone, Copy)]
+pub struct Search {
+    pub delivered_pct: f64,
+    /// Of each rate that is tried.
+    pub runs: u32,
+}
+
+impl Bracket {
+    /// Takes whether each rate was delivered, if that is known.
+    pub fn of(verdicts: &[Option<bool>]) -> Self {
+        let below = verdicts.iter().rposition(|verdict| *verdict == Some(true));
+        let above = (below.map_or(0, |below| below + 1)..verdicts.len()).find(|at| verdicts[*at].is_some());
+        Self { below, above }
+    }
+
+    fn untried(self, rates: usize) -> std::ops::Range<usize> {
+        self.below.map_or(0, |below| below + 1)..self.above.unwrap_or(rates)
+    }
+}
+
+impl Search {
+    /// The rates that need more runs now, each with the number that it should have.
+    pub fn next(self, probes: &[Probe]) -> Vec<(usize, u32)> {
+        let bracket = self.bracket(probes);
+        let open = bracket.untried(probes.len());
+        // A rate that gave no result says nothing of its side, so the search cannot go on.
+        if open.clone().any(|at| probes[at].attempts > 0) {
+            return Vec::new();
+        }
+        if open.is_empty() {
+            let ends = bracket.below.into_iter().chain(bracket.above);
+            let wanted = ends.map(|at| (at, self.runs_to_confirm(&probes[at])));
+            return wanted.filter(|(at, runs)| probes[*at].attempts < *runs).collect();
+        }
+        // An end that was repeated and changed sides is close to the wall, so its neighbour is next.
+        let was_overturned = |end: Option<usize>| end.is_some_and(|at| probes[at].attempts > self.runs);
+        let at = match (was_overturned(bracket.below), was_overturned(bracket.above)) {
+            (true, false) => open.start,
+            (false, true) => open.end - 1,
+            _ => open.start + (open.len() - 1) / 2,
+        };
+        vec![(at, self.runs)]
+    }
+
+    /// The trials that are still to come if no verdict changes.
+    pub fn trials_left(self, probes: &[Probe]) -> u32 {
+        let next = self.next(probes);
+        let open = self.bracket(probes).untried(probes.len()).len();
+        if open == 0 || next.is_empty() {
+            return next.iter().map(|(at, runs)| runs - probes[*at].attempts).sum();
+        }
+        (open.ilog2() + 1) * self.runs + 2 * CONFIRMING_RUNS.saturating_sub(self.runs)
+    }
+
+    pub fn bracket(self, probes: &[Probe]) -> Bracket {
+        let verdict = |probe: &Probe| {
+            Some(Repeats::of_one_boot(probe.delivered_pct.iter().copied()).median()? >= self.delivered_pct)
+        };
+        Bracket::of(&probes.iter().map(verdict).collect_vec())
+    }
+
+    fn runs_to_confirm(self, probe: &Probe) -> u32 {
+        let is_split = !probe.delivered_pct.iter().map(|pct| *pct >= self.delivered_pct).all_equal();
+        self.runs.max(CONFIRMING_RUNS) + if is_split { TIE_BREAKING_RUNS } else { 0 }
+    }
+}

@@ -1,0 +1,95 @@
+//! `iommu-lab compare`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use iommu_lab_report::{Comparison, Gate, Side};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::results::Results;
+use crate::cli::CompareArgs;
+use crate::trouble::bad_input;
+use crate::ui;
+
+/// In the place of a path, it stands for the paper's points of the other side's experiment.
+const PUBLISHED: &str = "published";
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    a: &'a Path,
+    b: &'a Path,
+    #[serde(flatten)]
+    comparison: &'a Comparison,
+    fail_below_pct: Option<f64>,
+    #[serde(flatten)]
+    gate: &'a Gate,
+}
+
+pub fn run(args: &CompareArgs) -> Result<()> {
+    let inputs = load(args)?;
+    let [a, b] = [&inputs[0], &inputs[1]].map(|it| Side { origin: &it.origin, summary: &it.summary });
+    let comparison = Comparison::of(a, b, &args.filters)?;
+    let gate = args.fail_below.map(|pct| comparison.gate(pct)).unwrap_or_default();
+    if args.json {
+        let answer = Answer {
+            a: &args.a,
+            b: &args.b,
+            comparison: &comparison,
+            fail_below_pct: args.fail_below,
+            gate: &gate,
+        };
+        ui::result(serde_json::to_string_pretty(&answer)?)?;
+    } else {
+        let sides = [("A", &args.a, &comparison.a_source), ("B", &args.b, &comparison.b_source)];
+        let sides =
+            ui::pairs(&sides.map(|(name, path, source)| (name, format!("{} ({source})", path.display()))));
+        let tables =
+            comparison.tables().into_iter().map(|(title, table)| format!("{title}\n{}", ui::table(&table)));
+        ui::result([sides].into_iter().chain(tables).join("\n\n"))?;
+        ui::note("the intervals are widened so that all of them hold together 95 times in 100");
+    }
+    comparison.warnings.iter().for_each(ui::warn);
+    args.fail_below.map_or(Ok(()), |pct| judge(&gate, pct))
+}
+
+fn load(args: &CompareArgs) -> Result<[Results; 2]> {
+    let is_keyword = |path: &PathBuf| path == Path::new(PUBLISHED) && !path.exists();
+    let paths = [&args.a, &args.b].into_iter().filter(|path| !is_keyword(path)).cloned().collect_vec();
+    let lacking = || {
+        bad_input(
+            "`published` needs a run of one of the papers' experiments beside it, and one whose points are known; otherwise name a CSV",
+        )
+    };
+    if paths.is_empty() {
+        return Err(lacking());
+    }
+    let mut inputs = Results::load(&paths, &args.columns)?;
+    if let [run] = &inputs[..] {
+        inputs.insert(usize::from(is_keyword(&args.b)), run.published()?.ok_or_else(lacking)?);
+    }
+    inputs.into_iter().collect_array().context("there are not two inputs")
+}
+
+fn judge(gate: &Gate, pct: f64) -> Result<()> {
+    let listed = |points: &[String]| points.iter().take(20).join("\n  ");
+    if !gate.unclear.is_empty() {
+        ui::warn(format_args!(
+            "these fell by more than {pct}%, but within their noise; more runs would tell\n  {}",
+            listed(&gate.unclear)
+        ));
+    }
+    if !gate.regressions.is_empty() {
+        bail!(
+            "a regression: throughput fell by more than {pct}%, and by more than noise\n  {}",
+            listed(&gate.regressions)
+        );
+    } else if !gate.unjudged.is_empty() {
+        return Err(bad_input(format!(
+            "throughput fell by more than {pct}%, but one run cannot tell that from noise; give both sides `runs = 5`\n  {}",
+            listed(&gate.unjudged)
+        )));
+    }
+    ui::note(format_args!("no regression of more than {pct}% is shown"));
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! An experiment's `[search]` section.
+
+use anyhow::Result;
+use iommu_lab_model::wall::DELIVERED_PCT;
+use iommu_lab_types::column;
+use serde::{Deserialize, Serialize};
+
+use super::document::Entry;
+use crate::factor::{Complaint, Kind};
+
+pub(super) const DELIVERED: (&str, Kind) = ("delivered", Kind::Percent { min: 1.0, max: 100.0 });
+
+/// The rates to choose from are the values of the factor `rate_gbps`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WallSearch {
+    pub delivered_pct: f64,
+}
+
+impl WallSearch {
+    /// With the entry that gives the rates.
+    pub(super) fn parse<'a>(section: &Entry<'a>) -> Result<(Self, Entry<'a>)> {
+        let (mut delivered_pct, mut rates) = (DELIVERED_PCT, None);
+        let write_rates = "write rate_gbps = { from = 10, to = 200, step = 10 }";
+        for entry in section.table()? {
+            match entry.key.as_str() {
+                column::RATE_GBPS => rates = Some(entry),
+                key if key == DELIVERED.0 => {
+                    delivered_pct = entry.accept(DELIVERED.1)?.as_f64().unwrap_or(delivered_pct)
+                }
+                key @ ("from" | "to" | "step") => {
+                    return Err(
+                        entry.bad_key(Complaint::new(format!("`{key}` belongs to a range"), write_rates))
+                    );
+                }
+                key => {
+                    return Err(entry.bad_key(Complaint::unknown(
+                        "key",
+                        key,
+                        &[column::RATE_GBPS, DELIVERED.0],
+                    )));
+                }
+            }
+        }
+        let rates =
+            rates.ok_or_else(|| section.bad_key(Complaint::new("the search has no rates", write_rates)))?;
+        Ok((Self { delivered_pct }, rates))
+    }
+}

@@ -1,0 +1,147 @@
+//! Takes host names, users and addresses out of text. Each keeps one stand-in, so that points stay apart.
+
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use iommu_lab_types::{Value, column};
+use itertools::Itertools;
+use regex::{Captures, Regex};
+
+use crate::{Dataset, Origin};
+
+/// A word with any dots, colons and hyphens within it; with a `user@` or a home folder before it.
+static WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?<home>/(?:home|Users)/)?(?:(?<user>\w[\w.+-]*)@)?(?<word>(?:::)?\w(?:[\w.:-]*\w)?(?:::)?)")
+        .ok()
+});
+/// A CSV's column names someone or something if one of its words is among these.
+const PRIVATE_COLUMNS: [&str; 11] =
+    ["host", "hostname", "server", "client", "node", "dut", "user", "username", "operator", "address", "ip"];
+/// They are iommu-lab's own words, whatever a host is called.
+const KEPT_COLUMNS: [&str; 6] =
+    [column::IOMMU, column::DIRECTION, column::WORKLOAD, column::STATUS, column::SOURCE, column::BOTTLENECK];
+const KEPT_WORDS: [&str; 4] = ["dut", "generator", "root", "localhost"];
+
+#[derive(Debug, Default)]
+pub struct Anonymiser {
+    /// By the word in lower case.
+    stand_ins: IndexMap<String, String>,
+}
+
+impl Anonymiser {
+    /// Notes a `[user@]host[:port]`, whose parts are then taken out wherever they stand.
+    pub fn learn(&mut self, login: &str) {
+        let (user, host) = login.rsplit_once('@').unwrap_or(("", login));
+        let host =
+            host.rsplit_once(':').filter(|(name, _)| !name.contains(':')).map_or(host, |(name, _)| name);
+        self.stand_in("user", user);
+        if !is_address(host.trim_matches(['[', ']'])) {
+            self.stand_in("host", host.split('.').next().unwrap_or_default());
+        }
+    }
+
+    pub fn text(&mut self, text: &str) -> String {
+        let Some(pattern) = WORD.as_ref() else { return String::new() };
+        let replace = |found: &Captures<'_>| match (found.name("home"), found.name("user"), &found["word"]) {
+            (Some(home), _, user) => format!("{}{}", home.as_str(), self.stand_in("user", user)),
+            (_, Some(_), _) => {
+                self.learn(&found[0]);
+                format!("{}@{}", self.word(&found["user"]), self.word(&found["word"]))
+            }
+            (_, _, word) => self.word(word),
+        };
+        pattern.replace_all(text, replace).into_owned()
+    }
+
+    pub fn origin(&mut self, origin: &mut Origin) {
+        let facts = origin.facts.values_mut().flat_map(|facts| facts.values_mut());
+        let texts = [&mut origin.title, &mut origin.description, &mut origin.command];
+        facts.chain(texts).chain(&mut origin.deviations).for_each(|text| *text = self.text(text));
+    }
+
+    pub fn dataset(&mut self, dataset: &mut Dataset) {
+        let is_private = |name: &str| name.split(['_', '.']).any(|word| PRIVATE_COLUMNS.contains(&word));
+        let cells = dataset.rows.iter().flat_map(|row| &row.cells).filter(|(name, _)| is_private(name));
+        for (name, text) in cells.filter_map(|(name, value)| Some((name, value.as_str()?))) {
+            let is_person = name.contains("user") || name.contains("operator");
+            for word in text.split_whitespace() {
+                self.learn(&if is_person { format!("{word}@") } else { word.to_owned() });
+            }
+        }
+        for (name, value) in dataset.rows.iter_mut().flat_map(|row| &mut row.cells) {
+            if let (Value::Text(text), false) = (value, KEPT_COLUMNS.contains(&name.as_str())) {
+                *text = self.text(text);
+            }
+        }
+        dataset.warnings.iter_mut().for_each(|text| *text = self.text(text));
+    }
+
+    fn word(&mut self, word: &str) -> String {
+        if is_address(word) {
+            return self.stand_in("address", word);
+        } else if word.contains(':') {
+            return word.split(':').map(|part| self.word(part)).join(":");
+        }
+        // A known name may go on with its domain, or stand within a longer one such as a kernel's.
+        let lower = word.to_lowercase();
+        let is_edge = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
+        let find = |(name, stand_in): (&String, &String)| {
+            let is_whole = |at: &usize| {
+                is_edge(lower[..*at].chars().last()) && is_edge(lower[at + name.len()..].chars().next())
+            };
+            let at = lower.match_indices(name.as_str()).map(|(at, _)| at).find(is_whole)?;
+            Some((at, at + name.len(), stand_in.clone()))
+        };
+        let Some((start, end, stand_in)) =
+            self.stand_ins.iter().filter_map(find).min_by_key(|(start, end, _)| (*start, usize::MAX - end))
+        else {
+            return word.into();
+        };
+        let rest = if stand_in.starts_with("host") && lower[end..].starts_with('.') {
+            String::new()
+        } else {
+            self.word(&lower[end..])
+        };
+        format!("{}{stand_in}{rest}", &lower[..start])
+    }
+
+    fn stand_in(&mut self, kind: &str, name: &str) -> String {
+        let name = name.to_lowercase();
+        if name.is_empty() || KEPT_WORDS.contains(&name.as_str()) {
+            return name;
+        }
+        let number = self.stand_ins.values().filter(|stand_in| stand_in.starts_with(kind)).count() + 1;
+        self.stand_ins.entry(name).or_insert_with(|| format!("{kind}-{number}")).clone()
+    }
+}
+
+fn is_address(word: &str) -> bool {
+    let is_octet = |part: &str| part.len() == 2 && part.chars().all(|c| c.is_ascii_hexdigit());
+    word.parse::<IpAddr>().is_ok() || (word.split(':').count() == 6 && word.split(':').all(is_octet))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_addresses_go_and_versions_times_and_slots_stay() {
+        let mut anonymiser = Anonymiser::default();
+        anonymiser.learn("ada@server-a.lab.example:2222");
+        for (text, expected) in [
+            ("ssh ada@server-a: refused", "ssh user-1@host-1: refused"),
+            ("SERVER-A.lab.example:22 is down.", "host-1:22 is down."),
+            ("6.1.0-ada (bob@build7) in /home/eve/x", "6.1.0-user-1 (user-2@host-2) in /home/user-3/x"),
+            (
+                "192.0.2.1/24, 192.0.2.1:5001, [2001:db8::1], ::1",
+                "address-1/24, address-1:5001, [address-2], address-3",
+            ),
+            ("ip=192.0.2.1::192.0.2.9 0c:42:a1:00:11:22", "ip=address-1::address-4 address-5"),
+        ] {
+            assert_eq!(anonymiser.text(text), expected);
+        }
+        let kept = "Linux 6.1.0-18 at 07:30:00, slot 0000:17:00.0, adaptive, root=/dev/sda1, 97.61 Gbps";
+        assert_eq!(anonymiser.text(kept), kept);
+    }
+}

@@ -1,0 +1,68 @@
+//! Colours from the palette of Okabe and Ito, which holds up under colour blindness. Markers and
+//! dashes tell the same things again, for print without colour.
+
+use iommu_lab_types::IommuMode;
+use plotters::style::RGBColor;
+
+/// The page's style sheet knows these three by value, and turns them round in dark mode.
+pub(crate) const INK: RGBColor = RGBColor(0x33, 0x33, 0x33);
+pub(crate) const GRID: RGBColor = RGBColor(0xe4, 0xe4, 0xe4);
+pub(crate) const PAPER: RGBColor = RGBColor(0xff, 0xff, 0xff);
+pub(crate) const FAINT: RGBColor = RGBColor(0x77, 0x77, 0x77);
+/// No mode has one of these.
+const SPARE: [RGBColor; 3] =
+    [RGBColor(0xcc, 0x79, 0xa7), RGBColor(0xe6, 0x9f, 0x00), RGBColor(0x56, 0xb4, 0xe9)];
+/// From dark to light, for the parts of a stack.
+pub(crate) const RAMP: [RGBColor; 4] = [
+    RGBColor(0x6a, 0x4c, 0x9c),
+    RGBColor(0x8f, 0x7f, 0xbd),
+    RGBColor(0xb8, 0xb0, 0xd8),
+    RGBColor(0xdd, 0xd8, 0xee),
+];
+
+const CIRCLE: &[(i32, i32)] = &[];
+const MARKERS: [&[(i32, i32)]; 7] = [
+    CIRCLE,
+    &[(0, -9), (9, 0), (0, 9), (-9, 0)],
+    &[(-7, -7), (7, -7), (7, 7), (-7, 7)],
+    &[(0, -9), (9, 7), (-9, 7)],
+    &[(0, 9), (9, -7), (-9, -7)],
+    &[(-9, 0), (7, -9), (7, 9)],
+    &[(9, 0), (-7, -9), (-7, 9)],
+];
+const DASHES: [Option<(u32, u32)>; 4] = [None, Some((22, 8)), Some((11, 7)), Some((34, 12))];
+pub(super) const DOTTED: (u32, u32) = (4, 9);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Style {
+    pub colour: RGBColor,
+    /// The corners of its marker; none for a circle.
+    pub marker: &'static [(i32, i32)],
+    /// The lengths of a stroke and a gap.
+    pub dash: Option<(u32, u32)>,
+    pub is_hollow: bool,
+}
+
+impl Style {
+    pub fn plain(colour: RGBColor) -> Self {
+        Self { colour, marker: CIRCLE, dash: None, is_hollow: false }
+    }
+
+    /// A mode has one colour everywhere, and its variants differ in marker and dash.
+    pub fn of(mode: Option<IommuMode>, variant: usize) -> Self {
+        let colour = match mode {
+            None if variant > 0 => SPARE[(variant - 1) % SPARE.len()],
+            None | Some(IommuMode::Off) => INK,
+            Some(IommuMode::Passthrough) => RGBColor(0x00, 0x9e, 0x73),
+            Some(IommuMode::Lazy) => RGBColor(0x00, 0x72, 0xb2),
+            Some(IommuMode::Strict) => RGBColor(0xd5, 0x5e, 0x00),
+        };
+        let marker = MARKERS[(mode.map_or(0, |mode| mode as usize) + variant * 2) % MARKERS.len()];
+        Self { colour, marker, dash: DASHES[variant % DASHES.len()], is_hollow: false }
+    }
+
+    /// For another machine's figures.
+    pub fn published(self) -> Self {
+        Self { dash: Some(DOTTED), is_hollow: true, ..self }
+    }
+}

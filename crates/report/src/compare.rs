@@ -1,0 +1,342 @@
+//! Sets the points of two inputs side by side.
+
+use iommu_lab_model::{Difference, Estimate, Verdict};
+use iommu_lab_types::{Settings, Source, Status, column, describe};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::words::{self, figure, signed};
+use crate::{DisplayTable, Origin, Point, ReportError, Summary};
+
+const COMPARED: [&str; 7] = [
+    column::THROUGHPUT_GBPS,
+    column::MISSES_PER_MIB,
+    column::MEM_READS_PER_PAGE,
+    column::REQUESTS_PER_S,
+    column::PACKETS_PER_S,
+    column::LATENCY_PERCENTILES[0].1,
+    column::LATENCY_PERCENTILES[2].1,
+];
+/// They differ between any two runs, or only restate what the constants say.
+const UNREMARKABLE_FACTS: [&str; 2] = ["started", "overrides"];
+
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub origin: &'a Origin,
+    pub summary: &'a Summary,
+}
+
+/// The answer of `iommu-lab compare`. Its field names are the JSON keys.
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub a_source: String,
+    pub b_source: String,
+    pub matched_on: Vec<String>,
+    pub differences: Vec<Change>,
+    pub walls: Vec<Unlike>,
+    pub constants: Vec<Unlike>,
+    pub facts: Vec<Unlike>,
+    pub only_in_a: Vec<String>,
+    pub only_in_b: Vec<String>,
+    /// Points with a result in A whose every trial failed, or was refused, in B.
+    pub lost_in_b: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub point: String,
+    pub settings: Settings,
+    pub metric: &'static str,
+    pub a: f64,
+    pub b: f64,
+    #[serde(flatten)]
+    pub difference: Difference,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unlike {
+    pub name: String,
+    pub a: String,
+    pub b: String,
+}
+
+/// The points whose throughput fell by more than a limit.
+#[derive(Debug, Default, Serialize)]
+pub struct Gate {
+    /// Beyond noise too; or they have no result any more.
+    pub regressions: Vec<String>,
+    /// Within their noise.
+    pub unclear: Vec<String>,
+    /// Without an interval to judge by.
+    pub unjudged: Vec<String>,
+}
+
+/// The settings that either summary sweeps and both know.
+pub(crate) fn shared_factors(summaries: &[&Summary]) -> Vec<String> {
+    let knows =
+        |summary: &Summary, name: &String| summary.points.iter().any(|point| point.cells.contains_key(name));
+    let swept = summaries.iter().flat_map(|summary| &summary.varying).unique();
+    swept.filter(|name| summaries.iter().all(|summary| knows(summary, name))).cloned().collect()
+}
+
+impl Comparison {
+    /// Of the points that meet every filter whose setting they have.
+    pub fn of(a: Side<'_>, b: Side<'_>, filters: &[(String, String)]) -> Result<Self, ReportError> {
+        for (key, wanted) in filters {
+            let check = |side: Side<'_>| {
+                side.summary.check_setting("--where", key, Some(wanted), side.summary.points.iter())
+            };
+            check(a).or_else(|_| check(b))?;
+        }
+        let matched_on = shared_factors(&[a.summary, b.summary]);
+        let [of_a, of_b] = [a, b].map(|side| side.chosen(filters));
+        let pairs = pairs(&matched_on, [(a.summary, &of_a), (b.summary, &of_b)])?;
+        let alone = |side: Side<'_>, own: &[&Point], other: &[&Point]| {
+            let known: std::collections::HashSet<_> =
+                other.iter().map(|point| point.describe(&matched_on)).collect();
+            let alone = own.iter().filter(|point| !known.contains(&point.describe(&matched_on)));
+            alone.map(|point| side.summary.label(point)).collect_vec()
+        };
+        let lost = pairs.iter().filter(|(_, a, b)| a.status == Status::Ok && b.status != Status::Ok);
+        let mut comparison = Self {
+            a_source: of_a.iter().map(|point| words::source(point.source)).unique().join(", "),
+            b_source: of_b.iter().map(|point| words::source(point.source)).unique().join(", "),
+            differences: differences(&pairs, a.summary, b.summary),
+            walls: walls(a.summary, b.summary),
+            constants: constants(&pairs, a.summary, b.summary, &matched_on),
+            facts: facts(a.origin, b.origin),
+            only_in_a: alone(a, &of_a, &of_b),
+            only_in_b: alone(b, &of_b, &of_a),
+            lost_in_b: lost.map(|(settings, ..)| name_of(settings)).collect(),
+            warnings: Vec::new(),
+            matched_on,
+        };
+        if comparison.differences.is_empty() && comparison.lost_in_b.is_empty() {
+            let problem = "the points that match have no figure in common; compare runs of one experiment that have results";
+            return Err(ReportError::Input(problem.into()));
+        }
+        comparison.warnings = comparison.cautions(&pairs, a.summary, b.summary);
+        Ok(comparison)
+    }
+
+    pub fn gate(&self, limit_pct: f64) -> Gate {
+        let lost = self.lost_in_b.iter().map(|point| format!("{point}: no result"));
+        let mut gate = Gate { regressions: lost.collect(), ..Gate::default() };
+        for change in self.differences.iter().filter(|change| change.metric == column::THROUGHPUT_GBPS) {
+            let list = match change.difference.verdict {
+                _ if change.difference.change_pct >= -limit_pct => continue,
+                Verdict::Lower => &mut gate.regressions,
+                Verdict::TooFewRuns => &mut gate.unjudged,
+                _ => &mut gate.unclear,
+            };
+            list.push(format!("{}: {:+.1}%", change.point, change.difference.change_pct));
+        }
+        gate
+    }
+
+    /// A table for each metric.
+    pub fn tables(&self) -> Vec<(String, DisplayTable)> {
+        let row = |change: &Change| {
+            let Difference { change_pct, interval_pct, verdict } = change.difference;
+            let interval =
+                interval_pct.map(|[low, high]| format!("{} to {}", signed(low.max(-100.0)), signed(high)));
+            let figures =
+                [figure(change.a), figure(change.b), signed(change_pct), interval.unwrap_or_default()];
+            [change.point.clone()].into_iter().chain(figures).chain([verdict.to_string()]).collect()
+        };
+        let table = |metric: &str| {
+            let rows =
+                self.differences.iter().filter(|change| change.metric == metric).map(row).collect_vec();
+            let header = ["point", "A", "B", "change %", "95% interval", "B is"].map(Into::into).into();
+            (!rows.is_empty()).then(|| (words::label(metric), DisplayTable { header, rows }))
+        };
+        let unlike = [
+            ("The wall (Gbps)", &self.walls),
+            ("Constants that differ", &self.constants),
+            ("Testbed facts that differ", &self.facts),
+        ];
+        let unlike = unlike.into_iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
+            let rows = rows.iter().map(|row| vec![row.name.clone(), row.a.clone(), row.b.clone()]).collect();
+            (title.to_owned(), DisplayTable { header: ["name", "A", "B"].map(Into::into).into(), rows })
+        });
+        COMPARED.into_iter().filter_map(table).chain(unlike).collect()
+    }
+
+    fn cautions(&self, pairs: &[Pair<'_>], a: &Summary, b: &Summary) -> Vec<String> {
+        let points = || pairs.iter().flat_map(|(_, a, b)| [a, b]);
+        let from = |source| points().any(|point| point.source == Some(source));
+        let lacks_interval =
+            self.differences.iter().any(|change| change.difference.verdict == Verdict::TooFewRuns);
+        let has_m = |point: &Point| point.metrics.contains_key(column::MEM_READS_PER_PAGE);
+        let notes = [
+            (self.a_source != self.b_source, format!("A is {} and B is {}, so they do not come from one machine", self.a_source, self.b_source)),
+            (from(Source::Published), "published figures are taken as they stand: the intervals leave out their spread".into()),
+            (from(Source::Emulated), "emulated throughput measures the emulator, not hardware".into()),
+            (lacks_interval, "some points have one run, too few to tell a change from noise".into()),
+            (points().any(|point| point.boots == 1), "some points come from one boot, so a difference between boots can pass for a change; `boots = 5` rules that out".into()),
+            (pairs.iter().any(|(_, x, y)| has_m(x) && has_m(y) && !count_m_alike([(a, x), (b, y)])), "M is left out, since the two do not count it alike, or do not say per how many bytes".into()),
+            (!self.only_in_a.is_empty(), format!("only in A: {}", words::some_of(&self.only_in_a, 5))),
+            (!self.only_in_b.is_empty(), format!("only in B: {}", words::some_of(&self.only_in_b, 5))),
+            (!self.lost_in_b.is_empty(), format!("no result in B: {}", words::some_of(&self.lost_in_b, 5))),
+        ];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+    }
+}
+
+impl<'a> Side<'a> {
+    fn chosen(self, filters: &[(String, String)]) -> Vec<&'a Point> {
+        let applies = |(key, _): &&(String, String)| {
+            self.summary.points.iter().any(|point| point.setting(key).is_some())
+        };
+        let filters = filters.iter().filter(applies).collect_vec();
+        self.summary
+            .points
+            .iter()
+            .filter(|point| filters.iter().all(|(key, wanted)| point.meets(key, wanted)))
+            .collect()
+    }
+}
+
+/// What tells the pair from the others, its point in A and its point in B.
+type Pair<'a> = (Settings, &'a Point, &'a Point);
+
+fn name_of(settings: &Settings) -> String {
+    if settings.is_empty() { "the one point".into() } else { describe(settings) }
+}
+
+fn pairs<'a>(
+    matched_on: &[String],
+    sides: [(&Summary, &[&'a Point]); 2],
+) -> Result<Vec<Pair<'a>>, ReportError> {
+    let [(a, of_a), (b, of_b)] = sides;
+    let [in_a, in_b] =
+        [of_a, of_b].map(|points| points.iter().into_group_map_by(|point| point.describe(matched_on)));
+    let swept = a.varying.iter().chain(&b.varying).unique().collect_vec();
+    let mut pairs = Vec::new();
+    for point in of_a {
+        let key = point.describe(matched_on);
+        let partners = in_b.get(&key).map_or(&[][..], Vec::as_slice);
+        if partners.len() > 1 && in_a[&key].len() > 1 {
+            let unshared = swept.iter().filter(|name| !matched_on.contains(name)).join(", ");
+            let cure = if unshared.is_empty() {
+                "remove the rows that repeat".into()
+            } else {
+                format!("choose with --where among {unshared}")
+            };
+            return Err(ReportError::Input(format!(
+                "A and B each have several points{}; {cure}",
+                words::at(&key)
+            )));
+        }
+        for partner in partners {
+            let value = |name: &&String| {
+                Some(((*name).clone(), point.cells.get(*name).or(partner.cells.get(*name))?.clone()))
+            };
+            pairs.push((swept.iter().filter_map(value).collect(), *point, **partner));
+        }
+    }
+    if pairs.is_empty() || (matched_on.is_empty() && !swept.is_empty()) {
+        let [of_a, of_b] = sides.map(|(summary, points)| {
+            words::some_of(&points.iter().map(|point| summary.label(point)).collect_vec(), 3)
+        });
+        return Err(ReportError::Input(format!(
+            "no point of A matches one of B on the swept factors ({}); run both with the same values, or rename a CSV's column with --column\n  A has {of_a}\n  B has {of_b}",
+            swept.iter().join(", ")
+        )));
+    }
+    Ok(pairs)
+}
+
+fn count_m_alike(sides: [(&Summary, &Point); 2]) -> bool {
+    let [a, b] = sides.map(|(summary, point)| summary.page_bytes(point));
+    a.is_some() && a == b && sides.iter().filter_map(|(_, point)| point.text(column::M_SOURCE)).all_equal()
+}
+
+fn differences(pairs: &[Pair<'_>], of_a: &Summary, of_b: &Summary) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (metric, (settings, a, b)) in COMPARED.into_iter().cartesian_product(pairs) {
+        let is_published = |point: &Point| point.source == Some(Source::Published);
+        // Against a paper the run's own spread still says something; between two papers nothing does.
+        let estimate = |point: &Point, other: &Point| {
+            let own = point.estimate(metric)?;
+            Some(if is_published(point) && !is_published(other) { Estimate::fixed(own.value) } else { own })
+        };
+        let is_comparable = metric != column::MEM_READS_PER_PAGE || count_m_alike([(of_a, a), (of_b, b)]);
+        let Some((a, b)) = estimate(a, b).zip(estimate(b, a)).filter(|_| is_comparable) else { continue };
+        changes.extend(b.change_from(a).map(|change| (settings, metric, a.value, b.value, change)));
+    }
+    // Half of the 5% goes to throughput, and half to the other metrics together.
+    let noisy = changes.iter().filter(|(.., change)| change.error.is_some_and(|error| error.size > 0.0));
+    let counts = noisy.counts_by(|(_, metric, ..)| *metric == column::THROUGHPUT_GBPS);
+    let judged = changes.into_iter().map(|(settings, metric, a, b, change)| {
+        let count = counts.get(&(metric == column::THROUGHPUT_GBPS)).map_or(1, |count| count * counts.len());
+        Change {
+            point: name_of(settings),
+            settings: settings.clone(),
+            metric,
+            a,
+            b,
+            difference: Difference::among(change, count),
+        }
+    });
+    judged.collect()
+}
+
+fn walls(a: &Summary, b: &Summary) -> Vec<Unlike> {
+    let names = shared_factors(&[a, b]).into_iter().filter(|name| name != column::RATE_GBPS).collect_vec();
+    let [in_a, in_b] = [a, b].map(|summary| {
+        let line = |wall: &crate::summary::Wall| {
+            (summary.points[wall.members[0]].describe(&names), summary.bracket_text(wall))
+        };
+        summary.walls.iter().map(line).collect_vec()
+    });
+    let in_b = in_b.into_iter().into_group_map();
+    let both = |(name, a): (String, String)| {
+        Some(Unlike { b: in_b.get(&name)?.iter().exactly_one().ok()?.clone(), name, a })
+    };
+    in_a.into_iter().filter_map(both).collect()
+}
+
+/// Settings that were not matched on, and differ in some pair. One that only one side asked for counts.
+fn constants(pairs: &[Pair<'_>], a: &Summary, b: &Summary, matched_on: &[String]) -> Vec<Unlike> {
+    let unlike = |name: &String| {
+        let [in_a, in_b] = [0, 1].map(|side| {
+            let cells = pairs.iter().filter_map(|(_, a, b)| [a, b][side].cells.get(name));
+            cells.map(ToString::to_string).unique().take(8).join(", ")
+        });
+        let is_asked = a.key.contains(name) || b.key.contains(name);
+        let shown = |values: String| if values.is_empty() { "not stated".into() } else { values };
+        (in_a != in_b && (is_asked || !(in_a.is_empty() || in_b.is_empty()))).then(|| Unlike {
+            name: name.clone(),
+            a: shown(in_a),
+            b: shown(in_b),
+        })
+    };
+    a.settings
+        .iter()
+        .chain(&b.settings)
+        .unique()
+        .filter(|name| !matched_on.contains(name))
+        .filter_map(unlike)
+        .collect()
+}
+
+fn facts(a: &Origin, b: &Origin) -> Vec<Unlike> {
+    let mut unlike = Vec::new();
+    for (heading, (in_a, in_b)) in
+        a.facts.iter().filter_map(|(heading, facts)| Some((heading, (facts, b.facts.get(heading)?))))
+    {
+        for name in in_a
+            .keys()
+            .chain(in_b.keys())
+            .unique()
+            .filter(|name| !UNREMARKABLE_FACTS.contains(&name.as_str()))
+        {
+            let [a, b] = [in_a, in_b].map(|facts| facts.get(name).cloned().unwrap_or("not stated".into()));
+            let host = heading.split(',').next().unwrap_or_default();
+            unlike.extend((a != b).then(|| Unlike { name: format!("{host}: {name}"), a, b }));
+        }
+    }
+    unlike
+}

@@ -1,0 +1,81 @@
+//! The pieces that the page is made of. maud escapes all text.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use maud::{Markup, PreEscaped, html};
+
+use crate::chart::{Chart, Svg};
+use crate::{DisplayTable, ReportError};
+
+/// Past these the page is no longer read; the CSVs hold everything.
+const MAX_ROWS: usize = 2000;
+const MAX_NOTES: usize = 50;
+
+/// With its SVG and CSV inside the links that download them.
+pub(super) fn chart(mut chart: Chart, subject: &str, id: Option<&str>) -> Result<Markup, ReportError> {
+    chart.subject = subject.into();
+    let Svg { plain, with_tips } = chart.svg()?;
+    let name = format!("{subject} {} {}", chart.y.column, chart.title);
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let file: String = words.collect::<Vec<_>>().join("-").chars().take(100).collect();
+    Ok(html! {
+        figure id=[id] aria-label={ (chart.y.label) " " (chart.title) } {
+            // plotters escapes the text that it draws.
+            (PreEscaped(with_tips))
+            figcaption {
+                a download={ (file) ".svg" } href={ "data:image/svg+xml;base64," (STANDARD.encode(plain)) } { "SVG" } " "
+                a download={ (file) ".csv" } href={ "data:text/csv;base64," (STANDARD.encode(chart.csv()?)) } { "CSV" }
+            }
+        }
+    })
+}
+
+pub(super) fn table(table: &DisplayTable) -> Markup {
+    let is_text: Vec<bool> = (0..table.header.len()).map(|column| !table.is_numeric(column)).collect();
+    html! {
+        div.scroll {
+            table {
+                thead { tr { @for (heading, is_text) in table.header.iter().zip(&is_text) { th.t[*is_text] { (heading) } } } }
+                tbody {
+                    @for row in table.rows.iter().take(MAX_ROWS) {
+                        tr { @for (cell, is_text) in row.iter().zip(&is_text) { @if *is_text { td.t { (cell) } } @else { td { (cell) } } } }
+                    }
+                }
+            }
+        }
+        (omitted(table.rows.len(), MAX_ROWS, "rows"))
+    }
+}
+
+pub(super) fn definitions(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Markup {
+    html! { dl { @for (name, text) in pairs { dt { (name.as_ref()) } dd { (text.as_ref()) } } } }
+}
+
+pub(super) fn notes(heading: &str, notes: &[String]) -> Markup {
+    html! { @if !notes.is_empty() { h3 { (heading) } (list(notes)) } }
+}
+
+pub(super) fn list(items: &[String]) -> Markup {
+    html! {
+        @if !items.is_empty() { ul { @for item in items.iter().take(MAX_NOTES) { li { (prose(item)) } } } }
+        (omitted(items.len(), MAX_NOTES, "notes"))
+    }
+}
+
+/// Text in which `this` is code.
+pub(super) fn prose(text: &str) -> Markup {
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
+    html! {
+        @if is_balanced {
+            @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } }
+        } @else { (text) }
+    }
+}
+
+pub(super) fn folded(title: &str, content: Markup) -> Markup {
+    html! { details { summary { (title) } (content) } }
+}
+
+fn omitted(count: usize, shown: usize, what: &str) -> Markup {
+    html! { @if count > shown { p.aside { (count - shown) " more " (what) " are not shown." } } }
+}

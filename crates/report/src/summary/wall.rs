@@ -1,0 +1,95 @@
+//! Where each line of offered rates stops being delivered.
+
+use indexmap::IndexMap;
+use iommu_lab_model::wall::{Bracket, DELIVERED_PCT};
+use iommu_lab_types::{Source, column};
+use itertools::Itertools;
+
+use super::{Point, Summary};
+
+/// Fewer rates are two loads, and no sweep.
+const LEAST_RATES: usize = 3;
+
+/// Of points that differ only in their offered rate.
+#[derive(Debug, Clone)]
+pub(crate) struct Wall {
+    /// What sets its points apart from the others.
+    pub label: String,
+    /// By rising rate.
+    pub members: Vec<usize>,
+    /// The point with the highest rate that was delivered, and the next one with a result.
+    pub below: Option<usize>,
+    pub above: Option<usize>,
+    /// False if a rate between the two has failed, or is still to be tried.
+    pub is_settled: bool,
+    /// A lower rate than `below` fell short too.
+    pub is_ragged: bool,
+}
+
+impl Summary {
+    pub(crate) fn delivered_pct(&self) -> f64 {
+        self.aims.delivered_pct.unwrap_or(DELIVERED_PCT)
+    }
+
+    pub(crate) fn rate_of(&self, point: Option<usize>) -> Option<f64> {
+        Some(self.points[point?].asked()?.0)
+    }
+
+    pub(crate) fn wall_gbps(&self, wall: &Wall) -> Option<f64> {
+        self.rate_of(wall.below).filter(|_| wall.is_settled)
+    }
+
+    /// Where the wall lies, in Gbps.
+    pub(crate) fn bracket_text(&self, wall: &Wall) -> String {
+        match (self.rate_of(wall.below), self.rate_of(wall.above)) {
+            (Some(below), Some(above)) => format!("{below} to {above}"),
+            (Some(below), None) => format!("{below} or more"),
+            (None, above) => format!("under {}", above.unwrap_or_default()),
+        }
+    }
+
+    pub(super) fn find_walls(&self) -> Vec<Wall> {
+        let mut lines: IndexMap<(Option<Source>, String), Vec<(f64, usize)>> = IndexMap::new();
+        for (at, point) in
+            self.points.iter().enumerate().filter(|(_, point)| point.cells.contains_key(column::RATE_GBPS))
+        {
+            let line = lines.entry((point.source, self.label_without(point, &[column::RATE_GBPS])));
+            line.or_default().extend(point.asked().map(|rate| (rate.0, at)));
+        }
+        let least = if self.aims.delivered_pct.is_some() { 1 } else { LEAST_RATES };
+        let wall = |((_, label), mut line): ((_, String), Vec<(f64, usize)>)| {
+            line.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let is_sweep = line.len() >= least && line.iter().tuple_windows().all(|(a, b)| a.0 < b.0);
+            is_sweep.then(|| self.wall(label, line.into_iter().map(|(_, at)| at).collect()))?
+        };
+        lines.into_iter().filter_map(wall).collect()
+    }
+
+    fn wall(&self, label: String, members: Vec<usize>) -> Option<Wall> {
+        let verdict = |at: &usize| Some(self.points[*at].delivered_pct()? >= self.delivered_pct());
+        let verdicts = members.iter().map(verdict).collect_vec();
+        let bracket = Bracket::of(&verdicts);
+        let [below, above] = [bracket.below, bracket.above].map(|place| Some(members[place?]));
+        below.or(above)?;
+        let (low, high) = (self.rate_of(below).unwrap_or(0.0), self.rate_of(above).unwrap_or(f64::INFINITY));
+        let mut open = members
+            .iter()
+            .filter_map(|at| self.rate_of(Some(*at)))
+            .chain(self.aims.pending_rates.iter().copied());
+        Some(Wall {
+            is_settled: !open.any(|rate| low < rate && rate < high),
+            is_ragged: verdicts[..bracket.below.unwrap_or(0)].contains(&Some(false)),
+            label,
+            members,
+            below,
+            above,
+        })
+    }
+}
+
+impl Point {
+    /// Its throughput in percent of its offered rate.
+    pub(crate) fn delivered_pct(&self) -> Option<f64> {
+        Some(100.0 * self.median(column::THROUGHPUT_GBPS)? / self.asked()?.0)
+    }
+}
