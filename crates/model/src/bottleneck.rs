@@ -77,7 +77,7 @@ impl Candidate {
     }
 
     fn slow_translation(&self, gbps: Gbps) -> Option<String> {
-        let is_real = self.source != Some(Source::Emulated) && self.fault.is_none();
+        let is_real = self.source != Some(Source::Emulated) && self.fault.is_none() && !self.is_noisy();
         let twin = self.untranslated.filter(|twin| is_real && self.translates() && gbps.0 < twin.0 * NEAR)?;
         let counts = self.mem_reads_per_page.map(|m| format!(", at M = {}", significant(m, 3)));
         let has_counts = counts.is_some() || self.iotlb_misses_per_page.is_some();
@@ -88,6 +88,11 @@ impl Candidate {
         };
         let lost = 100.0 * (1.0 - gbps.0 / twin.0);
         Some(format!("{lost:.1}% below its twin without translation{}; {cpu}", counts.unwrap_or_default()))
+    }
+
+    /// Its interval allows both no loss against its twin and one that would count.
+    fn is_noisy(&self) -> bool {
+        self.change_interval.is_some_and(|[low, high]| high >= 0.0 && low < 100.0 * (NEAR - 1.0))
     }
 
     fn translates(&self) -> bool {
@@ -103,6 +108,9 @@ impl Candidate {
             }
             _ if self.iommu.is_some() && !self.translates() => {
                 "nothing is translated, and no known limit is reached"
+            }
+            _ if self.is_noisy() => {
+                "no known limit is reached, and its runs spread too widely to tell it from its twin without translation"
             }
             (_, Some(twin)) if gbps.0 >= twin.0 * NEAR => {
                 "not translation: its twin without it is no more than 3% faster"

@@ -33,6 +33,8 @@ pub struct Candidate {
     pub sent: Option<Gbps>,
     /// The same point's throughput without translation.
     pub untranslated: Option<Gbps>,
+    /// The 95% interval of its change from that twin, in percent.
+    pub change_interval: Option<crate::Interval>,
     /// Where the source knows it.
     pub bottleneck: Option<Bottleneck>,
     pub is_tool_limited: bool,

@@ -65,7 +65,10 @@ impl Search {
             return wanted.filter(|(at, runs)| probes[*at].attempts < *runs).collect();
         }
         // An end that was repeated and changed sides is close to the wall, so its neighbour is next.
-        let was_overturned = |end: Option<usize>| end.is_some_and(|at| probes[at].attempts > self.runs);
+        let was_overturned = |end: Option<usize>| {
+            let runs = end.map_or(&[][..], |at| &probes[at].delivered_pct);
+            self.verdict(runs) != self.verdict(&runs[..runs.len().min(self.runs as usize)])
+        };
         let at = match (was_overturned(bracket.below), was_overturned(bracket.above)) {
             (true, false) => open.start,
             (false, true) => open.end - 1,
@@ -85,10 +88,11 @@ impl Search {
     }
 
     pub fn bracket(self, probes: &[Probe]) -> Bracket {
-        let verdict = |probe: &Probe| {
-            Some(Repeats::of_one_boot(probe.delivered_pct.iter().copied()).median()? >= self.delivered_pct)
-        };
-        Bracket::of(&probes.iter().map(verdict).collect_vec())
+        Bracket::of(&probes.iter().map(|probe| self.verdict(&probe.delivered_pct)).collect_vec())
+    }
+
+    fn verdict(self, delivered_pct: &[f64]) -> Option<bool> {
+        Some(Repeats::of_one_boot(delivered_pct.iter().copied()).median()? >= self.delivered_pct)
     }
 
     fn runs_to_confirm(self, probe: &Probe) -> u32 {

@@ -266,9 +266,10 @@ mod tests {
 
         #[test]
         fn a_search_brackets_any_wall_in_five_rates_wherever_it_is_stopped(
-            wall in 0..=20u32, boots in 1..3u32, more_runs in 0..3u32, stop in 0..40usize,
+            wall in 0..=20u32, boots in 1..3u32, more_runs in 0..3u32, stop in 0..40usize, is_precise: bool,
         ) {
-            let (experiment, wall) = (searching(boots + more_runs, boots), f64::from(wall * 10));
+            let (mut experiment, wall) = (searching(boots + more_runs, boots), f64::from(wall * 10));
+            experiment.precision_pct = Some(2.0).filter(|_| is_precise && boots == 1);
             let gbps = |point: &Settings, _| Some(rate(point).min(wall + 1.0));
             let (mut whole, mut resumed) = (Vec::new(), Vec::new());
             let boots_taken = run(&experiment, &mut whole, usize::MAX, gbps);
@@ -281,7 +282,7 @@ mod tests {
             let ends = [wall as u32, wall as u32 + 10].into_iter().filter(|end| (10..=200).contains(end));
             prop_assert!(rates.len() <= 5 && { ends }.all(|end| rates.contains(&end)), "{rates:?}");
             let fresh = Agenda::new(&experiment);
-            prop_assert!(whole.len() <= fresh.plan().trials().count() + fresh.trials_to_come());
+            prop_assert!(is_precise || whole.len() <= fresh.plan().trials().count() + fresh.trials_to_come());
         }
     }
 }

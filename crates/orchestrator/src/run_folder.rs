@@ -218,9 +218,15 @@ impl RunFolder {
             Traces::read(&read("series.csv"), &read("reuse.csv"))
         }));
         let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
-        dataset.aims =
-            Aims { precision_pct: experiment.precision_pct, delivered_pct, pending_rates: Vec::new() };
-        if !self.is_complete(trials) {
+        let (precision_pct, is_unfinished) = (experiment.precision_pct, !self.is_complete(trials));
+        dataset.aims = Aims {
+            precision_pct,
+            is_search: delivered_pct.is_some(),
+            is_unfinished,
+            delivered_pct,
+            pending_rates: Vec::new(),
+        };
+        if is_unfinished {
             let rates = experiment.factors.get(column::RATE_GBPS).into_iter().flatten();
             dataset.aims.pending_rates = rates.filter_map(Value::as_f64).collect();
             let planned = self.manifest.planned_trials;

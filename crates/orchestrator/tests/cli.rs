@@ -92,6 +92,11 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
         ("[command]\nclient = 'true'", 2, "add `client_says`"),
         ("[set]\nmodule.ice.x = 'a b'", 3, "a word of letters"),
         ("collect = ['cycle']", 2, "did you mean `cycles`?"),
+        ("precision = 2", 2, "with its sign"),
+        ("precision = '2%'\nruns = 9\nmax_runs = 5", 4, "lower `runs`"),
+        ("[search]\ndelivered = '98%'", 2, "write rate_gbps = { from"),
+        ("[search]\nfrom = 10", 3, "write rate_gbps = { from"),
+        ("[set]\nrate_gbps = 5\n[search]\nrate_gbps = [1, 2]", 5, "given twice"),
         ("warmup = 5s", 2, "not valid TOML"),
     ] {
         with_files(&[("e.toml", &format!("name = 'e'\n{body}\n"))], 2, "run e.toml")

@@ -12,12 +12,23 @@ use crate::{Dataset, Origin};
 
 /// A word with any dots, colons and hyphens within it; with a `user@` or a home folder before it.
 static WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"(?<home>/(?:home|Users)/)?(?:(?<user>\w[\w.+-]*)@)?(?<word>(?:::)?\w(?:[\w.:-]*\w)?(?:::)?)")
-        .ok()
+    Regex::new(
+        r"(?<home>/(?:home|[Uu]sers)/)?(?:(?<user>\w[\w.+-]*)@)?(?<word>(?:::)?\w(?:[\w.:-]*\w)?(?:::)?)",
+    )
+    .ok()
 });
+/// An address can also stand within a word: before a port, in a range, or in a cloud's host name.
+static ADDRESS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?i)\b(?:\d{1,3}(?:\.\d{1,3}){3}|ip(?:-\d{1,3}){4}|[0-9a-f]{2}(?:-[0-9a-f]{2}){5})").ok()
+});
+/// A name with one of these endings is a host's; so is one of three parts that ends in a country's.
+const DOMAINS: [&str; 11] =
+    ["com", "org", "net", "edu", "gov", "io", "local", "localdomain", "lan", "internal", "example"];
 /// A CSV's column names someone or something if one of its words is among these.
-const PRIVATE_COLUMNS: [&str; 11] =
-    ["host", "hostname", "server", "client", "node", "dut", "user", "username", "operator", "address", "ip"];
+const PRIVATE_COLUMNS: [&str; 14] = [
+    "host", "hostname", "machine", "server", "client", "node", "dut", "sut", "testbed", "user", "username",
+    "operator", "address", "ip",
+];
 /// They are iommu-lab's own words, whatever a host is called.
 const KEPT_COLUMNS: [&str; 6] =
     [column::IOMMU, column::DIRECTION, column::WORKLOAD, column::STATUS, column::SOURCE, column::BOTTLENECK];
@@ -83,6 +94,19 @@ impl Anonymiser {
         } else if word.contains(':') {
             return word.split(':').map(|part| self.word(part)).join(":");
         }
+        let within = ADDRESS.as_ref().and_then(|pattern| pattern.find(word));
+        if let Some(found) =
+            within.filter(|found| !word[found.end()..].starts_with(|c: char| c.is_ascii_digit()))
+        {
+            let parts = [
+                self.word(&word[..found.start()]),
+                self.stand_in("address", found.as_str()),
+                self.word(&word[found.end()..]),
+            ];
+            return parts.concat();
+        } else if is_domain_name(word) {
+            return self.stand_in("host", word.split('.').next().unwrap_or_default());
+        }
         // A known name may go on with its domain, or stand within a longer one such as a kernel's.
         let lower = word.to_lowercase();
         let is_edge = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
@@ -116,6 +140,14 @@ impl Anonymiser {
     }
 }
 
+fn is_domain_name(word: &str) -> bool {
+    let Some((rest, last)) = word.rsplit_once('.').filter(|_| word.starts_with(char::is_alphabetic)) else {
+        return false;
+    };
+    let is_country = last.len() == 2 && last.chars().all(char::is_alphabetic) && rest.contains('.');
+    is_country || DOMAINS.contains(&last.to_lowercase().as_str())
+}
+
 fn is_address(word: &str) -> bool {
     let is_octet = |part: &str| part.len() == 2 && part.chars().all(|c| c.is_ascii_hexdigit());
     word.parse::<IpAddr>().is_ok() || (word.split(':').count() == 6 && word.split(':').all(is_octet))
@@ -138,6 +170,11 @@ mod tests {
                 "address-1/24, address-1:5001, [address-2], address-3",
             ),
             ("ip=192.0.2.1::192.0.2.9 0c:42:a1:00:11:22", "ip=address-1::address-4 address-5"),
+            (
+                "192.0.2.1.5001 192.0.2.1-192.0.2.9_eth0 ip-192-0-2-7",
+                "address-1.5001 address-1-address-4_eth0 address-6",
+            ),
+            ("via bastion.campus.example in /users/eve", "via host-3 in /users/user-3"),
         ] {
             assert_eq!(anonymiser.text(text), expected);
         }

@@ -23,7 +23,9 @@ pub(crate) struct Row {
 #[derive(Debug, Clone, Default)]
 pub struct Aims {
     pub precision_pct: Option<f64>,
-    /// Set for a search.
+    pub is_search: bool,
+    pub is_unfinished: bool,
+    /// What defines the wall, if not the default.
     pub delivered_pct: Option<f64>,
     /// The offered rates that an unfinished run may still try.
     pub pending_rates: Vec<f64>,
@@ -106,6 +108,20 @@ impl Dataset {
     /// Takes one for each trial, in their order.
     pub fn add_traces(&mut self, traces: impl IntoIterator<Item = Traces>) {
         self.rows.iter_mut().zip(traces).for_each(|(row, traces)| row.traces = Some(Arc::new(traces)));
+    }
+
+    /// Each row as a point of its own, unless some column says that rows are runs.
+    pub fn with_rows_apart(&self) -> Option<Self> {
+        let has_runs = |row: &Row| {
+            [column::REPEAT, column::BOOT_ID, "run", "trial"].iter().any(|name| row.cells.contains_key(*name))
+        };
+        let mut apart = (!self.rows.iter().any(has_runs)).then(|| self.clone())?;
+        (1..)
+            .zip(&mut apart.rows)
+            .for_each(|(number, row)| _ = row.cells.insert("row".into(), Value::Int(number)));
+        apart.key.push("row".into());
+        apart.settings.push("row".into());
+        Some(apart)
     }
 
     /// Whose figures these are, from a `reference` column; empty without one.

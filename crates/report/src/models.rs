@@ -1,8 +1,8 @@
 //! Fits the models to a summary's points, or to each group of them.
 
 use indexmap::IndexMap;
-use iommu_lab_model::{CpuFit, Fit, FitError, Request, fit_cpu};
-use iommu_lab_types::{Gbps, PAGE_BYTES, Settings, column, describe};
+use iommu_lab_model::{CpuFit, Estimate, Fit, FitError, Request, fit_cpu};
+use iommu_lab_types::{PAGE_BYTES, Settings, column, describe};
 use itertools::Itertools;
 
 use crate::{Point, ReportError, Summary};
@@ -24,6 +24,12 @@ pub struct Model {
     pub cpu: Option<Result<CpuFit, String>>,
     /// Each point's place in the summary, by its label.
     pub(crate) places: IndexMap<String, usize>,
+}
+
+impl Model {
+    pub fn has_one_point(&self) -> bool {
+        self.places.len() == 1
+    }
 }
 
 impl Summary {
@@ -56,7 +62,7 @@ impl Summary {
         &self,
         group: Settings,
         members: &[usize],
-        twins: &[Option<Gbps>],
+        twins: &[Option<Estimate>],
         selection: &Selection,
         request: Request,
     ) -> Result<Model, ReportError> {

@@ -6,7 +6,7 @@ use iommu_lab_types::{Source, column, significant};
 const LABELS: [(&str, &str); 31] = [
     (column::THROUGHPUT_GBPS, "Throughput (Gbps)"),
     (column::THROUGHPUT_DROP_PCT, "Throughput drop (%)"),
-    (column::MISSES_PER_MIB, "IOTLB misses (per MiB)"),
+    (column::MISSES_PER_MIB, "IOTLB misses per MiB"),
     (column::MEM_READS_PER_PAGE, "M (memory reads per page)"),
     (column::REQUESTS_PER_S, "Requests (per second)"),
     (column::PACKETS_PER_S, "Packets (per second)"),
@@ -67,11 +67,10 @@ pub(crate) fn signed(number: f64) -> String {
     format!("{}{}", if number >= 0.05 { "+" } else { "" }, tenths(number))
 }
 
-/// ` (95% interval 1 to 2)`, or nothing.
+/// ` (95% interval 1 to 2)`; nothing if there is none, or it is too narrow for these digits.
 pub(crate) fn within(interval: Option<Interval>, shown: fn(f64) -> String) -> String {
-    interval
-        .map(|[low, high]| format!(" (95% interval {} to {})", shown(low), shown(high)))
-        .unwrap_or_default()
+    let ends = interval.map(|ends| ends.map(shown)).filter(|[low, high]| low != high);
+    ends.map(|[low, high]| format!(" (95% interval {low} to {high})")).unwrap_or_default()
 }
 
 pub(crate) fn count(number: usize, thing: &str) -> String {

@@ -33,10 +33,14 @@ fn report(csv: &str) -> String {
 #[test]
 fn a_point_is_the_median_of_its_good_runs_against_off_or_else_passthrough() {
     let table = summary(TRIALS).display();
-    assert_eq!(table.header, ["iommu", "mtu", "source", "status", "runs", "Gbps", "% lost", "M"]);
-    assert_eq!(table.rows[0], ["off", "1500", "measured", "ok", "2", "80.00", "0.0 vs off", ""]);
-    assert_eq!(table.rows[1], ["strict", "1500", "measured", "ok", "3", "44.00", "45.0 vs off", "3.000"]);
-    assert_eq!(table.rows[3][6], "10.0 vs passthrough");
+    assert_eq!(table.header.join("|"), "iommu|mtu|source|status|runs|Gbps|± 95%|% lost|± 95%|M|bottleneck");
+    assert_eq!(table.rows[0].join("|"), "off|1500|measured|ok|2|80.00|6.4|0.0 vs off|||unknown");
+    let strict = &table.rows[1];
+    assert_eq!(
+        [3, 5, 7, 9, 10].map(|at| &strict[at]),
+        ["ok, caution", "44.00", "45.0 vs off", "3.000", "translation"]
+    );
+    assert_eq!(table.rows[3][7], "10.0 vs passthrough");
     assert!(
         summary_csv(TRIALS)
             .contains("false,measured,ok,1 of 4 runs gave no result: no data moved,3,44,40,60,3,2.25,3.25,")
@@ -44,9 +48,23 @@ fn a_point_is_the_median_of_its_good_runs_against_off_or_else_passthrough() {
 }
 
 #[test]
-fn a_summary_read_back_keeps_its_medians_and_ranges() {
+fn a_summary_read_back_keeps_its_medians_ranges_intervals_and_cautions() {
+    let cells = |csv: &str| {
+        let rounded = |cell: &str| cell.parse::<f64>().map_or(cell.into(), |figure| format!("{figure:.6}"));
+        csv.split([',', '\n']).map(rounded).collect::<Vec<String>>()
+    };
     let once = summary_csv(TRIALS);
-    assert_eq!(summary_csv(&once), once);
+    assert!(once.contains("throughput_drop_pct_ci_high") && once.contains("the runs disagree"));
+    assert_eq!(cells(&summary_csv(&once)), cells(&once));
+}
+
+#[test]
+fn an_outlier_is_named_and_kept_and_too_few_boots_are_said() {
+    let rows =
+        [100, 101, 60, 99, 100, 100].iter().enumerate().map(|(run, gbps)| format!("b{},{gbps}\n", run % 2));
+    let summary = summary(&format!("boot_id,throughput_gbps\n{}", rows.collect::<String>()));
+    assert_eq!(summary.cautions(), ["outlier in throughput_gbps: run 3 (-40%)"]);
+    assert!(summary.points[0].runs == 6 && summary.interval_notes()[0].contains("too few boots"));
 }
 
 #[test]
@@ -101,14 +119,13 @@ fn text_stays_text_in_csv_html_and_svg() {
 fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
     let page = report(include_str!("../../../experiments/published/fast_and_safe.csv"));
     assert!(page.find("Published.").unwrap() < page.find("<svg").unwrap());
-    // Four metrics by flows, four by ring size, and the fit.
-    assert_eq!(page.matches("<svg").count(), 9);
-    let without_namespace = page.replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
-    assert!(
-        ["http:", "https:", "src=", "href=", "url("]
-            .iter()
-            .all(|request| !without_namespace.contains(request))
-    );
+    // Four metrics by flows, four by ring size, the fit and its residuals.
+    assert_eq!(page.matches("<svg").count(), 10);
+    let within = page
+        .replace("xmlns=\"http://www.w3.org/2000/svg\"", "")
+        .replace("href=\"#", "")
+        .replace("href=\"data:", "");
+    assert!(["http:", "https:", "src=", "href=", "url("].iter().all(|request| !within.contains(request)));
     assert!(report("throughput_gbps\n10\n").contains("Source not stated."));
 }
 
@@ -138,6 +155,6 @@ proptest! {
         rows in "((off|strict|),(1500|9000|),(|0|-1|1e17|1e-300|5|5\\.5),(|0|1|2|1e17|1e-300)\n){1,8}",
     ) {
         let page = report(&format!("iommu,mtu,throughput_gbps,mem_reads_per_page\nlazy,1,1,1\n{rows}"));
-        prop_assert!(page.ends_with("</html>") && !page.contains("NaN"));
+        prop_assert!(page.ends_with("</html>") && ![">NaN", " NaN", "\"NaN", " inf"].iter().any(|word| page.contains(word)));
     }
 }

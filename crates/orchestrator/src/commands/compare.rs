@@ -47,7 +47,9 @@ pub fn run(args: &CompareArgs) -> Result<()> {
         let tables =
             comparison.tables().into_iter().map(|(title, table)| format!("{title}\n{}", ui::table(&table)));
         ui::result([sides].into_iter().chain(tables).join("\n\n"))?;
-        ui::note("the intervals are widened so that all of them hold together 95 times in 100");
+        ui::note(
+            "the intervals are widened so that all of them hold together 95 times in 100; a change under 0.5% never counts",
+        );
     }
     comparison.warnings.iter().for_each(ui::warn);
     args.fail_below.map_or(Ok(()), |pct| judge(&gate, pct))
@@ -85,11 +87,8 @@ fn judge(gate: &Gate, pct: f64) -> Result<()> {
             listed(&gate.regressions)
         );
     } else if !gate.unjudged.is_empty() {
-        return Err(bad_input(format!(
-            "throughput fell by more than {pct}%, but one run cannot tell that from noise; give both sides `runs = 5`\n  {}",
-            listed(&gate.unjudged)
-        )));
+        return Err(bad_input(format!("--fail-below cannot be judged\n  {}", listed(&gate.unjudged))));
     }
-    ui::note(format_args!("no regression of more than {pct}% is shown"));
+    ui::note(format_args!("no regression of more than {pct}% is shown at the points that match"));
     Ok(())
 }

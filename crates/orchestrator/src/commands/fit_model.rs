@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use iommu_lab_model::{Excluded, Request};
-use iommu_lab_report::{Model, Selection, fit_text};
+use iommu_lab_report::{Model, Selection, Summary, fit_text};
 use iommu_lab_types::{Gbps, Nanos, describe};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -31,6 +31,18 @@ pub fn run(args: &FitArgs) -> Result<()> {
     let selection =
         Selection { filters: args.filters.clone(), by: args.by.clone(), page_bytes: args.page_bytes };
     let mut models = results.summary.models(&selection, request)?;
+    // A table of nothing but M and throughput has no setting to tell its points apart.
+    if let Some(apart) =
+        models.iter().all(Model::has_one_point).then(|| results.dataset.with_rows_apart()).flatten()
+    {
+        let by_row = Summary::of(&apart)?.models(&selection, request)?;
+        if by_row.iter().any(|model| model.translation.is_ok())
+            && !models.iter().any(|model| model.translation.is_ok())
+        {
+            ui::warn("no setting tells the rows apart, so each is taken for a point of its own");
+            models = by_row;
+        }
+    }
     for fit in models.iter_mut().flat_map(|model| &mut model.translation) {
         args.predict_m.iter().for_each(|m| fit.predict(*m));
         args.target_gbps.iter().for_each(|gbps| fit.aim_at(Gbps(*gbps)));

@@ -179,3 +179,20 @@ fn a_firewall_that_lets_only_pings_through_ends_the_run_before_its_first_trial()
     lab.run(1, "--set mtu=1500,9000").says("no flow runs between the two NICs");
     assert_eq!((lab.state(), lab.finished_trials()), (before, 0));
 }
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_search_finds_the_rate_of_a_shaped_link() {
+    let lab = Lab::switched(1500);
+    // 470 Mbit/s of frames carry 450 of payload, which is between two of the rates.
+    lab.sh("controller", "tc qdisc add dev port-dut root tbf rate 470mbit burst 256kb limit 512kb");
+    let search = "[search]\nrate_gbps = { from = 0.1, to = 1.5, step = 0.1 }\ndelivered = '95%'";
+    lab.write("test.toml", &format!("name = 'test'\nruns = 1\nwarmup = '500ms'\nduration = '1s'\n{search}"));
+    let before = lab.state();
+    lab.run(0, "").says("wall_gbps");
+    assert_eq!(lab.state(), before);
+    let summary = rows(lab.path("out/summary.csv"));
+    assert_eq!([&summary[0]["wall_gbps"], &summary[0]["wall_upper_gbps"]], ["0.4", "0.5"]);
+    assert!(summary.len() <= 7 && summary.iter().all(|row| row["source"] == "emulated"));
+    lab.run(0, "").says("is finished");
+}

@@ -43,9 +43,12 @@ impl Canvas<'_> {
         if style.is_hollow { self.0.draw(&PathElement::new(outline, edge)) } else { Ok(()) }
     }
 
-    pub fn bar(&self, corners: [Pixel; 2], style: Style) -> Drawn {
-        let paint = if style.is_hollow { style.colour.stroke_width(3) } else { style.colour.filled() };
-        self.0.draw(&Rectangle::new(corners, paint))
+    pub fn bar(&self, [(left, top), (right, bottom)]: [Pixel; 2], style: Style) -> Drawn {
+        if style.is_hollow {
+            let outline = vec![(left, top), (right, top), (right, bottom), (left, bottom), (left, top)];
+            return self.0.draw(&PathElement::new(outline, style.colour.stroke_width(3)));
+        }
+        self.0.draw(&Rectangle::new([(left, top), (right, bottom)], style.colour.filled()))
     }
 
     /// An interval. An end that was cut off at the frame has no cap.

@@ -60,13 +60,13 @@ impl<'a> Layout<'a> {
         let is_number = |name: &String| {
             points.iter().filter_map(|point| point.cells.get(name)).all(|it| it.as_f64().is_some())
         };
-        let is_searched = |name: &String| summary.aims.delivered_pct.is_some() && name == column::RATE_GBPS;
+        let is_searched = |name: &String| summary.is_search() && name == column::RATE_GBPS;
         factors.sort_by_cached_key(|name| {
             std::cmp::Reverse((is_searched(name), is_number(name), distinct(&[name])))
         });
-        let has_series = !variant_keys.is_empty() || !points.iter().map(|point| point.iommu()).all_equal();
-        if let ([_, .., last], false) = (&factors[..], has_series)
-            && distinct(&[last]) <= MAX_SERIES
+        let modes = points.iter().map(|point| point.iommu()).unique().count();
+        if let ([_, .., last], []) = (&factors[..], &variant_keys[..])
+            && modes * distinct(&[last]) <= MAX_SERIES
             && points.iter().all(|point| point.cells.contains_key(*last))
         {
             variant_keys.extend(factors.pop());
@@ -138,7 +138,7 @@ impl<'a> Layout<'a> {
         panels.into_iter().take(super::MAX_MULTIPLES).map(fill).collect()
     }
 
-    fn variant(&self, point: &Point) -> String {
+    pub fn variant(&self, point: &Point) -> String {
         // What a paper swept and this run did not name tells only the paper's points apart.
         let theirs = self
             .published

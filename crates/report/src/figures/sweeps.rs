@@ -32,7 +32,7 @@ pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
         match *metric {
             column::CYCLES_PER_PACKET => points.any(|point| point.diagnosis.limit == Some(Bottleneck::Cpu)),
             // A search tries other rates for each mode, so few of its points have a twin.
-            column::THROUGHPUT_DROP_PCT if layout.summary.aims.delivered_pct.is_some() => false,
+            column::THROUGHPUT_DROP_PCT if layout.summary.is_search() => false,
             column::DROP_PCT => points.any(|point| point.median(metric).is_some_and(|pct| pct > 0.0)),
             _ => points.any(|point| is_drawn(point, metric)),
         }
@@ -94,13 +94,22 @@ fn chart(layout: &Layout<'_>, panel: &Panel<'_>, metric: &str) -> Chart {
             let setting = panel.x.map(|x| point.describe([x]));
             setting.into_iter().chain([layout.series_name(point)]).filter(|part| !part.is_empty()).join(": ")
         };
-        let order =
-            points.iter().map(|point| x_of(point).as_ref().map(Value::to_string)).unique().collect_vec();
-        let rank =
-            |point: &&&Point| order.iter().position(|x| *x == x_of(point).as_ref().map(Value::to_string));
+        // A paper's bar lies under the run's own.
+        let kind = |point: &Point| {
+            (x_of(point).as_ref().map(Value::to_string), point.iommu(), layout.variant(point))
+        };
+        let order = points.iter().map(|point| kind(point)).unique().collect_vec();
+        let rank = |point: &&&Point| {
+            let kind = kind(point);
+            (
+                order.iter().position(|other| other.0 == kind.0),
+                kind.1,
+                order.iter().position(|other| *other == kind),
+            )
+        };
         let rows = points
             .iter()
-            .sorted_by_key(rank)
+            .sorted_by_cached_key(rank)
             .filter_map(|point| Some((row(point), *point, datum(0.0, point)?)));
         return bars(layout, title, y, rows.collect());
     };

@@ -1,7 +1,7 @@
 //! The papers' remedies, each advised only where this data shows it to help.
 
 use iommu_lab_model::{Difference, Estimate, Verdict};
-use iommu_lab_types::{Source, Value, column};
+use iommu_lab_types::{Bottleneck, Value, column};
 use itertools::Itertools;
 
 use super::Finding;
@@ -88,12 +88,6 @@ struct Step<'a> {
 
 /// The advice, and what the data leaves open.
 pub(super) fn findings(summary: &Summary) -> (Vec<Finding>, Vec<Finding>) {
-    if summary.good().any(|(_, point)| point.source == Some(Source::Emulated)) {
-        return (
-            Vec::new(),
-            vec![Finding::plain("Emulated throughput supports no advice; that takes a run on hardware.")],
-        );
-    }
     let (mut advice, mut open, mut tried) = (Vec::new(), Vec::new(), Vec::new());
     for remedy in &REMEDIES {
         let steps = remedy.steps(summary);
@@ -116,8 +110,9 @@ impl Remedy {
     fn steps<'a>(&self, summary: &'a Summary) -> Vec<Step<'a>> {
         let peer = format!("generator.{}", self.factor);
         // The generator's MTU goes with the DUT's.
-        let free = if self.factor == column::MTU { vec![self.factor, &peer] } else { vec![self.factor] };
-        let graded = summary.good().filter(|(_, point)| point.translates());
+        let mut free = if self.factor == column::MTU { vec![self.factor, &peer] } else { vec![self.factor] };
+        free.extend(summary.is_search().then_some(column::RATE_GBPS));
+        let graded = summary.contenders().into_iter().filter(|(_, point)| point.translates());
         let graded =
             graded.filter_map(|(at, point)| Some((at, point, (self.degree)(point.cells.get(self.factor)?)?)));
         let lines =
@@ -148,7 +143,16 @@ impl Remedy {
         let finding = |text, step: &Step<'_>| Finding::shown(text, step.place, &[column::THROUGHPUT_GBPS]);
         let Some(gain) = steps.iter().filter(|step| is_clear(step, Verdict::Higher)).max_by(largest) else {
             let best = steps.iter().max_by(largest).ok_or(None)?;
+            let is_capped = |step: &Step<'_>| {
+                matches!(
+                    step.from.diagnosis.limit,
+                    Some(Bottleneck::Offered | Bottleneck::Link | Bottleneck::Generator)
+                )
+            };
             let why = match verdict(best) {
+                _ if steps.iter().all(is_capped) => {
+                    format!("The link or the sender leaves no room for {} to help:", self.name)
+                }
                 _ if best.change.value < WORTHWHILE_PCT => {
                     format!("Here {} does not raise throughput: at best", self.name)
                 }
@@ -173,9 +177,12 @@ impl Remedy {
         format!(
             "{}={new} in place of {old} takes throughput from {before} to {after} Gbps{}, by {}%{}",
             self.factor,
-            at(&summary.label_without(to, &[self.factor])),
+            at(&summary.label_without(
+                to,
+                &[self.factor, if summary.is_search() { column::RATE_GBPS } else { self.factor }]
+            )),
             signed(change.value),
-            within(change.interval().filter(|[low, high]| high - low >= 0.1), tenths),
+            within(change.interval(), tenths),
         )
     }
 }

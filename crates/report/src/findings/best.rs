@@ -1,5 +1,7 @@
 //! The fastest setting at each level of protection.
 
+use std::collections::HashSet;
+
 use iommu_lab_model::{Difference, Verdict};
 use iommu_lab_types::column;
 use itertools::Itertools;
@@ -37,15 +39,17 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
     let is_load = |name: &&String| LOADS.contains(&name.as_str()) || name.starts_with("param.");
     let (loads, settings): (Vec<_>, Vec<_>) =
         summary.varying.iter().filter(|name| *name != column::IOMMU).partition(is_load);
+    let loads =
+        loads.into_iter().filter(|name| !summary.is_search() || *name != column::RATE_GBPS).collect_vec();
+    let contenders: HashSet<usize> = summary.contenders().into_iter().map(|(at, _)| at).collect();
     let gbps = |(_, point): &Placed<'_>| point.median(column::THROUGHPUT_GBPS).unwrap_or_default();
     let best_of = |(mode, points): (String, Vec<Placed<'_>>)| {
         let who = points[0]
             .1
             .iommu()
             .map_or("Of all settings".into(), |level| format!("With {mode} ({})", level.protection()));
-        if let Some(finding) = by_wall(summary, &who, &points) {
-            return Some(finding);
-        }
+        let points =
+            points.into_iter().filter(|it| contenders.contains(&it.0) && gbps(it) > 0.0).collect_vec();
         // Settings are compared under one load: the one where the choice matters most.
         let by_load =
             points.iter().copied().into_group_map_by(|(_, point)| point.describe(loads.iter().copied()));
@@ -92,21 +96,4 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
         .filter(|_| !settings.is_empty())
         .filter_map(best_of)
         .collect()
-}
-
-/// A search tries other rates for each setting, so there the walls compete.
-fn by_wall(summary: &Summary, who: &str, points: &[Placed<'_>]) -> Option<Finding> {
-    summary.aims.delivered_pct?;
-    let own =
-        summary.walls.iter().filter(|wall| summary.points[wall.members[0]].iommu() == points[0].1.iommu());
-    let walls = own.filter_map(|wall| Some((wall.below?, summary.wall_gbps(wall)?))).collect_vec();
-    let best = walls.iter().max_set_by(|a, b| a.1.total_cmp(&b.1));
-    let (place, gbps) = **best.first().filter(|_| walls.len() > 1)?;
-    let names = best
-        .iter()
-        .take(4)
-        .map(|(at, _)| summary.label_without(&summary.points[*at], &[column::IOMMU, column::RATE_GBPS]));
-    let text =
-        format!("{who}, the highest rate is delivered at {}: {gbps} Gbps.", { names }.join(" and at "));
-    Some(Finding::shown(text, place, &[column::WALL_GBPS]))
 }

@@ -20,7 +20,7 @@ static LATENCIES: [(&str, &[&str]); 2] = [
 type Paired<'a> = (usize, &'a Point, &'a Point);
 
 pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
-    if let Some(findings) = by_walls(summary) {
+    if let Some(findings) = summary.is_search().then(|| by_walls(summary)).flatten() {
         return findings;
     }
     let chosen = summary.chosen_baseline.as_ref().map(|(key, _)| key.as_str());
@@ -39,25 +39,52 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
     if findings.is_empty() {
         return without_baseline(summary);
     }
+    // Where some must go unsaid, it is the smallest.
+    let size = |finding: &Finding| {
+        finding.chart.and_then(|(at, _)| summary.points[at].median(DROP)).unwrap_or_default().abs()
+    };
+    if findings.len() > super::MAX_ON_A_TOPIC {
+        findings.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    }
     findings.into_iter().chain(on_latency).collect()
 }
 
 /// A search tries other rates for each mode, so its cost is how far the wall moves.
 fn by_walls(summary: &Summary) -> Option<Vec<Finding>> {
-    summary.aims.delivered_pct?;
     let finding = |wall: &Wall| {
         let points = wall.members.iter().map(|at| &summary.points[*at]);
         let (point, twin) = points.filter(|it| !it.is_baseline).find_map(|it| Some((it, it.baseline?)))?;
         let base = summary.walls.iter().find(|base| base.is_settled && base.members.contains(&twin))?;
-        let (own, theirs) = summary.wall_gbps(wall).zip(summary.wall_gbps(base))?;
-        let share = match 100.0 * (1.0 - own / theirs) {
-            0.0 => "the same, to the search's step".into(),
-            lost => format!("about {:.0}% {}", lost.abs(), if lost > 0.0 { "less" } else { "more" }),
+        let [own, theirs] = [wall, base].map(|wall| [wall.below, wall.above].map(|at| summary.rate_of(at)));
+        let pct = |own: f64, theirs: f64| 100.0 * (1.0 - own / theirs);
+        let share = match (own, theirs) {
+            _ if !wall.is_settled => return None,
+            ([Some(own), Some(_)], [Some(theirs), Some(_)]) if own == theirs => {
+                "the same, to the search's step".into()
+            }
+            ([Some(own), Some(_)], [Some(theirs), Some(_)]) => {
+                format!(
+                    "about {:.0}% {}",
+                    pct(own, theirs).abs(),
+                    if own < theirs { "lower" } else { "higher" }
+                )
+            }
+            ([_, Some(own)], [Some(theirs), _]) if own < theirs => {
+                format!("at least {:.0}% lower", pct(own, theirs).floor())
+            }
+            ([Some(own), _], [_, Some(theirs)]) if own > theirs => {
+                format!("at least {:.0}% higher", (-pct(own, theirs)).floor())
+            }
+            _ => "these rates cannot show the cost, so search a wider range".into(),
         };
         let [own, theirs] = [wall, base].map(|wall| summary.bracket_text(wall));
         let clause =
-            format!("the host delivers {own} Gbps, against {theirs} with {}: {share}.", baseline_name(point));
-        Some(Finding::shown(with(&wall.label, &clause), wall.below?, &[column::WALL_GBPS]))
+            format!("the wall is at {own}, against {theirs} with {}: {share}.", baseline_name(point));
+        Some(Finding::shown(
+            with(&wall.label, &clause),
+            wall.below.or(wall.above)?,
+            &[column::WALL_GBPS, column::THROUGHPUT_GBPS],
+        ))
     };
     Some(summary.walls.iter().filter_map(finding).collect_vec()).filter(|findings| !findings.is_empty())
 }
@@ -81,8 +108,7 @@ impl Cost<'_> {
             .paired
             .iter()
             .filter_map(|(_, point, _)| Some(Difference::among(point.estimate(DROP)?, self.count).verdict));
-        let is_noise = { verdicts }.all(|verdict| verdict == Verdict::NoClearChange)
-            || drop(most).max(-drop(least)) < 0.5;
+        let is_noise = { verdicts }.all(|verdict| verdict == Verdict::NoClearChange);
         let (spread, base) = (point.metrics.get(DROP)?, baseline_name(point));
         // A gain reads better as one than as a negative loss.
         let (sign, side) = if spread.median < 0.0 { (-1.0, "above") } else { (1.0, "below") };
@@ -142,7 +168,7 @@ impl Cost<'_> {
             let ((place, point, twin), change): (_, Estimate) =
                 changes.max_by(|a, b| a.1.value.total_cmp(&b.1.value))?;
             let doubt = match Difference::among(change, self.count).verdict {
-                Verdict::NoClearChange => ", which is within the noise",
+                Verdict::NoClearChange => ", which could be noise among this many points",
                 Verdict::TooFewRuns if point.source != Some(Source::Published) => {
                     ", with too few runs for an interval"
                 }

@@ -35,7 +35,7 @@ fn wall_clause(summary: &Summary, wall: &Wall) -> String {
     let clause = match (below, above) {
         _ if !wall.is_settled => {
             return format!(
-                "the wall is not settled, since rates near it have no result. So far, in Gbps: {}.",
+                "the wall is not settled, since rates near it have no result. So far it is at {}.",
                 summary.bracket_text(wall)
             );
         }
@@ -66,7 +66,6 @@ fn limit_name(bottleneck: &str) -> &str {
         "generator" => "the generator",
         "pcie" => "the DMA itself",
         "loss" => "packet loss",
-        "unknown" => "not known",
         other => other,
     }
 }

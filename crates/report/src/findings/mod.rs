@@ -5,7 +5,7 @@ mod best;
 mod cost;
 mod limits;
 
-use iommu_lab_types::column;
+use iommu_lab_types::{Source, column};
 
 use crate::words::{self, figure, within};
 use crate::{Point, Summary};
@@ -41,12 +41,23 @@ pub(crate) fn topics(summary: &Summary) -> Vec<Topic> {
             format!("No trial gave a result, so there is nothing to conclude.{}", reason.unwrap_or_default());
         return vec![Topic { heading: "No result", findings: vec![Finding::plain(text)] }];
     }
-    let (advice, untested) = advice::findings(summary);
+    let is_emulated = summary.good().any(|(_, point)| point.source == Some(Source::Emulated));
+    let (best, (advice, untested)) = if is_emulated {
+        (
+            Vec::new(),
+            (
+                Vec::new(),
+                vec![Finding::plain("Emulated throughput supports no advice; that takes a run on hardware.")],
+            ),
+        )
+    } else {
+        (best::findings(summary), advice::findings(summary))
+    };
     let topics = [
-        ("The cost", cost::findings(summary)),
+        (if is_emulated { "The cost to the emulator" } else { "The cost" }, cost::findings(summary)),
         ("The wall", limits::walls(summary)),
         ("The bottleneck", limits::bottlenecks(summary)),
-        ("The best setting", best::findings(summary)),
+        ("The best setting", best),
         ("Advice", advice),
         ("What this run cannot tell", untested),
     ];
@@ -63,8 +74,7 @@ pub(crate) fn topics(summary: &Summary) -> Vec<Topic> {
 /// `97.61 Gbps (95% interval 97.1 to 98.12)`.
 fn throughput(point: &Point) -> String {
     let spread = point.metrics.get(column::THROUGHPUT_GBPS);
-    let interval =
-        spread.and_then(|spread| spread.interval).filter(|[low, high]| figure(*low) != figure(*high));
+    let interval = spread.and_then(|spread| spread.interval);
     format!("{} Gbps{}", figure(spread.map_or(0.0, |spread| spread.median)), within(interval, words::figure))
 }
 

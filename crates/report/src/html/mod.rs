@@ -131,7 +131,7 @@ fn section(
             h2 { "Charts" }
             p.aside {
                 "Each marker or bar is the median of a point's runs, with its 95% interval where that is wide enough to see."
-                @if shows_paper { " Hollow markers and dotted lines are published figures from another machine: compare their shape, not their level." }
+                @if shows_paper { " Hollow markers and bars, and dotted lines, are published figures from another machine: compare their shape, not their level." }
                 @else if published.is_some() { " The paper's own points are not drawn, since this run's settings differ from theirs." }
             }
             (galleries(&charts, &origin.title)?)

@@ -1,6 +1,6 @@
 //! Hands a summary's points to the models.
 
-use iommu_lab_model::{Candidate, CpuWork};
+use iommu_lab_model::{Candidate, CpuWork, Estimate};
 use iommu_lab_types::{Gbps, MIB, PAGE_BYTES, Status, Value, column};
 use itertools::Itertools;
 
@@ -13,11 +13,9 @@ const UDP_HEADER_BYTES: f64 = 28.0;
 impl Summary {
     /// Each point's throughput without translation. The kernel's IOMMU code does not run then, so
     /// another kernel's twin will do.
-    pub(crate) fn untranslated(&self) -> Vec<Option<Gbps>> {
+    pub(crate) fn untranslated(&self) -> Vec<Option<Estimate>> {
         let twins = self.untranslated_twins(&[]).into_iter().zip(self.untranslated_twins(&[column::KERNEL]));
-        twins
-            .map(|(same, any)| self.points[same.or(any)?].median(column::THROUGHPUT_GBPS).map(Gbps))
-            .collect()
+        twins.map(|(same, any)| self.points[same.or(any)?].estimate(column::THROUGHPUT_GBPS)).collect()
     }
 
     pub(super) fn add_diagnoses(&mut self) {
@@ -42,7 +40,7 @@ impl Point {
         (self.status == Status::Ok).then(|| stated.unwrap_or_else(|| self.diagnosis.name()))
     }
 
-    pub(crate) fn candidate(&self, label: String, twin: Option<Gbps>, page_bytes: f64) -> Candidate {
+    pub(crate) fn candidate(&self, label: String, twin: Option<Estimate>, page_bytes: f64) -> Candidate {
         let rate = |name| self.number(name).filter(|gbps| *gbps > 0.0).map(Gbps);
         let misses_from_mib = || Some(self.median(column::MISSES_PER_MIB)? * page_bytes / MIB);
         let mtu = [column::MTU, column::GENERATOR_MTU]
@@ -82,7 +80,9 @@ impl Point {
             offered: rate(column::OFFERED_GBPS).or(rate(column::RATE_GBPS)),
             asked: self.asked(),
             sent: rate(column::OFFERED_GBPS),
-            untranslated: twin,
+            untranslated: twin.map(|twin| Gbps(twin.value)),
+            change_interval: twin
+                .and_then(|twin| self.estimate(column::THROUGHPUT_GBPS)?.change_from(twin)?.interval()),
             bottleneck: self.text(column::BOTTLENECK).and_then(|name| name.parse().ok()),
             is_tool_limited: self.is_flagged(column::TOOL_LIMITED),
             is_tool_busy_on_dut: tool("tool_thread_pct") > tool("generator_tool_thread_pct"),

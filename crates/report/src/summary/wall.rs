@@ -39,13 +39,27 @@ impl Summary {
         self.rate_of(wall.below).filter(|_| wall.is_settled)
     }
 
-    /// Where the wall lies, in Gbps.
+    /// Where the wall lies.
     pub(crate) fn bracket_text(&self, wall: &Wall) -> String {
         match (self.rate_of(wall.below), self.rate_of(wall.above)) {
-            (Some(below), Some(above)) => format!("{below} to {above}"),
-            (Some(below), None) => format!("{below} or more"),
-            (None, above) => format!("under {}", above.unwrap_or_default()),
+            (Some(below), Some(above)) => format!("{below} to {above} Gbps"),
+            (Some(below), None) => format!("{below} Gbps or more"),
+            (None, above) => format!("under {} Gbps", above.unwrap_or_default()),
         }
+    }
+
+    /// The points that settings are compared by. A search tries other rates for each, so there it is
+    /// the first rate that fell short, whose throughput is the most that the setting gives.
+    pub(crate) fn contenders(&self) -> Vec<(usize, &Point)> {
+        if !self.is_search() {
+            return self.good().collect();
+        }
+        let settled = self.walls.iter().filter(|wall| wall.is_settled);
+        settled.filter_map(|wall| wall.above.or(wall.below)).map(|at| (at, &self.points[at])).collect()
+    }
+
+    pub(crate) fn is_search(&self) -> bool {
+        self.aims.is_search
     }
 
     pub(super) fn find_walls(&self) -> Vec<Wall> {
@@ -56,7 +70,7 @@ impl Summary {
             let line = lines.entry((point.source, self.label_without(point, &[column::RATE_GBPS])));
             line.or_default().extend(point.asked().map(|rate| (rate.0, at)));
         }
-        let least = if self.aims.delivered_pct.is_some() { 1 } else { LEAST_RATES };
+        let least = if self.is_search() { 1 } else { LEAST_RATES };
         let wall = |((_, label), mut line): ((_, String), Vec<(f64, usize)>)| {
             line.sort_by(|a, b| a.0.total_cmp(&b.0));
             let is_sweep = line.len() >= least && line.iter().tuple_windows().all(|(a, b)| a.0 < b.0);

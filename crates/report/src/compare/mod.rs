@@ -1,12 +1,18 @@
 //! Sets the points of two inputs side by side.
 
+mod gate;
+mod unlike;
+
+use std::collections::HashSet;
+
 use iommu_lab_model::{Difference, Estimate, Verdict};
-use iommu_lab_types::{Settings, Source, Status, column, describe};
+use iommu_lab_types::{Settings, Source, column, describe};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::words::{self, figure, signed};
 use crate::{DisplayTable, Origin, Point, ReportError, Summary};
+pub use gate::Gate;
 
 const COMPARED: [&str; 7] = [
     column::THROUGHPUT_GBPS,
@@ -17,8 +23,6 @@ const COMPARED: [&str; 7] = [
     column::LATENCY_PERCENTILES[0].1,
     column::LATENCY_PERCENTILES[2].1,
 ];
-/// They differ between any two runs, or only restate what the constants say.
-const UNREMARKABLE_FACTS: [&str; 2] = ["started", "overrides"];
 
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
@@ -33,13 +37,14 @@ pub struct Comparison {
     pub b_source: String,
     pub matched_on: Vec<String>,
     pub differences: Vec<Change>,
-    pub walls: Vec<Unlike>,
+    pub walls: Vec<WallChange>,
     pub constants: Vec<Unlike>,
     pub facts: Vec<Unlike>,
     pub only_in_a: Vec<String>,
     pub only_in_b: Vec<String>,
-    /// Points with a result in A whose every trial failed, or was refused, in B.
+    /// Points with a throughput in A and none in B.
     pub lost_in_b: Vec<String>,
+    pub b_is_unfinished: bool,
     pub warnings: Vec<String>,
 }
 
@@ -55,21 +60,19 @@ pub struct Change {
 }
 
 #[derive(Debug, Serialize)]
+pub struct WallChange {
+    #[serde(flatten)]
+    text: Unlike,
+    /// The highest rate that was delivered and the next, where both searches have ended.
+    #[serde(rename = "brackets_gbps")]
+    brackets: Option<[[Option<f64>; 2]; 2]>,
+}
+
+#[derive(Debug, Clone, Serialize)]
 pub struct Unlike {
     pub name: String,
     pub a: String,
     pub b: String,
-}
-
-/// The points whose throughput fell by more than a limit.
-#[derive(Debug, Default, Serialize)]
-pub struct Gate {
-    /// Beyond noise too; or they have no result any more.
-    pub regressions: Vec<String>,
-    /// Within their noise.
-    pub unclear: Vec<String>,
-    /// Without an interval to judge by.
-    pub unjudged: Vec<String>,
 }
 
 /// The settings that either summary sweeps and both know.
@@ -93,22 +96,23 @@ impl Comparison {
         let [of_a, of_b] = [a, b].map(|side| side.chosen(filters));
         let pairs = pairs(&matched_on, [(a.summary, &of_a), (b.summary, &of_b)])?;
         let alone = |side: Side<'_>, own: &[&Point], other: &[&Point]| {
-            let known: std::collections::HashSet<_> =
-                other.iter().map(|point| point.describe(&matched_on)).collect();
+            let known: HashSet<_> = other.iter().map(|point| point.describe(&matched_on)).collect();
             let alone = own.iter().filter(|point| !known.contains(&point.describe(&matched_on)));
             alone.map(|point| side.summary.label(point)).collect_vec()
         };
-        let lost = pairs.iter().filter(|(_, a, b)| a.status == Status::Ok && b.status != Status::Ok);
+        let has_throughput = |point: &Point| point.metrics.contains_key(column::THROUGHPUT_GBPS);
+        let lost = pairs.iter().filter(|(_, a, b)| has_throughput(a) && !has_throughput(b));
         let mut comparison = Self {
             a_source: of_a.iter().map(|point| words::source(point.source)).unique().join(", "),
             b_source: of_b.iter().map(|point| words::source(point.source)).unique().join(", "),
             differences: differences(&pairs, a.summary, b.summary),
-            walls: walls(a.summary, b.summary),
-            constants: constants(&pairs, a.summary, b.summary, &matched_on),
-            facts: facts(a.origin, b.origin),
+            walls: unlike::walls(a.summary, b.summary, &pairs),
+            constants: unlike::constants(&pairs, a.summary, b.summary, &matched_on),
+            facts: unlike::facts(a.origin, b.origin),
             only_in_a: alone(a, &of_a, &of_b),
             only_in_b: alone(b, &of_b, &of_a),
             lost_in_b: lost.map(|(settings, ..)| name_of(settings)).collect(),
+            b_is_unfinished: b.summary.aims.is_unfinished,
             warnings: Vec::new(),
             matched_on,
         };
@@ -118,21 +122,6 @@ impl Comparison {
         }
         comparison.warnings = comparison.cautions(&pairs, a.summary, b.summary);
         Ok(comparison)
-    }
-
-    pub fn gate(&self, limit_pct: f64) -> Gate {
-        let lost = self.lost_in_b.iter().map(|point| format!("{point}: no result"));
-        let mut gate = Gate { regressions: lost.collect(), ..Gate::default() };
-        for change in self.differences.iter().filter(|change| change.metric == column::THROUGHPUT_GBPS) {
-            let list = match change.difference.verdict {
-                _ if change.difference.change_pct >= -limit_pct => continue,
-                Verdict::Lower => &mut gate.regressions,
-                Verdict::TooFewRuns => &mut gate.unjudged,
-                _ => &mut gate.unclear,
-            };
-            list.push(format!("{}: {:+.1}%", change.point, change.difference.change_pct));
-        }
-        gate
     }
 
     /// A table for each metric.
@@ -151,8 +140,9 @@ impl Comparison {
             let header = ["point", "A", "B", "change %", "95% interval", "B is"].map(Into::into).into();
             (!rows.is_empty()).then(|| (words::label(metric), DisplayTable { header, rows }))
         };
+        let walls = self.walls.iter().map(|wall| wall.text.clone()).collect_vec();
         let unlike = [
-            ("The wall (Gbps)", &self.walls),
+            ("The wall", &walls),
             ("Constants that differ", &self.constants),
             ("Testbed facts that differ", &self.facts),
         ];
@@ -281,62 +271,4 @@ fn differences(pairs: &[Pair<'_>], of_a: &Summary, of_b: &Summary) -> Vec<Change
         }
     });
     judged.collect()
-}
-
-fn walls(a: &Summary, b: &Summary) -> Vec<Unlike> {
-    let names = shared_factors(&[a, b]).into_iter().filter(|name| name != column::RATE_GBPS).collect_vec();
-    let [in_a, in_b] = [a, b].map(|summary| {
-        let line = |wall: &crate::summary::Wall| {
-            (summary.points[wall.members[0]].describe(&names), summary.bracket_text(wall))
-        };
-        summary.walls.iter().map(line).collect_vec()
-    });
-    let in_b = in_b.into_iter().into_group_map();
-    let both = |(name, a): (String, String)| {
-        Some(Unlike { b: in_b.get(&name)?.iter().exactly_one().ok()?.clone(), name, a })
-    };
-    in_a.into_iter().filter_map(both).collect()
-}
-
-/// Settings that were not matched on, and differ in some pair. One that only one side asked for counts.
-fn constants(pairs: &[Pair<'_>], a: &Summary, b: &Summary, matched_on: &[String]) -> Vec<Unlike> {
-    let unlike = |name: &String| {
-        let [in_a, in_b] = [0, 1].map(|side| {
-            let cells = pairs.iter().filter_map(|(_, a, b)| [a, b][side].cells.get(name));
-            cells.map(ToString::to_string).unique().take(8).join(", ")
-        });
-        let is_asked = a.key.contains(name) || b.key.contains(name);
-        let shown = |values: String| if values.is_empty() { "not stated".into() } else { values };
-        (in_a != in_b && (is_asked || !(in_a.is_empty() || in_b.is_empty()))).then(|| Unlike {
-            name: name.clone(),
-            a: shown(in_a),
-            b: shown(in_b),
-        })
-    };
-    a.settings
-        .iter()
-        .chain(&b.settings)
-        .unique()
-        .filter(|name| !matched_on.contains(name))
-        .filter_map(unlike)
-        .collect()
-}
-
-fn facts(a: &Origin, b: &Origin) -> Vec<Unlike> {
-    let mut unlike = Vec::new();
-    for (heading, (in_a, in_b)) in
-        a.facts.iter().filter_map(|(heading, facts)| Some((heading, (facts, b.facts.get(heading)?))))
-    {
-        for name in in_a
-            .keys()
-            .chain(in_b.keys())
-            .unique()
-            .filter(|name| !UNREMARKABLE_FACTS.contains(&name.as_str()))
-        {
-            let [a, b] = [in_a, in_b].map(|facts| facts.get(name).cloned().unwrap_or("not stated".into()));
-            let host = heading.split(',').next().unwrap_or_default();
-            unlike.extend((a != b).then(|| Unlike { name: format!("{host}: {name}"), a, b }));
-        }
-    }
-    unlike
 }
