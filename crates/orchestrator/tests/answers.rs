@@ -248,7 +248,7 @@ fn one_point_no_counters_and_only_failures_each_give_a_sensible_report() {
     let failed = "mtu,status,reason,throughput_gbps\n1500,failed,no data moved,\n9000,unsupported,its maximum is 4000,\n";
     let desk = Desk::with(&[
         ("failed.csv", failed),
-        ("bare.csv", &repeated("iommu", &[("off", 9.0), ("lazy", 9.0)])),
+        ("bare.csv", &repeated("iommu", &[("off", 9.0), ("lazy", 8.98)])),
     ]);
     desk.run(0, "run mtu_sweep --set runs=1 --set mtu=1500 --set iommu=off --out one")
         .says("too few for an interval");

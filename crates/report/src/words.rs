@@ -32,7 +32,7 @@ const LABELS: [(&str, &str); 31] = [
     ("pipeline", "Pipeline (requests)"),
     ("moderation", "Interrupt moderation (µs)"),
     ("value_bytes", "Value size (bytes)"),
-    ("file_bytes", "Page size (bytes)"),
+    ("file_bytes", "Web page size (bytes)"),
     ("message_bytes", "Message size (bytes)"),
     ("block_bytes", "Block size (bytes)"),
 ];

@@ -56,12 +56,21 @@ fn every_kind_of_chart_fits_a_phone_and_a_desk_and_asks_for_nothing() {
     fs::write(trial.join("reuse.csv"), "unit_kib,distance,maps\n2048,0,50\n2048,70,30\n2048,,20\n").unwrap();
     let latency = "iommu,throughput_gbps,latency_p50_us,latency_p90_us,latency_p99_us\noff,9,30,40,50\nstrict,5,40,90,4000\n";
     fs::write(folder.path().join("latency.csv"), latency).unwrap();
+    let parts =
+        "iotlb_inv iova_alloc iova_find iova_free map_page_table unmap_page_table map_other unmap_other";
+    let parts = parts.replace(' ', "_cycles_per_packet,");
+    let cycles = format!(
+        "iommu,throughput_gbps,cycles_per_packet,{parts}_cycles_per_packet\nstrict,2,9000{}\n",
+        ",700".repeat(8)
+    );
+    fs::write(folder.path().join("cycles.csv"), cycles).unwrap();
     let overlay = format!("flows {}", in_repository("experiments/published/fast_and_safe.csv").display());
     for (inputs, shows) in [
         ("search", "Highest rate delivered (Gbps)"),
         ("flows", "Misses (per page)"),
         ("bars", "The CPU model"),
         ("time", "Reuse distance"),
+        ("cycles.csv", "IOVA allocator, strict: CPU cost (cycles per packet) 2100"),
         ("latency.csv", "Percentile (%)"),
         (&overlay, "strict, stock, B, published"),
     ] {

@@ -110,7 +110,7 @@ impl Chart {
         let values =
             data().map(|datum| datum.start + datum.y).chain(self.y.covers.iter().copied()).collect_vec();
         let (low, high) = values.iter().copied().minmax().into_option().unwrap_or_default();
-        let room = 0.25 * low.abs().max(high.abs());
+        let room = low.abs().max(high.abs()) * if self.y.column.ends_with("_pct") { 1.0 } else { 0.25 };
         let ends =
             data().flat_map(|datum| datum.range).flatten().map(|end| end.max(low - room).min(high + room));
         values.iter().copied().chain(ends).filter(|value| self.y.can_show(*value)).collect()

@@ -1,20 +1,16 @@
-//! Charts of what lies within a point: its misses by level, its latency, its course, its IOVAs.
+//! Charts of what lies within a point: its latency, its course, its IOVAs.
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
-use iommu_lab_types::{MIB, column};
+use iommu_lab_types::column;
 use itertools::Itertools;
 
 use super::layout::{Layout, Panel};
-use super::sweeps::MAX_BARS;
-use super::{Figure, Gallery, MAX_MULTIPLES};
-use crate::chart::style::RAMP;
-use crate::chart::{Axis, Chart, Datum, Scale, Series, Shape, Style};
+use super::{Figure, Gallery};
+use crate::chart::{Axis, Chart, Datum, Scale, Series, Shape};
 use crate::traces::FOLLOWED;
 use crate::{Point, Traces};
 
-const LEVELS: [&str; 4] = ["IOTLB", "L1 (root)", "L2", "L3 (2 MiB)"];
 /// Series over time are many and mostly flat, so only a few are drawn.
 const MAX_COURSES: usize = 3;
 const MAX_STEPS: usize = 240;
@@ -22,7 +18,7 @@ const MAX_STEPS: usize = 240;
 const LEAST_RISE: f64 = 0.5;
 
 pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
-    vec![percentiles(layout), levels(layout), courses(layout), reuse(layout)]
+    vec![percentiles(layout), courses(layout), reuse(layout)]
 }
 
 fn figure(panel: &Panel<'_>, x: Axis, y: Axis, series: Vec<Series>) -> Figure {
@@ -51,60 +47,6 @@ fn percentiles(layout: &Layout<'_>) -> Gallery {
     };
     let total = panels.len();
     Gallery::of_multiples("Latency percentiles", "", layout.filled(panels).iter().map(draw).collect(), total)
-}
-
-fn levels(layout: &Layout<'_>) -> Gallery {
-    let summary = layout.summary;
-    let parts = |point: &Point| {
-        let from_mib = || Some(point.median(column::MISSES_PER_MIB)? * summary.page_bytes(point)? / MIB);
-        let [l1, l2, l3] = column::LEVEL_MISSES_PER_PAGE.map(|name| point.median(name));
-        Some([point.median(column::MISSES_PER_PAGE).or_else(from_mib)?, l1?, l2?, l3?])
-            .filter(|parts| parts[0] > 0.0)
-    };
-    let mut groups: IndexMap<String, Vec<(usize, &Point, [f64; 4])>> = IndexMap::new();
-    for (at, point) in summary.good() {
-        let name = if layout.factors.is_empty() { String::new() } else { layout.series_name(point) };
-        parts(point)
-            .into_iter()
-            .for_each(|parts| groups.entry(name.clone()).or_default().push((at, point, parts)));
-    }
-    let draw = |(name, all): (&String, &Vec<(usize, &Point, [f64; 4])>)| {
-        let step = all.len().div_ceil(if layout.factors.is_empty() { MAX_BARS } else { MAX_BARS / 2 });
-        let rows = all.iter().step_by(step).collect_vec();
-        let label = |point: &Point| {
-            if layout.factors.is_empty() {
-                layout.series_name(point)
-            } else {
-                point.describe(layout.factors.iter().copied())
-            }
-        };
-        let x = Axis::of_names("setting", "", rows.iter().map(|(_, point, _)| label(point)));
-        let level = |(level, name): (usize, &str)| Series {
-            name: name.into(),
-            source: Series::source_text(all[0].1.source, all[0].1.text(column::REFERENCE)),
-            style: Style::plain(RAMP[level]),
-            shape: Shape::Bars,
-            data: (0..)
-                .zip(&rows)
-                .map(|(row, (.., parts))| Datum {
-                    start: parts[..level].iter().sum(),
-                    ..Datum::at(f64::from(row), parts[level])
-                })
-                .collect(),
-        };
-        let title = if step > 1 { format!("{name} (one point in {step})") } else { name.clone() };
-        let y = Axis::new("misses_per_page", "Misses (per page)", Scale::FromZero);
-        let chart = Chart::new(title, x, y, LEVELS.into_iter().enumerate().map(level).collect());
-        Figure { chart, points: rows.iter().map(|(at, ..)| *at).collect() }
-    };
-    let note =
-        "Each miss is one memory read: of the IOTLB, then of the caches of the three upper page tables.";
-    Gallery::of_multiples(
-        "Misses by cache level",
-        note,
-        groups.iter().take(MAX_MULTIPLES).map(draw).collect(),
-        groups.len(),
-    )
 }
 
 /// The run that drifts most, or else the first.

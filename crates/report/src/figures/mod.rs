@@ -4,6 +4,7 @@ mod distributions;
 mod fits;
 mod layout;
 mod overlay;
+mod stacks;
 mod sweeps;
 
 use crate::chart::Chart;
@@ -40,6 +41,7 @@ impl Galleries {
         let layout = Layout::of(summary, published);
         let mut all = Vec::from_iter(sweeps::walls(&layout));
         all.extend(sweeps::galleries(&layout));
+        all.extend(stacks::galleries(&layout));
         all.extend(distributions::galleries(&layout));
         all.retain(|gallery| !gallery.figures.is_empty());
         Self { prefix: prefix.into(), all }

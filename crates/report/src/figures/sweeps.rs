@@ -22,6 +22,8 @@ const CHARTED: [&str; 11] = [
     column::DROP_PCT,
 ];
 pub(super) const MAX_BARS: usize = 32;
+/// Or a drop of a tenth of a percent would fill its chart.
+const LEAST_DROP_SHOWN_PCT: f64 = 10.0;
 const MAX_DRAWN: usize = 400;
 
 pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
@@ -87,9 +89,13 @@ fn chart(layout: &Layout<'_>, panel: &Panel<'_>, metric: &str) -> Chart {
     let (low, high) =
         points.iter().filter_map(|point| point.median(metric)).minmax().into_option().unwrap_or_default();
 
-    let Some(x) =
-        panel.x.filter(|_| points.iter().all(|point| x_of(point).is_none_or(|x| x.as_f64().is_some())))
-    else {
+    if metric == column::THROUGHPUT_DROP_PCT {
+        y.covers.push(LEAST_DROP_SHOWN_PCT);
+    }
+    let xs: Option<Vec<f64>> = points.iter().filter_map(|point| x_of(point)).map(|x| x.as_f64()).collect();
+    // A line between two sizes that are far apart would claim all that lies between them.
+    let is_line = |xs: &Vec<f64>| !matches!(xs.iter().copied().sorted_by(f64::total_cmp).dedup().collect_vec()[..], [low, high] if low > 0.0 && high >= 16.0 * low);
+    let Some((x, xs)) = panel.x.zip(xs.filter(is_line)) else {
         let row = |point: &Point| {
             let setting = panel.x.map(|x| point.describe([x]));
             setting.into_iter().chain([layout.series_name(point)]).filter(|part| !part.is_empty()).join(": ")
@@ -121,8 +127,12 @@ fn chart(layout: &Layout<'_>, panel: &Panel<'_>, metric: &str) -> Chart {
         layout.series(points.iter().copied(), Shape::Line, |point| datum(x_of(point)?.as_f64()?, point));
     series.iter_mut().for_each(|series| series.data = series.data.drain(..).step_by(step).collect());
     let title = if step > 1 { format!("{title} (one point in {step})") } else { title };
-    let own = panel.points.iter().take(panel.places.len());
-    let axis = Axis::of_factor(x, own.filter_map(|point| x_of(point)?.as_f64()));
+    // The ticks are the run's own values, and a paper's only where they go further.
+    let own =
+        panel.points.iter().take(panel.places.len()).filter_map(|point| x_of(point)?.as_f64()).collect_vec();
+    let (first, last) = own.iter().copied().minmax().into_option().unwrap_or_default();
+    let further = xs.into_iter().filter(|x| *x < 0.9 * first || *x > 1.1 * last);
+    let axis = Axis::of_factor(x, own.into_iter().chain(further));
     if x == column::RATE_GBPS && metric == column::THROUGHPUT_GBPS {
         let rates = series
             .iter()

@@ -26,7 +26,8 @@ const REMEDIES: [Remedy; 7] = [
     Remedy {
         name: "a larger MTU",
         factor: column::MTU,
-        degree: Value::as_f64,
+        // Nobody runs below Ethernet's own, so a gain from there would be no advice.
+        degree: |mtu| mtu.as_f64().filter(|mtu| *mtu >= 1500.0),
         price: "It gives up no protection, but every hop must carry that MTU.",
         experiment: Some("mtu_sweep"),
     },

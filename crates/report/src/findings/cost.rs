@@ -10,6 +10,7 @@ use crate::words::{at, figure, signed, tenths, within};
 use crate::{Point, Summary};
 
 const DROP: &str = column::THROUGHPUT_DROP_PCT;
+const SLIGHT_PCT: f64 = 3.0;
 const SHOWN_BY: &[&str] = &[DROP, column::THROUGHPUT_GBPS];
 static LATENCIES: [(&str, &[&str]); 2] = [
     ("99th percentile of latency", &[column::LATENCY_PERCENTILES[2].1]),
@@ -104,11 +105,10 @@ impl Cost<'_> {
         let drop = |(_, point, _): &Paired<'_>| point.median(DROP).unwrap_or_default();
         let (least, most) = self.paired.iter().minmax_by(|a, b| drop(a).total_cmp(&drop(b))).into_option()?;
         let (place, point, twin) = *(if -drop(least) > drop(most) { least } else { most });
-        let verdicts = self
-            .paired
-            .iter()
-            .filter_map(|(_, point, _)| Some(Difference::among(point.estimate(DROP)?, self.count).verdict));
-        let is_noise = { verdicts }.all(|verdict| verdict == Verdict::NoClearChange);
+        let is_noise = |count| {
+            let drops = self.paired.iter().filter_map(|(_, point, _)| point.estimate(DROP));
+            drops.map(|drop| Difference::among(drop, count).verdict).all(|it| it == Verdict::NoClearChange)
+        };
         let (spread, base) = (point.metrics.get(DROP)?, baseline_name(point));
         // A gain reads better as one than as a negative loss.
         let (sign, side) = if spread.median < 0.0 { (-1.0, "above") } else { (1.0, "below") };
@@ -129,10 +129,12 @@ impl Cost<'_> {
         );
         let other = if sign < 0.0 { most } else { least };
         let clause = match self.paired {
-            _ if is_noise => format!(
-                "no change in throughput stands out from the noise. The furthest is {extreme}.{}",
-                self.hidden()
-            ),
+            _ if spread.median.abs() < 0.05 && is_noise(1) => {
+                format!("throughput is the same as with {base}.")
+            }
+            _ if is_noise(1) => {
+                format!("no change in throughput stands out from the noise. The furthest is {extreme}.")
+            }
             [_] => format!("throughput is {extreme}."),
             _ => format!(
                 "throughput is up to {extreme}. At the other end it is {}{}.",
@@ -143,7 +145,12 @@ impl Cost<'_> {
                 at(&self.summary.label_without(other.1, self.names))
             ),
         };
-        Some(Finding::shown(with(self.mode, &clause), place, SHOWN_BY))
+        let caveat = match (is_noise(1), is_noise(self.count)) {
+            (false, true) => " Among this many points, that could be noise.".into(),
+            (is_noise, _) if is_noise || spread.median.abs() < SLIGHT_PCT => self.hidden(),
+            _ => String::new(),
+        };
+        Some(Finding::shown(with(self.mode, &(clause + &caveat)), place, SHOWN_BY))
     }
 
     /// Equal throughputs say little where something else sets both.
@@ -168,14 +175,15 @@ impl Cost<'_> {
             let ((place, point, twin), change): (_, Estimate) =
                 changes.max_by(|a, b| a.1.value.total_cmp(&b.1.value))?;
             let doubt = match Difference::among(change, self.count).verdict {
-                Verdict::NoClearChange => ", which could be noise among this many points",
+                Verdict::NoClearChange => ", which could be noise",
                 Verdict::TooFewRuns if point.source != Some(Source::Published) => {
                     ", with too few runs for an interval"
                 }
                 _ => "",
             };
             let clause = format!(
-                "the {name} is at worst {} µs against {} with {}{}: {}%{}{doubt}.",
+                "the {name} is {}{} µs against {} with {}{}: {}%{}{doubt}.",
+                if self.paired.len() > 1 { "at worst " } else { "" },
                 figure(point.median(metrics[0])?),
                 figure(twin.median(metrics[0])?),
                 baseline_name(point),

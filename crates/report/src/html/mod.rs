@@ -119,10 +119,10 @@ fn section(
             @if !cautions.is_empty() || !problems.is_empty() {
                 dt { "Look again" }
                 dd { ul { li {
-                    "Of " (words::count(summary.points.len(), "point")) ", "
-                    @if !problems.is_empty() { a href={ "#" (letter) "-problems" } { (problems.len()) " lack runs" } }
+                    "There are "
+                    @if !problems.is_empty() { a href={ "#" (letter) "-problems" } { "failed or unsupported runs at " (words::count(problems.len(), "point")) } }
                     @if !problems.is_empty() && !cautions.is_empty() { ", and " }
-                    @if !cautions.is_empty() { a href={ "#" (letter) "-cautions" } { (cautions.len()) " have outliers, drift or a wide spread" } }
+                    @if !cautions.is_empty() { a href={ "#" (letter) "-cautions" } { "outliers, drift or a wide spread at " (words::count(cautions.len(), "point")) } }
                     "."
                 } } }
             }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use iommu_lab_model::wall::{Bracket, DELIVERED_PCT};
-use iommu_lab_types::{Source, column};
+use iommu_lab_types::column;
 use itertools::Itertools;
 
 use super::{Point, Summary};
@@ -63,7 +63,7 @@ impl Summary {
     }
 
     pub(super) fn find_walls(&self) -> Vec<Wall> {
-        let mut lines: IndexMap<(Option<Source>, String), Vec<(f64, usize)>> = IndexMap::new();
+        let mut lines: IndexMap<_, Vec<(f64, usize)>> = IndexMap::new();
         for (at, point) in
             self.points.iter().enumerate().filter(|(_, point)| point.cells.contains_key(column::RATE_GBPS))
         {
