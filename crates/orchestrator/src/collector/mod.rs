@@ -1,5 +1,6 @@
 //! Sources of IOMMU counts, and the choice between them.
 
+mod packets;
 mod pcm;
 mod perf;
 pub mod profile;

@@ -4,44 +4,31 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use iommu_lab_counters::profile::Profile;
-use iommu_lab_types::{Direction, Metrics, column};
+use iommu_lab_types::{Direction, EventRate, column};
 use itertools::Itertools;
 
+use super::packets::{self, Collected};
 use crate::host::Host;
 use crate::shell::{Command, Sections};
 use crate::testbed::Evidence;
 
 const LIMIT: Duration = Duration::from_secs(100);
-/// In a line of `/proc/net/dev`, after the name.
-const RX_PACKETS: usize = 1;
-const TX_PACKETS: usize = 9;
+/// How long the script samples.
+const SECONDS: f64 = 2.0;
 
 pub async fn collect(
     dut: &mut Host,
     cpus: Option<&[u32]>,
     ways: &[Direction],
     evidence: &mut Evidence,
-) -> Result<Metrics> {
+) -> Result<Collected> {
     let command = Command::new("sample the CPUs", include_str!("sample-cycles.sh")).limit(LIMIT);
     let cpus = cpus.unwrap_or(&dut.machine.online_cpus).iter().join(",");
     let output = dut.run(command.args([&dut.config.perf, &cpus, &dut.machine.nic])).await?;
     evidence.raw.insert("dut.cycles.txt".into(), output.clone());
     let sections = Sections::of(&output);
-    let packets_at = |line: &str| {
-        let counts = line.split_once(':')?.1.split_whitespace().collect_vec();
-        let count = |way: &Direction| {
-            counts.get(if *way == Direction::Rx { RX_PACKETS } else { TX_PACKETS })?.parse::<f64>().ok()
-        };
-        ways.iter().map(count).sum::<Option<f64>>()
-    };
-    let packets = sections
-        .get("nic")
-        .lines()
-        .filter_map(packets_at)
-        .collect_tuple()
-        .map(|(before, after)| after - before);
-    let packets =
-        packets.filter(|packets| *packets > 0.0).context("the kernel counted no packets on the NIC")?;
+    let packets = packets::between(sections.get("nic"), ways).filter(|packets| *packets > 0.0);
+    let packets = packets.context("the kernel counted no packets on the NIC")?;
     let profile = Profile::of(sections.raw("stacks"))
         .context("perf named no function of the kernel; see kernel.kptr_restrict")?;
     let event = sections.get("event");
@@ -61,5 +48,6 @@ pub async fn collect(
     let parts =
         profile.parts.iter().map(|(part, weight)| (format!("{part}_{}", column::CYCLES_PER_PACKET), *weight));
     let all = [(column::CYCLES_PER_PACKET.to_owned(), profile.busy)].into_iter().chain(parts);
-    Ok(all.map(|(name, weight)| (name, weight * cycles_per_unit / packets)).collect())
+    let figures = all.map(|(name, weight)| (name, weight * cycles_per_unit / packets)).collect();
+    Ok(Collected { figures, packets: Some(EventRate(packets / SECONDS)) })
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Counts the IOMMU's maps and unmaps for a second, in tracing instances of our own, and prints the IOVAs
-# of the first 50,000 maps. It runs in a mount namespace of its own.
+# of the first 50,000 maps. It runs in a mount namespace of its own, with the NIC as its name.
 mount -t tracefs none /sys/kernel/tracing 2>/dev/null
 cd /sys/kernel/tracing/instances || exit
 remove() { rmdir iommu-lab-map iommu-lab-unmap 2>/dev/null; }
@@ -26,8 +26,11 @@ switch() {
         section "$event.$2" && echo "$now"
     done
 }
+packets() { grep -E "^ *$0:" /proc/net/dev || :; }
 switch 1 open
+section nic && packets
 sleep 1
+packets
 switch 0 close
 for event in map unmap; do
     section "$event" && cat "iommu-lab-$event"/per_cpu/*/stats

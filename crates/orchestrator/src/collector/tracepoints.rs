@@ -4,24 +4,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use iommu_lab_counters::tracepoints::{self, PAGE_SHIFT, REGION_SHIFT, Reuse};
-use iommu_lab_types::Metrics;
+use iommu_lab_types::{Direction, EventRate, Metrics};
 
+use super::packets::{self, Collected};
 use crate::host::Host;
 use crate::shell::{Command, Sections, with_prelude};
 use crate::testbed::Evidence;
 
 const LIMIT: Duration = Duration::from_secs(90);
 
-pub async fn collect(dut: &mut Host, evidence: &mut Evidence) -> Result<Metrics> {
+pub async fn collect(dut: &mut Host, ways: &[Direction], evidence: &mut Evidence) -> Result<Collected> {
     ensure!(
         dut.allows_host_wide_changes(),
         "tracing the machine that iommu-lab runs on needs allow_local_changes = true"
     );
-    let command = Command::new("trace the IOMMU's maps", r#"exec unshare -m sh -c "$1""#).limit(LIMIT);
-    let output = dut.run(command.arg(with_prelude(include_str!("trace-maps.sh")))).await?;
+    let command = Command::new("trace the IOMMU's maps", r#"exec unshare -m sh -c "$1" "$2""#).limit(LIMIT);
+    let output =
+        dut.run(command.arg(with_prelude(include_str!("trace-maps.sh"))).arg(&dut.machine.nic)).await?;
     evidence.raw.insert("dut.tracepoints.txt".into(), output.clone());
     let sections = Sections::of(&output);
-    let mut figures = Metrics::new();
+    let (mut figures, mut packet_rate) = (Metrics::new(), None);
+    let packets = packets::between(sections.get("nic"), ways);
     for event in ["map", "unmap"] {
         let clock = |edge| sections.words(&format!("{event}.{edge}")).next()?.parse::<f64>().ok();
         let seconds = clock("close")
@@ -31,6 +34,9 @@ pub async fn collect(dut: &mut Host, evidence: &mut Evidence) -> Result<Metrics>
         let (count, seconds) =
             tracepoints::events(sections.raw(event)).zip(seconds).context("the trace has no counts")?;
         figures.insert(format!("{event}s_per_s"), count as f64 / seconds);
+        let per_packet = packets.filter(|packets| *packets > 0.0).map(|packets| count as f64 / packets);
+        figures.extend(per_packet.map(|share| (format!("{event}s_per_packet"), share)));
+        packet_rate = packets.map(|packets| EventRate(packets / seconds));
     }
     let mut histogram = String::from("unit_kib,distance,maps\n");
     for (unit, shift) in [("regions", REGION_SHIFT), ("pages", PAGE_SHIFT)] {
@@ -44,5 +50,5 @@ pub async fn collect(dut: &mut Host, evidence: &mut Evidence) -> Result<Metrics>
         histogram += &format!("{kib},,{}\n", reuse.first_uses);
     }
     evidence.raw.insert("reuse.csv".into(), histogram);
-    Ok(figures)
+    Ok(Collected { figures, packets: packet_rate })
 }

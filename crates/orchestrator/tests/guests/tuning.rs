@@ -22,7 +22,7 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
         "ecn=true",
         "moderation=50",
         "arfs=false",
-        "induced_drop_pct=1",
+        "induced_drop_pct=0,1",
         "hugepages=8",
         "sysctl.net.core.rmem_max=400000",
         "private_flag.s0ix-enabled=false",
@@ -32,7 +32,9 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
         "gro=false",
         "duration=5s",
     ];
-    let row = &guests.trials(0, &format!("brief.toml --set {}", settings.join(" --set ")))[0];
+    let trials = guests.trials(0, &format!("brief.toml --set {}", settings.join(" --set ")));
+    // Under loss a flow can sit out a collector's whole second.
+    let [row, lossy] = &trials[..] else { panic!("{trials:?}") };
     assert_eq!(guests.state() + &guests.tuning(), before);
 
     let shown =
@@ -48,10 +50,9 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     ] {
         assert!(shown.contains(words), "no `{words}` in {shown}");
     }
-    assert_near(number(row, "induced_loss_pct"), 1.0, 0.5);
+    assert_near(number(lossy, "induced_loss_pct"), 1.0, 0.5);
     // The driver maps a buffer for every packet, and in strict mode waits for an invalidation after it.
-    let packets_per_s = number(row, "throughput_gbps") * 1e9 / 8.0 / 1448.0;
-    assert!((0.3..4.0).contains(&(number(row, "maps_per_s") / packets_per_s)), "{row:?}");
+    assert!((0.3..4.0).contains(&number(row, "maps_per_packet")), "{row:?}");
     assert_near(number(row, "unmaps_per_s"), number(row, "maps_per_s"), 0.2);
     assert!(number(row, "iova_reuse_p50_pages") > number(row, "iova_reuse_p50_regions"), "{row:?}");
     let unmapping: f64 = ["iotlb_inv", "unmap_page_table", "unmap_other"]

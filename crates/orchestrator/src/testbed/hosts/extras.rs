@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use iommu_lab_types::Metrics;
+use iommu_lab_types::{Direction, EventRate, Metrics};
 
 use super::Pair;
 use super::traffic::Traffic;
+use super::window::{NicCounts, Window, length};
 use crate::collector::{profile, tracepoints};
 use crate::config::{Experiment, Extra};
 use crate::factor::Role;
@@ -27,6 +28,7 @@ impl Pair<'_> {
     pub(super) async fn collect_extras(
         &mut self,
         traffic: &Traffic,
+        window: &Window,
         experiment: &Experiment,
         evidence: &mut Evidence,
     ) -> Result<Metrics> {
@@ -37,7 +39,9 @@ impl Pair<'_> {
                 self.generator.host.run(Command::new("keep the connection", "true").limit(KEEPALIVE)).await?;
                 traffic.start_meters(self, experiment.start_timeout()).await?;
                 match extra {
-                    Extra::Tracepoints => tracepoints::collect(self.dut.host, evidence).await,
+                    Extra::Tracepoints => {
+                        tracepoints::collect(self.dut.host, traffic.load.ways(), evidence).await
+                    }
                     _ if traffic.arrangement.bypassed.contains(&Role::Dut) => {
                         bail!("the kernel does not count DPDK's packets")
                     }
@@ -54,7 +58,13 @@ impl Pair<'_> {
             };
             let collected = collected.await;
             match both((collected, traffic.stop_meters(self, false, &mut Evidence::default()).await)) {
-                Ok((collected, _)) => figures.extend(collected),
+                Ok((collected, _)) => {
+                    let usual = packet_rate(window, traffic.load.ways());
+                    evidence.warnings.extend(
+                        collected.packets.zip(usual).and_then(|(now, usual)| slowdown(*extra, now, usual)),
+                    );
+                    figures.extend(collected.figures);
+                }
                 Err(error) if matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) => {
                     evidence.warnings.push(format!("the columns of `{extra}` are left empty: {error:#}"));
                 }
@@ -62,5 +72,30 @@ impl Pair<'_> {
             }
         }
         Ok(figures)
+    }
+}
+
+fn packet_rate(window: &Window, ways: &[Direction]) -> Option<EventRate> {
+    let (nic, seconds) = NicCounts::between(window.whole().dut).zip(length(window.whole().dut))?;
+    let of_way =
+        |way: &Direction| (if *way == Direction::Rx { nic.rx_packets } else { nic.tx_packets }) as f64;
+    Some(EventRate(ways.iter().map(of_way).sum::<f64>() / seconds.0))
+}
+
+/// Turning a collector on can stall the DUT, and TCP may then take seconds to recover.
+fn slowdown(extra: Extra, now: EventRate, usual: EventRate) -> Option<String> {
+    (now.0 < usual.0 / 2.0).then(|| {
+        format!("the traffic fell by more than half while `{extra}` was collected, so those columns are of a lighter load")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_collector_that_saw_a_tenth_of_the_traffic_is_named() {
+        let warning = |packets| slowdown(Extra::Tracepoints, EventRate(packets), EventRate(4000.0));
+        assert!(warning(400.0).unwrap().contains("`tracepoints`") && warning(3000.0).is_none());
     }
 }

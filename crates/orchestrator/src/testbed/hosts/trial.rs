@@ -67,8 +67,8 @@ impl Pair<'_> {
             let samples =
                 self.dut.host.stop_jobs(&collector, Duration::ZERO).await?.pop().unwrap_or_default();
             collector.iter().for_each(|job| keep(evidence, Role::Dut, job, &samples));
-            if window.is_ok() && has_extras {
-                extra_figures = self.collect_extras(&traffic, experiment, evidence).await?;
+            if let (Ok(window), true) = (&window, has_extras) {
+                extra_figures = self.collect_extras(&traffic, window, experiment, evidence).await?;
             }
             traffic.stop(self, REPORT_PATIENCE, &mut reports, evidence).await.map(|()| samples)
         };
