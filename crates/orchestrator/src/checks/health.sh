@@ -11,7 +11,7 @@ section journal && ls "$state/journal.json"
 section holder && if { read -r expiry && read -r holder && { read -r shell started || :; }; } <"$state/lock"; then
     if [ "$expiry" -gt "$(date +%s)" ]; then echo "$holder"; fi
 fi
-section connected && [ -n "$shell" ] && [ "$(identity "$shell")" = "$started" ] && echo yes
+section connected && [ -n "$shell" ] && is_still "$shell" "$started" && echo yes
 until [ -d "$state" ] || [ -z "$state" ]; do state=${state%/*}; done
 section state_disk && df -PkT "$state/" | sed 1d
 exit 0

@@ -4,7 +4,7 @@
 # A lock that expires by the host's clock outlives reboots and lost connections, and no dead controller.
 state=$1 holder=$2 seconds=$3 displace=$4
 set -e
-mkdir -p "$state"
+[ -d "$state" ] || mkdir -p "$state"
 exec 9<"$state"
 flock 9
 now=$(date +%s)
@@ -12,7 +12,7 @@ if [ -f "$state/lock" ] && { read -r expiry && read -r other && { read -r shell 
     presence=unknown
     if [ -n "$shell" ]; then
         presence=gone
-        [ "$(identity "$shell")" != "$started" ] || presence=connected
+        if is_still "$shell" "$started"; then presence=connected; fi
     fi
     if [ "$other" != "$holder" ] && [ "$other" != "$displace" ] && [ "$expiry" -gt "$now" ]; then
         printf '%s %s %s\n' $((expiry - now)) "$presence" "$other"
@@ -24,4 +24,6 @@ if [ -f "$state/lock" ] && { read -r expiry && read -r other && { read -r shell 
         kill -KILL "$shell" 2>/dev/null || :
     fi
 fi
-printf '%s\n' $((now + seconds)) "$holder" "$IOMMU_LAB_SHELL $(identity "$IOMMU_LAB_SHELL")" >"$state/lock"
+identify "$IOMMU_LAB_SHELL" || :
+# shellcheck disable=SC2154 # From the prelude.
+printf '%s\n' $((now + seconds)) "$holder" "$IOMMU_LAB_SHELL $identity" >"$state/lock"

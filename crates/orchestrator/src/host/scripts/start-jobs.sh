@@ -8,13 +8,18 @@ shift 2
 ulimit -n "$(ulimit -H -n)" 2>/dev/null
 set -e
 while [ $# -gt 0 ]; do
-    rm -rf "${jobs:?}/$1"
+    [ ! -e "$jobs/$1" ] || rm -rf "${jobs:?}/$1"
     mkdir -p "$jobs/$1"
     cd "$jobs/$1"
+    # The job holds this lock while it lasts, so that its end can be waited for.
+    exec 8>alive
+    flock 8
     # shellcheck disable=SC2016 # The job's own shell expands these.
-    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2 2>err"; echo $? >status; kill -KILL 0' \
+    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2 2>err" 8>&-; echo $? >status; kill -KILL 0' \
         job "$limit" "$2" </dev/null >out 2>/dev/null &
-    echo "$! $(identity $!)" >pid
+    identify $! || :
+    # shellcheck disable=SC2154 # From the prelude.
+    echo "$! $identity" >pid
     echo "$3" >signal
     shift 3
 done

@@ -7,13 +7,16 @@ shift 2
 [ $# -gt 0 ] || set -- *
 
 is_running() {
-    read -r pid started 2>/dev/null <"$1/pid" && now=$(identity "$pid") && [ "$now" = "$started" ]
+    read -r pid started 2>/dev/null <"$1/pid" && is_still "$pid" "$started"
 }
 await() {
     steps=$1
     shift
     for job; do
-        while is_running "$job" && [ $((steps -= 1)) -ge 0 ]; do sleep 0.02; done
+        while is_running "$job" && [ $((steps -= 1)) -ge 0 ]; do
+            # A job of an earlier release has no lock.
+            flock -E 0 -w 0.02 8 2>/dev/null 8<"$job/alive" || sleep 0.02
+        done
     done
 }
 signal() {
@@ -26,7 +29,7 @@ signal() {
 
 await "$patience" "$@"
 for job; do
-    [ ! -s "$job/status" ] || cp "$job/status" "$job/ending"
+    if read -r status 2>/dev/null <"$job/status"; then echo "$status" >"$job/ending"; fi
     read -r first 2>/dev/null <"$job/signal" || first=TERM
     signal "$first" "$job"
 done
@@ -37,7 +40,7 @@ for job; do
     [ -d "$job" ] || continue
     for file in out err samples ending; do
         section "$job.$file"
-        [ ! -f "$job/$file" ] || cat "$job/$file"
+        [ ! -s "$job/$file" ] || cat "$job/$file"
     done
     rm -rf "./$job"
 done

@@ -1,9 +1,12 @@
 #!/bin/sh
 # Waits a moment for COUNT sockets of a SELECTION, and for pairs of a job and words that it is to print.
 # Prints `ready`, `ended STATUS` of a job, `silent JOB`, or the number of sockets.
-jobs=$1 selection=$2 count=$3 filter=$4 deadline=$(($(date +%s) + 2))
+jobs=$1 selection=$2 count=$3 filter=$4
 shift 4
+[ "$count$#" != 00 ] || exec echo ready
 renice -n -19 -p $$ >/dev/null 2>&1
+tick() { IFS=. read -r now _ </proc/uptime; }
+tick && deadline=$((now + 2))
 have_spoken() {
     while [ $# -gt 0 ]; do
         found="silent $1"
@@ -13,13 +16,14 @@ have_spoken() {
 }
 # shellcheck disable=SC2086 # The selection is several words.
 have_sockets() { [ "$count" = 0 ] || { found=$(ss -Hn $selection "$filter" | wc -l) && [ "$found" -ge "$count" ]; }; }
-pause=0.01
+# The kernel announces no new socket, so this looks: at once, and then less often.
+pause=0.001
 until have_sockets && have_spoken "$@"; do
     for status in "$jobs"/traffic-*/status; do
         [ ! -s "$status" ] || exec echo "ended $(cat "$status")"
     done
-    [ "$(date +%s)" -lt "$deadline" ] || exec echo "$found"
+    tick && [ "$now" -lt "$deadline" ] || exec echo "$found"
     sleep "$pause"
-    [ $# = 0 ] || pause=0.05
+    case $pause:$# in 0.001:*) pause=0.003 ;; *:0) pause=0.01 ;; *) pause=0.05 ;; esac
 done
 echo ready

@@ -7,7 +7,7 @@ samples=$jobs/collector/samples
 # On a saturated host the readings would otherwise lie far apart.
 renice -n -19 -p $$ >/dev/null 2>&1
 size() { stat -c %s "$samples" 2>/dev/null || echo 0; }
-clock() { section "$1" && date +%s.%N && cat /proc/uptime; }
+clock() { section "$1" && date +%s.%N && read -r uptime </proc/uptime && echo "$uptime"; }
 
 if [ "$steps" -gt 0 ]; then
     before=$(size)

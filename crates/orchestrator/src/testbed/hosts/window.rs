@@ -163,7 +163,7 @@ impl Pair<'_> {
         interrupt::sleep(end.saturating_duration_since(Instant::now())).await
     }
 
-    /// The DUT's edge with the generator's, and when the DUT's was read.
+    /// The DUT's edge with the generator's, and about when the DUT's was read.
     async fn edge(
         &mut self,
         moment: Moment,
@@ -172,10 +172,21 @@ impl Pair<'_> {
         patience: Option<Duration>,
         evidence: &mut Evidence,
     ) -> Result<((Edge, Edge), Instant)> {
-        let dut = read_edge(&mut self.dut, moment, traffic, patience.unwrap_or_default(), evidence).await?;
-        let read_at = Instant::now();
-        self.counters.iter_mut().for_each(|collector| collector.mark_edge(place));
-        Ok(((dut, read_edge(&mut self.generator, moment, traffic, Duration::ZERO, evidence).await?), read_at))
+        let asked_at = Instant::now();
+        let dut = async {
+            let output = read_edge(&mut self.dut, moment, traffic, patience.unwrap_or_default()).await?;
+            self.counters.iter_mut().for_each(|collector| collector.mark_edge(place));
+            Ok((output, patience.map_or(asked_at, |_| Instant::now())))
+        };
+        let generator = read_edge(&mut self.generator, moment, traffic, Duration::ZERO);
+        // An edge that waits for a sample lies where that ends, and the generator's must follow it there.
+        let ((dut, read_at), generator) =
+            if patience.is_some() { (dut.await?, generator.await?) } else { both(join!(dut, generator))? };
+        let edges = [(&self.dut, dut), (&self.generator, generator)].map(|(bench, output)| {
+            *evidence.raw.entry(format!("{}.window-{moment}.txt", bench.role())).or_default() += &output;
+            Edge::of(bench, &output)
+        });
+        Ok((both(edges.into())?, read_at))
     }
 
     async fn activity(&mut self, edge: &str, evidence: &mut Evidence) -> Result<(Activity, Activity)> {
@@ -192,35 +203,26 @@ async fn read_edge(
     moment: Moment,
     traffic: &Traffic,
     patience: Duration,
-    evidence: &mut Evidence,
-) -> Result<Edge> {
+) -> Result<String> {
     let (role, host) = (bench.role(), &mut bench.host);
     // Only the DUT's sockets and statistics are read.
     let filter = if role == Role::Dut { traffic.filter.as_str() } else { "" };
     let names = |factor| role == Role::Dut && traffic.load.point.contains_key(factor);
     let command = Command::new("read the counters", include_str!("edge.sh"))
         .limit(Duration::from_secs(60) + patience * 3);
-    let output = host
-        .run(
-            command
-                .args([&host.jobs_dir(), &host.machine.nic, filter, traffic.family()])
-                .arg(patience.as_millis() / POLL_MS)
-                .arg(if moment == Moment::Within { "brief" } else { "full" })
-                .arg(names(column::INDUCED_DROP_PCT))
-                .arg(if names(CORE_GHZ) {
-                    format!("{}/devices/system/cpu", host.config.sysfs_root)
-                } else {
-                    String::new()
-                }),
-        )
-        .await?;
-    *evidence.raw.entry(format!("{role}.window-{moment}.txt")).or_default() += &output;
-    let sections = Sections::of(&output);
-    if let Some((job, status)) = sections.words("ended").tuples().find(|(job, _)| job.starts_with("traffic"))
-    {
-        bail!("{job} on the {role} ended {} before the window closed", ending(status));
-    }
-    Edge::parse(&sections, &host.machine.nic).with_context(|| format!("cannot read the {role}'s clock"))
+    host.run(
+        command
+            .args([&host.jobs_dir(), &host.machine.nic, filter, traffic.family()])
+            .arg(patience.as_millis() / POLL_MS)
+            .arg(if moment == Moment::Within { "brief" } else { "full" })
+            .arg(names(column::INDUCED_DROP_PCT))
+            .arg(if names(CORE_GHZ) {
+                format!("{}/devices/system/cpu", host.config.sysfs_root)
+            } else {
+                String::new()
+            }),
+    )
+    .await
 }
 
 impl NicCounts {
@@ -237,6 +239,17 @@ impl NicCounts {
 }
 
 impl Edge {
+    fn of(bench: &Bench<'_>, output: &str) -> Result<Self> {
+        let (role, sections) = (bench.role(), Sections::of(output));
+        if let Some((job, status)) =
+            sections.words("ended").tuples().find(|(job, _)| job.starts_with("traffic"))
+        {
+            bail!("{job} on the {role} ended {} before the window closed", ending(status));
+        }
+        Self::parse(&sections, &bench.host.machine.nic)
+            .with_context(|| format!("cannot read the {role}'s clock"))
+    }
+
     fn parse(sections: &Sections<'_>, nic: &str) -> Option<Self> {
         let midway = |clock| {
             let stamp = |section| {
