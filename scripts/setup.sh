@@ -4,6 +4,8 @@
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH="$PATH:/usr/sbin:/sbin"
 [ ! -d "${CARGO_HOME:-$HOME/.cargo}/bin" ] || PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
+# shellcheck disable=SC2034 # For the scripts that source this one.
+target_dir=${CARGO_TARGET_DIR:-target}
 
 build_packages=(ca-certificates curl gcc libc6-dev libssl-dev openssh-client pkg-config zlib1g-dev)
 # shellcheck disable=SC2034 # For the scripts that source this one.

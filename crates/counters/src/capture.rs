@@ -71,6 +71,12 @@ enum Tool {
 }
 
 fn recognise(head: &[u8]) -> Result<Tool, CaptureError> {
+    if !head.contains(&b'\n') && head.trim_ascii().contains(&b'\r') {
+        return Err(CaptureError::malformed(
+            1,
+            r"lines end in a carriage return alone; convert with tr '\r' '\n'",
+        ));
+    }
     let mut tool = None;
     each_line(head, |line| {
         if tool.is_none() && pcm::is_header(line.text) {

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 
+use anstream::adapter::strip_str;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 use crate::CaptureError;
@@ -38,12 +39,14 @@ pub(crate) fn each_line(
         if !ended && bytes.len() as u64 > MAX_LINE_BYTES {
             return Err(CaptureError::LineTooLong(number));
         }
-        if bytes.contains(&ESCAPE) {
-            bytes = strip_ansi_escapes::strip(&bytes);
+        // The strict check is the faster one.
+        let mut text = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
+        if memchr::memchr(ESCAPE, &bytes).is_some() {
+            text = strip_str(&text).to_string().into();
         }
-        let text = String::from_utf8_lossy(&bytes);
-        if !text.trim().is_empty() {
-            visit(Line { number, text: text.trim(), ended })?;
+        let text = text.trim();
+        if !text.is_empty() {
+            visit(Line { number, text, ended })?;
         }
     }
     Ok(())

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use iommu_lab_types::PciAddress;
 
-use crate::config::Overrides;
+use crate::config::{FileKind, Overrides};
 use crate::deadline::Deadline;
 use crate::factor::{self, Role};
 use crate::shell::Destination;
+use crate::ui::Verbosity;
 
 /// Measures what the IOMMU costs a fast network.
 #[derive(Parser)]
@@ -17,14 +18,30 @@ use crate::shell::Destination;
     version,
     after_help = "Exit status: 0 done, 1 failed, 2 bad arguments or input, 130 interrupted."
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
-    command: Command,
+    pub command: Command,
+    /// Leave out progress and notes; results, warnings and errors stay
+    #[arg(long, short, global = true, display_order = 900)]
+    quiet: bool,
+    /// Show every remote command, with its status and its time
+    #[arg(long, short, global = true, display_order = 900, conflicts_with = "quiet")]
+    verbose: bool,
+}
+
+impl Cli {
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (_, true) => Verbosity::Verbose,
+            (true, _) => Verbosity::Quiet,
+            _ => Verbosity::Usual,
+        }
+    }
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a commented testbed.toml and the bundled experiments
+    /// Write a commented testbed.toml, the bundled experiments, and schemas for editors
     Init(InitArgs),
     /// Check both hosts, and say how to mend what is wrong; changes nothing
     Doctor(DoctorArgs),
@@ -53,6 +70,16 @@ pub enum Command {
     /// Keep the `vm` testbed's guests running across commands
     #[command(subcommand)]
     Vm(VmCommand),
+    /// Print the JSON schema of a kind of file, for editors
+    Schema { file: FileKind },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages, one for each command
+    Man {
+        /// Where to write, such as ~/.local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -333,9 +360,12 @@ pub enum VmCommand {
     },
 }
 
-pub fn parse() -> Command {
-    let command = Cli::command().mut_subcommand("run", |run| run.after_help(factor::help()));
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()).command
+pub fn definition() -> clap::Command {
+    Cli::command().mut_subcommand("run", |run| run.after_help(factor::help()))
+}
+
+pub fn parse() -> Cli {
+    Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {

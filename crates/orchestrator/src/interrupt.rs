@@ -32,13 +32,13 @@ pub fn listen(has_hosts: bool) -> Result<()> {
     tokio::spawn(async move {
         signals.recv().await;
         if has_hosts {
-            ui::note("interrupted; putting the hosts back (Ctrl-C again leaves at once)");
+            ui::alert("interrupted; putting the hosts back (Ctrl-C again leaves at once)");
         }
         INTERRUPTED.cancel();
         // A closing terminal sends several hangups, and none of them means "leave at once".
         while signals.recv().await.is_some_and(|kind| kind != SignalKind::interrupt()) {}
         if has_hosts {
-            ui::note("the hosts may still be changed; `iommu-lab restore` puts them back");
+            ui::alert("the hosts may still be changed; `iommu-lab restore` puts them back");
         }
         std::process::exit(130);
     });

@@ -37,7 +37,7 @@ pub fn secret(question: &str, askpass: &str) -> Option<String> {
 /// False unless the user, at a terminal, says yes.
 pub fn confirm(question: &str) -> bool {
     let answer = ask(|| {
-        io::stdin().is_terminal().then(|| ui::note(format_args!("{question} [yes/no]")))?;
+        io::stdin().is_terminal().then(|| ui::alert(format_args!("{question} [yes/no]")))?;
         io::stdin().lines().next()?.ok()
     });
     answer.is_some_and(|answer| ["yes", "y"].contains(&answer.trim().to_lowercase().as_str()))

@@ -4,34 +4,46 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use anstream::adapter::strip_str;
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 
 use crate::trouble::bad_input;
 
-/// UTF-8, or UTF-16 with a byte-order mark. Other bytes, such as Latin-1 in a comment, become U+FFFD.
+/// UTF-8, or UTF-16 with a byte-order mark, as UTF-8. It ends one byte past the limit.
+pub fn open(path: &Path, limit_mib: u64) -> Result<impl Read + use<>> {
+    let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+    if file.metadata().is_ok_and(|file| file.len() > limit_mib << 20) {
+        return Err(too_large(path, limit_mib));
+    }
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    Ok(decoded.take((limit_mib << 20) + 1))
+}
+
+/// Without colour codes. Bytes that are no UTF-8, such as Latin-1 in a comment, become U+FFFD.
 pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    let limit = limit_mib << 20;
-    let too_large = || bad_input(format!("{} is past the limit of {limit_mib} MiB", path.display()));
-    if fs::metadata(path).is_ok_and(|file| file.len() > limit) {
-        return Err(too_large());
-    }
-    File::open(path)
-        .and_then(|file| {
-            let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-            decoded.take(limit + 1).read_to_end(&mut bytes)
-        })
-        .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > limit {
-        return Err(too_large());
+    open(path, limit_mib)?.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+    if bytes.len() as u64 > limit_mib << 20 {
+        return Err(too_large(path, limit_mib));
     }
     if !bytes.contains(&b'\n') {
         // Excel on a Mac can still end lines with a carriage return alone.
         bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
     }
-    Ok(String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    // Line by line, so that a code which never ends takes no rows with it.
+    Ok(if text.contains('\x1b') { text.split('\n').map(strip_str).join("\n") } else { text })
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
+    bad_input(format!("cannot read {}: {error}", path.display()))
+}
+
+fn too_large(path: &Path, limit_mib: u64) -> anyhow::Error {
+    bad_input(format!("{} is past the limit of {limit_mib} MiB", path.display()))
 }
 
 /// The file has its old content or its new one, whenever the program or the machine stops.

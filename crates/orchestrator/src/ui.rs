@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +13,27 @@ use iommu_lab_report::DisplayTable;
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use crate::config::Mistake;
+
+/// How much goes to standard error.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Verbosity {
+    /// Only warnings, errors, and what must not be missed.
+    Quiet,
+    #[default]
+    Usual,
+    /// Also every remote command.
+    Verbose,
+}
+
+static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
+
+pub fn set_verbosity(verbosity: Verbosity) {
+    VERBOSITY.get_or_init(|| verbosity);
+}
+
+pub fn verbosity() -> Verbosity {
+    VERBOSITY.get().copied().unwrap_or_default()
+}
 
 struct Screen {
     bar: Option<ProgressBar>,
@@ -40,6 +61,13 @@ pub fn result(text: impl Display) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
+    if verbosity() != Verbosity::Quiet {
+        alert(text);
+    }
+}
+
+/// A note that `--quiet` keeps.
+pub fn alert(text: impl Display) {
     // A closed terminal must not keep the hosts from being restored.
     let write = || drop(writeln!(io::stderr(), "{}", printable(&text)));
     screen().bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
@@ -49,20 +77,25 @@ pub fn note(text: impl Display) {
 pub fn warn(text: impl Display) {
     let is_new = screen().warned.insert(text.to_string());
     if is_new {
-        note(format_args!("warning: {text}"));
+        alert(format_args!("warning: {text}"));
     }
 }
 
 pub fn error(error: &anyhow::Error) {
+    alert(format_args!("error: {}", drawn(error)));
+}
+
+/// A mistake in a file is shown with its line.
+pub fn drawn(error: &anyhow::Error) -> String {
     let mut drawn = String::new();
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
         .with_wrap_lines(false)
         .with_links(false);
     match error.downcast_ref::<Mistake>() {
         Some(mistake) if handler.render_report(&mut drawn, mistake).is_ok() => {
-            note(format_args!("error: {}", drawn.trim().trim_start_matches("× ")));
+            drawn.trim().trim_start_matches("× ").to_owned()
         }
-        _ => note(format_args!("error: {error:#}")),
+        _ => format!("{error:#}"),
     }
 }
 
@@ -105,7 +138,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn start() -> Self {
-        if io::stderr().is_terminal() {
+        if io::stderr().is_terminal() && verbosity() != Verbosity::Quiet {
             let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {prefix} left  {wide_msg}");
             screen().bar =
                 Some(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));

@@ -98,6 +98,12 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
         ("[search]\nfrom = 10", 3, "write rate_gbps = { from"),
         ("[set]\nrate_gbps = 5\n[search]\nrate_gbps = [1, 2]", 5, "given twice"),
         ("warmup = 5s", 2, "not valid TOML"),
+        ("My sweep", 2, "a comment that begins with #"),
+        ("runs = 2\nRuns = 3", 3, "given twice"),
+        ("[[together]]\nmtu = [1500]\nMTU = [9000]", 4, "given twice"),
+        ("[set]\nrate_gbps = 2,5", 3, "decimals with a point"),
+        ("[sweep]\nrate_gbps = '10,20'", 3, "decimals, thousands or a list"),
+        ("duration = '1,500s'", 2, "a time such as"),
     ] {
         with_files(&[("e.toml", &format!("name = 'e'\n{body}\n"))], 2, "run e.toml")
             .says(&format!("e.toml, line {line}:"))
@@ -115,6 +121,7 @@ fn a_mistake_in_the_arguments_or_the_testbed_is_refused_before_any_host_is_conta
         ("run mtu_sweep --testbed vn", "no testbed `vn`"),
         ("run mtu_sweep --set flow=2", "did you mean `flows`?"),
         ("run mtu_sweep --set duration=soon", "such as \"60s\""),
+        ("run mtu_sweep --set duration=10,30s", "takes one value"),
         ("run mtu_sweep --set cmdline=isolcpus=1,2", "as \\,"),
         ("run mtu_sweep --unset lor", "did you mean `lro`?"),
         ("run mtu_sweep --testbed vm --out /usr", "new or empty folder"),

@@ -19,7 +19,7 @@ pub use anonymise::Anonymiser;
 pub use compare::{Comparison, Gate, Side};
 pub use dataset::{Aims, Dataset, Origin};
 pub use html::{Section, render};
-pub use input::{read_csv, read_csv_as};
+pub use input::{read_csv, read_csv_as, refuse_long_csv};
 pub use models::{Model, Selection};
 pub use summary::{Point, Summary};
 pub use table::DisplayTable;

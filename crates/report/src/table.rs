@@ -7,7 +7,7 @@ use crate::ReportError;
 use crate::dataset::Cells;
 
 /// A spreadsheet takes text that begins with one of these for a formula.
-pub(crate) const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// A table of text, for a terminal or a page.
 #[derive(Debug, Clone, Default)]
@@ -62,7 +62,7 @@ pub(crate) fn groups(keys: Vec<String>) -> Result<Vec<Vec<usize>>, ReportError> 
 pub(crate) fn to_csv(names: &[String], rows: &[&Cells]) -> Result<Vec<u8>, ReportError> {
     let column = |name: &String| {
         let cells: Vec<Option<String>> = rows.iter().map(|row| row.get(name).and_then(csv_text)).collect();
-        Column::new(name.into(), cells)
+        Column::new(as_text(name).into(), cells)
     };
     let mut frame = DataFrame::new(rows.len(), names.iter().map(column).collect())?;
     let mut csv = Vec::new();
@@ -73,7 +73,16 @@ pub(crate) fn to_csv(names: &[String], rows: &[&Cells]) -> Result<Vec<u8>, Repor
 fn csv_text(value: &Value) -> Option<String> {
     match value {
         Value::Text(text) if text.is_empty() => None,
-        Value::Text(text) if text.starts_with(FORMULA_STARTS) => Some(format!("'{text}")),
+        Value::Text(text) => Some(as_text(text)),
         other => Some(other.to_string()),
     }
+}
+
+/// Some spreadsheets trim a cell before they look at it.
+fn as_text(text: &str) -> String {
+    if looks_like_a_formula(text) { format!("'{text}") } else { text.to_owned() }
+}
+
+pub(crate) fn looks_like_a_formula(text: &str) -> bool {
+    text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS)
 }

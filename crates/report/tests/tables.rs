@@ -74,7 +74,7 @@ fn files_as_spreadsheets_save_them_give_the_same_summary() {
         TRIALS.replace(',', ";").replace('.', ","),
         TRIALS.replace(',', "\t").replace('\n', "\r\n"),
         format!(
-            "My results\n\n{}\n,,,,,,,\n{}",
+            "My results\n\n{}\n,,,,,,,\n,-,-,,,,-,-\n{}",
             header.replace("_gbps", " (Gbps)").to_uppercase(),
             rows.replace("strict", " Strict ")
         ),

@@ -31,7 +31,7 @@ fn last_object(text: &str) -> Option<serde_json::Value> {
 
 /// The last few things that a program said.
 pub fn last_words(output: &str) -> Option<String> {
-    let plain = output.rsplit(['\n', '\r']).map(strip_ansi_escapes::strip_str);
+    let plain = output.rsplit(['\n', '\r']).map(|line| anstream::adapter::strip_str(line).to_string());
     let mut lines: Vec<String> = plain
         .filter(|line| !line.trim().is_empty())
         .take(3)

@@ -39,7 +39,7 @@ impl Layout {
         if delimiter.is_empty() || delimiter == " " {
             return None;
         }
-        let cells = split(line, delimiter).map(collapse).collect_vec();
+        let cells = split(line, delimiter).into_iter().map(collapse).collect_vec();
         let find = |name: &str| cells.iter().position(|cell| cell.eq_ignore_ascii_case(name));
         let stack = find("name")?;
         // Releases before 202207 leave `Part` out of the header, though not out of the rows.
@@ -51,7 +51,7 @@ impl Layout {
 
     /// The layout and the stack's name, from a header of the screen table.
     pub fn of_table(line: &str) -> Option<(Self, String)> {
-        let cells = split(line.strip_prefix('|')?, "|").map(collapse).collect_vec();
+        let cells = split(line.strip_prefix('|')?, "|").into_iter().map(collapse).collect_vec();
         let (stack, events) = cells.split_first()?;
         let is_header = !stack.starts_with("Part")
             && events.iter().any(|event| event.to_ascii_lowercase().starts_with(FIRST_EVENT));
@@ -65,9 +65,27 @@ fn event_names(cells: &[String]) -> Option<Vec<String>> {
     Some(cells[..=last].to_vec())
 }
 
+pub(super) fn split<'a>(line: &'a str, delimiter: &str) -> Vec<&'a str> {
+    let [byte] = delimiter.as_bytes() else { return line.split(delimiter).map(bare).collect() };
+    // Most cells are a digit or two, too short for a searcher to pay its way.
+    let (mut cells, mut start) = (Vec::with_capacity(32), 0);
+    for (at, _) in line.bytes().enumerate().filter(|(_, found)| found == byte) {
+        cells.push(bare(&line[start..at]));
+        start = at + 1;
+    }
+    cells.push(bare(&line[start..]));
+    cells
+}
+
 /// pcm-iio never quotes, but a spreadsheet that saved its output may have.
-pub(super) fn split<'a>(line: &'a str, delimiter: &'a str) -> impl Iterator<Item = &'a str> {
-    line.split(delimiter).map(|cell| cell.trim().trim_matches('"').trim())
+#[inline]
+fn bare(cell: &str) -> &str {
+    let is_text = |byte: Option<&u8>| byte.is_some_and(|byte| (b'#'..=b'~').contains(byte));
+    if is_text(cell.as_bytes().first()) && is_text(cell.as_bytes().last()) {
+        cell
+    } else {
+        cell.trim().trim_matches('"').trim()
+    }
 }
 
 /// Names differ in their padding between releases and options.
@@ -76,7 +94,11 @@ pub(super) fn collapse(name: &str) -> String {
 }
 
 pub(super) fn collapsed(name: &str) -> Cow<'_, str> {
-    if name.contains("  ") { name.split_whitespace().join(" ").into() } else { name.trim().into() }
+    if name.as_bytes().windows(2).any(|pair| pair == b"  ") {
+        name.split_whitespace().join(" ").into()
+    } else {
+        name.trim().into()
+    }
 }
 
 /// A cell's value, and whether pcm-iio cut it to four digits and a decimal suffix.

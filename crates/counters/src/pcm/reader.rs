@@ -38,6 +38,8 @@ struct Sample {
 struct Reader {
     window: LineWindow,
     layout: Option<Layout>,
+    /// The CSV header that `layout` is from. Each sample repeats it.
+    header: String,
     stacks: Vec<Stack>,
     /// The stack that the last row, or the screen table's last header, named.
     current: usize,
@@ -53,6 +55,10 @@ struct Reader {
 impl Reader {
     fn take(&mut self, line: &Line<'_>) -> Result<(), CaptureError> {
         let text = line.text;
+        if text == self.header {
+            self.begin_sample(line.number);
+            return Ok(());
+        }
         if let Some(layout) = self.layout.take() {
             let taken = self.take_row(&layout, line);
             self.layout = Some(layout);
@@ -66,6 +72,7 @@ impl Reader {
         }
         if let Some(layout) = Layout::of_csv(text) {
             self.adopt(layout, line.number)?;
+            self.header = text.to_owned();
             self.begin_sample(line.number);
         } else if let Some((layout, name)) = Layout::of_table(text) {
             self.adopt(layout, line.number)?;
@@ -97,12 +104,13 @@ impl Reader {
             return Err(CaptureError::malformed(line, "the header repeats a column or has too many"));
         }
         self.layout = Some(layout);
+        self.header.clear();
         Ok(())
     }
 
     /// Adds a row of values to the sample. False if the line is something else.
     fn take_row(&mut self, layout: &Layout, line: &Line<'_>) -> Result<bool, CaptureError> {
-        let cells = split(line.text, &layout.delimiter).collect_vec();
+        let cells = split(line.text, &layout.delimiter);
         let is_part = |cell: &&str| {
             cell.strip_prefix("Part").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };

@@ -115,12 +115,26 @@ fn json(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
 
 /// `[time] [scope [cpus]] count unit event [variance] running-ns running-pct [metric unit]`
 fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, CaptureError> {
-    let fields = line.text.split(separator).map(|field| field.trim().trim_matches('"')).collect_vec();
+    let fields = line.text.split(separator).map(|field| field.trim().trim_matches('"').trim()).collect_vec();
     let (interval_end, scope, rest) = leading(&fields);
     let [count, unit, rest @ ..] = rest else { return Ok(None) };
     // With `-x';'` a decimal comma is no separator, and perf never groups digits in this form.
     let number = |field: &str| plain_number(&field.replace(',', "."));
-    let Some(count) = count_of(count, number) else { return Ok(None) };
+    let is_grouped =
+        count.split_once(['.', ',']).is_some_and(|(whole, rest)| whole.len() <= 3 && rest.len() == 3);
+    let Some(count) = count_of(count, number).filter(|_| !is_grouped) else {
+        // A line that holds only a metric has no count.
+        let names_an_event = number(count).is_some()
+            && rest.first().is_some_and(|event| event.contains(char::is_alphabetic))
+            || interval_end.is_some()
+            || rest.first().is_some_and(|event| event.contains('/'));
+        let problem = format!("`{count:.80}` is no plain count; use the file as perf wrote it");
+        return if count.is_empty() || !names_an_event {
+            Ok(None)
+        } else {
+            Err(CaptureError::malformed(line.number, problem))
+        };
+    };
     // An event's terms hold unquoted commas: it ends where its slashes pair up.
     let mut slashes = 0;
     let event_fields = rest.iter().take_while_inclusive(|field| {
@@ -149,7 +163,7 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
         line: line.number,
         interval_end,
         scope,
-        event: event_fields.into_iter().join(&separator.to_string()),
+        event: event_fields.into_iter().join(","),
         count,
         unit: (*unit).to_owned(),
         running_ns: Some(running_ns),
@@ -196,9 +210,11 @@ fn human(line: &Line<'_>) -> Option<Reading> {
 
 /// Splits off the time stamp of `-I`, and the scope of `--per-socket` and its kin.
 fn leading<'a>(fields: &'a [&'a str]) -> (Option<f64>, Option<String>, &'a [&'a str]) {
-    let is_stamp = |field: &str| field.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 9);
+    let is_stamp =
+        |field: &str| field.split_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() == 9);
+    let seconds = |stamp: &str| plain_number(&stamp.replace(',', "."));
     let (interval_end, fields) = match fields {
-        [stamp, rest @ ..] if is_stamp(stamp) && plain_number(stamp).is_some() => (plain_number(stamp), rest),
+        [stamp, rest @ ..] if is_stamp(stamp) && seconds(stamp).is_some() => (seconds(stamp), rest),
         _ => (None, fields),
     };
     let numbered = |field: &str, prefix| {

@@ -6,10 +6,21 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::cli::InitArgs;
-use crate::config::BUNDLED;
+use crate::config::{BUNDLED, FileKind};
 use crate::testbed::DEFAULT_FILE;
 use crate::trouble::bad_input;
 use crate::{starter, text_file, ui};
+
+/// Tells Taplo, and the editors that use it, which schema each file has.
+const EDITOR_RULES: &str = "\
+[[rule]]
+include = [\"experiments/*.toml\"]
+schema.path = \"schemas/experiment.json\"
+
+[[rule]]
+include = [\"testbed.toml\"]
+schema.path = \"schemas/testbed.json\"
+";
 
 pub async fn run(args: InitArgs) -> Result<()> {
     let (testbed, blank) = (args.folder.join(DEFAULT_FILE), starter::blank());
@@ -26,9 +37,13 @@ pub async fn run(args: InitArgs) -> Result<()> {
         None => (blank, "fill in `ssh` and `nic`"),
     };
     write(&testbed, &text, is_users)?;
-    for (name, text) in BUNDLED {
-        let path = args.folder.join(format!("experiments/{name}.toml"));
-        write(&path, text, path.symlink_metadata().is_ok())?;
+    let experiments =
+        BUNDLED.iter().map(|(name, text)| (format!("experiments/{name}.toml"), (*text).to_owned()));
+    let schemas = [FileKind::Experiment, FileKind::Testbed]
+        .map(|kind| (format!("schemas/{kind}.json"), format!("{:#}\n", kind.schema())));
+    for (name, text) in experiments.chain(schemas).chain([(".taplo.toml".into(), EDITOR_RULES.into())]) {
+        let path = args.folder.join(name);
+        write(&path, &text, path.symlink_metadata().is_ok())?;
     }
     if !is_users {
         ui::note(format_args!(

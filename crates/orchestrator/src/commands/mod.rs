@@ -6,6 +6,7 @@ mod counters;
 mod doctor;
 mod fit_model;
 mod init;
+mod integration;
 mod presets;
 mod provision;
 mod report;
@@ -38,6 +39,9 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Presets(args) => presets::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Vm(command) => vm::run(command).await,
+        Command::Schema { file } => ui::result(format_args!("{:#}", file.schema())),
+        Command::Completions { shell } => integration::completions(shell),
+        Command::Man { folder } => integration::man_pages(&folder),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iommu_lab_report::{Anonymiser, Dataset, Origin, Summary, read_csv_as};
+use iommu_lab_report::{Anonymiser, Dataset, Origin, Summary, read_csv_as, refuse_long_csv};
 use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
 
@@ -54,8 +54,12 @@ impl Results {
     }
 
     fn of_csv(file: &Path, renames: &[(String, String)]) -> Result<Self> {
-        let dataset = read_csv_as(&text_file::read(file, CSV_LIMIT_MIB)?, renames)
-            .with_context(|| file.display().to_string())?;
+        let name = || file.display().to_string();
+        // A pipe can be read only once.
+        if file.is_file() {
+            refuse_long_csv(text_file::open(file, CSV_LIMIT_MIB)?, renames).with_context(name)?;
+        }
+        let dataset = read_csv_as(&text_file::read(file, CSV_LIMIT_MIB)?, renames).with_context(name)?;
         dataset.warnings.iter().for_each(ui::warn);
         Self::of_table(file.file_name().unwrap_or_default().display().to_string(), dataset)
     }

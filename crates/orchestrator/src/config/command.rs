@@ -6,7 +6,15 @@ use serde::{Deserialize, Serialize};
 use super::document::Entry;
 use crate::factor::{Complaint, Kind, Role};
 
-const KEYS: [&str; 5] = ["server", "client", "server_on", "server_says", "client_says"];
+const SERVER_ON: Kind = Kind::OneOf(&["dut", "generator"]);
+/// Each with its kind, unless it is text, and its meaning.
+pub(super) const KEYS: [(&str, Option<Kind>, &str); 5] = [
+    ("server", None, "A shell script that serves until it is stopped"),
+    ("client", None, "A shell script that makes the traffic, and prints a JSON object of metrics"),
+    ("server_on", Some(SERVER_ON), "The server's host; the client runs on the other"),
+    ("server_says", None, "What the server prints once it is ready"),
+    ("client_says", None, "What the client prints once its traffic runs"),
+];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnCommands {
@@ -34,10 +42,12 @@ impl OwnCommands {
                 "server_says" => own.server_says = text()?,
                 "client_says" => own.client_says = text()?,
                 "server_on" => {
-                    let on_dut = entry.accept(Kind::OneOf(&["dut", "generator"]))?.as_str() == Some("dut");
+                    let on_dut = entry.accept(SERVER_ON)?.as_str() == Some("dut");
                     own.server_on = if on_dut { Role::Dut } else { Role::Generator };
                 }
-                key => return Err(entry.bad_key(Complaint::unknown("key", key, &KEYS))),
+                key => {
+                    return Err(entry.bad_key(Complaint::unknown("key", key, &KEYS.map(|(name, ..)| name))));
+                }
             }
         }
         let complaint = match &own {

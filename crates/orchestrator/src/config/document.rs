@@ -1,10 +1,12 @@
 //! A TOML file whose every key and value remembers its place, so that errors can point at the line.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
 use iommu_lab_types::Value;
+use itertools::Itertools;
 use miette::{NamedSource, SourceSpan};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -31,6 +33,8 @@ pub struct Mistake {
 pub struct Document {
     name: String,
     text: String,
+    /// How many values its factors have given so far.
+    values: Cell<usize>,
 }
 
 /// A key with its value.
@@ -44,7 +48,7 @@ pub struct Entry<'a> {
 
 impl Document {
     pub fn new(name: impl ToString, text: impl Into<String>) -> Self {
-        Self { name: name.to_string(), text: text.into() }
+        Self { name: name.to_string(), text: text.into(), values: Cell::new(0) }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -57,14 +61,25 @@ impl Document {
 
     pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
         let table = DeTable::parse(&self.text).map_err(|error| {
-            let has_curly_quotes = self
-                .text
-                .get(error.span().unwrap_or_default())
-                .is_some_and(|text| text.contains(['“', '”', '‘', '’']));
-            let cure = if has_curly_quotes { "use straight quotes: \"" } else { "" };
+            let cure = self.syntax_cure(error.span().unwrap_or_default());
             self.mistake(error.span(), Complaint::new(format!("not valid TOML: {}", error.message()), cure))
         })?;
-        Ok(self.entries_of(table.into_inner()))
+        in_lower_case(self.entries_of(table.into_inner()))
+    }
+
+    fn syntax_cure(&self, place: Range<usize>) -> &'static str {
+        let (before, rest) = self.text.split_at_checked(place.start).unwrap_or_default();
+        let head = before.rsplit('\n').next().unwrap_or_default();
+        let line = [head, rest.lines().next().unwrap_or_default()].concat();
+        let (is_in_a_value, is_at_a_comma) = (head.contains('='), rest.starts_with(','));
+        match self.text.get(place) {
+            _ if self.text.contains('\0') => "save the file as UTF-8, or as UTF-16 with a byte-order mark",
+            Some(text) if text.contains(['“', '”', '‘', '’']) => "use straight quotes: \"",
+            _ if line.contains('\u{a0}') => "replace the no-break space with a plain one",
+            _ if is_in_a_value && is_at_a_comma => "write decimals with a point, and a list in [brackets]",
+            _ if is_in_a_value => "",
+            _ => "a line is `key = value`, a [section], or a comment that begins with #",
+        }
     }
 
     fn entries_of<'a>(&'a self, table: DeTable<'a>) -> Vec<Entry<'a>> {
@@ -95,6 +110,15 @@ impl Document {
     }
 }
 
+fn in_lower_case(mut entries: Vec<Entry<'_>>) -> Result<Vec<Entry<'_>>> {
+    entries.iter_mut().for_each(|entry| entry.key.make_ascii_lowercase());
+    if let Some(entry) = entries.iter().duplicates_by(|entry| &entry.key).next() {
+        let problem = format!("`{}` is given twice", entry.key);
+        return Err(entry.bad_key(Complaint::new(problem, "letter case does not count; keep one")));
+    }
+    Ok(entries)
+}
+
 impl<'a> Entry<'a> {
     pub fn bad_key(&self, complaint: Complaint) -> anyhow::Error {
         self.document.mistake(Some(self.key_place.clone()), complaint)
@@ -112,7 +136,19 @@ impl<'a> Entry<'a> {
         self.value.get_ref().is_array()
     }
 
+    /// Counts values against the file's total, and returns that.
+    pub fn count_values(&self, more: usize) -> usize {
+        self.document.values.update(|so_far| so_far + more);
+        self.document.values.get()
+    }
+
+    /// With its keys in lower case.
     pub fn table(&self) -> Result<Vec<Entry<'a>>> {
+        in_lower_case(self.table_as_written()?)
+    }
+
+    /// For keys that are the user's or a host's own names.
+    pub fn table_as_written(&self) -> Result<Vec<Entry<'a>>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| {
             self.bad_key(Complaint::new(
                 format!("`{}` must be a section", self.key),

@@ -20,16 +20,20 @@ use crate::workload;
 const MAX_TRIALS: u32 = 100_000;
 const DAY_S: f64 = 86_400.0;
 
-/// The keys that say how points are measured, as opposed to which points.
-pub(super) const SCHEDULE: [(&str, Kind); 8] = [
-    ("runs", Kind::Whole { min: 1, max: MAX_TRIALS }),
-    ("boots", Kind::Whole { min: 1, max: MAX_TRIALS }),
-    ("seed", Kind::Whole { min: 0, max: u32::MAX }),
-    ("warmup", Kind::Span { min: 0.0, max: DAY_S }),
-    ("duration", Kind::Span { min: 0.1, max: DAY_S }),
-    (START_TIMEOUT, Kind::Span { min: 1.0, max: 3600.0 }),
-    (PRECISION, Kind::Percent { min: 0.01, max: 100.0 }),
-    (MAX_RUNS, Kind::Whole { min: 2, max: 1000 }),
+/// The keys that say how points are measured, as opposed to which points, each with its meaning.
+pub(super) const SCHEDULE: [(&str, Kind, &str); 8] = [
+    ("runs", Kind::Whole { min: 1, max: MAX_TRIALS }, "Trials of each point"),
+    ("boots", Kind::Whole { min: 1, max: MAX_TRIALS }, "Spreads the runs over this many boots"),
+    (
+        "seed",
+        Kind::Whole { min: 0, max: u32::MAX },
+        "Decides the order of trials, and what is random in them",
+    ),
+    ("warmup", Kind::Span { min: 0.0, max: DAY_S }, "Traffic before the measured window"),
+    ("duration", Kind::Span { min: 0.1, max: DAY_S }, "The measured window"),
+    (START_TIMEOUT, Kind::Span { min: 1.0, max: 3600.0 }, "How long a workload may take to become ready"),
+    (PRECISION, Kind::Percent { min: 0.01, max: 100.0 }, "Repeats a point until its interval is this narrow"),
+    (MAX_RUNS, Kind::Whole { min: 2, max: 1000 }, "The most trials of a point, with `precision`"),
 ];
 const PRECISION: &str = "precision";
 const MAX_RUNS: &str = "max_runs";
@@ -182,7 +186,7 @@ impl Experiment {
     fn terms(&self) -> IndexMap<&str, String> {
         let schedule =
             [self.runs.into(), self.boots.into(), self.seed.into(), self.warmup_s, self.duration_s];
-        let schedule = SCHEDULE.iter().zip(schedule).map(|((key, _), value)| (*key, value.to_string()));
+        let schedule = SCHEDULE.iter().zip(schedule).map(|((key, ..), value)| (*key, value.to_string()));
         let factors = self.factors.iter().map(|(key, values)| (key.as_str(), values.iter().join(",")));
         let others = [
             (PRECISION, self.precision_pct.map(|pct| format!("{pct}%")).unwrap_or_default()),
@@ -255,7 +259,10 @@ impl Experiment {
     }
 
     fn set(&mut self, key: &str, values: &str) -> Result<(), Complaint> {
-        if let Some((_, kind)) = SCHEDULE.iter().find(|(name, _)| *name == key) {
+        if values.contains(',') && (key == DELIVERED.0 || SCHEDULE.iter().any(|(name, ..)| *name == key)) {
+            return Err(Complaint::new(format!("`{key}` takes one value"), "write decimals with a point"));
+        }
+        if let Some((_, kind, _)) = SCHEDULE.iter().find(|(name, ..)| *name == key) {
             self.schedule(key, &kind.accept(key, &Value::text(values))?);
             return Ok(());
         }
@@ -270,7 +277,7 @@ impl Experiment {
             .ok_or_else(|| {
                 let known = factor::keys()
                     .into_iter()
-                    .chain(SCHEDULE.map(|(name, _)| name.to_owned()))
+                    .chain(SCHEDULE.map(|(name, ..)| name.to_owned()))
                     .chain([COLLECT.into()]);
                 unknown("key", key, &known.collect_vec())
             })?;
@@ -359,7 +366,7 @@ pub(super) fn unknown_factor(key: &str) -> Complaint {
         Some(("dut" | "generator", name)) => {
             Complaint::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
         }
-        _ if SCHEDULE.iter().any(|(name, _)| *name == key) || [COLLECT, "exclude"].contains(&key) => {
+        _ if SCHEDULE.iter().any(|(name, ..)| *name == key) || [COLLECT, "exclude"].contains(&key) => {
             Complaint::new(
                 format!("`{key}` is no factor"),
                 "it belongs at the top of the file, above every [section]",

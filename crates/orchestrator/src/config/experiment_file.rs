@@ -1,6 +1,7 @@
 //! Reads an experiment file.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::Result;
 use iommu_lab_types::{Value, column, did_you_mean};
@@ -57,7 +58,7 @@ pub const BUNDLED: &[(&str, &str)] = bundled!(
     "wall_shuffling",
     "wall_tso"
 );
-const OTHER_KEYS: [&str; 10] =
+pub(super) const OTHER_KEYS: [&str; 10] =
     ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command", "search"];
 
 /// Loads a file, or the bundled experiment of that name.
@@ -81,7 +82,7 @@ pub fn bundled(path: &Path, overrides: &Overrides) -> Result<Experiment> {
     Err(bad_input(format!("there is no experiment file {}; {hint}", path.display())))
 }
 
-fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
+pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
     let mut experiment = Experiment::default();
     let mut entries = document.entries()?;
     let mut factors = Vec::new();
@@ -105,9 +106,9 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
                 experiment.set_extras(&names);
             }
             key => {
-                let (_, kind) = SCHEDULE
+                let (_, kind, _) = SCHEDULE
                     .iter()
-                    .find(|(name, _)| *name == key)
+                    .find(|(name, ..)| *name == key)
                     .ok_or_else(|| entry.bad_key(unknown_key(key)))?;
                 experiment.schedule(key, &entry.accept(*kind)?);
             }
@@ -141,19 +142,19 @@ fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
     Ok(experiment)
 }
 
-fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Entry<'a>)>> {
+fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Rc<Entry<'a>>)>> {
     let factor = factor::find(&entry.key).ok_or_else(|| entry.bad_key(unknown_factor(&entry.key)))?;
     values::of(entry, factor.kind)
 }
 
-fn refuse_second(experiment: &Experiment, entry: &Entry<'_>) -> Result<()> {
+fn refuse_second(known: &Levels, entry: &Entry<'_>) -> Result<()> {
     let complaint = || {
         Complaint::new(
             format!("`{}` is given twice", entry.key),
             "keep it under one of [set], [sweep], [[together]] and [search]",
         )
     };
-    if experiment.factors.contains_key(&entry.key) { Err(entry.bad_key(complaint())) } else { Ok(()) }
+    if known.contains_key(&entry.key) { Err(entry.bad_key(complaint())) } else { Ok(()) }
 }
 
 fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) -> Result<()> {
@@ -167,7 +168,7 @@ fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) ->
     if let Some((value, item)) = values.iter().duplicates_by(|(value, _)| value.to_string()).next() {
         return Err(item.bad_value(listed_twice(value)));
     }
-    refuse_second(experiment, entry)?;
+    refuse_second(&experiment.factors, entry)?;
     experiment.factors.insert(key.clone(), values.into_iter().map(|(value, _)| value).collect());
     Ok(())
 }
@@ -175,7 +176,7 @@ fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) ->
 fn add_group(experiment: &mut Experiment, section: &Entry<'_>) -> Result<()> {
     let mut group = Levels::new();
     for entry in flattened(section)? {
-        refuse_second(experiment, &entry)?;
+        refuse_second(&experiment.factors, &entry).and(refuse_second(&group, &entry))?;
         let values = values_of(&entry)?.into_iter().map(|(value, _)| value).collect_vec();
         if let Some((first, others)) = group.first().filter(|(_, others)| others.len() != values.len()) {
             return Err(entry.bad_value(Complaint::new(
@@ -221,7 +222,7 @@ fn unknown_key(key: &str) -> Complaint {
             "put it under [set] or [sweep]",
         );
     }
-    Complaint::unknown("key", key, &[&OTHER_KEYS[..], &SCHEDULE.map(|(name, _)| name)].concat())
+    Complaint::unknown("key", key, &[&OTHER_KEYS[..], &SCHEDULE.map(|(name, ..)| name)].concat())
 }
 
 #[cfg(test)]
@@ -239,6 +240,10 @@ mod tests {
         let plain = "name='a'\nduration=60\n[set]\nlro=false\ngenerator.mtu=9000\n[sweep]\niommu=['strict']\nrate_gbps=[10,2.5]";
         let typed = "name='a'\r\nduration='1m'\r\n[set]\r\nlro='Off'\r\n'generator.mtu'='9000'\r\n[sweep]\r\niommu='Strict'\r\nrate_gbps=[10.0,'2.5']";
         assert_eq!(parsed(plain).unwrap(), parsed(typed).unwrap());
+        let plain = "name='a'\nduration=1.5\nprecision='2.5%'\n[set]\ngenerator.mtu=9000\nmodule.e1000e.IntMode=1\nfeature.sg=true";
+        let typed = "Name='a'\nDURATION='1,5 S'\nprecision='2,5 %'\n[ Set ]\nGenerator.MTU=9000\nModule.e1000e.IntMode=1\nFeature.SG='yes'";
+        assert_eq!(parsed(plain).unwrap(), parsed(typed).unwrap());
+        assert!(parsed(typed).unwrap().factors.contains_key("module.e1000e.IntMode"));
     }
 
     fn points(text: &str, set: &[(&str, &str)], unset: &[&str]) -> Result<String> {

@@ -45,11 +45,11 @@ impl SimulatedMachine {
         Ok(has(["base", "cycles"]) && !has(["dut", "generator"]))
     }
 
-    fn parse(name: String, document: &Document) -> Result<Self> {
+    pub fn parse(name: String, document: &Document) -> Result<Self> {
         let entries = document.entries()?;
         let section = entries.iter().find(|entry| entry.key == DEFAULTS);
         let mut own = Settings::new();
-        for entry in section.map(|section| section.table()).transpose()?.into_iter().flatten() {
+        for entry in section.map(|section| section.table_as_written()).transpose()?.into_iter().flatten() {
             let factor = factor::find(&entry.key)
                 .ok_or_else(|| entry.bad_key(Complaint::unknown("factor", &entry.key, &factor::keys())))?;
             own.insert(entry.key.clone(), entry.accept(factor.kind)?);

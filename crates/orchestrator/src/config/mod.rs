@@ -5,6 +5,7 @@ mod document;
 mod experiment;
 mod experiment_file;
 mod machine;
+mod schema;
 mod search;
 mod sweep;
 mod testbed;
@@ -15,6 +16,9 @@ pub use document::Mistake;
 pub use experiment::{Experiment, Extra, Overrides};
 pub use experiment_file::{BUNDLED, bundled as bundled_experiment, load as load_experiment};
 pub use machine::{SimulatedMachine, unknown_preset};
+pub use schema::FileKind;
 pub use search::WallSearch;
 pub use sweep::listed;
 pub use testbed::{BootChoice, CounterChoice, HostConfig, TestbedConfig};
+#[cfg(any(test, feature = "fuzz"))]
+pub use {document::Document, experiment_file::parse as parse_experiment};

@@ -35,7 +35,9 @@ impl Experiment {
 
     /// Before any is excluded.
     pub(super) fn combinations(&self) -> f64 {
-        self.axes().iter().map(|steps| steps.len() as f64).product()
+        let alone = self.factors.iter().filter(|(key, _)| self.group_of(key).is_none());
+        let steps = alone.map(|(_, values)| values.len()).chain(self.together.iter().map(Vec::len));
+        steps.map(|steps| steps as f64).product()
     }
 
     /// The steps of each factor, or of each group of them.

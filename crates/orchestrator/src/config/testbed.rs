@@ -13,23 +13,31 @@ use super::document::{Document, Entry};
 use crate::factor::{Complaint, Kind, Role};
 use crate::shell::{Destination, expand_home};
 
-const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
-const HOST_KEYS: [&str; 15] = [
-    "ssh",
-    "nic",
-    "address",
-    "jump",
-    "identity_file",
-    "known_hosts",
-    "counters",
-    "pcm_iio",
-    "perf",
-    "state_dir",
-    "sysfs_root",
-    "boot",
-    "boot_timeout",
-    "power_cycle",
-    "allow_local_changes",
+pub(super) const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
+const BOOT: Kind = Kind::OneOf(BootChoice::VARIANTS);
+const COUNTERS: Kind = Kind::OneOf(CounterChoice::VARIANTS);
+const BOOT_TIMEOUT: Kind = Kind::Span { min: 1.0, max: 7200.0 };
+/// Each with its kind, unless it is text, and its meaning.
+pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 15] = [
+    ("ssh", None, "[user@]host[:port], or a Host of ~/.ssh/config"),
+    ("nic", None, "The port under test; not a bond, bridge or VLAN above it"),
+    ("address", None, "IPv4 with its prefix length; set for the run if the NIC has no address"),
+    ("jump", None, "Jump hosts, the nearest first, with commas between"),
+    ("identity_file", None, "The SSH key, relative to this file"),
+    ("known_hosts", None, "The file of host keys, relative to this file"),
+    ("counters", Some(COUNTERS), "What counts the DUT's IOTLB misses"),
+    ("pcm_iio", None, "The path of pcm-iio on the DUT"),
+    ("perf", None, "The path of perf on the DUT"),
+    ("state_dir", None, "Holds the lock and the journal, so it must outlast a reboot"),
+    ("sysfs_root", None, "Where the NIC's PCI device and the PMUs are looked up; for tests"),
+    ("boot", Some(BOOT), "Through the host's own boot loader, or with kexec"),
+    ("boot_timeout", Some(BOOT_TIMEOUT), "How long the host may stay away"),
+    ("power_cycle", None, "A command for this machine that resets a host which stays away"),
+    (
+        "allow_local_changes",
+        Some(Kind::Switch),
+        "Allows host-wide changes to the machine that runs iommu-lab",
+    ),
 ];
 
 #[derive(Debug, Clone)]
@@ -89,8 +97,11 @@ impl TestbedConfig {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let document = Document::read(path)?;
-        let folder = path.parent().unwrap_or(Path::new(""));
+        Self::parse(&Document::read(path)?, path.parent().unwrap_or(Path::new("")))
+    }
+
+    /// Local paths are relative to `folder`.
+    pub fn parse(document: &Document, folder: &Path) -> Result<Self> {
         let (mut dut, mut generator, mut kernels, mut allow_local_changes) =
             (None, None, IndexMap::new(), false);
         for entry in document.entries()? {
@@ -98,7 +109,7 @@ impl TestbedConfig {
                 "dut" => dut = Some(HostConfig::parse(Role::Dut, &entry, folder)?),
                 "generator" => generator = Some(HostConfig::parse(Role::Generator, &entry, folder)?),
                 "kernels" => {
-                    for kernel in entry.table()? {
+                    for kernel in entry.table_as_written()? {
                         kernels.insert(kernel.key.clone(), kernel.text()?);
                     }
                 }
@@ -145,7 +156,6 @@ impl HostConfig {
         }
     }
 
-    /// Local paths are relative to `folder`, the testbed file's own.
     fn parse(role: Role, section: &Entry<'_>, folder: &Path) -> Result<Self> {
         let mut host = Self::new(role, Destination::default(), String::new());
         for entry in section.table()? {
@@ -180,10 +190,7 @@ impl HostConfig {
                     host.jump =
                         Destination::chain(&entry.text()?).map_err(|complaint| entry.bad_value(complaint))?
                 }
-                "boot" => {
-                    host.boot =
-                        entry.accept(Kind::OneOf(BootChoice::VARIANTS))?.as_name().unwrap_or(host.boot)
-                }
+                "boot" => host.boot = entry.accept(BOOT)?.as_name().unwrap_or(host.boot),
                 "power_cycle" => {
                     host.power_cycle = Some(checked(|line| !line.is_empty(), "a shell command")?)
                 }
@@ -197,23 +204,26 @@ impl HostConfig {
                 "identity_file" => host.identity_file = local_path()?,
                 "known_hosts" => host.known_hosts = local_path()?,
                 "counters" => {
-                    host.counters = entry
-                        .accept(Kind::OneOf(CounterChoice::VARIANTS))?
-                        .as_name()
-                        .unwrap_or(CounterChoice::Auto)
+                    host.counters = entry.accept(COUNTERS)?.as_name().unwrap_or(CounterChoice::Auto)
                 }
                 "pcm_iio" => host.pcm_iio = tool()?,
                 "perf" => host.perf = tool()?,
                 "state_dir" => host.state_dir = remote_folder()?,
                 "sysfs_root" => host.sysfs_root = remote_folder()?,
                 "boot_timeout" => {
-                    let seconds = entry.accept(Kind::Span { min: 1.0, max: 7200.0 })?.as_f64();
+                    let seconds = entry.accept(BOOT_TIMEOUT)?.as_f64();
                     host.boot_timeout = seconds.map_or(host.boot_timeout, Duration::from_secs_f64);
                 }
                 "allow_local_changes" => {
                     host.allow_local_changes = entry.accept(Kind::Switch)? == Value::Bool(true)
                 }
-                key => return Err(entry.bad_key(Complaint::unknown("key", key, &HOST_KEYS))),
+                key => {
+                    return Err(entry.bad_key(Complaint::unknown(
+                        "key",
+                        key,
+                        &HOST_KEYS.map(|(name, ..)| name),
+                    )));
+                }
             }
         }
         for (key, value, example) in [("ssh", &host.ssh.host, "ada@server-a"), ("nic", &host.nic, "ens1f0")] {

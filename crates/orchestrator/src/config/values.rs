@@ -1,5 +1,7 @@
 //! A factor's values in a file: one, a list, or a range.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use iommu_lab_types::Value;
 
@@ -10,17 +12,20 @@ const RANGE_KEYS: [&str; 3] = ["from", "to", "step"];
 const ANY_NUMBER: Kind = Kind::Number { min: -1e12, max: 1e12 };
 /// A longer list would pass the limit of a plan.
 const MAX_VALUES: usize = 100_000;
+/// Ranges let a short file stand for more values than memory holds.
+const MAX_VALUES_IN_A_FILE: usize = 5 * MAX_VALUES;
 
 /// A section's entries. TOML reads `generator.mtu = 1500` as a table within it.
 pub fn flattened<'a>(section: &Entry<'a>) -> Result<Vec<Entry<'a>>> {
     fn under<'a>(section: &Entry<'a>, prefix: &str, flat: &mut Vec<Entry<'a>>) -> Result<()> {
-        for mut entry in section.table()? {
-            entry.key.insert_str(0, prefix);
+        for mut entry in section.table_as_written()? {
+            let written = format!("{prefix}{}", entry.key);
+            entry.key = factor::spelt(&written);
             let holds_values = |factor: &factor::Factor| !factor.is_family() || is_range(&entry);
             if !entry.is_table() || factor::find(&entry.key).is_some_and(holds_values) {
                 flat.push(entry);
             } else {
-                under(&entry, &format!("{}.", entry.key), flat)?;
+                under(&entry, &format!("{written}."), flat)?;
             }
         }
         Ok(())
@@ -30,13 +35,14 @@ pub fn flattened<'a>(section: &Entry<'a>) -> Result<Vec<Entry<'a>>> {
 }
 
 pub fn is_range(entry: &Entry<'_>) -> bool {
-    entry.table().is_ok_and(|parts| parts.iter().any(|part| RANGE_KEYS.contains(&part.key.as_str())))
+    entry.is_table()
+        && entry.table().is_ok_and(|parts| parts.iter().any(|part| RANGE_KEYS.contains(&part.key.as_str())))
 }
 
 /// Each value, with the item of the list that gives it. There is at least one.
-pub fn of<'a>(entry: &Entry<'a>, kind: Kind) -> Result<Vec<(Value, Entry<'a>)>> {
+pub fn of<'a>(entry: &Entry<'a>, kind: Kind) -> Result<Vec<(Value, Rc<Entry<'a>>)>> {
     let mut values = Vec::new();
-    for item in entry.items() {
+    for item in entry.items().into_iter().map(Rc::new) {
         if is_range(&item) {
             let steps = range(&item, kind, MAX_VALUES.saturating_sub(values.len()))?;
             values.extend(steps.into_iter().map(|value| (value, item.clone())));
@@ -47,6 +53,10 @@ pub fn of<'a>(entry: &Entry<'a>, kind: Kind) -> Result<Vec<(Value, Entry<'a>)>> 
     if values.is_empty() {
         let problem = format!("`{}` has no values", entry.key);
         return Err(entry.bad_value(Complaint::new(problem, "give at least one, or remove the line")));
+    }
+    if entry.count_values(values.len()) > MAX_VALUES_IN_A_FILE {
+        let problem = "with these values the plan is far past the limit of 100,000 trials";
+        return Err(entry.bad_key(Complaint::new(problem, "sweep fewer values")));
     }
     Ok(values)
 }

@@ -85,11 +85,15 @@ impl Kind {
             }
             Self::Number { min, max } => within(number, min, max),
             Self::Span { min, max } => {
-                within(number.or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs_f64())), min, max)
+                let with_unit = || humantime::parse_duration(&with_decimal_point(text).to_lowercase()).ok();
+                // Months are out of every range, so a capital M can only mean minutes.
+                within(number.or_else(|| Some(with_unit()?.as_secs_f64())), min, max)
             }
-            Self::Percent { min, max } => {
-                within(text.strip_suffix('%').and_then(|it| it.trim().parse().ok()), min, max)
-            }
+            Self::Percent { min, max } => within(
+                text.strip_suffix('%').and_then(|it| with_decimal_point(it).trim().parse().ok()),
+                min,
+                max,
+            ),
             Self::OneOf(names) => {
                 let name = names.iter().find(|name| name.eq_ignore_ascii_case(text));
                 return name
@@ -114,9 +118,24 @@ impl Kind {
             }
             Self::BootParameters => None,
         };
-        accepted
-            .ok_or_else(|| Complaint::new(format!("`{key}` cannot be `{text}`"), format!("expected {self}")))
+        accepted.ok_or_else(|| {
+            let cure = if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() {
+                "the comma could mark decimals, thousands or a list; write 2.5, 2500 or [2, 5]".into()
+            } else {
+                format!("expected {self}")
+            };
+            Complaint::new(format!("`{key}` cannot be `{text}`"), cure)
+        })
     }
+}
+
+/// Before a unit a comma separates no list, and before one or two digits no thousands.
+fn with_decimal_point(text: &str) -> String {
+    let is_decimal = |(whole, rest): (&str, &str)| {
+        whole.parse::<u32>().is_ok()
+            && (1..=2).contains(&rest.chars().take_while(char::is_ascii_digit).count())
+    };
+    if text.split_once(',').is_some_and(is_decimal) { text.replacen(',', ".", 1) } else { text.to_owned() }
 }
 
 /// One form, whether it came from a file or from `--set`. Text such as `010` is not made a number.

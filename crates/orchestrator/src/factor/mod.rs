@@ -159,6 +159,14 @@ pub fn find(key: &str) -> Option<&'static Factor> {
     all().find(|factor| factor.answers_to(name)).filter(|factor| name == key || factor.is_per_host())
 }
 
+/// A key in any letter case, as the tables spell it. The host's own names keep theirs.
+pub fn spelt(key: &str) -> String {
+    let lower = key.to_ascii_lowercase();
+    let family = find(&lower).filter(|factor| !matches!(factor.effect, Effect::Feature));
+    let ours = key.len() - family.and_then(|family| family.member(plain(&lower))).map_or(0, str::len);
+    format!("{}{}", &lower[..ours], &key[ours..])
+}
+
 /// A key without its host.
 pub fn plain(key: &str) -> &str {
     key.strip_prefix(GENERATOR_PREFIX).unwrap_or(key)

@@ -80,7 +80,7 @@ impl Host {
         let may_cycle = self.holds_lease && !self.is_given_up && !self.is_local();
         match self.config.power_cycle.clone().filter(|_| matches!(absence, Absence::Silent(_))) {
             Some(line) if may_cycle => {
-                ui::note(format_args!(
+                ui::alert(format_args!(
                     "the {role} has been away for {waited}; running its power_cycle command"
                 ));
                 match power_cycle(&line).await {

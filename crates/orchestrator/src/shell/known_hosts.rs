@@ -104,7 +104,7 @@ impl KnownKeys {
                     policy => policy == UnknownKey::Accept,
                 };
             if is_trusted {
-                ui::note(format_args!("adding the host key of {name} ({fingerprint}) to {files}"));
+                ui::alert(format_args!("adding the host key of {name} ({fingerprint}) to {files}"));
                 return append(target, &format!("{name} {kind} {key}\n"))
                     .map_err(|error| fatal(format!("cannot add the host key to {files}: {error}")));
             }

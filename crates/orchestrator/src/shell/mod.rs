@@ -1,6 +1,7 @@
 //! Running commands on a host, as root.
 
 mod connection;
+mod echo;
 mod known_hosts;
 mod login;
 #[cfg(test)]

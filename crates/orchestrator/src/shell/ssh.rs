@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use tokio::time::timeout;
 
 use super::connection::Connection;
+use super::echo::Echo;
 use super::target::Target;
 use super::{Command, Output, Shell};
 use crate::config::HostConfig;
@@ -42,6 +43,20 @@ impl Ssh {
         };
         connection.inspect(|_| self.target = Some(target.unattended()))
     }
+
+    async fn exchange(&mut self, command: &Command) -> Result<Output> {
+        let lost = |cause: &dyn std::fmt::Display| {
+            Trouble::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.config.role))
+        };
+        // It is put back only after a whole answer, so that no later command reads this one's rest.
+        let mut connection = self.connection.take().ok_or_else(|| lost(&"the connection is lost"))?;
+        let limit = command.limit + GRACE;
+        let answer = timeout(limit, connection.exchange(&command.line())).await;
+        let answer = answer.map_err(|_| lost(&format!("no answer in {} s", limit.as_secs())))?;
+        let output = answer.map_err(|error| lost(&format!("the connection broke ({error})")))?;
+        self.connection = Some(connection);
+        Ok(output)
+    }
 }
 
 #[async_trait(?Send)]
@@ -63,16 +78,9 @@ impl Shell for Ssh {
     }
 
     async fn run(&mut self, command: &Command) -> Result<Output> {
-        let lost = |cause: &dyn std::fmt::Display| {
-            Trouble::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.config.role))
-        };
-        // It is put back only after a whole answer, so that no later command reads this one's rest.
-        let mut connection = self.connection.take().ok_or_else(|| lost(&"the connection is lost"))?;
-        let limit = command.limit + GRACE;
-        let answer = timeout(limit, connection.exchange(&command.line())).await;
-        let answer = answer.map_err(|_| lost(&format!("no answer in {} s", limit.as_secs())))?;
-        let output = answer.map_err(|error| lost(&format!("the connection broke ({error})")))?;
-        self.connection = Some(connection);
-        Ok(output)
+        let echo = Echo::of(self.config.role, command);
+        let outcome = self.exchange(command).await;
+        echo.into_iter().for_each(|echo| echo.end(&outcome));
+        outcome
     }
 }

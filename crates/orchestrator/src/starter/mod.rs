@@ -12,7 +12,8 @@ use crate::host::Host;
 use crate::shell::Destination;
 use crate::trouble::both;
 use crate::ui;
-use ports::{Inventory, Port};
+pub use ports::Inventory;
+use ports::Port;
 
 const TEMPLATE: &str = include_str!("testbed.toml");
 const SSH_HELP: &str = "[user@]host[:port], or a Host of ~/.ssh/config; root, or with sudo";

@@ -261,7 +261,7 @@ impl Lab {
         self.sshds.iter().any(|sshd| sshd.id() == pid)
     }
 
-    fn pids(&self, name: &str) -> Vec<u32> {
+    pub fn pids(&self, name: &str) -> Vec<u32> {
         let listed = Command::new("ip").args(["netns", "pids", &self.namespace(name)]).output().unwrap();
         String::from_utf8_lossy(&listed.stdout).split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }

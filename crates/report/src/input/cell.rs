@@ -3,7 +3,7 @@
 use iommu_lab_types::{Direction, IommuMode, Source, Status, Value, column};
 use strum::VariantNames;
 
-use crate::table::FORMULA_STARTS;
+use crate::table::looks_like_a_formula;
 
 const METRIC_ENDINGS: [&str; 10] = [
     column::EXPOSURE_KIB,
@@ -128,9 +128,13 @@ fn could_group(whole: &str, rest: &str) -> bool {
     rest.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
 }
 
+pub(super) fn is_empty(text: &str) -> bool {
+    NO_VALUE.iter().any(|none| text.eq_ignore_ascii_case(none))
+}
+
 /// The cell's value; `None` for an empty one. The error continues a sentence about the cell.
 pub(super) fn read(name: &str, role: Role, text: &str, mark: DecimalMark) -> Result<Option<Value>, String> {
-    if NO_VALUE.iter().any(|none| text.eq_ignore_ascii_case(none)) {
+    if is_empty(text) {
         return Ok(None);
     }
     let value = match (name, role) {
@@ -164,7 +168,7 @@ pub(super) fn read(name: &str, role: Role, text: &str, mark: DecimalMark) -> Res
 
 /// Without the apostrophe that keeps a spreadsheet from taking it for a formula.
 fn plain_text(text: &str) -> Value {
-    Value::text(text.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(text))
+    Value::text(text.strip_prefix('\'').filter(|rest| looks_like_a_formula(rest)).unwrap_or(text))
 }
 
 fn one_of(text: &str, names: &[&str]) -> Result<Value, String> {

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use crate::ReportError;
 
 /// How far down the header is looked for, past titles and blank rows.
-const MAX_LEADING_ROWS: usize = 50;
-const DELIMITERS: [u8; 4] = *b",;\t|";
+pub(super) const MAX_LEADING_ROWS: usize = 50;
+pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 
 pub(super) struct Header {
     pub delimiter: u8,

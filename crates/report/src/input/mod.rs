@@ -2,6 +2,7 @@
 
 mod cell;
 mod header;
+mod limit;
 
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 use iommu_lab_types::{Source, Status, Value, column};
@@ -11,8 +12,7 @@ use crate::dataset::{Cells, Row};
 use crate::{Dataset, ReportError};
 use cell::{DecimalMark, Role};
 use header::{Header, column_name};
-
-const MAX_ROWS: usize = 1_000_000;
+pub use limit::refuse_long_csv;
 
 /// A column is a metric if its name ends in a unit, and a setting unless it is a known kind of note.
 /// Rows that agree on every setting are runs of one point.
@@ -25,23 +25,21 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     let Header { delimiter, place: header_at, written, names, unused } = Header::find(text, renames)?;
     let is_data = |record: &StringRecord| {
         let is_header = record.iter().map(column_name).eq(written.iter().cloned());
-        record.iter().any(|cell| !cell.is_empty()) && !is_header
+        !record.iter().all(cell::is_empty) && !is_header
     };
-    if reader(text, delimiter).into_byte_records().skip(header_at + 1).nth(MAX_ROWS).is_some() {
-        return Err(ReportError::Input("the file is past the limit of 1,000,000 rows; split it".into()));
-    }
+    limit::refuse_many_rows(reader(text, delimiter).into_byte_records().skip(header_at + 1).count())?;
     let mut records =
         reader(text, delimiter).into_records().skip(header_at + 1).flatten().filter(is_data).collect_vec();
     let mut dataset = Dataset { unused_renames: unused, ..Dataset::default() };
-    if !text.ends_with(['\n', '\r']) && records.pop_if(|last| last.len() < names.len()).is_some() {
-        dataset.warnings.push("the last row is cut off, and was dropped".into());
+    let roles = names.iter().map(|name| Role::of(name)).collect_vec();
+    let mark = DecimalMark::of(records.iter().flatten());
+    if !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']) {
+        dataset.warnings.extend(mend_the_end(&mut records, &names, mark));
     }
     if records.is_empty() {
         return Err(ReportError::Input("the file has a header and no rows".into()));
     }
 
-    let roles = names.iter().map(|name| Role::of(name)).collect_vec();
-    let mark = DecimalMark::of(records.iter().flatten());
     let is_published = names.iter().any(|name| name == "provenance");
     let named = written.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     for record in &records {
@@ -65,6 +63,34 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     dataset.key = dataset.settings.clone();
     dataset.aims.delivered_pct = dataset.rows.iter().find_map(|row| row.number(column::WALL_DELIVERED_PCT));
     Ok(dataset)
+}
+
+/// For a file without a last line end, which may be typed by hand or cut off. Returns the warning.
+fn mend_the_end(records: &mut Vec<StringRecord>, names: &[String], mark: DecimalMark) -> Option<String> {
+    let ((last, earlier), name) = (records.split_last()?, names.last()?);
+    let place = names.len() - 1;
+    let column = || earlier.iter().filter_map(|record| record.get(place));
+    let is_stump = |text: &str| {
+        let is_readable = cell::read(name, Role::of(name), text, mark).is_ok();
+        let begins_another = column().any(|other| other != text && other.starts_with(text));
+        match text {
+            "" => !earlier.is_empty() && column().all(|other| !other.is_empty()),
+            _ if is_readable => false,
+            _ => begins_another || text.trim_end_matches(['e', 'E', '+', '-']).parse::<f64>().is_ok(),
+        }
+    };
+    let Some(text) =
+        last.get(place).filter(|text| Role::of(name) == Role::Note && text.is_empty() || !is_stump(text))
+    else {
+        records.pop();
+        return Some("the last row is cut off, and was dropped".into());
+    };
+    let is_short = column().any(|other| other.len() > text.len());
+    (is_short && Role::of(name) != Role::Note).then(|| {
+        format!(
+            "the last row has no line end: if the file was cut off, `{text:.80}` under `{name}` is not whole"
+        )
+    })
 }
 
 fn reader(text: &str, delimiter: u8) -> Reader<&[u8]> {
@@ -92,7 +118,7 @@ fn cells_of(
     let mut cells = Cells::new();
     for ((name, role), text) in names.iter().zip(roles).zip(record) {
         let value = cell::read(name, *role, text, mark)
-            .map_err(|problem| format!("`{text}` under `{name}` {problem}"))?;
+            .map_err(|problem| format!("`{text:.80}` under `{name}` {problem}"))?;
         cells.extend(value.map(|value| (name.clone(), value)));
     }
     Ok(cells)

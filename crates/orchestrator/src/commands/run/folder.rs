@@ -32,7 +32,7 @@ impl Run {
                 let changes = self.experiment.changes_from(&newest.manifest.experiment);
                 match [changes, self.simulation_changes(&newest)].concat().join("; ") {
                     changes if changes.is_empty() => self.folder = Some(newest),
-                    changes => ui::note(format_args!(
+                    changes => ui::alert(format_args!(
                         "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
                         newest.path.display()
                     )),
@@ -84,7 +84,7 @@ impl Run {
             fs::rename(&earlier, &aside)
                 .with_context(|| format!("cannot move the earlier run in {} aside", path.display()))?;
             fs::create_dir(&earlier)?;
-            ui::note(format_args!("the earlier run is now {}", aside.display()));
+            ui::alert(format_args!("the earlier run is now {}", aside.display()));
         }
         let manifest = Manifest::new(
             &self.experiment,

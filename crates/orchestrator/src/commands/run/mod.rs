@@ -81,7 +81,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
         folder_lock: None,
     };
     if is_unchosen {
-        ui::note(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
+        ui::alert(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
     }
     let Some(choice) = choice.filter(|_| !args.dry_run) else { return run.dry_run() };
     run.find_earlier(args.fresh, args.retry_failed)?;
@@ -119,13 +119,13 @@ pub async fn run(args: RunArgs) -> Result<()> {
     let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
     let trouble = ran.as_ref().err().map(Trouble::of);
     if let (Some(Some(Trouble::OutOfTime)), Some(until)) = (trouble, &args.until) {
-        ui::note(format_args!(
+        ui::alert(format_args!(
             "stopped unfinished, to have the hosts back by {until}; the same command with a later --until resumes the run"
         ));
         ran = Ok(());
     } else if run.folder.is_some() && trouble.is_some_and(|kind| !matches!(kind, Some(Trouble::BadInput(_))))
     {
-        ui::note("the finished trials are kept, and the same command resumes the run");
+        ui::alert("the finished trials are kept, and the same command resumes the run");
     }
     first_of([ran, restored, concluded])
 }
@@ -226,9 +226,9 @@ fn conclude(folder: &RunFolder, is_restored: bool, baseline: Option<&(String, St
     }
     match folder.manifest.source {
         Source::Emulated => {
-            ui::note("the DUT's NIC is software: throughput measures the emulator, not hardware")
+            ui::alert("the DUT's NIC is software: throughput measures the emulator, not hardware")
         }
-        Source::Simulated => ui::note(
+        Source::Simulated => ui::alert(
             "these figures are simulated, and nothing was measured; `iommu-lab validate` shows the simulator's error",
         ),
         Source::Measured | Source::Published => {}

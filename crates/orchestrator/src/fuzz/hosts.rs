@@ -1,0 +1,44 @@
+//! The readers of what a host says of itself and of its boot loader.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use iommu_lab_types::IommuMode;
+
+use crate::boot::{BootEntry, Scheme, cmdline};
+use crate::config::HostConfig;
+use crate::deadline::Deadline;
+use crate::factor::Role;
+use crate::host::{Host, IommuVendor};
+use crate::shell::{Command, Destination, Output, Shell};
+use crate::starter::Inventory;
+
+/// Runs nothing, and gives every command the same answer.
+struct Parrot(String);
+
+#[async_trait(?Send)]
+impl Shell for Parrot {
+    async fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn run(&mut self, _: &Command) -> Result<Output> {
+        Ok(Output { stdout: self.0.clone(), ..Output::default() })
+    }
+}
+
+pub fn read(text: &str) -> Option<()> {
+    let first_line = text.lines().next().unwrap_or_default();
+    _ = (Destination::chain(first_line), first_line.parse::<Deadline>(), cmdline::accept(first_line));
+    tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(ask(text)).ok()
+}
+
+async fn ask(text: &str) -> Result<()> {
+    let config = HostConfig::new(Role::Dut, Destination::default(), "ens1".into());
+    let mut host = Host::connect(config, Box::new(Parrot(text.into()))).await?;
+    _ = (host.read_nic().await, host.other_users().await, Inventory::of(&mut host).await);
+    let Scheme { loader, .. } = Scheme::of(&mut host).await?;
+    let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));
+    let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, &kernel).unwrap_or(own);
+    let loader = loader.map_err(|complaint| anyhow::Error::msg(complaint.problem))?;
+    loader.arm(&mut host, &BootEntry { kernel, parameters }).await
+}
