@@ -35,10 +35,11 @@ pub fn trials(bench: &Bench, lab: &Lab, runs: usize) -> f64 {
 /// From three results that it already has.
 pub fn one_graph(bench: &Bench) -> Cost {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("graph.npf"), "%variables\nN=[1-3]\n\n%script\necho RESULT-N $N\n").unwrap();
+    fs::write(folder.path().join("graph.npf"), "%variables\nN=[1-3]\n\n%script\necho RESULT-THROUGHPUT $N\n")
+        .unwrap();
     let npf = |option: &str| {
         let mut command = Command::new(&bench.npf);
-        command.current_dir(&folder).args(["--test", "graph.npf", "--no-conntest", option]);
+        command.current_dir(&folder).args(["--test", "graph.npf", "--no-conntest", "--cache", option]);
         command
     };
     expect(0, &mut npf("--quiet"));
