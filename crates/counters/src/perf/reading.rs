@@ -118,22 +118,18 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
     let fields = line.text.split(separator).map(|field| field.trim().trim_matches('"').trim()).collect_vec();
     let (interval_end, scope, rest) = leading(&fields);
     let [count, unit, rest @ ..] = rest else { return Ok(None) };
-    // With `-x';'` a decimal comma is no separator, and perf never groups digits in this form.
-    let number = |field: &str| plain_number(&field.replace(',', "."));
     let is_grouped =
         count.split_once(['.', ',']).is_some_and(|(whole, rest)| whole.len() <= 3 && rest.len() == 3);
-    let Some(count) = count_of(count, number).filter(|_| !is_grouped) else {
+    let Some(count) = count_of(count, decimal).filter(|_| !is_grouped) else {
+        let event = rest.first().copied().unwrap_or_default();
+        let follows_a_number = decimal(count).is_some() && event.contains(char::is_alphabetic);
+        let names_an_event = interval_end.is_some() || event.contains('/') || follows_a_number;
         // A line that holds only a metric has no count.
-        let names_an_event = number(count).is_some()
-            && rest.first().is_some_and(|event| event.contains(char::is_alphabetic))
-            || interval_end.is_some()
-            || rest.first().is_some_and(|event| event.contains('/'));
+        if count.is_empty() || !names_an_event {
+            return Ok(None);
+        }
         let problem = format!("`{count:.80}` is no plain count; use the file as perf wrote it");
-        return if count.is_empty() || !names_an_event {
-            Ok(None)
-        } else {
-            Err(CaptureError::malformed(line.number, problem))
-        };
+        return Err(CaptureError::malformed(line.number, problem));
     };
     // An event's terms hold unquoted commas: it ends where its slashes pair up.
     let mut slashes = 0;
@@ -146,13 +142,13 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
     let (running_ns, running_pct) = (timing.next(), timing.next());
     let has_decimals = |field: &&str| field.contains(['.', ',']);
     if separator == ','
-        && (number(unit).is_some()
-            || running_pct.is_some_and(|pct| number(pct).is_some() && !has_decimals(pct)))
+        && (decimal(unit).is_some()
+            || running_pct.is_some_and(|pct| decimal(pct).is_some() && !has_decimals(pct)))
     {
         return Err(CaptureError::DecimalCommas(line.number));
     }
     let (Some(running_ns), Some(running_pct)) =
-        (running_ns.and_then(|f| number(f)), running_pct.and_then(|f| number(f)))
+        (running_ns.and_then(|f| decimal(f)), running_pct.and_then(|f| decimal(f)))
     else {
         return Err(CaptureError::malformed(
             line.number,
@@ -186,7 +182,7 @@ fn human(line: &Line<'_>) -> Option<Reading> {
     let text = line.text.replace("<not ", "<not_");
     let words = text.split_ascii_whitespace().take_while(|word| !word.starts_with(['#', '('])).collect_vec();
     if text.contains("seconds time elapsed") {
-        reading.count = Count::Value(plain_number(&words.first()?.replace(',', "."))? * 1e9);
+        reading.count = Count::Value(decimal(words.first()?)? * 1e9);
         return Some(reading);
     }
     let (interval_end, scope, rest) = leading(&words);
@@ -212,9 +208,8 @@ fn human(line: &Line<'_>) -> Option<Reading> {
 fn leading<'a>(fields: &'a [&'a str]) -> (Option<f64>, Option<String>, &'a [&'a str]) {
     let is_stamp =
         |field: &str| field.split_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() == 9);
-    let seconds = |stamp: &str| plain_number(&stamp.replace(',', "."));
     let (interval_end, fields) = match fields {
-        [stamp, rest @ ..] if is_stamp(stamp) && seconds(stamp).is_some() => (seconds(stamp), rest),
+        [stamp, rest @ ..] if is_stamp(stamp) && decimal(stamp).is_some() => (decimal(stamp), rest),
         _ => (None, fields),
     };
     let numbered = |field: &str, prefix| {
@@ -240,6 +235,11 @@ fn count_of(text: &str, number: impl Fn(&str) -> Option<f64>) -> Option<Count> {
 fn plain_number(text: &str) -> Option<f64> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     text.parse().ok().filter(|number: &f64| is_plain && number.is_finite())
+}
+
+/// With either decimal mark, for the places where perf never groups digits.
+fn decimal(text: &str) -> Option<f64> {
+    plain_number(&text.replace(',', "."))
 }
 
 /// A number in any locale. perf prints either no decimals or two, and the last group of digits has
