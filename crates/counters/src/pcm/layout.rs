@@ -102,7 +102,12 @@ pub(super) fn collapsed(name: &str) -> Cow<'_, str> {
 }
 
 /// A cell's value, and whether pcm-iio cut it to four digits and a decimal suffix.
+#[inline]
 pub(super) fn parse_value(cell: &str) -> Option<(f64, bool)> {
+    if cell == "0" {
+        // As nearly all are.
+        return Some((0.0, false));
+    }
     if let Ok(exact) = cell.parse::<u64>() {
         return Some((exact as f64, false));
     }

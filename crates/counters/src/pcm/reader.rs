@@ -133,8 +133,13 @@ impl Reader {
             let socket = cells.get(names.socket).and_then(|cell| socket_number(cell));
             let socket =
                 socket.ok_or_else(|| CaptureError::malformed(line.number, "the row names no socket"))?;
-            self.select(socket, &collapsed(cells[names.stack]), line.number)?;
-            if let Some(port) = names.root_port.and_then(|cell| cells.get(cell)?.parse().ok()) {
+            // Most rows are further parts of the stack before, and name no port.
+            let name = cells[names.stack];
+            if !self.stacks.get(self.current).is_some_and(|last| last.socket == socket && last.name == name) {
+                self.select(socket, &collapsed(name), line.number)?;
+            }
+            let port = names.root_port.and_then(|cell| cells.get(cell)).filter(|cell| !cell.is_empty());
+            if let Some(port) = port.and_then(|cell| cell.parse().ok()) {
                 remember(&mut self.stacks[self.current].root_ports, port);
             }
         }
