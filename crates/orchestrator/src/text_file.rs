@@ -8,6 +8,7 @@ use anstream::adapter::strip_str;
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
+use tempfile::NamedTempFile;
 
 use crate::trouble::bad_input;
 
@@ -38,6 +39,13 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
     Ok(if text.contains('\x1b') { text.split('\n').map(strip_str).join("\n") } else { text })
 }
 
+/// A copy on disk of what can be read only once.
+pub fn spool(pipe: &Path, limit_mib: u64) -> Result<NamedTempFile> {
+    let mut copy = NamedTempFile::new().context("cannot make a temporary file; set TMPDIR")?;
+    let bytes = io::copy(&mut open(pipe, limit_mib)?, &mut copy).map_err(|error| unreadable(pipe, &error))?;
+    if bytes > limit_mib << 20 { Err(too_large(pipe, limit_mib)) } else { Ok(copy) }
+}
+
 fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     bad_input(format!("cannot read {}: {error}", path.display()))
 }
@@ -58,7 +66,7 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(content)?;
     file.sync_all()

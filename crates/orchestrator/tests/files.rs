@@ -95,7 +95,10 @@ fn a_last_row_that_may_be_cut_off_never_passes_in_silence() {
     let points = |ran: &Ran| ran.json()["points_used"].as_u64().unwrap();
     assert_eq!(points(fit(&POINTS[..POINTS.len() - 8]).says("cut off, and was dropped")), 3);
     assert_eq!(points(fit(&format!("{POINTS}strict,80,30,6e")).says("cut off, and was dropped")), 4);
-    assert_eq!(points(fit(&POINTS[..POINTS.len() - 3]).says("`4.3` under `mem_reads_per_page`")), 4);
+    assert_eq!(
+        points(fit(&POINTS[..POINTS.len() - 3]).says("line 5: ").says("`4.3` under `mem_reads_per_page`")),
+        4
+    );
     assert_eq!(points(fit(&format!("{POINTS}strict,80,30,")).says("cut off, and was dropped")), 4);
     with_file(format!("{POINTS}strict,80,30,6 reads"), 2, "fit-model file").says("line 6: ");
     assert!(!fit(POINTS.trim_end()).stderr.contains("cut off"));
@@ -124,9 +127,14 @@ fn each_limit_is_refused_by_name_within_500_mb() {
         ("run mtu_sweep --set runs=100000", "limit of 100,000"),
         ("counters /dev/zero", "limit of 1 MiB"),
         ("fit-model rows.csv", "limit of 1,000,000 rows"),
+        ("fit-model /dev/stdin", "limit of 1,000,000 rows"),
     ] {
         let mut capped = Command::new("sh");
-        capped.current_dir(&folder).args(["-c", &format!("ulimit -v 488281; exec \"$0\" {line}"), BINARY]);
+        capped.current_dir(&folder).args([
+            "-c",
+            &format!("ulimit -v 488281; cat rows.csv | \"$0\" {line}"),
+            BINARY,
+        ]);
         expect(2, &mut capped).says(limit);
     }
 }

@@ -55,11 +55,10 @@ impl Results {
 
     fn of_csv(file: &Path, renames: &[(String, String)]) -> Result<Self> {
         let name = || file.display().to_string();
-        // A pipe can be read only once.
-        if file.is_file() {
-            refuse_long_csv(text_file::open(file, CSV_LIMIT_MIB)?, renames).with_context(name)?;
-        }
-        let dataset = read_csv_as(&text_file::read(file, CSV_LIMIT_MIB)?, renames).with_context(name)?;
+        let copy = (!file.is_file()).then(|| text_file::spool(file, CSV_LIMIT_MIB)).transpose()?;
+        let path = copy.as_ref().map_or(file, |copy| copy.path());
+        refuse_long_csv(text_file::open(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
+        let dataset = read_csv_as(&text_file::read(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
         dataset.warnings.iter().for_each(ui::warn);
         Self::of_table(file.file_name().unwrap_or_default().display().to_string(), dataset)
     }

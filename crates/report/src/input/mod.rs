@@ -34,7 +34,9 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     let roles = names.iter().map(|name| Role::of(name)).collect_vec();
     let mark = DecimalMark::of(records.iter().flatten());
     if !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']) {
-        dataset.warnings.extend(mend_the_end(&mut records, &names, mark));
+        let line = records.last().map_or(0, |last| line_of(last, text));
+        let warning = mend_the_end(&mut records, &names, mark);
+        dataset.warnings.extend(warning.map(|warning| format!("line {line}: {warning}")));
     }
     if records.is_empty() {
         return Err(ReportError::Input("the file has a header and no rows".into()));
@@ -43,13 +45,8 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     let is_published = names.iter().any(|name| name == "provenance");
     let named = written.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     for record in &records {
-        let cells = cells_of(record, &names, named, &roles, mark).map_err(|problem| {
-            // The reader's own line count is off by one in files with CRLF.
-            let start = record.position().map_or(0, |position| position.byte() as usize);
-            let blank = text.bytes().skip(start).take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-            let line = 1 + text.bytes().take(start + blank).filter(|byte| *byte == b'\n').count();
-            ReportError::Input(format!("line {line}: {problem}"))
-        })?;
+        let cells = cells_of(record, &names, named, &roles, mark)
+            .map_err(|problem| ReportError::Input(format!("line {}: {problem}", line_of(record, text))))?;
         let source =
             cells.get(column::SOURCE).and_then(Value::as_name).or(is_published.then_some(Source::Published));
         let status = cells.get(column::STATUS).and_then(Value::as_name).unwrap_or(Status::Ok);
@@ -63,6 +60,13 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     dataset.key = dataset.settings.clone();
     dataset.aims.delivered_pct = dataset.rows.iter().find_map(|row| row.number(column::WALL_DELIVERED_PCT));
     Ok(dataset)
+}
+
+/// The reader's own line count is off by one in files with CRLF.
+fn line_of(record: &StringRecord, text: &str) -> usize {
+    let start = record.position().map_or(0, |position| position.byte() as usize);
+    let blank = text.bytes().skip(start).take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    1 + text.bytes().take(start + blank).filter(|byte| *byte == b'\n').count()
 }
 
 /// For a file without a last line end, which may be typed by hand or cut off. Returns the warning.
