@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use iommu_lab_report::{Aims, Dataset, Summary, Traces};
 use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -171,10 +172,12 @@ impl RunFolder {
                 fs::remove_dir_all(&draft)?;
             }
             fs::create_dir_all(&draft)?;
-            for (name, content) in raw.iter().filter(|(_, content)| !content.is_empty()) {
-                text_file::write_synced(&draft.join(name), content.as_bytes())?;
-            }
-            text_file::write_synced(&draft.join(RECORD), &serde_json::to_vec_pretty(record)?)?;
+            let json = serde_json::to_string_pretty(record)?;
+            let files = raw.iter().map(|(name, content)| (name.as_str(), content)).chain([(RECORD, &json)]);
+            let files = files.filter(|(_, content)| !content.is_empty()).collect_vec();
+            files.iter().try_for_each(|(name, content)| fs::write(draft.join(name), content))?;
+            // Once all are written, the file system can commit them together.
+            files.iter().try_for_each(|(name, _)| File::open(draft.join(name))?.sync_all())?;
             File::open(&draft)?.sync_all()?;
             if done.exists() {
                 fs::rename(&done, timestamped(|stamp| done.with_extension(stamp)))?;
@@ -191,10 +194,12 @@ impl RunFolder {
     pub fn trials(&self) -> Result<Vec<TrialRecord>> {
         let folders =
             self.path.join(TRIALS).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let records = folders
+        let mut records: Vec<TrialRecord> = folders
+            .collect_vec()
+            .par_iter()
             .filter(|folder| folder.extension().is_none() && folder.is_dir())
-            .map(|folder| read_json(&folder.join(RECORD)));
-        let mut records: Vec<TrialRecord> = records.try_collect()?;
+            .map(|folder| read_json(&folder.join(RECORD)))
+            .collect::<Result<_>>()?;
         records.sort_by_key(|record| (record.point, record.repeat));
         Ok(records)
     }
@@ -211,12 +216,13 @@ impl RunFolder {
     pub fn tables(&self, trials: &[TrialRecord]) -> Result<(Dataset, Summary)> {
         let (experiment, mut dataset) =
             (&self.manifest.experiment, Dataset::from_trials(trials, &factor::names()));
-        dataset.add_traces(trials.iter().map(|trial| {
+        let traces = trials.par_iter().map(|trial| {
             let read = |name| {
                 fs::read_to_string(self.path.join(TRIALS).join(&trial.id).join(name)).unwrap_or_default()
             };
             Traces::read(&read("series.csv"), &read("reuse.csv"))
-        }));
+        });
+        dataset.add_traces(traces.collect::<Vec<_>>());
         let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
         let (precision_pct, is_unfinished) = (experiment.precision_pct, !self.is_complete(trials));
         dataset.aims = Aims {
