@@ -9,6 +9,7 @@ mod error;
 pub mod ethtool;
 pub mod iperf;
 mod lines;
+pub mod net_dev;
 pub mod pcm;
 pub mod perf;
 pub mod processes;

@@ -46,13 +46,12 @@ pub fn measure(bench: &Bench) {
         ("the whole command", whole),
         ("95%", 60.0 / whole >= 0.95),
     );
-    for collect in ["series", "none"] {
-        let pct = own_cpu_pct(
-            &lab,
-            run(&format!("--set warmup=2s --set duration=10s --set runs=4 --set collect={collect}")),
-        );
+    for (collect, flows) in [("series", 1), ("series", 100), ("none", 1)] {
+        let options = format!("--set collect={collect} --set flows={flows}");
+        let pct =
+            own_cpu_pct(&lab, run(&format!("--set warmup=2s --set duration=10s --set runs=4 {options}")));
         println!(
-            "the DUT's CPU for all our commands over three 12 s trials, with collect = {collect}: {pct:.2}% of one"
+            "the DUT's CPU for all our commands over three 12 s trials, with {options}: {pct:.2}% of one"
         );
     }
 }

@@ -19,8 +19,7 @@ began=$(date +%s%N)
 status=$?
 printf '%s\0' "$began" "$(date +%s%N)" "$SSH_CONNECTION" "$@" >"$HOME/commands/$began"
 exit $status"#;
-/// Only a trial's first step lists the sockets.
-const FIRST_STEP: &str = "ss -Htuan";
+const FIRST_STEP: &str = "iperf -s";
 const EDGE: &str = "section counts";
 
 struct Recorded {

@@ -1,6 +1,5 @@
 //! Sources of IOMMU counts, and the choice between them.
 
-mod packets;
 mod pcm;
 mod perf;
 pub mod profile;
@@ -12,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::{IommuRates, LineWindow};
-use iommu_lab_types::ByteRate;
+use iommu_lab_types::{ByteRate, EventRate, Metrics};
 
 use crate::config::CounterChoice;
 use crate::host::{Host, JobOutput};
@@ -35,6 +34,13 @@ pub trait Collector {
 
     /// The mean rates within the window, or why there are none.
     fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String>;
+}
+
+/// What a collector found in a short window of its own, after the measured one.
+pub struct Collected {
+    pub figures: Metrics,
+    /// In the load's directions meanwhile, if the kernel counted them.
+    pub packets: Option<EventRate>,
 }
 
 /// What a trial hands its collector.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::profile::Profile;
 use iommu_lab_types::{Direction, EventRate, column};
 use itertools::Itertools;
 
-use super::packets::{self, Collected};
+use super::Collected;
 use crate::host::Host;
 use crate::shell::{Command, Sections};
 use crate::testbed::Evidence;
@@ -27,8 +28,9 @@ pub async fn collect(
     let output = dut.run(command.args([&dut.config.perf, &cpus, &dut.machine.nic])).await?;
     evidence.raw.insert("dut.cycles.txt".into(), output.clone());
     let sections = Sections::of(&output);
-    let packets = packets::between(sections.get("nic"), ways).filter(|packets| *packets > 0.0);
-    let packets = packets.context("the kernel counted no packets on the NIC")?;
+    let packets = NicCounts::across(sections.get("nic"), &dut.machine.nic).map(|nic| nic.packets(ways));
+    let packets =
+        packets.filter(|packets| *packets > 0.0).context("the kernel counted no packets on the NIC")?;
     let profile = Profile::of(sections.raw("stacks"))
         .context("perf named no function of the kernel; see kernel.kptr_restrict")?;
     let event = sections.get("event");

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::tracepoints::{self, PAGE_SHIFT, REGION_SHIFT, Reuse};
 use iommu_lab_types::{Direction, EventRate, Metrics};
 
-use super::packets::{self, Collected};
+use super::Collected;
 use crate::host::Host;
 use crate::shell::{Command, Sections, with_prelude};
 use crate::testbed::Evidence;
@@ -24,7 +25,7 @@ pub async fn collect(dut: &mut Host, ways: &[Direction], evidence: &mut Evidence
     evidence.raw.insert("dut.tracepoints.txt".into(), output.clone());
     let sections = Sections::of(&output);
     let (mut figures, mut packet_rate) = (Metrics::new(), None);
-    let packets = packets::between(sections.get("nic"), ways);
+    let packets = NicCounts::across(sections.get("nic"), &dut.machine.nic).map(|nic| nic.packets(ways));
     for event in ["map", "unmap"] {
         let clock = |edge| sections.words(&format!("{event}.{edge}")).next()?.parse::<f64>().ok();
         let seconds = clock("close")

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
 use indexmap::IndexMap;
 use iommu_lab_types::{Settings, Value, column, describe};
 use itertools::Itertools;
@@ -14,7 +13,6 @@ use super::sweep::{Levels, listed};
 use super::{OwnCommands, WallSearch};
 use crate::boot::cmdline;
 use crate::factor::{self, CMDLINE, Complaint, Kind, Role};
-use crate::trouble::bad_input;
 use crate::workload;
 
 const MAX_TRIALS: u32 = 100_000;
@@ -35,7 +33,7 @@ pub(super) const SCHEDULE: [(&str, Kind, &str); 8] = [
     (PRECISION, Kind::Percent { min: 0.01, max: 100.0 }, "Repeats a point until its interval is this narrow"),
     (MAX_RUNS, Kind::Whole { min: 2, max: 1000 }, "The most trials of a point, with `precision`"),
 ];
-const PRECISION: &str = "precision";
+pub(super) const PRECISION: &str = "precision";
 const MAX_RUNS: &str = "max_runs";
 const DEFAULT_MAX_RUNS: u32 = 20;
 const START_TIMEOUT: &str = "start_timeout";
@@ -89,13 +87,6 @@ pub struct Experiment {
     pub search: Option<WallSearch>,
     /// How the overrides depart from the file, in words.
     pub deviations: Vec<String>,
-}
-
-/// `--set` and `--unset`, as they were typed.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Overrides {
-    pub set: Vec<(String, String)>,
-    pub unset: Vec<String>,
 }
 
 impl Default for Experiment {
@@ -183,7 +174,7 @@ impl Experiment {
         changes
     }
 
-    fn terms(&self) -> IndexMap<&str, String> {
+    pub(super) fn terms(&self) -> IndexMap<&str, String> {
         let schedule =
             [self.runs.into(), self.boots.into(), self.seed.into(), self.warmup_s, self.duration_s];
         let schedule = SCHEDULE.iter().zip(schedule).map(|((key, ..), value)| (*key, value.to_string()));
@@ -219,82 +210,6 @@ impl Experiment {
             (MAX_RUNS, runs, _) => self.max_runs = runs,
             _ => {}
         }
-    }
-
-    pub(super) fn apply(&mut self, overrides: &Overrides) -> Result<()> {
-        let refuse = |flag: String, complaint: Complaint| {
-            bad_input(format!("{flag}: {}; {}", complaint.problem, complaint.cure))
-        };
-        let before = self.clone();
-        for key in &overrides.unset {
-            if key == PRECISION {
-                (self.precision_pct, self.max_runs) = (None, None);
-                continue;
-            }
-            // Without rates there is nothing to search.
-            self.search.take_if(|_| key == column::RATE_GBPS);
-            factor::find(key).ok_or_else(|| refuse(format!("--unset {key}"), unknown_factor(key)))?;
-            self.drop_factor(key);
-        }
-        for (key, values) in &overrides.set {
-            let outcome = if overrides.unset.contains(key) {
-                Err(Complaint::new(format!("`{key}` is also given to --unset"), "drop one of the two"))
-            } else {
-                self.set(key, values)
-            };
-            outcome.map_err(|complaint| refuse(format!("--set {key}={values}"), complaint))?;
-        }
-        let (then, now) = (before.terms(), self.terms());
-        let changed = then.keys().chain(now.keys()).unique().filter(|key| then.get(*key) != now.get(*key));
-        let deviation = |key: &&str| match (then.get(key), now.get(key)) {
-            (Some(then), Some(now)) => format!("{key} is {now}, where the experiment has {then}"),
-            (Some(then), None) => format!("{key} is not set, where the experiment has {then}"),
-            (None, now) => {
-                format!("{key} is {}, which the experiment does not set", now.map_or("", String::as_str))
-            }
-        };
-        self.deviations =
-            changed.filter(|key| !["together", "exclude"].contains(key)).map(deviation).collect();
-        Ok(())
-    }
-
-    fn set(&mut self, key: &str, values: &str) -> Result<(), Complaint> {
-        if values.contains(',') && (key == DELIVERED.0 || SCHEDULE.iter().any(|(name, ..)| *name == key)) {
-            return Err(Complaint::new(format!("`{key}` takes one value"), "write decimals with a point"));
-        }
-        if let Some((_, kind, _)) = SCHEDULE.iter().find(|(name, ..)| *name == key) {
-            self.schedule(key, &kind.accept(key, &Value::text(values))?);
-            return Ok(());
-        }
-        if let Some(search) = self.search.as_mut().filter(|_| key == DELIVERED.0) {
-            search.delivered_pct =
-                DELIVERED.1.accept(key, &Value::text(values))?.as_f64().unwrap_or(search.delivered_pct);
-            return Ok(());
-        }
-        let kind = factor::find(key)
-            .map(|factor| factor.kind)
-            .or((key == COLLECT).then_some(EXTRA))
-            .ok_or_else(|| {
-                let known = factor::keys()
-                    .into_iter()
-                    .chain(SCHEDULE.map(|(name, ..)| name.to_owned()))
-                    .chain([COLLECT.into()]);
-                unknown("key", key, &known.collect_vec())
-            })?;
-        let texts = values
-            .replace("\\,", "\0")
-            .split(',')
-            .map(|text| Value::Text(text.replace('\0', ",")))
-            .collect_vec();
-        let values: Vec<Value> = texts.iter().map(|text| kind.accept(key, text)).try_collect()?;
-        if let Some(twice) = values.iter().duplicates_by(ToString::to_string).next() {
-            return Err(listed_twice(twice));
-        }
-        if key == COLLECT {
-            self.set_extras(&values);
-            return Ok(());
-        }
-        self.replace_factor(key, values)
     }
 
     /// Checks what no single value shows. The error names the key to point at.
@@ -376,7 +291,7 @@ pub(super) fn unknown_factor(key: &str) -> Complaint {
     }
 }
 
-fn unknown(what: &str, key: &str, known: &[String]) -> Complaint {
+pub(super) fn unknown(what: &str, key: &str, known: &[String]) -> Complaint {
     let mut complaint = Complaint::unknown(what, key, known);
     if let Some(feature) = factor::as_feature(key).filter(|_| !known.contains(&key.replace('-', "_"))) {
         complaint.cure = format!("an ethtool feature is written `{feature}`");

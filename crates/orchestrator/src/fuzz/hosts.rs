@@ -8,7 +8,7 @@ use crate::boot::{BootEntry, Scheme, cmdline};
 use crate::config::HostConfig;
 use crate::deadline::Deadline;
 use crate::factor::Role;
-use crate::host::{Host, IommuVendor};
+use crate::host::{Claim, Host, IommuVendor, holder_of};
 use crate::shell::{Command, Destination, Output, Shell};
 use crate::starter::Inventory;
 
@@ -29,12 +29,16 @@ impl Shell for Parrot {
 pub fn read(text: &str) -> Option<()> {
     let first_line = text.lines().next().unwrap_or_default();
     _ = (Destination::chain(first_line), first_line.parse::<Deadline>(), cmdline::accept(first_line));
+    _ = holder_of(Claim::parse(first_line).text);
     tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(ask(text)).ok()
 }
 
+pub fn config() -> HostConfig {
+    HostConfig::new(Role::Dut, Destination::default(), "ens1".into())
+}
+
 async fn ask(text: &str) -> Result<()> {
-    let config = HostConfig::new(Role::Dut, Destination::default(), "ens1".into());
-    let mut host = Host::connect(config, Box::new(Parrot(text.into()))).await?;
+    let mut host = Host::connect(config(), Box::new(Parrot(text.into()))).await?;
     _ = (host.read_nic().await, host.other_users().await, Inventory::of(&mut host).await);
     let Scheme { loader, .. } = Scheme::of(&mut host).await?;
     let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));

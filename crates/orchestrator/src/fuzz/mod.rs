@@ -14,11 +14,12 @@ use iommu_lab_types::Gbps;
 
 use crate::config::{Document, Overrides, SimulatedMachine, TestbedConfig, parse_experiment};
 use crate::plan::Plan;
+use crate::shell::read_ssh_files;
 
 /// `None` if it refuses the text.
 pub type Target = fn(&str) -> Option<()>;
 
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("experiment", experiment),
     ("testbed", |text| TestbedConfig::parse(&Document::new("", text), Path::new("")).ok().map(drop)),
     ("machine", |text| SimulatedMachine::parse(String::new(), &Document::new("", text)).ok().map(drop)),
@@ -28,6 +29,7 @@ pub const TARGETS: [(&str, Target); 8] = [
     ("perf", capture),
     ("tools", tools::read),
     ("hosts", hosts::read),
+    ("ssh", |text| read_ssh_files(text, &hosts::config()).map(drop)),
 ];
 
 fn experiment(text: &str) -> Option<()> {

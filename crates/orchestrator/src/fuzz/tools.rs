@@ -3,6 +3,7 @@
 use iommu_lab_counters::apps::forwarding::Periods;
 use iommu_lab_counters::apps::{custom, latency, requests};
 use iommu_lab_counters::cpu::CpuTimes;
+use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::processes::Tasks;
 use iommu_lab_counters::profile::Profile;
 use iommu_lab_counters::sockets::{Sockets, snmp_counters};
@@ -10,11 +11,15 @@ use iommu_lab_counters::{EVERY_LINE, apps, ethtool, iperf, tracepoints};
 use iommu_lab_report::Traces;
 use iommu_lab_types::Seconds;
 
+use crate::shell::Sections;
+use crate::testbed::Edge;
+
 /// `@@` parts an earlier reading from a later one.
 pub fn read(text: &str) -> Option<()> {
     let (earlier, later) = text.split_once("@@").unwrap_or((text, text));
     let sockets = [earlier, later].map(Sockets::parse);
     _ = (sockets[1].since(&sockets[0]), sockets[1].total_since(&sockets[0]), snmp_counters(text, "Tcp:"));
+    _ = (Edge::parse(&Sections::of(text), "ens1"), NicCounts::across(text, "ens1"));
     _ = CpuTimes::parse(later).since(&CpuTimes::parse(earlier), None);
     _ = Tasks::parse(later).since(&Tasks::parse(earlier), Seconds(1.0), |_| true);
     _ = (ethtool::dropped_packets("mlx5_core", &ethtool::statistics(text)), ethtool::top_megabits(text));

@@ -3,12 +3,16 @@
 use anyhow::Result;
 use iommu_lab_counters::processes::{Tasks, Usage};
 use iommu_lab_types::Seconds;
+use itertools::Itertools;
 
 use super::Host;
 use crate::shell::{Command, Sections};
 
 /// In percent of one CPU. An idle server's daemons stay well below it.
 pub const FOREIGN_LOAD_PCT: f64 = 25.0;
+
+/// The times end in field 17, and a name can hold 15 spaces.
+const KEPT_FIELDS: usize = 32;
 
 /// A host's tasks at one moment.
 pub struct Activity {
@@ -35,7 +39,7 @@ impl Host {
             controller: self.is_local().then(std::process::id),
             processes: Tasks::parse(found.raw("processes")),
             traffic_threads: Tasks::parse(found.raw("threads")),
-            raw: raw.clone(),
+            raw: raw.lines().map(|line| line.split(' ').take(KEPT_FIELDS).join(" ") + "\n").collect(),
         })
     }
 }

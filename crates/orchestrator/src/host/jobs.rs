@@ -83,12 +83,21 @@ impl Host {
         .map(drop)
     }
 
+    /// Tells `jobs` to end, and leaves the rest to `stop_jobs`.
+    pub async fn dismiss_jobs(&mut self, jobs: &[Job]) -> Result<()> {
+        if !jobs.is_empty() {
+            self.run(self.stop_command(None).args(jobs.iter().map(|job| &job.name))).await?;
+        }
+        Ok(())
+    }
+
     /// Ends `jobs`, after waiting up to `patience` for them to end by themselves.
     pub async fn stop_jobs(&mut self, jobs: &[Job], patience: Duration) -> Result<Vec<JobOutput>> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
-        let output = self.run(self.stop_command(patience).args(jobs.iter().map(|job| &job.name))).await?;
+        let output =
+            self.run(self.stop_command(Some(patience)).args(jobs.iter().map(|job| &job.name))).await?;
         let sections = Sections::of(&output);
         let output_of = |Job { name, .. }: &Job| {
             let [stdout, stderr, samples] =
@@ -103,11 +112,13 @@ impl Host {
     /// Also those of a run that was killed.
     pub async fn stop_all_jobs(&mut self) -> Result<()> {
         self.has_watcher = false;
-        self.run(self.stop_command(Duration::ZERO)).await.map(drop)
+        self.run(self.stop_command(Some(Duration::ZERO))).await.map(drop)
     }
 
-    fn stop_command(&self, patience: Duration) -> Command {
+    /// Without a `patience`, it only signals.
+    fn stop_command(&self, patience: Option<Duration>) -> Command {
+        let steps = patience.map(|patience| patience.div_duration_f64(PATIENCE_STEP).round().to_string());
         let command = Command::new("stop the tools", STOP_SCRIPT).limit(Duration::from_secs(120));
-        command.arg(&self.config.state_dir).arg(patience.div_duration_f64(PATIENCE_STEP).round())
+        command.arg(&self.config.state_dir).arg(steps.as_deref().unwrap_or("none"))
     }
 }

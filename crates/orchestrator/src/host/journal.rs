@@ -171,7 +171,7 @@ impl Host {
             None => Ok(()),
         };
         // A host that cannot be rebooted now still gets its other settings back, and keeps its journal.
-        if returned.as_ref().is_err_and(is_disconnection) || !self.holds_lease {
+        if returned.as_ref().is_err_and(is_disconnection) || !self.holds_lease() {
             return returned;
         }
         returned.and(self.put_settings_back(&journal).await)?;

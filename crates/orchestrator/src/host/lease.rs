@@ -17,11 +17,20 @@ use crate::{interrupt, run_folder, ui};
 
 /// Added to the time that the next step is known to take.
 const MARGIN: Duration = Duration::from_secs(10 * 60);
+/// A small part of that margin.
+const RENEWAL_LASTS: Duration = Duration::from_secs(60);
 /// A live run notices a lost connection and is back within this, if the host can be reached at all.
 const RETURN_LIMIT: Duration = Duration::from_secs(45);
 const RETURN_POLL: Duration = Duration::from_secs(1);
 const LONGEST_COMMAND: Duration = Duration::from_secs(240);
 const BUSY_POLL: Duration = Duration::from_millis(50);
+
+/// Our own hold on the lock.
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    renewed: Instant,
+    span: Duration,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Holder {
@@ -39,16 +48,16 @@ impl Holder {
 }
 
 /// The lock as the host reports another's.
-struct Claim<'a> {
+pub struct Claim<'a> {
     left: Duration,
     /// Its holder's connection has ended.
     is_deserted: bool,
-    text: &'a str,
+    pub text: &'a str,
     holder: Option<Holder>,
 }
 
 impl<'a> Claim<'a> {
-    fn parse(answer: &'a str) -> Self {
+    pub fn parse(answer: &'a str) -> Self {
         let (seconds, presence, text) = answer.splitn(3, ' ').collect_tuple().unwrap_or(("", "", answer));
         let left = Duration::from_secs(seconds.parse().unwrap_or_default());
         Self { left, is_deserted: presence == "gone", text, holder: serde_json::from_str(text).ok() }
@@ -67,6 +76,19 @@ impl Host {
         self.take_lease(span, false).await
     }
 
+    /// Like `hold`, but lets a recent renewal stand. Whoever takes the lock over also ends our
+    /// connection, so that does not go unseen.
+    pub async fn keep_hold(&mut self, span: Duration) -> Result<()> {
+        match self.lease {
+            Some(lease) if lease.span >= span && lease.renewed.elapsed() < RENEWAL_LASTS => Ok(()),
+            _ => self.hold(span).await,
+        }
+    }
+
+    pub(super) fn holds_lease(&self) -> bool {
+        self.lease.is_some()
+    }
+
     pub async fn take_lease(&mut self, span: Duration, force: bool) -> Result<()> {
         let (we, role, began) = (Holder::we(self.role()), self.role(), Instant::now());
         let (mut displace, mut deserted_since) = (String::new(), None);
@@ -79,7 +101,7 @@ impl Host {
             let answer = self.run(command.arg(&displace)).await?;
             match answer.trim() {
                 "" => {
-                    self.holds_lease = true;
+                    self.lease = Some(Lease { renewed: began, span });
                     return Ok(());
                 }
                 "busy" if began.elapsed() > LONGEST_COMMAND => {
@@ -91,7 +113,7 @@ impl Host {
                     sleep(BUSY_POLL).await;
                     continue;
                 }
-                _ => self.holds_lease = false,
+                _ => self.lease = None,
             }
             let claim = Claim::parse(answer.trim());
             if claim.holder.as_ref().is_some_and(|other| (&other.who, &other.since) == (&we.who, &we.since)) {
@@ -127,11 +149,11 @@ impl Host {
     }
 
     pub async fn release(&mut self) -> Result<()> {
-        if self.holds_lease {
+        if self.holds_lease() {
             let script =
                 r#"rm -f "$1/lock" "$1/journal.json.part"; rmdir "$1/jobs" "$1" 2>/dev/null; exit 0"#;
             self.run(Command::new("release the lock", script).arg(&self.config.state_dir)).await?;
-            self.holds_lease = false;
+            self.lease = None;
         }
         Ok(())
     }

@@ -25,6 +25,8 @@ use crate::shell::{Command, Output, Shell, Ssh};
 pub use activity::{Activity, FOREIGN_LOAD_PCT};
 pub use jobs::{Job, JobOutput, KEEPALIVE, StopSignal, ending};
 pub use knob::{Knob, Setting};
+#[cfg(any(test, feature = "fuzz"))]
+pub use lease::Claim;
 pub use lease::holder_of;
 pub use machine::{IommuVendor, Machine, PcieLink, cpu_list};
 pub use nic::{Nic, NicSettings};
@@ -43,7 +45,7 @@ pub struct Host {
     shell: Box<dyn Shell>,
     /// Our copy of the journal on the host.
     journal: Option<journal::Journal>,
-    holds_lease: bool,
+    lease: Option<lease::Lease>,
     /// A job on the host stops the others when this connection ends.
     has_watcher: bool,
     /// It has already stayed away for a whole `boot_timeout`.
@@ -65,7 +67,7 @@ impl Host {
             config,
             shell,
             journal: None,
-            holds_lease: false,
+            lease: None,
             has_watcher: false,
             is_given_up: false,
         };

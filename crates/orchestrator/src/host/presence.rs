@@ -77,7 +77,7 @@ impl Host {
         let Some(mut absence) = self.poll(old).await? else { return Ok(Comeback::ByItself) };
         let mut tried = format!("after {waited}");
         // Only a host that we hold is ours to reset.
-        let may_cycle = self.holds_lease && !self.is_given_up && !self.is_local();
+        let may_cycle = self.holds_lease() && !self.is_given_up && !self.is_local();
         match self.config.power_cycle.clone().filter(|_| matches!(absence, Absence::Silent(_))) {
             Some(line) if may_cycle => {
                 ui::alert(format_args!(
@@ -155,7 +155,7 @@ impl Host {
             return Ok(false);
         }
         // At once, because a lock whose holder is not connected soon counts as stale.
-        if self.holds_lease {
+        if self.holds_lease() {
             self.hold(Duration::ZERO).await?;
         }
         self.survey().await.map(|()| true)

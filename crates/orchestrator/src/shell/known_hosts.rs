@@ -37,11 +37,11 @@ impl KnownKeys {
         let texts = target.known_hosts.iter().filter_map(|file| fs::read(file).ok());
         let texts = texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let texts = texts.chain([ADDED.lock().unwrap_or_else(PoisonError::into_inner).clone()]).collect_vec();
-        let lines = texts
-            .iter()
-            .flat_map(|text| text.lines())
-            .map(|line| line.split_whitespace().collect_vec())
-            .collect_vec();
+        Self::parse(&texts.join("\n"), target, session)
+    }
+
+    pub fn parse(text: &str, target: &Target, session: &Session) -> Self {
+        let lines = text.lines().map(|line| line.split_whitespace().collect_vec()).collect_vec();
         let keys_for = |name: &str| {
             let key = |words: &Vec<&str>| match words[..] {
                 [hosts, kind, key, ..]

@@ -88,6 +88,13 @@ pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).join(" ")
 }
 
+/// Takes `text` as the output of `ssh -G`, and as a `known_hosts` file. Gives the algorithms of the keys on file.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn read_ssh_files(text: &str, config: &crate::config::HostConfig) -> Option<String> {
+    let (target, _) = target::Target::parse(text, "lab", config, 0);
+    known_hosts::KnownKeys::parse(text, &target, &ssh2::Session::new().ok()?).algorithms()
+}
+
 /// A script's output, cut where it called `section NAME`.
 pub struct Sections<'a>(HashMap<&'a str, &'a str>);
 

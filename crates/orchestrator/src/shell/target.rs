@@ -115,6 +115,12 @@ pub fn expand_home(path: &str) -> PathBuf {
     path.strip_prefix("~/").zip(env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
+/// The account's home folder and HOME, if they differ. OpenSSH takes the first, and every other tool the second.
+fn moved_home() -> Option<(PathBuf, PathBuf)> {
+    let account = User::from_uid(Uid::current()).ok().flatten()?;
+    Some((account.dir, env::home_dir()?)).filter(|(own, home)| own != home)
+}
+
 impl Target {
     pub async fn resolve(config: &HostConfig) -> Result<Self> {
         Self::at(&config.ssh, &config.jump, config, 0).await
@@ -143,16 +149,9 @@ impl Target {
                 "the jump host {host} is reached through itself; give it `ProxyJump none` in ~/.ssh/config"
             )));
         }
-        let account = User::from_uid(Uid::current()).ok().flatten();
-        // OpenSSH takes the home folder from the account; every other tool takes it from HOME.
-        let moved_home = account
-            .as_ref()
-            .map(|account| &account.dir)
-            .zip(env::home_dir())
-            .filter(|(own, home)| *own != home);
         let mut ssh = Command::new("ssh");
         ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
-        if let Some((_, home)) = &moved_home {
+        if let Some((_, home)) = moved_home() {
             ssh.arg("-F").arg(
                 Some(home.join(".ssh/config")).filter(|file| file.exists()).unwrap_or("/dev/null".into()),
             );
@@ -170,7 +169,23 @@ impl Target {
             )));
         }
 
-        let text = String::from_utf8_lossy(&output.stdout);
+        let (mut target, configured) =
+            Self::parse(&String::from_utf8_lossy(&output.stdout), host, config, hops);
+        let jumps = match configured.filter(|_| jumps.is_empty()) {
+            Some(list) => {
+                Destination::chain(&list).map_err(|bad| fatal(format!("ProxyJump: {}", bad.problem)))?
+            }
+            None => jumps.to_vec(),
+        };
+        if let Some((last, before)) = jumps.split_last() {
+            target.route = Route::Jump(Box::new(Box::pin(Self::at(last, before, config, hops + 1)).await?));
+        }
+        Ok(target)
+    }
+
+    /// From what `ssh -G NAME` printed. Its `ProxyJump` is returned beside it, and is not yet in the route.
+    pub fn parse(text: &str, name: &str, config: &HostConfig, hops: usize) -> (Self, Option<String>) {
+        let moved_home = moved_home();
         let all = |key: &'static str| {
             text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
         };
@@ -183,37 +198,21 @@ impl Target {
         };
         let known_hosts =
             all("userknownhostsfile").chain(all("globalknownhostsfile")).flat_map(str::split_whitespace);
-        let (user, host) = (first("user").unwrap_or("root"), first("hostname").unwrap_or(host));
+        let (user, host) = (first("user").unwrap_or("root"), first("hostname").unwrap_or(name));
         // `ssh -G` leaves the tokens in these paths as they are.
         let key_file = |path: &str| file(&path.replace("%d", "~").replace("%h", host).replace("%r", user));
         let port = first("port").and_then(|port| port.parse().ok()).unwrap_or(22);
-        let jumps = match first("proxyjump").filter(|_| jumps.is_empty()) {
-            Some(list) => {
-                Destination::chain(list).map_err(|bad| fatal(format!("ProxyJump: {}", bad.problem)))?
-            }
-            None => jumps.to_vec(),
+        let fill = |part: &str| {
+            part.replace("%h", host).replace("%p", &port.to_string()).replace("%r", user).replace("%n", name)
         };
-        let route = match (jumps.split_last(), first("proxycommand")) {
-            (Some((last, before)), _) => {
-                Route::Jump(Box::new(Box::pin(Self::at(last, before, config, hops + 1)).await?))
-            }
-            (None, Some(line)) => {
-                let fill = |part: &str| {
-                    part.replace("%h", host)
-                        .replace("%p", &port.to_string())
-                        .replace("%r", user)
-                        .replace("%n", &place.host)
-                };
-                Route::Command(line.split("%%").map(fill).join("%"))
-            }
-            (None, None) => Route::Direct,
-        };
+        let route = first("proxycommand")
+            .map_or(Route::Direct, |line| Route::Command(line.split("%%").map(fill).join("%")));
         // The testbed's own files replace the configured ones for its host, and join them for a jump host.
         let files = |named: &Option<PathBuf>, configured: Vec<PathBuf>| {
             let is_replaced = named.is_some() && hops == 0;
             named.iter().cloned().chain(configured.into_iter().filter(|_| !is_replaced)).collect()
         };
-        Ok(Self {
+        let target = Self {
             user: user.into(),
             host: host.into(),
             port,
@@ -230,7 +229,8 @@ impl Target {
             hashes_known_hosts: first("hashknownhosts") == Some("yes"),
             route,
             may_ask: true,
-        })
+        };
+        (target, first("proxyjump").map(Into::into))
     }
 }
 

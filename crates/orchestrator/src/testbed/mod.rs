@@ -5,6 +5,9 @@ mod hosts;
 pub mod sim;
 pub mod vm;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use hosts::edge::Edge;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use indexmap::IndexMap;

@@ -1,9 +1,11 @@
 //! Factors and workloads.
 
+use std::process::Stdio;
+
 use itertools::Itertools;
 
 use crate::common::{assert_near, expect, number, rows};
-use crate::lab::Lab;
+use crate::lab::{Lab, end, wait_until};
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
@@ -195,4 +197,24 @@ fn a_search_finds_the_rate_of_a_shaped_link() {
     assert_eq!([&summary[0]["wall_gbps"], &summary[0]["wall_upper_gbps"]], ["0.4", "0.5"]);
     assert!(summary.len() <= 7 && summary.iter().all(|row| row["source"] == "emulated"));
     lab.run(0, "").says("is finished");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_later_trial_avoids_a_port_that_was_taken_meanwhile_and_each_client_reports() {
+    let lab = Lab::new();
+    let mut run = lab.spawn("--set runs=3 --set rate_gbps=0.1");
+    wait_until(|| lab.path("out/run.json").exists() && !lab.processes("dut", "iperf").is_empty());
+    let other = lab.within("dut", "iperf3").args(["-s", "-p", "5202"]).stdout(Stdio::null()).spawn().unwrap();
+    assert!(run.wait().unwrap().success());
+    end(other);
+    assert_eq!(lab.cells("status"), ["ok"; 3]);
+    for folder in lab.path("out/trials").read_dir().unwrap().map(|trial| trial.unwrap().path()) {
+        let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
+        let commands = read("commands.txt");
+        let port = &commands.split_once(" -p ").unwrap().1[..4];
+        assert_ne!(port, "5202");
+        assert!(read(&format!("generator.traffic-client-{port}.out")).contains(port));
+        assert!(!read("trial.json").contains("attempts"));
+    }
 }

@@ -25,8 +25,8 @@ write_all() {
 
 passes=3 complaints=
 while [ "$manner" = write ] && [ $((passes -= 1)) -ge 0 ] && ! complaints=$(write_all "$@" 2>&1); do
-    # cpufreq applies a limit a moment after it is written.
-    sleep 0.02
+    # cpufreq applies a limit a moment after it is written, and announces nothing.
+    case $* in *cpufreq*) sleep 0.02 ;; esac
 done
 place=0
 while [ $# -gt 0 ]; do

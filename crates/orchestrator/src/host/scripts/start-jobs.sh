@@ -15,7 +15,7 @@ while [ $# -gt 0 ]; do
     exec 8>alive
     flock 8
     # shellcheck disable=SC2016 # The job's own shell expands these.
-    setsid sh -c 'trap : TERM; timeout --foreground -k 5 "$1" sh -c "exec $2 2>err" 8>&-; echo $? >status; kill -KILL 0' \
+    setsid sh -c 'trap : TERM; (eval "exec timeout --foreground -k 5 $1 $2 2>err 8>&-"); echo $? >status; kill -KILL 0' \
         job "$limit" "$2" </dev/null >out 2>/dev/null &
     identify $! || :
     # shellcheck disable=SC2154 # From the prelude.

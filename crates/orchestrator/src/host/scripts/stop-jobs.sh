@@ -1,6 +1,7 @@
 #!/bin/sh
 # Ends the named jobs, or all, and prints what they wrote. Each first gets PATIENCE steps of 20 ms to
-# end by itself. Only a process that is still the one we started is signalled.
+# end by itself; with `none` they are only signalled, and a later call does the rest.
+# Only a process that is still the one we started is signalled.
 cd "$1/jobs" 2>/dev/null || exit 0
 patience=$2
 shift 2
@@ -27,12 +28,16 @@ signal() {
     done
 }
 
-await "$patience" "$@"
+[ "$patience" = none ] || await "$patience" "$@"
 for job; do
-    if read -r status 2>/dev/null <"$job/status"; then echo "$status" >"$job/ending"; fi
+    # A second signal would cut iperf's report short.
+    [ -d "$job" ] && [ ! -e "$job/ending" ] || continue
+    read -r status 2>/dev/null <"$job/status" || status=
+    printf %s "$status" 2>/dev/null >"$job/ending"
     read -r first 2>/dev/null <"$job/signal" || first=TERM
     signal "$first" "$job"
 done
+[ "$patience" != none ] || exit 0
 await 250 "$@"
 signal KILL "$@"
 await 250 "$@"

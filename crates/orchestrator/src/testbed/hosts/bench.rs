@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Settings, Value, column, describe};
 use itertools::Itertools;
 
+use super::ports::SocketList;
 use crate::boot::Scheme;
 use crate::factor::tuning::{ARFS, CONGESTION, SMT};
 use crate::factor::{self, Role};
@@ -23,6 +24,8 @@ pub(super) struct Baseline {
     pub address: Ipv4Addr,
     pub facts: Facts,
     pub nic: Nic,
+    /// As the last trial ended.
+    pub sockets: Option<SocketList>,
 }
 
 pub(super) struct Bench<'a> {
@@ -46,7 +49,15 @@ impl Baseline {
         let mut facts = host.machine.facts.clone();
         facts.extend(found.iommu.map(|mode| ("iommu".into(), mode.to_string())));
         facts.insert("nic_settings".into(), describe(&nic_factors(&found)));
-        Ok(Self { nic: found.clone(), found, machine: host.machine.clone(), scheme: None, address, facts })
+        Ok(Self {
+            nic: found.clone(),
+            found,
+            machine: host.machine.clone(),
+            scheme: None,
+            address,
+            facts,
+            sockets: None,
+        })
     }
 
     pub fn may_change_nic(&self) -> bool {

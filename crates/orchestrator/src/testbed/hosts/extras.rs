@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use iommu_lab_types::{Direction, EventRate, Metrics};
 
 use super::Pair;
+use super::edge::{length, nic_counts};
 use super::traffic::Traffic;
-use super::window::{NicCounts, Window, length};
+use super::window::Window;
 use crate::collector::{profile, tracepoints};
 use crate::config::{Experiment, Extra};
 use crate::factor::Role;
@@ -76,10 +77,8 @@ impl Pair<'_> {
 }
 
 fn packet_rate(window: &Window, ways: &[Direction]) -> Option<EventRate> {
-    let (nic, seconds) = NicCounts::between(window.whole().dut).zip(length(window.whole().dut))?;
-    let of_way =
-        |way: &Direction| (if *way == Direction::Rx { nic.rx_packets } else { nic.tx_packets }) as f64;
-    Some(EventRate(ways.iter().map(of_way).sum::<f64>() / seconds.0))
+    let (nic, seconds) = nic_counts(window.whole().dut).zip(length(window.whole().dut))?;
+    Some(EventRate(nic.packets(ways) / seconds.0))
 }
 
 /// Turning a collector on can stall the DUT, and TCP may then take seconds to recover.

@@ -5,8 +5,9 @@ use iommu_lab_counters::apps::forwarding::Forwarded;
 use iommu_lab_counters::sockets::Payload;
 use iommu_lab_types::{ByteRate, Direction, Gbps, Seconds, Value};
 
+use super::edge::{Edge, length, nic_counts};
 use super::metrics::Measurement;
-use super::window::{Edge, NicCounts, Span, length};
+use super::window::Span;
 use crate::factor::Role;
 use crate::factor::tuning::CONGESTION;
 use crate::workload::{Goodput, MIN_DATAGRAMS};
@@ -40,7 +41,7 @@ impl Measurement<'_> {
             }
             Goodput::Datagrams(bytes) => ways.map(|way| datagrams(span, *way, bytes)).collect(),
             Goodput::Frames(bytes) => {
-                let sent = NicCounts::between(span.generator)?.tx_packets as f64 / length(span.generator)?.0;
+                let sent = nic_counts(span.generator)?.tx_packets as f64 / length(span.generator)?.0;
                 let rate = |packets_per_s: f64| ByteRate(packets_per_s * f64::from(bytes));
                 Some(vec![Delivery {
                     received: rate(self.forwarded(span)?.packets.0),
@@ -80,7 +81,7 @@ impl Measurement<'_> {
         for (way, delivery) in self.traffic.load.ways().iter().zip(&deliveries) {
             ensure!(delivery.received.0 > 0.0, "no data moved during the window ({way})");
             if !arrangement.bypassed.contains(&Role::Dut) {
-                let nic = NicCounts::between(span.dut)
+                let nic = nic_counts(span.dut)
                     .context("the NIC's byte counts are missing, or were reset during the window")?;
                 self.check_nic(
                     delivery,
@@ -108,8 +109,7 @@ impl Measurement<'_> {
     fn checked_claim(&self, received: ByteRate, warnings: &mut Vec<String>) -> Result<Delivery> {
         ensure!(received.0 > 0.0, "no data moved, by the client's own count");
         let (span, delivery) = (self.window.whole(), Delivery { received, sent: None });
-        let nic =
-            NicCounts::between(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut));
+        let nic = nic_counts(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut));
         if let Some((nic, seconds)) = nic.zip(length(span.dut)) {
             self.check_nic(&delivery, nic.rx_bytes.saturating_add(nic.tx_bytes), seconds.0, warnings)?;
         }

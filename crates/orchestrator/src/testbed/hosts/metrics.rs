@@ -2,14 +2,17 @@
 
 use anyhow::{Result, bail};
 use iommu_lab_counters::apps::forwarding::Periods;
+use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow, ethtool};
 use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, column};
 
 use super::Pair;
+use super::edge::{Edge, length, nic_counts};
 use super::flags::Rates;
 use super::goodput::Delivery;
-use super::traffic::{Reports, Traffic};
-use super::window::{Edge, NicCounts, Span, Window, length};
+use super::reports::Reports;
+use super::traffic::Traffic;
+use super::window::{Span, Window};
 use crate::collector::Capture;
 use crate::config::CounterChoice;
 use crate::factor::tuning::CORE_GHZ;
@@ -196,7 +199,7 @@ impl<'a> Measurement<'a> {
     }
 
     fn kernels_counts(&self, span: Span<'_>) -> Option<NicCounts> {
-        NicCounts::between(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut))
+        nic_counts(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut))
     }
 
     fn drop_pct(&self, span: Span<'_>) -> Option<f64> {

@@ -2,13 +2,16 @@
 
 mod bench;
 mod boots;
+pub mod edge;
 mod extras;
 mod flags;
 mod goodput;
 mod link;
 mod metrics;
 mod placement;
+mod ports;
 mod refusals;
+mod reports;
 mod reset;
 mod screen;
 mod series;

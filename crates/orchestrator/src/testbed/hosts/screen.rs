@@ -9,7 +9,8 @@ use tokio::join;
 
 use super::Pair;
 use super::bench::Bench;
-use super::traffic::{Reports, Traffic, explained};
+use super::reports::{Reports, explained};
+use super::traffic::Traffic;
 use crate::config::Experiment;
 use crate::factor::tuning::{CORE_GHZ, IRQ_AFFINITY, NUMA, SMT, UNCORE_GHZ};
 use crate::factor::{self, CORES, PROTOCOL, RESET, Reset, WORKLOAD};

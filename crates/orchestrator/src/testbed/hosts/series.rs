@@ -5,8 +5,9 @@ use iommu_lab_counters::IommuMetrics;
 use iommu_lab_types::{ByteRate, Seconds, Source, column};
 use itertools::Itertools;
 
+use super::edge::length;
 use super::metrics::{Measurement, goodput};
-use super::window::{Span, length};
+use super::window::Span;
 use crate::host::JobOutput;
 use crate::testbed::Evidence;
 

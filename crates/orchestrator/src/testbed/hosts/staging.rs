@@ -1,24 +1,18 @@
 //! Works out a point's traffic for these two hosts.
 
-use std::collections::HashSet;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use iommu_lab_types::Settings;
 use itertools::Itertools;
-use tokio::join;
 
 use super::Pair;
 use super::bench::Bench;
+use super::ports::{PORTS, first_free_port};
 use super::traffic::Traffic;
 use crate::config::Experiment;
-use crate::shell::Command;
-use crate::trouble::{both, unsupported};
+use crate::trouble::unsupported;
 use crate::workload::{End, Load, Stage};
-
-/// What a firewall must let through between the two NICs.
-pub(super) const PORTS: RangeInclusive<u16> = 5201..=5712;
 
 impl Traffic {
     /// Why the hosts, as they are, could not run this load over such an MTU.
@@ -94,24 +88,5 @@ fn stage<'a>(
         span: window,
         limit,
         own,
-    })
-}
-
-/// Of a run of ports that no socket on either host uses, so that none is mistaken for ours.
-async fn first_free_port(pair: &mut Pair<'_>, count: usize, reuses_ports: bool) -> Result<u16> {
-    let command = || Command::new("list the sockets", "ss -Htuan");
-    let (dut, generator) = both(join!(pair.dut.host.run(command()), pair.generator.host.run(command())))?;
-    // Not every server can bind a port that a closed connection still waits on, so those come second.
-    let used = |counts: fn(&&str) -> bool| -> HashSet<u16> {
-        let words = dut.lines().chain(generator.lines()).filter(counts).flat_map(str::split_whitespace);
-        words.filter_map(|word| word.rsplit_once(':')?.1.parse().ok()).collect()
-    };
-    let ports = PORTS.collect_vec();
-    let free = |used: HashSet<u16>| {
-        ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)))?.first().copied()
-    };
-    let choices = [used(|_| true), used(|line| !line.contains("TIME-WAIT"))];
-    choices.into_iter().skip(reuses_ports.into()).find_map(free).with_context(|| {
-        format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
     })
 }

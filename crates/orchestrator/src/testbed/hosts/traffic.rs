@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use iommu_lab_counters::{apps, iperf};
+use anyhow::{Result, bail};
 use iommu_lab_types::Direction;
 use itertools::Itertools;
 use tokio::join;
@@ -11,11 +10,12 @@ use tokio::time::Instant;
 
 use super::Pair;
 use super::bench::Bench;
-use super::staging::PORTS;
+use super::ports::PORTS;
+use super::reports::{Reports, keep};
 use crate::factor::Role;
 use crate::host::{Job, JobOutput, StopSignal, ending};
 use crate::interrupt;
-use crate::shell::{Command, join};
+use crate::shell::Command;
 use crate::testbed::Evidence;
 use crate::trouble::{Trouble, both, unsupported};
 use crate::workload::{Arrangement, Goodput, Load, Program, Ready, Side};
@@ -40,14 +40,6 @@ pub(super) struct Traffic {
     pub generator_cpus: Option<Vec<u32>>,
     /// Those that a point puts either host's interrupts on.
     pub irq_cpus: Vec<(Role, u32)>,
-}
-
-/// What the workload's programs wrote.
-#[derive(Default)]
-pub(super) struct Reports {
-    pub servers: Vec<JobOutput>,
-    clients: Vec<JobOutput>,
-    pub meters: Vec<JobOutput>,
 }
 
 impl Traffic {
@@ -140,6 +132,20 @@ impl Traffic {
             evidence,
         )
         .await
+    }
+
+    /// Whether the hosts' NICs and settings stay as they are when the traffic stops.
+    pub fn leaves_the_hosts_alone(&self) -> bool {
+        self.arrangement.fixtures.is_empty() && self.arrangement.bypassed.is_empty()
+    }
+
+    /// Tells the clients to end, which takes them a while. `stop` must follow.
+    pub async fn dismiss(&self, bench: &mut Bench<'_>) -> Result<()> {
+        bench.host.dismiss_jobs(&self.jobs(bench.role(), Side::Client)).await
+    }
+
+    fn jobs(&self, role: Role, side: Side) -> Vec<Job> {
+        jobs_on(role, self.arrangement.programs.iter().filter(|program| program.side == side))
     }
 
     /// Stops the clients, then the servers, and undoes the fixtures.
@@ -267,8 +273,7 @@ impl Traffic {
         patience: Duration,
         evidence: &mut Evidence,
     ) -> Result<Vec<JobOutput>> {
-        let jobs =
-            |role| jobs_on(role, self.arrangement.programs.iter().filter(|program| program.side == side));
+        let jobs = |role| self.jobs(role, side);
         let stop = async |bench: &mut Bench<'_>| bench.host.stop_jobs(&jobs(bench.role()), patience).await;
         let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
         for (role, written) in [(Role::Dut, &dut), (Role::Generator, &generator)] {
@@ -280,53 +285,4 @@ impl Traffic {
 
 fn jobs_on<'a>(role: Role, programs: impl Iterator<Item = &'a Program>) -> Vec<Job> {
     programs.filter(|program| program.role == role).map(Program::job).collect()
-}
-
-impl Reports {
-    /// What iperf's servers received over their whole life, if they heard from all of `flows`.
-    pub fn received_bytes(&self, flows: usize) -> Option<u64> {
-        let reports: Vec<_> =
-            self.servers.iter().map(|server| iperf::report(&server.stdout).ok()).collect::<Option<_>>()?;
-        let is_whole = reports.iter().map(|report| report.streams).sum::<usize>() == flows;
-        reports.iter().try_fold(0u64, |sum, report| sum.checked_add(report.bytes?)).filter(|_| is_whole)
-    }
-
-    /// What best explains a failure: a known error of iperf, then the words of a program that ended early.
-    fn last_words(&self) -> Option<String> {
-        let all = || self.clients.iter().chain(&self.servers).chain(&self.meters);
-        let is_iperf = |output: &&JobOutput| iperf::report(&output.stdout).is_ok();
-        let known = || {
-            all().flat_map(|output| [&output.stderr, &output.stdout]).find_map(|text| iperf::failure(text))
-        };
-        let either = |output: &JobOutput| {
-            apps::last_words(&output.stderr).or_else(|| apps::last_words(&output.stdout))
-        };
-        let early =
-            || all().filter(|output| output.own_ending.is_some() && !is_iperf(output)).find_map(either);
-        known()
-            .map(|error| error.to_string())
-            .or_else(early)
-            .or_else(|| all().find_map(|output| apps::last_words(&output.stderr)))
-            .or_else(|| {
-                self.meters.iter().chain(&self.servers).filter(|output| !is_iperf(output)).find_map(either)
-            })
-    }
-}
-
-/// A trial's failure, with its programs' own words.
-pub(super) fn explained(error: anyhow::Error, reports: &Reports) -> anyhow::Error {
-    match (Trouble::of(&error), reports.last_words()) {
-        (None, Some(said)) => anyhow!("{error:#}: {said}"),
-        (Some(Trouble::Passing(cause)), Some(said)) => Trouble::Passing(format!("{cause}: {said}")).into(),
-        _ => error,
-    }
-}
-
-/// Stores a job's command and output among the trial's raw files.
-pub(super) fn keep(evidence: &mut Evidence, role: Role, job: &Job, output: &JobOutput) {
-    *evidence.raw.entry("commands.txt".into()).or_default() +=
-        &format!("{role}.{}: {}\n", job.name, join(&job.argv));
-    for (ending, text) in [("out", &output.stdout), ("err", &output.stderr), ("csv", &output.samples)] {
-        evidence.raw.insert(format!("{role}.{}.{ending}", job.name), text.clone());
-    }
 }

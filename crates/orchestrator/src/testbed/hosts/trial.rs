@@ -6,9 +6,12 @@ use anyhow::{Result, bail};
 use iommu_lab_types::{Metrics, Settings, Value, column};
 use tokio::join;
 
+use super::bench::Bench;
 use super::boots::BOOT_METHOD;
 use super::metrics::Measurement;
-use super::traffic::{REPORT_PATIENCE, Reports, Traffic, explained, keep};
+use super::ports::SocketList;
+use super::reports::{Reports, explained, keep};
+use super::traffic::{REPORT_PATIENCE, Traffic};
 use super::window::{COLLECTOR_START, Window, sample_interval};
 use super::{Pair, extras};
 use crate::config::Experiment;
@@ -23,6 +26,24 @@ const SLACK: Duration = Duration::from_secs(60);
 /// Settings that are recorded for every trial, and do not hold while DPDK has the NIC.
 const KERNELS_OWN: [&str; 5] = ["lro", "gro", "tso", "pause", CONGESTION];
 
+/// A host's settings, as read after a trial.
+struct Reread {
+    /// The factors as they were read before it.
+    before: Settings,
+    /// How a knob differs from what the point asks for.
+    untuned: Option<String>,
+    readings: String,
+}
+
+impl Bench<'_> {
+    async fn reread(&mut self, point: &Settings) -> Result<Reread> {
+        let before = self.observed();
+        self.refresh().await?;
+        let (untuned, readings) = self.reread_tuning(point).await?;
+        Ok(Reread { before, untuned, readings })
+    }
+}
+
 impl Pair<'_> {
     pub(super) async fn trial(
         &mut self,
@@ -36,7 +57,7 @@ impl Pair<'_> {
             + COLLECTOR_START
             + SLACK
             + if has_extras { patience + extras::LIMIT } else { Duration::ZERO };
-        both(join!(self.dut.host.hold(limit), self.generator.host.hold(limit)))?;
+        both(join!(self.dut.host.keep_hold(limit), self.generator.host.keep_hold(limit)))?;
         evidence.boot_id = Some(self.dut.host.machine.boot_id.clone());
         let configured = self.configure_with_reset(point).await;
         self.keep_settings(evidence);
@@ -61,7 +82,7 @@ impl Pair<'_> {
         let window = window.await;
 
         // The tools are stopped however the window ended.
-        let mut extra_figures = Metrics::new();
+        let (mut extra_figures, mut reread) = (Metrics::new(), None);
         let stopped = async {
             reports.meters.extend(traffic.stop_meters(self, window.is_ok(), evidence).await?);
             let samples =
@@ -70,31 +91,50 @@ impl Pair<'_> {
             if let (Ok(window), true) = (&window, has_extras) {
                 extra_figures = self.collect_extras(&traffic, window, experiment, evidence).await?;
             }
+            if window.is_ok() && traffic.leaves_the_hosts_alone() {
+                reread = Some(self.reread_while_clients_end(point, &traffic).await);
+            }
             traffic.stop(self, REPORT_PATIENCE, &mut reports, evidence).await.map(|()| samples)
         };
         let stopped = stopped.await;
-        let (window, samples) = both((window, stopped)).map_err(|error| explained(error, &reports))?;
+        let ended = both((window, stopped)).map_err(|error| explained(error, &reports));
+        let (reread, (window, samples)) = both((reread.transpose(), ended))?;
 
-        self.refuse_changed_settings(point, &traffic, evidence).await?;
+        let reread = match reread {
+            Some(reread) => reread,
+            None => both(join!(self.dut.reread(point), self.generator.reread(point)))?,
+        };
+        self.refuse_changed_settings(point, &traffic, reread, evidence)?;
         let measurement = Measurement::new(self, &traffic, &window, &reports, &samples);
         measurement.record(evidence).map_err(|error| explained(error, &reports))?;
         evidence.metrics.extend(extra_figures);
         Ok(())
     }
 
-    /// A network manager or another user may have changed something during the trial.
-    async fn refuse_changed_settings(
+    /// iperf's clients take some 30 ms to end, in which the hosts would otherwise idle.
+    async fn reread_while_clients_end(
         &mut self,
         point: &Settings,
         traffic: &Traffic,
+    ) -> Result<(Reread, Reread)> {
+        let read = async |bench: &mut Bench<'_>| {
+            traffic.dismiss(bench).await?;
+            let reread = bench.reread(point).await?;
+            bench.base.sockets = Some(SocketList::of(bench.host).await?);
+            Ok(reread)
+        };
+        both(join!(read(&mut self.dut), read(&mut self.generator)))
+    }
+
+    /// A network manager or another user may have changed something during the trial.
+    fn refuse_changed_settings(
+        &self,
+        point: &Settings,
+        traffic: &Traffic,
+        (dut, generator): (Reread, Reread),
         evidence: &mut Evidence,
     ) -> Result<()> {
-        let before = [self.dut.observed(), self.generator.observed()];
-        both(join!(self.dut.refresh(), self.generator.refresh()))?;
-        let (dut, generator) =
-            both(join!(self.dut.reread_tuning(point), self.generator.reread_tuning(point)))?;
-        for ((bench, before), (untuned, readings)) in
-            [&self.dut, &self.generator].into_iter().zip(before).zip([dut, generator])
+        for (bench, Reread { before, untuned, readings }) in [(&self.dut, dut), (&self.generator, generator)]
         {
             let (role, after) = (bench.role(), bench.observed());
             evidence.raw.insert(format!("{role}.tuning.txt"), readings);
