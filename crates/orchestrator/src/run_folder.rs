@@ -176,8 +176,7 @@ impl RunFolder {
             let files = raw.iter().map(|(name, content)| (name.as_str(), content)).chain([(RECORD, &json)]);
             let files = files.filter(|(_, content)| !content.is_empty()).collect_vec();
             files.iter().try_for_each(|(name, content)| fs::write(draft.join(name), content))?;
-            // Once all are written, the file system can commit them together.
-            files.iter().try_for_each(|(name, _)| File::open(draft.join(name))?.sync_all())?;
+            text_file::sync_together(files.iter().map(|(name, _)| draft.join(name)))?;
             File::open(&draft)?.sync_all()?;
             if done.exists() {
                 fs::rename(&done, timestamped(|stamp| done.with_extension(stamp)))?;

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::thread;
 
 use anstream::adapter::strip_str;
 use anyhow::{Context, Result};
@@ -82,4 +83,15 @@ pub fn excerpt(mut file: &File) -> String {
     let mut text = String::new();
     file.rewind().and_then(|()| file.take(2000).read_to_string(&mut text)).ok();
     text.lines().collect::<Vec<_>>().join("; ")
+}
+
+/// Each sync waits for the disk, which serves those that wait at once with one flush.
+pub fn sync_together(paths: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+    thread::scope(|scope| {
+        let sync = |path| thread::Builder::new().spawn_scoped(scope, || File::open(path)?.sync_all());
+        let syncs = paths.map(sync).collect::<io::Result<Vec<_>>>()?;
+        syncs
+            .into_iter()
+            .try_for_each(|sync| sync.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())))
+    })
 }

@@ -12,9 +12,9 @@ section channels && ethtool -l "$nic"
 section pause && ethtool -a "$nic"
 section moderation && ethtool -c "$nic"
 section private_flags && ethtool --show-priv-flags "$nic"
-section queues && ls "/sys/class/net/$nic/queues"
+section queues && for queue in "/sys/class/net/$nic/queues"/*-*; do echo "${queue##*/}"; done
 # A virtio NIC is a child of its PCI function.
-case $(readlink "$device") in */virtio*) device=$device/.. ;; esac
+[ ! -L "$device" ] || case $(readlink "$device") in */virtio*) device=$device/.. ;; esac
 section iommu_group && [ -e "$device/iommu_group" ] && { cat "$device/iommu_group/type" || echo unknown; }
 section irqs && for irq in "$device"/msi_irqs/*; do
     read -r cpus <"/proc/irq/${irq##*/}/smp_affinity_list" && echo "${irq##*/} $cpus"

@@ -185,10 +185,12 @@ impl Traffic {
             bench.host.start_jobs(&jobs_on(bench.role(), programs.iter().copied()), self.limit).await
         };
         both(join!(launch(&mut pair.dut), launch(&mut pair.generator)))?;
+        let mut is_first_look = true;
         while let (Some(lacking), _) | (_, Some(lacking)) = both(join!(
-            self.lacking(&mut pair.dut, &programs, side),
-            self.lacking(&mut pair.generator, &programs, side)
+            self.lacking(&mut pair.dut, &programs, side, is_first_look),
+            self.lacking(&mut pair.generator, &programs, side, is_first_look)
         ))? {
+            is_first_look = false;
             interrupt::check()?;
             if Instant::now() > deadline {
                 let protocols = if self.family() == "--udp" { "TCP and UDP" } else { "TCP" };
@@ -212,6 +214,7 @@ impl Traffic {
         bench: &mut Bench<'_>,
         programs: &[&Program],
         side: Side,
+        is_first_look: bool,
     ) -> Result<Option<String>> {
         let role = bench.role();
         let own = programs.iter().filter(|program| program.role == role);
@@ -231,7 +234,6 @@ impl Traffic {
                 &self.filter,
             )
         };
-        // A host with nothing to wait for is asked too, or its watcher would take the silence for our end.
         let awaited = own
             .filter_map(|program| {
                 if let Ready::Says(words) = &program.ready {
@@ -241,6 +243,10 @@ impl Traffic {
                 }
             })
             .collect_vec();
+        // Later, a host with nothing to wait for is asked too, or its watcher would take the silence for our end.
+        if is_first_look && count == 0 && awaited.is_empty() {
+            return Ok(None);
+        }
         let command =
             Command::new("wait for the flows", include_str!("await-ready.sh")).arg(bench.host.jobs_dir());
         match bench
