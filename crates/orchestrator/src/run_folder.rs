@@ -174,9 +174,8 @@ impl RunFolder {
             fs::create_dir_all(&draft)?;
             let json = serde_json::to_string_pretty(record)?;
             let files = raw.iter().map(|(name, content)| (name.as_str(), content)).chain([(RECORD, &json)]);
-            let files = files.filter(|(_, content)| !content.is_empty()).collect_vec();
-            files.iter().try_for_each(|(name, content)| fs::write(draft.join(name), content))?;
-            text_file::sync_together(files.iter().map(|(name, _)| draft.join(name)))?;
+            let files = files.filter(|(_, content)| !content.is_empty());
+            text_file::write_together(files.map(|(name, content)| (draft.join(name), content.as_str())))?;
             File::open(&draft)?.sync_all()?;
             if done.exists() {
                 fs::rename(&done, timestamped(|stamp| done.with_extension(stamp)))?;

@@ -73,6 +73,17 @@ fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
+/// Syncs them too. Each sync waits for the disk, which serves those that wait at once with one flush.
+pub fn write_together<'a>(files: impl Iterator<Item = (PathBuf, &'a str)>) -> io::Result<()> {
+    thread::scope(|scope| {
+        let write = |(path, text): (PathBuf, &'a str)| {
+            thread::Builder::new().spawn_scoped(scope, move || write_synced(&path, text.as_bytes()))
+        };
+        let writers = files.map(write).collect::<io::Result<Vec<_>>>()?;
+        writers.into_iter().try_for_each(|writer| writer.join().unwrap_or(Err(io::ErrorKind::Other.into())))
+    })
+}
+
 pub fn rename_synced(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     File::open(to.parent().filter(|folder| folder != &"").unwrap_or(Path::new(".")))?.sync_all()
@@ -83,15 +94,4 @@ pub fn excerpt(mut file: &File) -> String {
     let mut text = String::new();
     file.rewind().and_then(|()| file.take(2000).read_to_string(&mut text)).ok();
     text.lines().collect::<Vec<_>>().join("; ")
-}
-
-/// Each sync waits for the disk, which serves those that wait at once with one flush.
-pub fn sync_together(paths: impl Iterator<Item = PathBuf>) -> io::Result<()> {
-    thread::scope(|scope| {
-        let sync = |path| thread::Builder::new().spawn_scoped(scope, || File::open(path)?.sync_all());
-        let syncs = paths.map(sync).collect::<io::Result<Vec<_>>>()?;
-        syncs
-            .into_iter()
-            .try_for_each(|sync| sync.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())))
-    })
 }

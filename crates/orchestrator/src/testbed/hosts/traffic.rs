@@ -92,15 +92,20 @@ impl Traffic {
         self.start_side(pair, &self.arrangement.programs, Side::Client, patience).await
     }
 
+    pub fn has_meters(&self) -> bool {
+        self.arrangement.programs.iter().any(|program| program.side == Side::Meter)
+    }
+
+    /// Returns when the traffic will be warm. Meters are run until then, and stopped.
     pub async fn warm_up(
         &self,
         pair: &mut Pair<'_>,
         span: Duration,
         patience: Duration,
         reports: &mut Reports,
-    ) -> Result<()> {
-        if span.is_zero() {
-            return Ok(());
+    ) -> Result<Instant> {
+        if span.is_zero() || !self.has_meters() {
+            return Ok(Instant::now() + span);
         }
         let ran = async {
             self.start_side(pair, &self.warming, Side::Meter, patience).await?;
@@ -108,7 +113,9 @@ impl Traffic {
         };
         ran.await?;
         let meters = self.stop_side(pair, Side::Meter, Duration::ZERO, &mut Evidence::default()).await?;
-        let Some(status) = meters.iter().find_map(|meter| meter.own_ending.clone()) else { return Ok(()) };
+        let Some(status) = meters.iter().find_map(|meter| meter.own_ending.clone()) else {
+            return Ok(Instant::now());
+        };
         reports.meters = meters;
         bail!("the client ended {} during the warm-up", ending(&status))
     }

@@ -75,9 +75,10 @@ impl Pair<'_> {
         let window = async {
             self.dut.host.start_jobs(&collector, limit).await?;
             traffic.start(self, patience).await?;
-            traffic.warm_up(self, experiment.warmup(), patience, &mut reports).await?;
+            let warm = traffic.warm_up(self, experiment.warmup(), patience, &mut reports).await?;
             traffic.start_meters(self, patience).await?;
-            Window::observe(self, &traffic, experiment, collector.first().map(|_| interval), evidence).await
+            Window::observe(self, &traffic, experiment, warm, collector.first().map(|_| interval), evidence)
+                .await
         };
         let window = window.await;
 

@@ -20,11 +20,13 @@ use crate::trouble::both;
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
+/// How long before an edge the processes are listed, so that the trial does not wait for that.
+const LISTING_LEAD: Duration = Duration::from_millis(40);
 
 pub(super) struct Window {
     /// The DUT's and the generator's: at the opening, about each second if a series is kept, and at the close.
     edges: Vec<(Edge, Edge)>,
-    /// The DUT's, then the generator's, each just after both edges.
+    /// The DUT's, then the generator's, each from about both edges. At most one listing lies within the window.
     pub activity: [[Activity; 2]; 2],
 }
 
@@ -43,17 +45,29 @@ pub(super) fn sample_interval(window: Duration) -> Duration {
 }
 
 impl Window {
-    /// `interval` is that of a collector which runs on the DUT.
+    /// Opens once the traffic is `warm`. `interval` is that of a collector which runs on the DUT.
     pub async fn observe(
         pair: &mut Pair<'_>,
         traffic: &Traffic,
         experiment: &Experiment,
+        warm: Instant,
         interval: Option<Duration>,
         evidence: &mut Evidence,
     ) -> Result<Self> {
+        // A meter counts from its start, so the window must open at once.
+        let early = if traffic.has_meters() {
+            None
+        } else {
+            Some(pair.activity_ahead_of(warm, "open", evidence).await?)
+        };
+        let lists_in_time = early.is_some() && Instant::now() < warm;
+        pair.idle_until(warm).await?;
         let (first, opened) =
             pair.edge(Moment::Open, 0, traffic, interval.map(|_| COLLECTOR_START), evidence).await?;
-        let before = pair.activity("open", evidence).await?;
+        let before = match early {
+            Some(listed) => listed,
+            None => pair.activity("open", evidence).await?,
+        };
         // Waking half a sample early lets the closing edge wait for the sample that ends the window.
         let interval = interval.filter(|_| first.0.collector_lines > 0);
         let end = opened + experiment.duration().saturating_sub(interval.unwrap_or_default() / 2);
@@ -68,13 +82,18 @@ impl Window {
             edges.push(pair.edge(Moment::Within, edges.len(), traffic, None, evidence).await?.0);
             cost = next.elapsed();
         }
+        let early =
+            if lists_in_time { Some(pair.activity_ahead_of(end, "close", evidence).await?) } else { None };
         pair.idle_until(end).await?;
         edges.push(
             pair.edge(Moment::Close, edges.len(), traffic, interval.map(|interval| interval * 2), evidence)
                 .await?
                 .0,
         );
-        let after = pair.activity("close", evidence).await?;
+        let after = match early {
+            Some(listed) => listed,
+            None => pair.activity("close", evidence).await?,
+        };
         Ok(Self { edges, activity: [[before.0, after.0], [before.1, after.1]] })
     }
 
@@ -132,6 +151,16 @@ impl Pair<'_> {
             Edge::of(bench, &output)
         });
         Ok((both(edges.into())?, read_at))
+    }
+
+    async fn activity_ahead_of(
+        &mut self,
+        due: Instant,
+        edge: &str,
+        evidence: &mut Evidence,
+    ) -> Result<(Activity, Activity)> {
+        self.idle_until(due.checked_sub(LISTING_LEAD).unwrap_or(due)).await?;
+        self.activity(edge, evidence).await
     }
 
     async fn activity(&mut self, edge: &str, evidence: &mut Evidence) -> Result<(Activity, Activity)> {
