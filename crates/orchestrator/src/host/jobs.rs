@@ -13,6 +13,8 @@ const PATIENCE_STEP: Duration = Duration::from_millis(20);
 pub const KEEPALIVE: Duration = Duration::from_secs(15);
 /// After this long without a command, a host stops its jobs.
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+/// How long `stop-jobs.sh` lets a signalled job take.
+pub const STOP_GRACE: Duration = Duration::from_secs(5);
 const STOP_SCRIPT: &str = include_str!("scripts/stop-jobs.sh");
 
 #[derive(Debug, Clone)]

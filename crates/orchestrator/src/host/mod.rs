@@ -23,7 +23,7 @@ use crate::process;
 use crate::shell::{Command, Output, Shell, Ssh};
 
 pub use activity::{Activity, FOREIGN_LOAD_PCT};
-pub use jobs::{Job, JobOutput, KEEPALIVE, StopSignal, ending};
+pub use jobs::{Job, JobOutput, KEEPALIVE, STOP_GRACE, StopSignal, ending};
 pub use knob::{Knob, Setting};
 #[cfg(any(test, feature = "fuzz"))]
 pub use lease::Claim;

@@ -13,7 +13,7 @@ use super::bench::Bench;
 use super::ports::PORTS;
 use super::reports::{Reports, keep};
 use crate::factor::Role;
-use crate::host::{Job, JobOutput, StopSignal, ending};
+use crate::host::{Job, JobOutput, STOP_GRACE, StopSignal, ending};
 use crate::interrupt;
 use crate::shell::Command;
 use crate::testbed::Evidence;
@@ -163,9 +163,20 @@ impl Traffic {
         reports: &mut Reports,
         evidence: &mut Evidence,
     ) -> Result<()> {
-        reports.clients = self.stop_side(pair, Side::Client, Duration::ZERO, evidence).await?;
-        let patience = if self.load.is_iperf() { patience } else { Duration::ZERO };
-        reports.servers = self.stop_side(pair, Side::Server, patience, evidence).await?;
+        if self.load.is_iperf() && self.arrangement.goodput == Goodput::Streams && !patience.is_zero() {
+            // These servers end when their clients have, so neither host needs to wait for the other.
+            let stop = async |bench: &mut Bench<'_>| {
+                let clients = self.stop_on(bench, Side::Client, Duration::ZERO).await?;
+                Ok((clients, self.stop_on(bench, Side::Server, STOP_GRACE + patience).await?))
+            };
+            let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
+            reports.clients = self.keep_all(Side::Client, [dut.0, generator.0], evidence);
+            reports.servers = self.keep_all(Side::Server, [dut.1, generator.1], evidence);
+        } else {
+            reports.clients = self.stop_side(pair, Side::Client, Duration::ZERO, evidence).await?;
+            let patience = if self.load.is_iperf() { patience } else { Duration::ZERO };
+            reports.servers = self.stop_side(pair, Side::Server, patience, evidence).await?;
+        }
         // The DUT lets go of a disk before the generator removes it.
         for role in [Role::Dut, Role::Generator] {
             if pair.bench(role).host.release_fixtures().await? {
@@ -286,13 +297,24 @@ impl Traffic {
         patience: Duration,
         evidence: &mut Evidence,
     ) -> Result<Vec<JobOutput>> {
-        let jobs = |role| self.jobs(role, side);
-        let stop = async |bench: &mut Bench<'_>| bench.host.stop_jobs(&jobs(bench.role()), patience).await;
-        let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
-        for (role, written) in [(Role::Dut, &dut), (Role::Generator, &generator)] {
-            jobs(role).iter().zip(written).for_each(|(job, output)| keep(evidence, role, job, output));
+        let stop = async |bench: &mut Bench<'_>| self.stop_on(bench, side, patience).await;
+        let written = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
+        Ok(self.keep_all(side, written.into(), evidence))
+    }
+
+    async fn stop_on(&self, bench: &mut Bench<'_>, side: Side, patience: Duration) -> Result<Vec<JobOutput>> {
+        bench.host.stop_jobs(&self.jobs(bench.role(), side), patience).await
+    }
+
+    /// `written` is the DUT's, then the generator's.
+    fn keep_all(&self, side: Side, written: [Vec<JobOutput>; 2], evidence: &mut Evidence) -> Vec<JobOutput> {
+        for (role, written) in [Role::Dut, Role::Generator].into_iter().zip(&written) {
+            self.jobs(role, side)
+                .iter()
+                .zip(written)
+                .for_each(|(job, output)| keep(evidence, role, job, output));
         }
-        Ok([dut, generator].concat())
+        written.concat()
     }
 }
 
