@@ -31,7 +31,7 @@ signal() {
 [ "$patience" = none ] || await "$patience" "$@"
 for job; do
     # A second signal would cut iperf's report short.
-    [ -d "$job" ] && [ ! -e "$job/ending" ] || continue
+    if [ ! -d "$job" ] || [ -e "$job/ending" ]; then continue; fi
     read -r status 2>/dev/null <"$job/status" || status=
     printf %s "$status" 2>/dev/null >"$job/ending"
     read -r first 2>/dev/null <"$job/signal" || first=TERM
