@@ -1,7 +1,7 @@
 //! One trial's remote commands, recorded on the hosts and sent again with OpenSSH's own client.
 
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use itertools::Itertools;
@@ -21,6 +21,9 @@ printf '%s\0' "$began" "$(date +%s%N)" "$SSH_CONNECTION" "$@" >"$HOME/commands/$
 exit $status"#;
 const FIRST_STEP: &str = "iperf -s";
 const EDGE: &str = "section counts";
+const LISTING: &str = "section processes";
+/// As in `testbed/hosts/window.rs`.
+const LISTING_LEAD: Duration = Duration::from_millis(40);
 
 struct Recorded {
     began: u64,
@@ -38,7 +41,7 @@ pub fn overhead_ms(lab: &Lab, mut run: Command) -> f64 {
     let waves = waves(lab);
     let (first, second) = waves
         .iter()
-        .positions(|wave| wave[0].line.contains(FIRST_STEP))
+        .positions(|wave| has(wave, FIRST_STEP))
         .dedup_by(|a, b| a + 1 == *b)
         .skip(1)
         .next_tuple()
@@ -63,13 +66,16 @@ pub fn overhead_ms(lab: &Lab, mut run: Command) -> f64 {
         assert!(command.stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap().success(), "{line}");
     };
     let trial = || {
-        let (began, mut edges) = (Instant::now(), Vec::new());
+        let (began, mut due, mut edges) = (Instant::now(), None, 0);
         for wave in &waves[first..second] {
             // As in our own trial, the window runs from one reading of the counters to the next.
-            if wave[0].line.contains(EDGE) {
-                let start = edges.last().map_or(Instant::now() + WARMUP, |open| *open + DURATION);
+            if has(wave, EDGE) || has(wave, LISTING) {
+                let edge = *due.get_or_insert_with(|| Instant::now() + WARMUP);
+                let start = if has(wave, EDGE) { edge } else { edge - LISTING_LEAD };
                 thread::sleep(start.saturating_duration_since(Instant::now()));
-                edges.push(start);
+            }
+            if has(wave, EDGE) {
+                (due, edges) = (Some(Instant::now() + DURATION), edges + 1);
             }
             thread::scope(|scope| {
                 for commands in wave.iter().into_group_map_by(|command| command.host).into_values() {
@@ -77,13 +83,17 @@ pub fn overhead_ms(lab: &Lab, mut run: Command) -> f64 {
                 }
             });
         }
-        assert_eq!(edges.len(), 2, "the two hosts' readings did not overlap");
+        assert_eq!(edges, 2, "the two hosts' readings did not overlap");
         (began.elapsed() - WARMUP - DURATION).as_secs_f64() * 1e3
     };
     let overhead = median(11, trial);
     masters.into_iter().for_each(end);
     lab.sh("controller", "rm -r dut-state generator-state");
     overhead
+}
+
+fn has(wave: &[Recorded], words: &str) -> bool {
+    wave.iter().any(|command| command.line.contains(words))
 }
 
 /// In their order, those that overlapped together.
