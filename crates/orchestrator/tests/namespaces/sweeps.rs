@@ -176,7 +176,8 @@ fn unsafe_and_impossible_runs_are_refused_with_nothing_changed() {
 #[ignore = "needs root, for network namespaces"]
 fn a_firewall_that_lets_only_pings_through_ends_the_run_before_its_first_trial() {
     let lab = Lab::new();
-    lab.sh("generator", "ip rule add ipproto tcp dport 5201-5712 prohibit");
+    // TCP by its number, since a bare Debian has no /etc/protocols.
+    lab.sh("generator", "ip rule add ipproto 6 dport 5201-5712 prohibit");
     let before = lab.state();
     lab.run(1, "--set mtu=1500,9000").says("no flow runs between the two NICs");
     assert_eq!((lab.state(), lab.finished_trials()), (before, 0));
