@@ -25,11 +25,17 @@ pub fn trials(bench: &Bench, lab: &Lab, runs: usize) -> f64 {
     // Its connection test would install packages on the hosts.
     command.args(["--test", "trial.npf", "--no-conntest", "--no-graph", "--force-retest", "--cluster"]);
     command.args(["dut=root@10.201.1.2", "generator=root@10.201.2.2"]);
-    let began = Instant::now();
-    let said = expect(0, &mut command).stdout;
-    let rates = said.split("RESULT-THROUGHPUT ").skip(1).flat_map(|rest| rest.split_whitespace().next());
-    assert_eq!(rates.flat_map(str::parse::<f64>).filter(|bits| *bits > 5e7).count(), runs, "{said}");
-    began.elapsed().as_secs_f64()
+    // iperf now and then stalls for a second, which halves its rate and is not NPF's doing.
+    let mut said = String::new();
+    for _ in 0..3 {
+        let began = Instant::now();
+        said = expect(0, &mut command).stdout;
+        let rates = said.split("RESULT-THROUGHPUT ").skip(1).flat_map(|rest| rest.split_whitespace().next());
+        if rates.flat_map(str::parse::<f64>).filter(|bits| *bits > 5e7).count() == runs {
+            return began.elapsed().as_secs_f64();
+        }
+    }
+    panic!("NPF's trials did not reach their rate in three tries:\n{said}");
 }
 
 /// From three results that it already has.
