@@ -150,6 +150,8 @@ fn append(target: &Target, line: &str) -> io::Result<()> {
 /// on a file at its first malformed line.
 fn is_about(session: &Session, line: &str, name: &str) -> bool {
     let Ok(mut hosts) = session.known_hosts() else { return false };
-    hosts.read_str(line, KnownHostFileKind::OpenSSH).is_ok()
+    // ssh2 panics on a NUL in the name.
+    !name.contains('\0')
+        && hosts.read_str(line, KnownHostFileKind::OpenSSH).is_ok()
         && matches!(hosts.check(name, b"no key"), CheckResult::Mismatch)
 }
