@@ -134,6 +134,8 @@ fn a_mistake_in_the_arguments_or_the_testbed_is_refused_before_any_host_is_conta
         ("nick = 'a'", "did you mean `nic`?"),
         ("", "has no `nic`"),
         ("nic = 'a; b'", "as `ip link` shows"),
+        ("nic = 1", "put it in double quotes"),
+        ("nic = \"a\\u0000\"", "holds a NUL character"),
         ("address = '10.0.0.1'", "prefix length"),
     ] {
         with_files(

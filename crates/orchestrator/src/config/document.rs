@@ -195,8 +195,11 @@ impl<'a> Entry<'a> {
     }
 
     pub fn text(&self) -> Result<String> {
-        let text = self.value.get_ref().as_str().filter(|text| !text.contains('\0'));
-        let complaint = || Complaint::new(format!("`{}` must be text", self.key), "put it in double quotes");
-        text.map(Into::into).ok_or_else(|| self.bad_value(complaint()))
+        let (fault, cure) = match self.value.get_ref().as_str() {
+            Some(text) if !text.contains('\0') => return Ok(text.into()),
+            Some(_) => ("holds a NUL character", "remove it"),
+            None => ("must be text", "put it in double quotes"),
+        };
+        Err(self.bad_value(Complaint::new(format!("`{}` {fault}", self.key), cure)))
     }
 }
