@@ -176,8 +176,7 @@ esac"""
 fn a_series_shows_a_change_within_the_trial_at_its_second() {
     let lab = Lab::switched(1500);
     let mut run = lab.spawn("--set rate_gbps=0.2 --set duration=6s --set warmup=0");
-    let is_sending = "ss -Htni state established 'sport >= :5201' | grep -cE 'bytes_received:([6-9][0-9]{7}|[0-9]{9})' || true";
-    wait_until(|| lab.path("out").exists() && lab.sh("dut", is_sending).trim() == "1");
+    wait_until(|| lab.path("out").exists() && lab.received() >= Some(60_000_000));
     lab.sh("controller", "tc qdisc add dev port-dut root tbf rate 52mbit burst 256kb limit 512kb");
     assert!(run.wait().unwrap().success());
     let series = rows(lab.raw("series.csv"));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -232,6 +233,14 @@ impl Lab {
 
     pub fn finished_trials(&self) -> usize {
         self.records().len()
+    }
+
+    /// The bytes that the DUT has received, if it has exactly one flow with data.
+    pub fn received(&self) -> Option<u64> {
+        // Any of the ports, since a trial passes over one whose last flow is still closing.
+        let flows = self.sh("dut", "ss -Htni state established 'sport >= :5201 and sport <= :5712'");
+        let counts = flows.split_whitespace().filter_map(|word| word.strip_prefix("bytes_received:"));
+        counts.exactly_one().ok().map(|bytes| bytes.parse().unwrap())
     }
 
     /// Processes on a host with this name.

@@ -13,11 +13,11 @@ const SWEEP: &str = "--set mtu=2000,3000,4000 --set gro=on --set rate_gbps=0.1 -
 
 fn await_traffic_after(lab: &Lab, finished: usize) {
     // At the sweep's rate, the window is open while the flow goes from 5 to 20 MB.
-    let is_measuring = "ss -Htni state established 'sport = :5201' | grep -cE 'bytes_received:([5-9][0-9]{6}|1[0-9]{7})' || true";
+    let is_measuring = |bytes| (5_000_000..20_000_000).contains(&bytes);
     wait_until(|| {
         lab.path("out").exists()
             && lab.finished_trials() >= finished
-            && lab.sh("dut", is_measuring).trim() == "1"
+            && lab.received().is_some_and(is_measuring)
     });
 }
 

@@ -55,8 +55,7 @@ fn an_iperf3_that_fails_with_status_0_is_retried_twice_and_then_fails_in_its_own
 fn a_trial_without_traffic_fails_and_is_listed_and_enters_no_median() {
     let lab = Lab::new();
     let mut run = lab.spawn("--set rate_gbps=0.1 --set warmup=2s --set runs=2");
-    let has_data = "ss -Htni state established 'sport = :5201' | grep -c bytes_received || true";
-    wait_until(|| lab.path("out").exists() && lab.sh("dut", has_data).trim() == "1");
+    wait_until(|| lab.path("out").exists() && lab.received().is_some());
     lab.processes("generator", "iperf").into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
     assert_eq!(run.wait().unwrap().code(), Some(1));
 
