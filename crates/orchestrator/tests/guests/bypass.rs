@@ -6,8 +6,8 @@ use crate::common::{assert_near, number};
 use crate::pair::{Guests, cells};
 
 #[test]
-#[ignore = "needs QEMU guests"]
-fn testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
     let guests = Guests::up();
     let before = guests.state() + &guests.tuning();
     let options =
@@ -35,8 +35,8 @@ fn testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests"]
-fn fio_reads_and_writes_over_nvme_tcp_and_leaves_no_disk_behind() {
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_fio_reads_and_writes_over_nvme_tcp_and_leaves_no_disk_behind() {
     let guests = Guests::up();
     let before = guests.state() + &guests.tuning();
     let options = "brief.toml --set workload=fio --set block_bytes=32768 --set queue_depth=4 --set direction=rx,tx --set duration=5s";
