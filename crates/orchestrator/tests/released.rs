@@ -38,7 +38,8 @@ fn every_cell_of_a_released_run_is_rebuilt_from_its_trials() {
 #[test]
 fn a_released_run_that_was_killed_keeps_its_finished_trial() {
     let folder = copy_of_the_runs();
-    expect(0, &mut iommu_lab(&folder, "report killed")).says("it has 1 of 2 trials");
+    expect(0, &mut iommu_lab(&folder, "report killed")).says("is unfinished");
     let trials = rows(folder.path().join("killed/trials.csv"));
+    assert_eq!(trials.len(), 1);
     assert_eq!([&trials[0]["status"], &trials[0]["mtu"]], ["ok", "4000"]);
 }
