@@ -8,10 +8,12 @@ section nodes && cat "$sys/devices/system/node/online"
 section nodes_with_memory && cat "$sys/devices/system/node/has_memory"
 section nodes_with_cpus && cat "$sys/devices/system/node/has_cpu"
 section journal && ls "$state/journal.json"
-section holder && if { read -r expiry && read -r holder && { read -r shell started || :; }; } <"$state/lock"; then
-    if [ "$expiry" -gt "$(date +%s)" ]; then echo "$holder"; fi
-fi
-section connected && [ -n "$shell" ] && is_still "$shell" "$started" && echo yes
+# shellcheck disable=SC2154 # From state-dir.sh, which comes first.
+{
+    section foreign && find_foreign "$state" && echo "$foreign"
+    section holder && read_lock "$state" && ! has_lapsed && echo "$holder"
+    section connected && [ "$presence" = connected ] && echo yes
+}
 until [ -d "$state" ] || [ -z "$state" ]; do state=${state%/*}; done
 section state_disk && df -PkT "$state/" | sed 1d
 exit 0

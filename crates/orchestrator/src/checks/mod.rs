@@ -101,7 +101,10 @@ pub async fn examine(
     purpose: &Purpose<'_>,
     findings: &mut Vec<Finding>,
 ) -> Result<Option<Nic>> {
-    let command = Command::new("look at the host", include_str!("health.sh"));
+    let command = Command::new(
+        "look at the host",
+        concat!(include_str!("../host/scripts/state-dir.sh"), include_str!("health.sh")),
+    );
     let output = host.run(command.args([&host.config.state_dir, &host.config.sysfs_root])).await?;
     let health = Sections::of(&output);
     findings.extend(software::access(host, &health));

@@ -47,7 +47,14 @@ pub(super) fn state(host: &Host, health: &Sections<'_>) -> Finding {
     let (folder, holder) = (&host.config.state_dir, health.get("holder"));
     let disk = |field| health.words("state_disk").nth(field);
     let elsewhere = "set `state_dir` to a folder on another disk";
-    if !holder.is_empty() && !health.get("connected").is_empty() {
+    if !health.get("foreign").is_empty() {
+        Finding::new(
+            Level::Error,
+            "state",
+            format!("{} is not iommu-lab's, and has a name that a run needs", health.get("foreign")),
+            "set `state_dir` to a folder of its own",
+        )
+    } else if !holder.is_empty() && !health.get("connected").is_empty() {
         Finding::new(
             Level::Error,
             "state",

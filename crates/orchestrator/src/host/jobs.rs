@@ -15,8 +15,14 @@ pub const KEEPALIVE: Duration = Duration::from_secs(15);
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// How long `stop-jobs.sh` lets a signalled job take.
 pub const STOP_GRACE: Duration = Duration::from_secs(5);
-const STOP_SCRIPT: &str = include_str!("scripts/stop-jobs.sh");
+const START_SCRIPT: &str =
+    concat!(include_str!("scripts/state-dir.sh"), include_str!("scripts/start-jobs.sh"));
+const STOP_SCRIPT: &str = concat!(include_str!("scripts/state-dir.sh"), include_str!("scripts/stop-jobs.sh"));
+const WATCH_SCRIPT: &str = concat!(include_str!("scripts/state-dir.sh"), include_str!("scripts/watch.sh"));
+/// How `stop-jobs.sh` begins a text whose start it left out.
+const CUT_NOTICE: &str = "[iommu-lab kept only the end of ";
 
+/// Its command may take real-time priority 1: whatever stops it runs at 2, where the host allows that.
 #[derive(Debug, Clone)]
 pub struct Job {
     pub name: String,
@@ -42,6 +48,13 @@ pub struct JobOutput {
     pub own_ending: Option<String>,
 }
 
+impl JobOutput {
+    /// Whether `stdout` was too long to keep whole. Its last lines are there, but not under their numbers.
+    pub fn is_cut(&self) -> bool {
+        self.stdout.starts_with(CUT_NOTICE)
+    }
+}
+
 /// How a job with this exit status ended: `with status 1`, or `by SIGKILL`.
 pub fn ending(status: &str) -> String {
     let signal = status.parse::<u8>().ok().and_then(|status| Signal::try_from(i32::from(status) - 128).ok());
@@ -64,7 +77,7 @@ impl Host {
                 SILENCE_LIMIT.as_secs().to_string(),
                 with_prelude(STOP_SCRIPT),
             ];
-            let argv = script(include_str!("scripts/watch.sh")).into_iter().chain(arguments).collect();
+            let argv = script(WATCH_SCRIPT).into_iter().chain(arguments).collect();
             // A limit of zero is none.
             self.launch(&[Job { name: "watcher".into(), argv, stop: StopSignal::Term }], Duration::ZERO)
                 .await?;
@@ -75,9 +88,8 @@ impl Host {
 
     async fn launch(&mut self, jobs: &[Job], limit: Duration) -> Result<()> {
         let signal = |job: &Job| if job.stop == StopSignal::Int { "INT" } else { "TERM" };
-        let command = Command::new("start a tool", include_str!("scripts/start-jobs.sh"))
-            .arg(&self.config.state_dir)
-            .arg(limit.as_secs());
+        let command =
+            Command::new("start a tool", START_SCRIPT).arg(&self.config.state_dir).arg(limit.as_secs());
         self.run(
             command.args(jobs.iter().flat_map(|job| [job.name.clone(), join(&job.argv), signal(job).into()])),
         )

@@ -24,6 +24,9 @@ const RETURN_LIMIT: Duration = Duration::from_secs(45);
 const RETURN_POLL: Duration = Duration::from_secs(1);
 const LONGEST_COMMAND: Duration = Duration::from_secs(240);
 const BUSY_POLL: Duration = Duration::from_millis(50);
+const TAKE_SCRIPT: &str = concat!(include_str!("scripts/state-dir.sh"), include_str!("scripts/lease.sh"));
+const RELEASE_SCRIPT: &str =
+    concat!(include_str!("scripts/state-dir.sh"), include_str!("scripts/release.sh"));
 
 /// Our own hold on the lock.
 #[derive(Clone, Copy)]
@@ -93,8 +96,7 @@ impl Host {
         let (we, role, began) = (Holder::we(self.role()), self.role(), Instant::now());
         let (mut displace, mut deserted_since) = (String::new(), None);
         loop {
-            let command = Command::new("take the lock", include_str!("scripts/lease.sh"));
-            let command = command
+            let command = Command::new("take the lock", TAKE_SCRIPT)
                 .arg(&self.config.state_dir)
                 .arg(serde_json::to_string(&we)?)
                 .arg((span + MARGIN).as_secs());
@@ -112,6 +114,12 @@ impl Host {
                 "busy" => {
                     sleep(BUSY_POLL).await;
                     continue;
+                }
+                answer if let Some(path) = answer.strip_prefix("foreign ") => {
+                    self.lease = None;
+                    return Err(fatal(format!(
+                        "{path} on the {role} is not iommu-lab's, and is left alone; set `state_dir` to a folder of its own"
+                    )));
                 }
                 _ => self.lease = None,
             }
@@ -140,9 +148,13 @@ impl Host {
                 }
                 interrupt::sleep(RETURN_POLL).await?;
             } else {
+                let wait = if claim.left.is_zero() {
+                    String::new()
+                } else {
+                    format!("wait {} for its lock to lapse, or ", ui::roughly(claim.left))
+                };
                 return Err(fatal(format!(
-                    "the {role} is in use by {holder}; if that run is dead, wait {} for its lock to lapse, or run `iommu-lab restore --force`",
-                    ui::roughly(claim.left)
+                    "the {role} is in use by {holder}; if that run is dead, {wait}run `iommu-lab restore --force`"
                 )));
             }
         }
@@ -150,9 +162,8 @@ impl Host {
 
     pub async fn release(&mut self) -> Result<()> {
         if self.holds_lease() {
-            let script =
-                r#"rm -f "$1/lock" "$1/journal.json.part"; rmdir "$1/jobs" "$1" 2>/dev/null; exit 0"#;
-            self.run(Command::new("release the lock", script).arg(&self.config.state_dir)).await?;
+            let command = Command::new("release the lock", RELEASE_SCRIPT).arg(&self.config.state_dir);
+            self.run(command.arg(serde_json::to_string(&Holder::we(self.role()))?)).await?;
             self.lease = None;
         }
         Ok(())

@@ -12,10 +12,10 @@ use ssh2::{BlockDirections, Channel, ExtendedData};
 use tokio::io::Interest;
 use tokio::time::timeout;
 
-use super::Output;
 use super::login::{Login, login};
 use super::target::Target;
 use super::wire::RECHECK_MS;
+use super::{Output, sections};
 use crate::plan::short_hash;
 use crate::prompt;
 use crate::run_folder::now;
@@ -59,11 +59,18 @@ impl Connection {
             // What the login files print comes before the first answer.
             connection.exchange("true").await?;
             connection.become_root(target).await?;
-            anyhow::Ok(connection.send(ENVIRONMENT).await?)
+            let environment =
+                format!("export IOMMU_LAB_SECTION={}; {ENVIRONMENT}", connection.section_word());
+            anyhow::Ok(connection.send(&environment).await?)
         };
         let stalled = "the login reached no shell in 30 s; a login file may be waiting for input";
         prompt::within(START_LIMIT, start).await.ok_or(Trouble::LoginRefused(stalled.into()))??;
         Ok(connection)
+    }
+
+    /// What the prelude's `section` begins a heading with.
+    fn section_word(&self) -> String {
+        format!("{}-section", self.marker)
     }
 
     /// A command that prints an empty answer.
@@ -119,7 +126,8 @@ impl Connection {
         let answer = String::from_utf8_lossy(&answer[..length]);
         let output = answer.rsplit_once(&format!("\n{} ", self.marker)).and_then(|(stdout, trailer)| {
             let (status, stderr) = trailer.split_once('\n')?;
-            Some(Output { status: status.parse().ok()?, stdout: stdout.into(), stderr: stderr.into() })
+            let stdout = sections::from_wire(stdout, &self.section_word());
+            Some(Output { status: status.parse().ok()?, stdout, stderr: stderr.into() })
         });
         output.ok_or_else(|| io::Error::other("the answer lacks its status"))
     }

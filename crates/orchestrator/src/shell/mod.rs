@@ -4,20 +4,22 @@ mod connection;
 mod echo;
 mod known_hosts;
 mod login;
+mod passwords;
 #[cfg(test)]
 pub mod scripted;
+mod sections;
 mod ssh;
 mod sudo;
 mod target;
 mod wire;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use itertools::Itertools;
 
+pub use sections::Sections;
 pub use ssh::Ssh;
 pub use target::{Destination, expand_home};
 
@@ -93,34 +95,6 @@ pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 pub fn read_ssh_files(text: &str, config: &crate::config::HostConfig) -> Option<String> {
     let (target, _) = target::Target::parse(text, "lab", config, 0);
     known_hosts::KnownKeys::parse(text, &target, &ssh2::Session::new().ok()?).algorithms()
-}
-
-/// A script's output, cut where it called `section NAME`.
-pub struct Sections<'a>(HashMap<&'a str, &'a str>);
-
-impl<'a> Sections<'a> {
-    pub fn of(output: &'a str) -> Self {
-        Self(
-            output
-                .split("\n@@ ")
-                .skip(1)
-                .map(|section| section.split_once('\n').unwrap_or((section, "")))
-                .collect(),
-        )
-    }
-
-    /// Exactly as printed; empty if the section is absent.
-    pub fn raw(&self, name: &str) -> &'a str {
-        self.0.get(name).copied().unwrap_or_default()
-    }
-
-    pub fn get(&self, name: &str) -> &'a str {
-        self.raw(name).trim()
-    }
-
-    pub fn words(&self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.raw(name).split_whitespace()
-    }
 }
 
 #[cfg(test)]

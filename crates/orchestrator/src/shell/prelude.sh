@@ -1,5 +1,6 @@
 #!/bin/sh
-section() { printf '\n@@ %s\n' "$1"; }
+# Begins a named part of the output. Each connection has its own word for that, which no tool prints.
+section() { printf '\n%s %s\n' "${IOMMU_LAB_SECTION:-@@}" "$1"; }
 # Sets `identity` to a process's start time and the boot id, which no later process shares. Fails once it has ended.
 identify() {
     identity=

@@ -1,28 +1,21 @@
 //! Turns a login's shell into root's.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use super::connection::Connection;
+use super::passwords::{Account, Passwords};
 use super::quote;
 use super::target::Target;
 use crate::prompt;
-use crate::trouble::Trouble;
+use crate::trouble::{Trouble, fatal};
 
-/// After a password that was refused unattended, since quick failures can lock the account.
-const RETRY_PAUSE: Duration = Duration::from_secs(20);
+/// Succeeds in the first 90 s of a boot that systemd has not finished.
+const IS_BOOTING: &str = r#"{ IFS=. read -r uptime _ </proc/uptime && [ "$uptime" -lt 90 ] &&
+    systemctl is-system-running | grep -qE '^(initializing|starting)'; }"#;
 
-/// Passwords that sudo has taken. Kept in memory, since each reboot takes a new login.
-static PASSWORDS: Mutex<Vec<Accepted>> = Mutex::const_new(Vec::new());
-
-struct Accepted {
-    user: String,
-    place: (String, u16),
-    password: String,
-}
+static PASSWORDS: Mutex<Passwords> = Mutex::const_new(Passwords::new());
 
 impl Connection {
     pub(super) async fn become_root(&mut self, target: &Target) -> Result<()> {
@@ -53,39 +46,63 @@ impl Connection {
     }
 
     async fn find_password(&mut self, target: &Target) -> Result<String> {
+        // There is only one try, and a directory server may be out of reach this early.
+        if !target.may_ask && self.exchange(IS_BOOTING).await?.status == 0 {
+            return Err(Trouble::LoginRefused("the host is still booting".into()).into());
+        }
         // Held throughout, so that the other host waits for this answer and does not ask too.
-        let mut accepted = PASSWORDS.lock().await;
-        let place = (target.host.clone(), target.port);
-        let own = accepted.iter().filter(|known| known.user == target.user);
-        let mut guess = own.max_by_key(|known| known.place == place).map(|known| known.password.clone());
-        let (mut said, mut asked) = ("it wants a password, and there is no terminal to ask at".to_owned(), 0);
+        let mut passwords = PASSWORDS.lock().await;
+        let account = Account { user: target.user.clone(), host: target.host.clone(), port: target.port };
         loop {
-            if guess.is_none() && target.may_ask && asked < prompt::MAX_TRIES {
-                let again = if asked > 0 { "That was wrong. " } else { "" };
-                let question = format!("{again}sudo password for {}@{}: ", target.user, target.host);
-                guess = prompt::aside(move || prompt::secret(&question, "SUDO_ASKPASS")).await?;
-                asked += 1;
-            }
-            let Some(password) = guess.take() else { return Err(refusal(target, &said)) };
+            let password = match passwords.known(&account) {
+                Some(password) => password,
+                None => {
+                    let password = ask(&passwords, &account, target).await?;
+                    // The connection may have ended while the user typed, which says nothing of the password.
+                    self.exchange("true").await?;
+                    password
+                }
+            };
             // printf is built into the shell, so the password is in no process's arguments.
             let check =
                 format!("{{ printf '%s\\n' {} | LC_ALL=C sudo -S -k -p '' sh -c true; }}", quote(&password));
+            passwords.note_sent(&account, &password);
             let answer = self.exchange(&check).await?;
             if answer.status == 0 {
-                accepted.retain(|known| (&known.user, &known.place) != (&target.user, &place));
-                accepted.push(Accepted { user: target.user.clone(), place, password: password.clone() });
+                passwords.note_accepted(&account, &password);
                 return Ok(password);
             }
+            passwords.note_refused(&account, &password);
             if !["incorrect password", "try again"].iter().any(|words| answer.stderr.contains(words)) {
                 return Err(refusal(target, &answer.stderr));
             }
-            said = "it did not take the password".into();
-            if !target.may_ask {
-                drop(accepted);
-                tokio::time::sleep(RETRY_PAUSE).await;
-                return Err(refusal(target, &said));
-            }
         }
+    }
+}
+
+/// Gets a password that sudo has not refused yet from the user.
+async fn ask(passwords: &Passwords, account: &Account, target: &Target) -> Result<String> {
+    let Account { user, host, .. } = account;
+    let refused = || {
+        fatal(format!(
+            "sudo did not take {user}'s password, which is not sent again since that can lock the account; \
+             run again with the right one, at a terminal or through SUDO_ASKPASS"
+        ))
+    };
+    if !target.may_ask || !passwords.may_try_another(account) {
+        return Err(refused());
+    }
+    let is_again = passwords.has_refusals(account);
+    let question = if is_again {
+        format!("That was wrong. sudo password for {user}@{host} (another wrong one may lock the account): ")
+    } else {
+        format!("sudo password for {user}@{host}: ")
+    };
+    match prompt::aside(move || prompt::secret(&question, "SUDO_ASKPASS")).await? {
+        Some(password) if passwords.is_refused(&password) => Err(refused()),
+        Some(password) => Ok(password),
+        None if is_again => Err(refused()),
+        None => Err(refusal(target, "it wants a password, and there is no terminal to ask at")),
     }
 }
 

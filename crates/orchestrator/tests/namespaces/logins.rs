@@ -94,6 +94,8 @@ fn jump_hosts_and_a_proxy_command_lead_to_a_host_that_is_out_of_direct_reach() {
 }
 
 const PASSWORD: &str = "it's a $ecret; true";
+const WRITE_SHADOW: &str =
+    r#"echo "ada:$(perl -e 'print crypt(<>, q($6$salt$))' password):20000::::::" >shadow"#;
 
 /// Both hosts are logged in to as ada, whose shell is tcsh and whose sudo wants `PASSWORD`.
 fn lab_with_an_account() -> Lab {
@@ -105,10 +107,22 @@ fn lab_with_an_account() -> Lab {
         "controller",
         r#"
         chmod 755 .; chmod 440 sudoers
-        { grep -E '^(root|sshd):' /etc/passwd; echo "ada:x:64123:64123::$PWD:$(command -v tcsh)"; } >passwd
-        echo "ada:$(perl -e 'print crypt(<>, q($6$salt$))' password):20000::::::" >shadow"#,
+        { grep -E '^(root|sshd):' /etc/passwd; echo "ada:x:64123:64123::$PWD:$(command -v tcsh)"; } >passwd"#,
     );
-    lab.serve("", "", "for file in passwd shadow sudoers; do mount --bind $file /etc/$file; done");
+    lab.sh("controller", WRITE_SHADOW);
+    // Both hosts count failures in one place, as hosts with a directory server do.
+    let tally = format!("nodelay dir={}", lab.path("tally").display());
+    lab.write("tally/ada", "");
+    lab.write(
+        "pam",
+        &format!(
+            "auth required pam_faillock.so preauth {tally}\nauth sufficient pam_unix.so nodelay\n\
+             auth [default=die] pam_faillock.so authfail {tally}\n\
+             account required pam_faillock.so {tally}\nsession required pam_permit.so\n"
+        ),
+    );
+    let mounts = "for file in passwd shadow sudoers; do mount --bind $file /etc/$file; done";
+    lab.serve("", "", &format!("{mounts}; mount --bind pam /etc/pam.d/sudo"));
     lab.write("testbed.toml", &lab.read("testbed.toml").replace("root@", "ada@"));
     lab
 }
@@ -146,6 +160,53 @@ fn without_a_terminal_the_sudo_password_comes_from_askpass_or_is_missed_by_name(
         .says("gives ada a root shell");
     lab.write("sudoers", &(lab.read("sudoers") + "Defaults requiretty\n"));
     expect(1, &mut lab.command("doctor")).says("Defaults:ada !requiretty");
+}
+
+/// Puts a script in sudo's place that notes each password that it is sent.
+fn note_passwords(lab: &Lab) {
+    lab.sh("controller", "touch sent; chmod 666 sent");
+    lab.wrap(
+        "sudo",
+        r#"case $* in -S*true) tee -a ~/sent | /usr/bin/sudo "$@" ;; *) exec /usr/bin/sudo "$@" ;; esac"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn an_outdated_sudo_password_is_sent_once_and_locks_no_account() {
+    let lab = lab_with_an_account();
+    note_passwords(&lab);
+    let ask =
+        |line: &str, status| expect(status, lab.command(line).env("SUDO_ASKPASS", lab.path("bin/askpass")));
+    for line in ["doctor", "run test.toml"] {
+        lab.write("sent", "");
+        lab.wrap("askpass", "echo outdated");
+        let refused = ask(line, 1);
+        assert_eq!(lab.read("sent"), "outdated\n");
+        refused.says("did not take ada's password");
+        lab.wrap("askpass", "cat password");
+        ask("restore", 0).says("nothing to restore");
+    }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_sudo_password_that_is_changed_during_a_run_is_refused_once_and_locks_no_account() {
+    let lab = lab_with_an_account();
+    note_passwords(&lab);
+    lab.wrap("askpass", "cat password");
+    let mut run = lab.run_command("--set rate_gbps=0.1 --set duration=3s");
+    run.env("SUDO_ASKPASS", lab.path("bin/askpass"));
+    let run = std::thread::spawn(move || expect(1, &mut run));
+    wait_until(|| lab.received().is_some());
+    lab.write("password", "new");
+    lab.write("sent", "");
+    lab.sh("controller", WRITE_SHADOW);
+    assert!(lab.cut("dut") && lab.cut("generator"));
+    let refused = run.join().unwrap();
+    assert_eq!(lab.read("sent"), format!("{PASSWORD}\n"));
+    refused.says("did not take ada's password").says("iommu-lab restore");
+    expect(0, lab.command("restore").env("SUDO_ASKPASS", lab.path("bin/askpass"))).says("are restored");
 }
 
 #[test]

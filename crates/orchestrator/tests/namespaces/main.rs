@@ -10,6 +10,7 @@ mod logins;
 mod random_faults;
 mod recovery;
 mod setup;
+mod state_folder;
 mod sweeps;
 mod terminal;
 mod tuning;

@@ -1,21 +1,24 @@
 #!/bin/sh
 # Takes or renews the lock, and prints nothing. If another holds it, prints the seconds left, whether
-# that one is still connected, and who it is. Prints `busy` while an earlier shell finishes a command.
-# A lock that expires by the host's clock outlives reboots and lost connections, and no dead controller.
-state=$1 holder=$2 seconds=$3 displace=$4
+# that one is still connected, and who it is. Prints `busy` while an earlier shell finishes a command,
+# and `foreign PATH` if something that is not ours is in the way.
+# shellcheck disable=SC2154 # From the prelude and state-dir.sh.
+state=$1 we=$2 seconds=$3 displace=$4
 set -e
-[ -d "$state" ] || mkdir -p "$state"
+if [ ! -d "$state" ]; then
+    mkdir -p "$state"
+    true >"$state/$we_made_it"
+fi
 exec 9<"$state"
 flock 9
-now=$(date +%s)
-if [ -f "$state/lock" ] && { read -r expiry && read -r other && { read -r shell started || :; }; } <"$state/lock"; then
-    presence=unknown
-    if [ -n "$shell" ]; then
-        presence=gone
-        if is_still "$shell" "$started"; then presence=connected; fi
-    fi
-    if [ "$other" != "$holder" ] && [ "$other" != "$displace" ] && [ "$expiry" -gt "$now" ]; then
-        printf '%s %s %s\n' $((expiry - now)) "$presence" "$other"
+if find_foreign "$state"; then
+    printf 'foreign %s\n' "$foreign"
+    exit 0
+fi
+is_claimed "$state" || true >"$state/$we_found_it"
+if read_lock "$state"; then
+    if ! has_lapsed && [ "$holder" != "$we" ] && [ "$holder" != "$displace" ]; then
+        printf '%s %s %s\n' "$left" "$presence" "$holder"
         exit 0
     fi
     # The shell of a lost connection may be halfway through a change, and lingers if the loss was silent.
@@ -25,5 +28,5 @@ if [ -f "$state/lock" ] && { read -r expiry && read -r other && { read -r shell 
     fi
 fi
 identify "$IOMMU_LAB_SHELL" || :
-# shellcheck disable=SC2154 # From the prelude.
-printf '%s\n' $((now + seconds)) "$holder" "$IOMMU_LAB_SHELL $identity" >"$state/lock"
+IFS=. read -r uptime _ </proc/uptime
+printf '%s\n' $(($(date +%s) + seconds)) "$we" "$IOMMU_LAB_SHELL $identity" $((uptime + seconds)) >"$state/lock"

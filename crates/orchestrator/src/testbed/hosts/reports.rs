@@ -60,6 +60,9 @@ pub(super) fn explained(error: anyhow::Error, reports: &Reports) -> anyhow::Erro
 pub(super) fn keep(evidence: &mut Evidence, role: Role, job: &Job, output: &JobOutput) {
     *evidence.raw.entry("commands.txt".into()).or_default() +=
         &format!("{role}.{}: {}\n", job.name, join(&job.argv));
+    if output.is_cut() {
+        evidence.warnings.push(format!("a tool on the {role} printed so much that only its end is kept"));
+    }
     for (ending, text) in [("out", &output.stdout), ("err", &output.stderr), ("csv", &output.samples)] {
         evidence.raw.insert(format!("{role}.{}.{ending}", job.name), text.clone());
     }
