@@ -16,9 +16,7 @@ use crate::shell::{Command, Sections};
 /// File systems on which GRUB can rewrite `grubenv`. It calls ext3 and ext4 `ext2`.
 const WRITABLE: [&str; 3] = ["ext2", "fat", "xfs"];
 
-/// The defaults are Debian's, which journals of format 1 imply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Grub {
     had_custom_cfg: bool,
     folder: String,
@@ -27,22 +25,15 @@ pub struct Grub {
     uses_bls: bool,
 }
 
-impl Default for Grub {
-    fn default() -> Self {
-        Self { had_custom_cfg: false, folder: "/boot/grub".into(), tools: "grub".into(), uses_bls: false }
-    }
-}
-
 pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
     let config = found.get("menu");
-    let mut grub = Grub {
+    let (tools, folder) = found.get("grub").split_once(' ').unwrap_or(("grub", "/boot/grub"));
+    let grub = Grub {
         had_custom_cfg: !found.get("custom").is_empty(),
         uses_bls: grub_menu::uses_bls(config),
-        ..Grub::default()
+        tools: tools.into(),
+        folder: folder.into(),
     };
-    if let Some((tools, folder)) = found.get("grub").split_once(' ') {
-        (grub.tools, grub.folder) = (tools.into(), folder.into());
-    }
     let menu = grub_menu::menu(config, found.raw("entries"));
     let kernels = menu.iter().filter(|entry| entry.is_ours()).unique_by(|entry| &entry.kernel);
     Scheme {

@@ -6,7 +6,11 @@ use super::tuning::{MODULE, Target};
 use crate::host::{Host, Knob, Setting};
 
 /// The kernel lets these be set and not put back.
-const ONE_WAY: [&str; 7] = [
+const ONE_WAY: [&str; 11] = [
+    "vm.overcommit_kbytes",
+    "net.netfilter.nf_hooks_lwtunnel",
+    "kernel.kexec_load_limit_panic",
+    "kernel.kexec_load_limit_reboot",
     "vm.dirty_bytes",
     "vm.dirty_background_bytes",
     "kernel.modules_disabled",

@@ -40,6 +40,7 @@ pub fn config() -> HostConfig {
 async fn ask(text: &str) -> Result<()> {
     let mut host = Host::connect(config(), Box::new(Parrot(text.into()))).await?;
     _ = (host.read_nic().await, host.other_users().await, Inventory::of(&mut host).await);
+    _ = host.take_snapshot().await;
     let Scheme { loader, .. } = Scheme::of(&mut host).await?;
     let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));
     let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, &kernel).unwrap_or(own);

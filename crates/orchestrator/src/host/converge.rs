@@ -27,19 +27,16 @@ impl Host {
         for _ in 0..MAX_PASSES {
             let mut steps = steps(&self.machine.nic, &state.nic.settings, wanted);
             if self.allows_host_wide_changes() {
+                if wanted.pinned_to.is_some() {
+                    let irqs = state.nic.misplaced_irqs(wanted).into_iter().map(|(irq, _)| irq);
+                    self.guard_interrupts(irqs.collect()).await?;
+                }
                 steps.extend(interrupt_steps(&state.nic, wanted));
             }
             if steps.is_empty() {
                 break;
             }
-            let complaints = self
-                .attempt(self.nic_change().args(&steps))
-                .await?
-                .stderr
-                .lines()
-                .map(str::trim)
-                .unique()
-                .join("; ");
+            let complaints = self.change_nic(&steps).await?;
             let before = state.nic.settings;
             let nic = self.read_nic().await?;
             let has_moved = nic.settings != before;
@@ -49,6 +46,12 @@ impl Host {
             }
         }
         Ok(state)
+    }
+
+    /// Runs shell commands that change the NIC, and returns what they said.
+    pub(super) async fn change_nic(&mut self, steps: &[String]) -> Result<String> {
+        let output = self.attempt(self.nic_change().args(steps)).await?;
+        Ok(output.stderr.lines().map(str::trim).unique().join("; "))
     }
 
     /// Gives a link that was just brought up the time to come.
@@ -102,6 +105,20 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
         // Some drivers refuse any change of negotiation here.
         steps.push(format!("{} || {}", on_nic("ethtool -A", &all), on_nic("ethtool -A", &ways)));
     }
+    // Drivers keep the last fixed figures under adaptive moderation, and take none while it is on.
+    for way in ["rx", "tx"] {
+        let adaptive = format!("adaptive-{way}");
+        let is =
+            |settings: &NicSettings, state| settings.moderation.get(&adaptive).is_some_and(|is| is == state);
+        if is(now, "off") && is(wanted, "on") {
+            let figures = differing(&now.moderation, &wanted.resting_moderation);
+            let figures = figures.filter(|(name, _)| name.starts_with(way));
+            steps.extend(ethtool(
+                "-C",
+                figures.flat_map(|(name, figure)| [name.to_owned(), figure]).collect(),
+            ));
+        }
+    }
     // The figures may have been hidden behind adaptive moderation, so all are sent together.
     if differing(&now.moderation, &wanted.moderation).next().is_some() {
         steps.extend(ethtool(
@@ -126,7 +143,7 @@ pub(super) fn steps(nic: &str, now: &NicSettings, wanted: &NicSettings) -> Vec<S
     steps
 }
 
-fn interrupt_steps(nic: &Nic, wanted: &NicSettings) -> Vec<String> {
+pub(super) fn interrupt_steps(nic: &Nic, wanted: &NicSettings) -> Vec<String> {
     let verb = if wanted.irqbalance { "start" } else { "stop" };
     let balancer =
         (wanted.irqbalance != nic.settings.irqbalance).then(|| format!("systemctl {verb} irqbalance"));

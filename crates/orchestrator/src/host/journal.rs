@@ -7,28 +7,35 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::converge::steps;
+use super::converge::{Converged, interrupt_steps, steps};
+use super::snapshot::{Occasion, Part, Snapshot};
 use super::{Host, NicSettings};
 use crate::boot::Loader;
 use crate::shell::Command;
 use crate::trouble::{both, fatal, is_disconnection};
 use crate::ui;
 
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
+/// The first format that a release wrote.
+const OLDEST_FORMAT: u32 = 3;
+/// Linux takes at most 128 KiB in one argument, so a longer journal is sent in pieces of this many bytes.
+const PIECE: usize = 120 << 10;
 const RECONNECTS: usize = 2;
 
 /// The content of `STATE_DIR/journal.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Journal {
     format_version: u32,
-    nic: String,
+    pub nic: String,
     /// As found. `None` for a NIC that is left alone because it carries SSH.
-    nic_settings: Option<NicSettings>,
+    pub nic_settings: Option<NicSettings>,
     pub boot: Option<OriginalBoot>,
     /// Loaded by us.
     modules: Vec<String>,
     /// The old value of each `Knob`, by its text form.
     pub knobs: BTreeMap<String, String>,
+    /// Since format 4.
+    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,9 +53,16 @@ impl Host {
     }
 
     pub async fn begin_journal(&mut self, nic_settings: Option<NicSettings>) -> Result<()> {
-        let (nic, modules, knobs) = (self.machine.nic.clone(), Vec::new(), BTreeMap::new());
-        self.journal =
-            Some(Journal { format_version: FORMAT_VERSION, nic, nic_settings, boot: None, modules, knobs });
+        let snapshot = self.take_snapshot().await?;
+        self.journal = Some(Journal {
+            format_version: FORMAT_VERSION,
+            nic: self.machine.nic.clone(),
+            nic_settings,
+            boot: None,
+            modules: Vec::new(),
+            knobs: BTreeMap::new(),
+            snapshot: Some(snapshot),
+        });
         self.amend_journal(|_| {}).await
     }
 
@@ -57,11 +71,16 @@ impl Host {
         let path = self.journal_path();
         let journal = self.journal.as_mut().context("nothing is changed without a journal")?;
         amend(journal);
-        let script =
-            r#"printf '%s\n' "$2" >"$1.part" && sync "$1.part" && mv "$1.part" "$1" && sync "${1%/*}""#;
-        let command =
-            Command::new("write the journal", script).args([path, serde_json::to_string_pretty(journal)?]);
-        self.run(command).await.map(drop)
+        let text = serde_json::to_string_pretty(journal)? + "\n";
+        let mut start = 0;
+        while start < text.len() {
+            let end = text.floor_char_boundary(start + PIECE);
+            let command = Command::new("write the journal", include_str!("scripts/write-journal.sh"));
+            self.run(command.arg(&path).arg(&text[start..end]).arg(start == 0).arg(end == text.len()))
+                .await?;
+            start = end;
+        }
+        Ok(())
     }
 
     /// Takes over the journal of a run that did not end. False if there is none.
@@ -78,6 +97,11 @@ impl Host {
         if version > Some(FORMAT_VERSION.into()) {
             return Err(fatal(format!(
                 "{path} on the {role} is from a later iommu-lab; restore with that release"
+            )));
+        }
+        if let Some(version) = version.filter(|version| *version < OLDEST_FORMAT.into()) {
+            return Err(fatal(format!(
+                "{path} on the {role} has format {version}, which no release of iommu-lab wrote; undo by hand what it lists, and remove it"
             )));
         }
         let journal: Journal = serde_json::from_str(&text).map_err(|error| {
@@ -190,30 +214,47 @@ impl Host {
             // One that something else has begun to use stays, as it should.
             self.attempt(Command::new("unload a module", r#"modprobe -r "$1""#).arg(module)).await?;
         }
-        if !journal.knobs.is_empty() {
+        let tuning = self.return_to_snapshot(Part::Host, Occasion::End).await?;
+        if !journal.knobs.is_empty() || !tuning.set_again.is_empty() {
             // They decide which CPUs and NICs there are.
             self.survey().await?;
         }
-        if let Some(original) = &journal.nic_settings {
-            // The testbed file may name another NIC by now.
-            let configured = (journal.nic != self.config.nic)
-                .then(|| std::mem::replace(&mut self.machine.nic, journal.nic.clone()));
-            let outcome = self.put_nic_back(original).await;
-            self.machine.nic = configured.unwrap_or_else(|| self.machine.nic.clone());
-            return both((knobs, outcome)).map(drop);
-        }
-        knobs.map(drop)
+        // The testbed file may name another NIC by now.
+        let configured = (journal.nic != self.config.nic)
+            .then(|| std::mem::replace(&mut self.machine.nic, journal.nic.clone()));
+        let nic = self.put_nic_back(journal.nic_settings.as_ref()).await;
+        self.machine.nic = configured.unwrap_or_else(|| self.machine.nic.clone());
+        both((both((knobs, self.report(&tuning))), nic)).map(drop)
     }
 
-    async fn put_nic_back(&mut self, original: &NicSettings) -> Result<()> {
+    /// `original` is `None` for a NIC that was left alone, which is only compared.
+    async fn put_nic_back(&mut self, original: Option<&NicSettings>) -> Result<()> {
+        let Some(original) = original else {
+            let outcome = self.return_to_snapshot(Part::Nic, Occasion::End).await?;
+            return self.report(&outcome);
+        };
         let nic = self.read_nic().await?;
-        let state = self.converge(nic, original).await?;
+        let mut state = self.converge(nic, original).await?;
+        let outcome = self.return_to_snapshot(Part::Nic, Occasion::End).await?;
+        if !outcome.set_again.is_empty() {
+            // An address can have waited for a sysctl, and a sysctl can move an offload.
+            let nic = self.read_nic().await?;
+            state = self.converge(nic, original).await?;
+        }
+        self.forget_path_mtus().await?;
+        both((self.check_nic_is_back(&state, original), self.report(&outcome))).map(drop)
+    }
+
+    fn check_nic_is_back(&self, state: &Converged, original: &NicSettings) -> Result<()> {
         let mut now = state.nic.settings.clone();
         if [&now, original].iter().all(|settings| settings.pause.get("autonegotiate") == Some(&true)) {
             // Some drivers then show what the peer agreed to, which is not ours to put back.
             now.pause.clear();
         }
-        let left = steps(&self.machine.nic, &now, original);
+        let mut left = steps(&self.machine.nic, &now, original);
+        if self.allows_host_wide_changes() {
+            left.extend(interrupt_steps(&state.nic, original));
+        }
         if !left.is_empty() {
             bail!(
                 "the {}'s NIC is not as it was: `{}` had no effect ({})",
@@ -221,12 +262,6 @@ impl Host {
                 left.join("; "),
                 state.complaints
             );
-        }
-        if self.allows_host_wide_changes() && !state.nic.misplaced_irqs(original).is_empty() {
-            ui::warn(format_args!(
-                "some of the {}'s interrupts could not be put back on their CPUs",
-                self.role()
-            ));
         }
         Ok(())
     }

@@ -35,6 +35,12 @@ pub enum Knob {
     Driver(String),
     /// The MAC address that is fixed for a peer of this NIC.
     Neighbour(String, Ipv4Addr),
+    /// The CPUs of one of the NIC's interrupts. Its number means nothing in another boot.
+    Interrupt {
+        irq: u32,
+        nic: String,
+        boot_id: String,
+    },
     /// Our NVMe subsystem, as its initiator and its target have it.
     NvmeHost,
     NvmeTarget,
@@ -79,6 +85,7 @@ impl fmt::Display for Knob {
             Self::Drops(nic) => write!(f, "drops {nic}"),
             Self::Driver(device) => write!(f, "driver {device}"),
             Self::Neighbour(nic, peer) => write!(f, "neighbour {peer} dev {nic}"),
+            Self::Interrupt { irq, nic, boot_id } => write!(f, "irq {irq} of {nic} in boot {boot_id}"),
             Self::NvmeHost => write!(f, "nvme-host {}", Self::NVME_NAME),
             Self::NvmeTarget => write!(f, "nvme-target {}", Self::NVME_NAME),
         }
@@ -123,6 +130,22 @@ impl Host {
         if old.is_empty() { Ok(()) } else { self.amend_journal(|journal| journal.knobs.extend(old)).await }
     }
 
+    /// Journals where these interrupts are, before they are moved. The NIC's settings as found do not
+    /// tell, for those that came with the link or with further queues.
+    pub(super) async fn guard_interrupts(&mut self, irqs: Vec<u32>) -> Result<()> {
+        let (nic, boot_id) = (self.machine.nic.clone(), self.machine.boot_id.clone());
+        if let Some(journal) = &mut self.journal {
+            journal.knobs.retain(|name, _| !name.starts_with("irq ") || name.ends_with(&boot_id));
+        }
+        let knob = |irq| Knob::Interrupt { irq, nic: nic.clone(), boot_id: boot_id.clone() };
+        self.guard_knobs(&irqs.into_iter().map(knob).collect_vec()).await
+    }
+
+    /// Takes pairs of a knob's text form and a value. Nothing is journalled.
+    pub(super) async fn write_knobs(&mut self, pairs: Vec<(String, String)>) -> Result<Readings> {
+        self.turn("write", pairs).await
+    }
+
     /// In their order. One that could not be read, and so not journalled, is left alone.
     pub async fn set_knobs(&mut self, settings: &[Setting]) -> Result<Readings> {
         self.guard_knobs(&settings.iter().map(|setting| setting.knob.clone()).collect_vec()).await?;
@@ -133,7 +156,7 @@ impl Host {
                 value.clone(),
             )
         };
-        self.turn("write", settings.iter().map(pair).collect()).await
+        self.write_knobs(settings.iter().map(pair).collect()).await
     }
 
     /// Undoes what was set for one trial. True if the NIC has its own driver back, and so its defaults.
@@ -157,7 +180,7 @@ impl Host {
         // The others may need the NIC that a driver brings back.
         let is_driver = |name: &str| name.starts_with("driver ");
         let old = old.clone().into_iter().sorted_by_key(|(name, _)| !is_driver(name)).collect_vec();
-        let Readings { values, complaints } = self.turn("write", old.clone()).await?;
+        let Readings { values, complaints } = self.write_knobs(old.clone()).await?;
         for ((name, old), now) in old.iter().zip(values) {
             let Some(now) = now.filter(|now| now != old) else { continue };
             let fault = format!("{name} on the {} was `{old}` and is `{now}` ({complaints})", self.role());

@@ -12,6 +12,7 @@ mod nic;
 mod presence;
 mod reach;
 mod reboot;
+pub mod snapshot;
 mod tunables;
 
 use anyhow::{Result, bail};
@@ -29,7 +30,7 @@ pub use knob::{Knob, Setting};
 pub use lease::Claim;
 pub use lease::holder_of;
 pub use machine::{IommuVendor, Machine, PcieLink, cpu_list};
-pub use nic::{Nic, NicSettings};
+pub use nic::{IPV6_MIN_MTU, Nic, NicSettings};
 pub use reach::Reach;
 pub use tunables::{FrequencyDomain, Tunables};
 

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::{Host, Machine};
 use crate::shell::{Command, Sections};
 
+/// Below this MTU the kernel takes IPv6 off an interface, with its addresses, routes and sysctls.
+pub const IPV6_MIN_MTU: u32 = 1280;
+
 /// What can be set. It is journalled whole, so a change here is a change of the journal's format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NicSettings {
@@ -30,6 +33,9 @@ pub struct NicSettings {
     pub pause: BTreeMap<String, bool>,
     /// Options of `ethtool -C`.
     pub moderation: BTreeMap<String, String>,
+    /// The figures that adaptive moderation hides, which hold again once it is off. Since format 4.
+    #[serde(default)]
+    pub resting_moderation: BTreeMap<String, String>,
     pub private_flags: BTreeMap<String, bool>,
     /// The CPUs of each interrupt, by position, since their numbers differ from boot to boot.
     pub irq_cpus: Vec<String>,
@@ -41,6 +47,8 @@ pub struct NicSettings {
 
 #[derive(Debug, Clone)]
 pub struct Nic {
+    /// The kernel's number for the interface, which is new after its driver was bound again.
+    pub index: Option<u32>,
     pub settings: NicSettings,
     pub features: IndexMap<String, Feature>,
     pub mtu_range: RangeInclusive<u32>,
@@ -84,7 +92,10 @@ impl Nic {
             |line: &str| line.split_whitespace().nth(3).filter(|word| word.contains('/')).map(String::from);
         let addresses = || sections.raw("addresses").lines();
         let is_by_hand = |route: &&str| {
-            !route.trim().is_empty() && (!route.contains(" proto ") || route.contains(" proto static"))
+            // `ip route add ... dev` takes neither several next hops nor a next-hop object as they are shown.
+            let is_plain =
+                !route.trim().is_empty() && !route.contains("nexthop ") && !route.contains(" nhid ");
+            is_plain && (!route.contains(" proto ") || route.contains(" proto static"))
         };
         let features = ethtool::features(sections.raw("features"));
         let changeable = features.iter().filter(|(_, feature)| !feature.fixed && !feature.is_group);
@@ -101,7 +112,14 @@ impl Nic {
         let (irqs, irq_cpus) = irqs.sorted().unzip();
         let gbps = |megabits| Gbps(f64::from(megabits) / 1000.0);
         let flags = sections.words("link").nth(2)?.split(['<', ',', '>']).collect_vec();
+        let moderation = ethtool::moderation(sections.raw("moderation"));
+        let resting_moderation = ethtool::pairs(sections.raw("moderation"))
+            .filter(|(name, _)| ["rx-usecs", "rx-frames", "tx-usecs", "tx-frames"].contains(name))
+            .filter(|(name, figure)| !moderation.contains_key(*name) && figure.parse::<u32>().is_ok())
+            .map(|(name, figure)| (name.to_owned(), figure.to_owned()))
+            .collect();
         Some(Self {
+            index: sections.get("link").split(':').next().and_then(|index| index.parse().ok()),
             settings: NicSettings {
                 up: flags.contains(&"UP"),
                 mtu: link("mtu")?,
@@ -119,7 +137,8 @@ impl Nic {
                 rings: rings.current,
                 channels: channels.current,
                 pause,
-                moderation: ethtool::moderation(sections.raw("moderation")),
+                moderation,
+                resting_moderation,
                 private_flags: ethtool::private_flags(sections.raw("private_flags")),
                 irq_cpus,
                 irqbalance: sections.get("irqbalance") == "active",

@@ -20,6 +20,13 @@ pub enum Reach {
 }
 
 impl Host {
+    /// Makes the kernel forget the path MTUs that it has learnt. Those of a point with a small MTU would
+    /// otherwise hold for ten minutes, whatever the NIC's MTU is by then. It has no way to forget just one.
+    pub async fn forget_path_mtus(&mut self) -> Result<()> {
+        // Where this is refused, the check of the link still shows what crosses it.
+        self.attempt(Command::new("forget the path MTUs", "ip -4 route flush cache")).await.map(drop)
+    }
+
     pub async fn reach(&mut self, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<Reach> {
         let command = Command::new("check the link", include_str!("scripts/check-link.sh"))
             .limit(patience + Duration::from_secs(30));

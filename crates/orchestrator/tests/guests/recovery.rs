@@ -61,3 +61,35 @@ fn slow_the_restoring_reboot_is_over_before_the_booking_ends() {
     assert_eq!(guests.state(), before);
     assert!(!rows(guests.path("run/trials.csv")).is_empty());
 }
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_interrupts_that_come_with_the_link_go_back_to_their_cpus() {
+    let guests = Guests::up();
+    // e1000e asks for its interrupts when the link first comes up.
+    let affinities =
+        "for irq in $(ls /sys/class/net/eth1/device/msi_irqs); do cat /proc/irq/$irq/smp_affinity_list; done";
+    let rebind = "device=$(basename $(readlink /sys/class/net/eth1/device)); cd /sys/bus/pci/drivers/e1000e; \
+        echo $device >unbind; echo $device >bind; ip address add 10.200.0.1/24 dev eth1";
+    assert_eq!(guests.sh("dut", &format!("{rebind}; {affinities}; true")), "");
+
+    assert_eq!(cells(&guests.trials(0, "brief.toml --set cores=1"), &["status"]), ["ok"]);
+    assert_eq!(guests.sh("dut", &format!("ip link set eth1 up; {affinities}")), "0-1\n".repeat(3));
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_another_kernel_keeps_its_defaults_and_the_host_ends_tuned_as_it_was() {
+    let guests = Guests::up();
+    guests.sh("dut", "sysctl net.core.netdev_budget=600; ip route add 10.203.0.0/24 via 10.200.0.2 table 7");
+    let ran = guests.expect(0, "run brief.toml --set kernel=rt --out results/run");
+    ran.says("keeps its own defaults");
+    let record = guests.raw("dut.tuning.txt");
+    assert!(record.contains("netdev_budget: 300 (before the run, 600)"), "{record}");
+    assert!(record.contains("table 7: present (set again"), "{record}");
+    assert!(!ran.stderr.contains("differs from before the run"), "{ran:?}");
+    assert_eq!(
+        guests.sh("dut", "sysctl -n net.core.netdev_budget; ip route show table 7 | wc -l"),
+        "600\n1\n"
+    );
+}

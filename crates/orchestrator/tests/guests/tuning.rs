@@ -8,12 +8,25 @@ const TWO_NODES: &str = "-cpu qemu64,vendor=GenuineIntel -smp 4,sockets=2,cores=
     -object memory-backend-ram,id=a,size=768M -numa node,cpus=0-1,memdev=a \
     -object memory-backend-ram,id=b,size=768M -numa node,cpus=2-3,memdev=b";
 
+/// Tuning that no factor of the run names.
+const BY_HAND: &str = "sysctl net.core.netdev_budget=600 vm.dirty_bytes=50000000 net.ipv4.conf.eth1.arp_ignore=1 \
+        net.ipv4.conf.eth0.log_martians=1; \
+    echo never >/sys/kernel/mm/transparent_hugepage/enabled; echo 2 >/sys/class/net/eth1/queues/rx-0/rps_cpus; \
+    tc qdisc replace dev eth1 root fq limit 5000; ip link set eth1 txqueuelen 2000; \
+    ip address add fd00::1/64 dev eth1 nodad; ip route add fd01::/64 via fd00::2; \
+    ip link add link eth1 name lab5 up type vlan id 5; ip address add 10.205.0.1/24 dev lab5";
+const SHOW_BY_HAND: &str = "sysctl net.core.netdev_budget vm.dirty_bytes vm.dirty_ratio net.ipv4.conf.eth1.arp_ignore; \
+    cat /sys/kernel/mm/transparent_hugepage/enabled /sys/class/net/eth1/queues/rx-0/rps_cpus /sys/class/net/eth1/tx_queue_len; \
+    tc qdisc show dev eth1; ip -6 route show fd01::/64; ip -br address show lab5 to 10.205.0.1";
+
 #[test]
 #[ignore = "needs QEMU guests"]
 fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     let guests = Guests::up();
     // A reboot loses these, so only the journal can bring them back.
     guests.sh("dut", "sysctl net.core.rmem_max=300000 vm.nr_hugepages=3; echo 64 >/sys/class/net/eth1/queues/rx-0/rps_flow_cnt");
+    guests.sh("dut", BY_HAND);
+    let by_hand = guests.sh("dut", SHOW_BY_HAND);
     let before = guests.state() + &guests.tuning();
     let settings = [
         "iommu=strict",
@@ -36,6 +49,10 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     // Under loss a flow can sit out a collector's whole second.
     let [row, lossy] = &trials[..] else { panic!("{trials:?}") };
     assert_eq!(guests.state() + &guests.tuning(), before);
+    assert_eq!(guests.sh("dut", SHOW_BY_HAND), by_hand);
+    // The SSH interface is left as each boot makes it, and the trials say so.
+    assert_eq!(guests.sh("dut", "sysctl -n net.ipv4.conf.eth0.log_martians"), "0\n");
+    assert!(guests.raw("trial.json").contains("conf/eth0/log_martians was `1` and is `0`"));
 
     let shown =
         guests.raw("dut.settings.txt") + &guests.raw("dut.tuning.txt") + &guests.raw("dut.window-close.txt");
@@ -47,6 +64,9 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
         "rps_flow_cnt: 0",
         "negotiate 1000baseT/Full",
         " dctcp ",
+        "netdev_budget: 600 (set again, from 300)",
+        "transparent_hugepage/enabled: never (set again",
+        "qdisc at root of eth1: handle 8001: fq limit 5000 ",
     ] {
         assert!(shown.contains(words), "no `{words}` in {shown}");
     }

@@ -9,6 +9,7 @@ mod lab;
 mod logins;
 mod random_faults;
 mod recovery;
+mod restoring;
 mod setup;
 mod state_folder;
 mod sweeps;

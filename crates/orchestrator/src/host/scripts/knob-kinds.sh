@@ -85,6 +85,16 @@ put_driver() {
     case $2 in *vfio* | *uio*) ;; *) await has_nic "$1" ;; esac
 }
 
+# The target reads `NUMBER of NIC in boot ID`. Another boot, or another device, may have the same number.
+get_irq() {
+    set -- $1
+    read -r boot </proc/sys/kernel/random/boot_id
+    device=/sys/class/net/$3/device
+    [ "$boot" = "$6" ] && { [ -e "$device/msi_irqs/$1" ] || [ -e "$device/../msi_irqs/$1" ]; } &&
+        cat "/proc/irq/$1/smp_affinity_list"
+}
+put_irq() { put_file "/proc/irq/${1%% *}/smp_affinity_list" "$2"; }
+
 get_neighbour() {
     entry=$(ip neighbour show $1 nud permanent) || return
     echo "$entry" | grep -oE '([0-9a-f]{2}:){5}[0-9a-f]{2}' || echo none

@@ -9,10 +9,11 @@ use iommu_lab_types::{Facts, Settings, Value, column, describe};
 use itertools::Itertools;
 
 use super::ports::SocketList;
-use crate::boot::Scheme;
+use super::retuning::Retuning;
+use crate::boot::{Scheme, cmdline};
 use crate::factor::tuning::{ARFS, CONGESTION, SMT};
 use crate::factor::{self, Role};
-use crate::host::{Host, Machine, Nic, NicSettings};
+use crate::host::{Host, IPV6_MIN_MTU, Machine, Nic, NicSettings};
 use crate::trouble::{fatal, unsupported};
 
 /// A host as it was found, and its NIC as last read.
@@ -26,6 +27,9 @@ pub(super) struct Baseline {
     pub nic: Nic,
     /// As the last trial ended.
     pub sockets: Option<SocketList>,
+    pub retuning: Retuning,
+    /// Since the link was last checked. The kernel may then hold a path MTU that is out of date.
+    pub has_changed_mtu: bool,
 }
 
 pub(super) struct Bench<'a> {
@@ -50,6 +54,9 @@ impl Baseline {
         facts.extend(found.iommu.map(|mode| ("iommu".into(), mode.to_string())));
         facts.insert("nic_settings".into(), describe(&nic_factors(&found)));
         Ok(Self {
+            retuning: Retuning::new(&host.machine, &found),
+            // An earlier run, or the user, may have left one.
+            has_changed_mtu: true,
             nic: found.clone(),
             found,
             machine: host.machine.clone(),
@@ -100,6 +107,16 @@ impl Bench<'_> {
             factor::set_on_nic(&name, &mut wanted, nic, &value)
                 .map_err(|cause| format!("{name}={value} on the {}'s NIC: {cause}", self.role()))?;
         }
+        if wanted.mtu < IPV6_MIN_MTU {
+            wanted.addresses.retain(|address| !address.contains(':'));
+        }
+        // A boot that places the interrupts itself must not have them moved back.
+        let affinity = |machine: &Machine| {
+            cmdline::split(&machine.cmdline).into_iter().rfind(|word| word.starts_with("irqaffinity="))
+        };
+        if affinity(&self.host.machine) != affinity(&self.base.machine) {
+            wanted.irq_cpus.clear();
+        }
         wanted.pinned_to = self.irq_cpus(point)?;
         wanted.irqbalance &= wanted.pinned_to.is_none() || nic.irqs.is_empty();
         Ok(wanted)
@@ -148,12 +165,30 @@ impl Bench<'_> {
             return Ok(false);
         }
         let wanted = self.wanted(point).map_err(unsupported)?;
-        let state = self.host.converge(self.base.nic.clone(), &wanted).await?;
-        self.base.nic = state.nic;
-        let said =
-            if state.complaints.is_empty() { String::new() } else { format!(" ({})", state.complaints) };
+        let mut changed = false;
+        if self.has_new_interface() && wanted.channels != self.base.found.settings.channels {
+            // An RSS table or a flow rule fits the queues that it was made for.
+            let channels = self.base.found.settings.channels.clone();
+            changed |= self.converge(&NicSettings { channels, ..wanted.clone() }).await?.0;
+            self.retune_nic(point).await?;
+        }
+        let (has_moved, mut complaints) = self.converge(&wanted).await?;
+        changed |= has_moved;
+        if self.retune_nic(point).await? {
+            changed = true;
+            (_, complaints) = self.converge(&wanted).await?;
+        }
+        let said = if complaints.is_empty() { String::new() } else { format!(" ({complaints})") };
         self.check_nic(point).map_err(|mismatch| unsupported(mismatch + &said))?;
-        Ok(state.changed)
+        Ok(changed)
+    }
+
+    /// Returns whether anything changed, and what the tools said.
+    async fn converge(&mut self, wanted: &NicSettings) -> Result<(bool, String)> {
+        self.base.has_changed_mtu |= self.base.nic.settings.mtu != wanted.mtu;
+        let state = self.host.converge(self.base.nic.clone(), wanted).await?;
+        self.base.nic = state.nic;
+        Ok((state.changed, state.complaints))
     }
 
     /// Whether the last reading shows the point's labels to be true.

@@ -111,6 +111,7 @@ impl Bench<'_> {
             self.host.boot_once(&self.entry(&group.boot).map_err(unsupported)?).await?;
             self.host.hold(wait).await?;
             self.host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(unsupported(fault)))?;
+            self.retune_host().await?;
             self.refresh().await?;
             self.check_mode(&group.boot).map_err(unsupported)?;
             self.check_parameters(&group.boot, true).await?.map_err(unsupported)?;

@@ -27,6 +27,7 @@ impl Pair<'_> {
     }
 
     pub(super) async fn configure(&mut self, point: &Settings) -> Result<()> {
+        both(join!(self.dut.retune_host(), self.generator.retune_host()))?;
         both(join!(self.dut.tune_cpus(point), self.generator.tune_cpus(point)))?;
         *self.is_link_checked &= self.check_speed(point).is_ok();
         self.apply(point).await?;
@@ -72,6 +73,9 @@ impl Pair<'_> {
 
 async fn ping(bench: &mut Bench<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
     let (role, nic) = (bench.role(), bench.host.machine.nic.clone());
+    if std::mem::take(&mut bench.base.has_changed_mtu) {
+        bench.host.forget_path_mtus().await?;
+    }
     match bench.host.reach(peer, mtu, patience).await? {
         Reach::Ok => Ok(()),
         Reach::SmallOnly => Err(unsupported(format!(

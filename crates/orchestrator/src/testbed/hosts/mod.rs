@@ -13,6 +13,7 @@ mod ports;
 mod refusals;
 mod reports;
 mod reset;
+mod retuning;
 mod screen;
 mod series;
 mod staging;

@@ -204,6 +204,7 @@ impl Pair<'_> {
         evidence
             .warnings
             .extend([&self.dut, &self.generator].into_iter().filter_map(|bench| bench.side_effects(point)));
+        evidence.warnings.extend([&self.dut, &self.generator].into_iter().filter_map(Bench::lost_tuning));
         let [dut, generator] = [&self.dut, &self.generator].map(|bench| bench.base.nic.settings.mtu);
         if generator < dut {
             evidence.warnings.push(format!("the generator's MTU is {generator}, so packets are smaller than the DUT's MTU of {dut} allows"));

@@ -2,32 +2,58 @@
 
 use super::*;
 
+#[tokio::test]
+async fn a_journal_of_a_format_that_no_release_wrote_is_refused_and_kept() {
+    for version in ["1", "2"] {
+        let lab = Lab::new(&[]);
+        let journal = include_str!("../../../../tests/formats/journal-3.json").replacen('3', version, 1);
+        lab.dut.stage().journal.clone_from(&journal);
+        let error = lab.connect().await.dut.restore_leftovers(false).await.unwrap_err().to_string();
+        assert!(error.contains(&format!("has format {version}, which no release")), "{error}");
+        assert_eq!(lab.dut.stage().journal, journal);
+    }
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_journal_of_format_1_is_undone_by_the_next_controller() {
-    let lab = Lab::new(&[]);
-    lab.dut.set("cmdline", "BOOT_IMAGE=/vmlinuz-6.1.0 ro intel_iommu=off");
-    lab.dut.stage().journal = include_str!("../../../../tests/formats/journal-1.json").into();
-    let error = lab.connect().await.dut.restore_leftovers(false).await.unwrap_err();
+async fn a_journal_that_the_release_left_on_a_guest_is_undone_whole() {
+    let mut lab = Lab::new(&[]);
+    lab.config.nic = "eth1".into();
+    let journal = include_str!("../../../../tests/formats/9d025b0/hosts/guest/journal.json");
+    // The scripted host has its own kernel to come back to.
+    let found = "/boot/vmlinuz-6.1.0-50-amd64 root=/dev/vda ro console=ttyS0 net.ifnames=0 quiet";
+    lab.dut.stage().journal = journal.replace(found, "/vmlinuz-6.1.0 ro").replace("6.1.0-50-amd64", "6.1.0");
+    lab.dut.set("nic", "eth1");
+    lab.dut.set("cmdline", "BOOT_IMAGE=/vmlinuz-6.1.0 ro iommu.strict=1");
+    lab.dut.set("link", "2: eth1: <UP> mtu 4000");
+    lab.dut.set("addresses", "2: eth1 inet 10.200.0.1/24 scope global");
+    let error = lab.connect().await.dut.restore_leftovers(false).await.unwrap_err().to_string();
 
     // The scripted NIC ignores changes, so the journal must stay.
-    assert!(error.to_string().contains("`ip link set dev ens1 mtu 9000` had no effect"), "{error}");
+    assert!(
+        error.contains("`ethtool -G eth1 rx 256; ip link set dev eth1 mtu 1500` had no effect"),
+        "{error}"
+    );
     assert_eq!(lab.dut.changes(), ["reboot", "change the NIC's settings"]);
-    lab.dut.set("link", "2: ens1: <UP> mtu 9000");
+    let sent = lab.dut.stage().log.iter().map(|command| command.args.join("|")).collect_vec();
+    for undoing in ["write|/proc/sys/net/ipv4/tcp_congestion_control|cubic", "tcp_dctcp"] {
+        assert!(sent.iter().any(|args| args == undoing), "{undoing}");
+    }
+
+    lab.dut.set("link", "2: eth1: <UP> mtu 1500");
+    lab.dut.set("rings", "Current hardware settings:\nRX: 256");
     assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
     assert_eq!(lab.dut.stage().journal, "");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_journal_of_format_2_is_undone_with_its_own_boot_loader() {
+#[tokio::test]
+async fn interrupts_that_will_not_go_back_keep_the_journal() {
     let lab = Lab::new(&[]);
-    lab.dut.stage().journal = include_str!("../../../../tests/formats/journal-2.json").into();
-    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
-    let stage = lab.dut.stage();
-    let removal = stage.log.iter().find(|command| command.purpose == "remove the boot entry").unwrap();
-    assert_eq!(
-        (&removal.args[..], &*stage.journal),
-        (&["/efi/loader/entries/a-iommu-lab.conf".to_owned()][..], "")
-    );
+    lab.dut.set("irqs", "40 0-3");
+    let mut hosts = lab.prepared().await;
+    lab.dut.set("irqs", "40 2");
+    let error = hosts.restore().await.unwrap_err().to_string();
+    assert!(error.contains("`echo 0-3 >/proc/irq/40/smp_affinity_list` had no effect"), "{error}");
+    assert_ne!(lab.dut.stage().journal, "");
 }
 
 #[tokio::test]

@@ -1,0 +1,193 @@
+//! Compares two readings, and decides what is to be done about each difference.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::entry::{Entry, Kind};
+use super::state::State;
+use super::{Part, tuning_list};
+use crate::host::nic::IPV6_MIN_MTU;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Difference {
+    pub name: String,
+    /// `None` for what is absent.
+    pub found: Option<String>,
+    pub now: Option<String>,
+    pub(super) remedy: Remedy,
+    pub(super) weight: Weight,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Remedy {
+    None,
+    /// Writing the old value to the knob of this name.
+    Knob,
+    Command(String),
+}
+
+/// What it means if a difference stays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Weight {
+    /// The host is not restored.
+    Failure,
+    /// It is named. Either we do not set it, or drivers and tools do not all take back what they show.
+    Warning,
+    /// Each boot draws it at random.
+    None,
+}
+
+/// How the host stands to the boot in which it was found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Boot {
+    Same,
+    SameKernel,
+    OtherKernel,
+}
+
+/// What the point of a trial has made different on purpose.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Intended {
+    pub knobs: Vec<String>,
+    pub mtu: u32,
+    pub has_other_mtu: bool,
+    pub has_other_queues: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Comparison {
+    pub part: Part,
+    pub nic: String,
+    pub boot: Boot,
+    /// False for a NIC that carries SSH.
+    pub may_change: bool,
+    /// Those of this boot that the host was not found with.
+    pub new_parameters: Vec<String>,
+    /// `None` at the end of a run.
+    pub trial: Option<Intended>,
+}
+
+impl Comparison {
+    /// In the order in which they are to be mended.
+    pub fn differences(&self, found: &State, now: &State) -> Vec<Difference> {
+        // A file that only one reading has belongs to a module, a CPU or a queue that the other lacks.
+        let knobs = found.knobs.iter().filter_map(|(name, old)| {
+            let new = now.knobs.get(name).filter(|new| *new != old)?;
+            self.of_knob(name, old, new)
+        });
+        let (old_entries, new_entries) = (by_identity(found), by_identity(now));
+        let changed = found
+            .entries
+            .iter()
+            .sorted_by_key(|entry| entry.kind)
+            .filter_map(|old| self.of_entry(old, new_entries.get(&old.identity()).copied()));
+        let added = now.entries.iter().filter(|new| !old_entries.contains_key(&new.identity()));
+        knobs.chain(changed).chain(added.filter_map(|new| self.of_addition(new, found))).collect()
+    }
+
+    fn of_knob(&self, name: &str, old: &str, new: &str) -> Option<Difference> {
+        let is_per_queue = name.contains("/queues/");
+        let is_intended = self.trial.as_ref().is_some_and(|trial| {
+            trial.knobs.iter().any(|knob| knob == name)
+                || (trial.has_other_mtu && name.ends_with("/mtu"))
+                || (trial.has_other_queues && is_per_queue)
+        });
+        if is_intended || self.new_parameters.iter().any(|parameter| tuning_list::decides(parameter, name)) {
+            return None;
+        }
+        let is_set = self.may_change
+            && match (self.part, self.boot) {
+                (_, Boot::OtherKernel) => false,
+                // Only a boot loses these, so somebody else has changed it, and may have meant to.
+                (Part::Host, Boot::Same) => false,
+                (Part::Host, Boot::SameKernel) => tuning_list::is_tuning(name),
+                (Part::Nic, _) => true,
+            };
+        let is_drivers = is_per_queue || name.starts_with("link ");
+        Some(Difference {
+            name: name.into(),
+            found: Some(old.into()),
+            now: Some(new.into()),
+            remedy: if is_set { Remedy::Knob } else { Remedy::None },
+            weight: if is_set && !is_drivers { Weight::Failure } else { Weight::Warning },
+        })
+    }
+
+    fn of_entry(&self, old: &Entry, new: Option<&Entry>) -> Option<Difference> {
+        let is_unreadable = new.is_none() && !old.is_added();
+        let is_upper = !old.device.is_empty() && old.device != self.nic;
+        // A trial uses the NIC alone, and what is above it may not fit the point's MTU.
+        let must_wait =
+            self.trial.as_ref().is_some_and(|trial| is_upper || (old.is_ipv6() && trial.mtu < IPV6_MIN_MTU));
+        if new == Some(old) || is_unreadable || must_wait {
+            return None;
+        }
+        let is_random = old.kind == Kind::RssKey;
+        let may_be_default = !old.is_added() && !is_random && !is_upper;
+        let is_set = self.may_change && !(self.boot == Boot::OtherKernel && may_be_default);
+        let command = old.command().filter(|_| is_set);
+        let is_kernels = matches!(old.kind, Kind::Address | Kind::Route4 | Kind::Route6 | Kind::Neighbour);
+        let weight = if is_random {
+            Weight::None
+        } else if command.is_some() && is_kernels && !is_upper && !old.key.contains(" proto kernel ") {
+            Weight::Failure
+        } else {
+            Weight::Warning
+        };
+        Some(Difference {
+            name: old.to_string(),
+            found: Some(old.value.clone()),
+            now: new.map(|new| new.value.clone()),
+            remedy: command.map_or(Remedy::None, Remedy::Command),
+            weight,
+        })
+    }
+
+    /// What has appeared is not ours to remove, but for a link-local address that our doing brought.
+    fn of_addition(&self, new: &Entry, found: &State) -> Option<Difference> {
+        // During a run the NIC has our address, and may have our neighbours and flows.
+        let is_ours = self.trial.is_some() && self.part == Part::Nic;
+        if !new.is_added() || is_ours || new.key.contains(" proto kernel ") {
+            return None;
+        }
+        let mut remedy = Remedy::None;
+        if new.is_link_local() {
+            // The kernel makes one when the carrier comes, unless told not to. An interface whose IPv6
+            // starts anew has forgotten that it was told.
+            let mode = found.knobs.get(&format!("/proc/sys/net/ipv6/conf/{}/addr_gen_mode", new.device));
+            if mode.is_none_or(|mode| mode != "1") || !self.may_change {
+                return None;
+            }
+            remedy = Remedy::Command(new.removal());
+        }
+        let now = Some(new.value.clone());
+        Some(Difference { name: new.to_string(), found: None, now, remedy, weight: Weight::Warning })
+    }
+}
+
+fn by_identity(state: &State) -> HashMap<(Kind, &str, &str), &Entry> {
+    state.entries.iter().map(|entry| (entry.identity(), entry)).collect()
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match (&self.found, &self.now) {
+            (Some(found), Some(now)) => write!(f, "{name} was `{found}` and is `{now}`"),
+            (Some(_), None) => write!(f, "{name} is gone"),
+            (None, _) => write!(f, "{name} is new"),
+        }
+    }
+}
+
+/// The first `limit` of them in one line, and how many more there are.
+pub fn listed<'a>(differences: impl IntoIterator<Item = &'a Difference>, limit: usize) -> String {
+    let mut differences = differences.into_iter();
+    let first = differences.by_ref().take(limit).join("; ");
+    match differences.count() {
+        0 => first,
+        more => format!("{first}; and {more} more"),
+    }
+}
