@@ -3,7 +3,8 @@
 use iommu_lab_types::{Bottleneck, Gbps, Source, significant};
 
 use crate::Candidate;
-use crate::select::{NEAR, SATURATED_PCT};
+use crate::cpu_load::Saturation;
+use crate::select::{FOREIGN_LOAD, NEAR};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Diagnosis {
@@ -55,11 +56,15 @@ impl Candidate {
     }
 
     fn busy_cpu(&self) -> Option<String> {
-        let full = |pct: Option<f64>| pct.filter(|pct| *pct >= SATURATED_PCT && !self.is_polling);
-        let all = full(self.cpu_pct).map(|pct| format!("the cores in use are {pct:.0}% busy"));
-        let one = full(self.cpu_max_core_pct).map(|pct| format!("the busiest core is {pct:.0}% busy"));
-        let tool = self.is_tool_limited && self.is_tool_busy_on_dut;
-        all.or(one).or(tool.then(|| "the traffic tool filled a core of the DUT".into()))
+        match self.dut.saturation().filter(|_| !self.is_polling) {
+            Some(Saturation::AllCores { mean_pct }) => {
+                Some(format!("the cores in use are {mean_pct:.0}% busy"))
+            }
+            Some(Saturation::SomeCores { busiest_pct }) => {
+                Some(format!("the busiest core is {busiest_pct:.0}% busy"))
+            }
+            None => self.dut.is_tool_limited.then(|| "the traffic tool filled a core of the DUT".into()),
+        }
     }
 
     fn busy_generator(&self, gbps: Gbps) -> Option<String> {
@@ -70,24 +75,35 @@ impl Candidate {
         let short = short.map(|(sent, asked)| {
             format!("the sender gave {} of the {} Gbps asked for", significant(sent.0, 4), asked.0)
         });
-        let full = self.generator_core_pct.filter(|pct| *pct >= SATURATED_PCT);
-        let full = full.map(|pct| format!("the generator's busiest core is {pct:.0}% busy"));
-        let tool = self.is_tool_limited && !self.is_tool_busy_on_dut;
+        let full = self.generator.saturation().map(|saturation| match saturation {
+            Saturation::AllCores { mean_pct } => format!("the generator's cores are {mean_pct:.0}% busy"),
+            Saturation::SomeCores { busiest_pct } => {
+                format!("the generator's busiest core is {busiest_pct:.0}% busy")
+            }
+        });
+        let tool = self.generator.is_tool_limited;
         short.or(full).or(tool.then(|| "the traffic tool filled a core".into())).filter(|_| !can_do_more)
     }
 
     fn slow_translation(&self, gbps: Gbps) -> Option<String> {
-        let is_real = self.source != Some(Source::Emulated) && self.fault.is_none() && !self.is_noisy();
+        let is_real = self.source != Some(Source::Emulated)
+            && self.fault.is_none()
+            && !self.has_foreign_load
+            && !self.is_noisy();
         let twin = self.untranslated.filter(|twin| is_real && self.translates() && gbps.0 < twin.0 * NEAR)?;
         let counts = self.mem_reads_per_page.map(|m| format!(", at M = {}", significant(m, 3)));
         let has_counts = counts.is_some() || self.iotlb_misses_per_page.is_some();
-        let cpu = match self.cpu_max_core_pct.filter(|_| !self.is_polling) {
-            Some(pct) => format!("the busiest core is {pct:.0}% busy"),
+        let cpu = match self.dut.describe_busiest().filter(|_| !self.is_polling) {
+            Some(load) => load,
             None if has_counts => "no core's load is known".into(),
             None => return None,
         };
         let lost = 100.0 * (1.0 - gbps.0 / twin.0);
-        Some(format!("{lost:.1}% below its twin without translation{}; {cpu}", counts.unwrap_or_default()))
+        let place = if self.is_guest { " in the guest" } else { "" };
+        Some(format!(
+            "{lost:.1}% below its twin without translation{place}{}; {cpu}",
+            counts.unwrap_or_default()
+        ))
     }
 
     /// Its interval allows both no loss against its twin and one that would count.
@@ -106,11 +122,18 @@ impl Candidate {
             _ if self.source == Some(Source::Emulated) => {
                 "the NIC is software, and no other limit is reached"
             }
+            _ if self.has_foreign_load => FOREIGN_LOAD,
+            _ if self.is_guest && self.iommu.is_some() && !self.translates() => {
+                "no known limit is reached; the hypervisor still translates, and that may be the limit"
+            }
             _ if self.iommu.is_some() && !self.translates() => {
                 "nothing is translated, and no known limit is reached"
             }
             _ if self.is_noisy() => {
                 "no known limit is reached, and its runs spread too widely to tell it from its twin without translation"
+            }
+            (_, Some(twin)) if self.is_guest && gbps.0 >= twin.0 * NEAR => {
+                "not the guest's translation: its twin is no more than 3% faster; the hypervisor translates for both"
             }
             (_, Some(twin)) if gbps.0 >= twin.0 * NEAR => {
                 "not translation: its twin without it is no more than 3% faster"

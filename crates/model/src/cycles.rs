@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::estimate::{StandardError, deviation};
+use crate::select::FOREIGN_LOAD;
 use crate::{Candidate, Estimate, Interval};
 
 /// What is known of a point's packets and cores.
@@ -25,6 +26,8 @@ pub struct CpuFit {
     /// Where C was counted, S is fitted. Otherwise S is the known clock, and each mode's C is fitted.
     pub clock_ghz: Option<f64>,
     pub clock_interval_ghz: Option<Interval>,
+    /// False where the number of cores is not known, so that S is their clocks' sum.
+    pub clock_is_per_core: bool,
     pub mape_pct: f64,
     pub points: Vec<CpuPoint>,
     pub warnings: Vec<String>,
@@ -76,14 +79,25 @@ pub fn fit_cpu(candidates: &[Candidate]) -> Option<Result<CpuFit, String>> {
             && it.source != Some(Source::Emulated)
             && it.diagnose().limit == Some(Bottleneck::Cpu)
     };
-    let all = candidates.iter().filter(is_bound).collect_vec();
+    let (disturbed, all): (Vec<_>, Vec<_>) =
+        candidates.iter().filter(is_bound).partition(|it| it.has_foreign_load);
+    let left_out = (!disturbed.is_empty())
+        .then(|| format!("left out ({FOREIGN_LOAD}): {}", disturbed.iter().map(|it| &it.label).join("; ")));
+    if all.is_empty() {
+        return left_out.map(|points| Err(format!("every CPU-bound point is {points}")));
+    }
+    if !all.iter().map(|it| (it.source, it.apparatus.get("cpu"))).all_equal() {
+        return Some(
+            Err("the CPU-bound points come from different machines; choose one with --where".into()),
+        );
+    }
     let bound = all.iter().filter_map(|candidate| {
         Some(Bound {
             candidate,
             gbps: positive(candidate.throughput.map(|gbps| gbps.0))?,
             payload_bytes: positive(candidate.work.payload_bytes)?,
             busy_cores: positive(Some(
-                candidate.work.cores.unwrap_or(1.0) * candidate.cpu_pct.unwrap_or(100.0) / 100.0,
+                candidate.work.cores.unwrap_or(1.0) * candidate.dut.mean_pct.unwrap_or(100.0) / 100.0,
             ))?,
         })
     });
@@ -96,7 +110,6 @@ pub fn fit_cpu(candidates: &[Candidate]) -> Option<Result<CpuFit, String>> {
     };
     let fit = fit_clock(&bound).or_else(|| fit_cycles(&bound)).filter(|fit| fit.mape_pct.is_finite());
     let warned = |mut fit: CpuFit| {
-        let mixed = |name| !all.iter().map(|it| it.apparatus.get(name)).all_equal();
         let notes = [
             (
                 fit.points.len() < all.len(),
@@ -109,20 +122,20 @@ pub fn fit_cpu(candidates: &[Candidate]) -> Option<Result<CpuFit, String>> {
                 all.iter().any(|it| it.source == Some(Source::Simulated)),
                 "the points are simulated with the CPU model too, so that fit is circular".into(),
             ),
-            (
-                mixed("cpu") || !all.iter().map(|it| it.source).all_equal(),
-                "the CPU-bound points come from different machines; choose one with --where".into(),
-            ),
         ];
         fit.warnings.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
+        fit.warnings.extend(left_out);
         fit
     };
-    (!all.is_empty()).then(|| fit.map(warned).ok_or_else(lacking))
+    Some(fit.map(warned).ok_or_else(lacking))
 }
 
 fn fit_clock(bound: &[Bound<'_>]) -> Option<CpuFit> {
     let counted = bound.iter().filter_map(|it| Some((it, positive(it.candidate.work.cycles_per_packet)?)));
-    let counted = counted.collect_vec();
+    let mut counted = counted.collect_vec();
+    // One core's clock and the sum over an unknown number of cores do not go into one fit.
+    let is_per_core = counted.iter().any(|(it, _)| it.candidate.work.cores.is_some());
+    counted.retain(|(it, _)| it.candidate.work.cores.is_some() == is_per_core);
     let ratios = counted.iter().map(|(it, cycles)| it.ratio(1.0, *cycles)).collect_vec();
     let (clock, count) = (best_scale(&ratios)?, ratios.len() as f64);
     let size = || clock * clock * deviation(&ratios) / count.sqrt();
@@ -132,7 +145,8 @@ fn fit_clock(bound: &[Bound<'_>]) -> Option<CpuFit> {
     fit.warnings.push(
         "C is itself cycles over packets, so the fit checks that S is the clock, and little more".into(),
     );
-    if counted.iter().any(|(it, _)| it.candidate.work.cores.is_none()) {
+    fit.clock_is_per_core = is_per_core;
+    if !is_per_core {
         fit.warnings.push("`cores` is not known, so S is the sum over the cores in use".into());
     }
     Some(fit)
@@ -158,7 +172,14 @@ fn fit_cycles(bound: &[Bound<'_>]) -> Option<CpuFit> {
 impl CpuFit {
     fn of(points: Vec<CpuPoint>) -> Self {
         let mape_pct = points.iter().map(|point| point.error_pct.abs()).sum::<f64>() / points.len() as f64;
-        Self { clock_ghz: None, clock_interval_ghz: None, mape_pct, points, warnings: Vec::new() }
+        Self {
+            clock_ghz: None,
+            clock_interval_ghz: None,
+            clock_is_per_core: true,
+            mape_pct,
+            points,
+            warnings: Vec::new(),
+        }
     }
 }
 

@@ -28,6 +28,32 @@ pub struct StandardError {
     pub freedom: f64,
 }
 
+impl StandardError {
+    /// The error of a sum or a difference of two independent figures, with Welch and Satterthwaite's
+    /// degrees of freedom.
+    pub(crate) fn combined_with(self, other: Self) -> Self {
+        let [a, b] = [self.size.powi(2), other.size.powi(2)];
+        let freedom = (a + b).powi(2) / (a * a / self.freedom + b * b / other.freedom);
+        Self { size: (a + b).sqrt(), freedom: if freedom.is_finite() { freedom } else { 1.0 } }
+    }
+}
+
+/// What counts as one independent sample of a point. The scheduler and the report both go by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SamplingUnit {
+    Run,
+    /// Where the runs come from several boots, and otherwise a run.
+    Boot,
+}
+
+impl SamplingUnit {
+    /// An experiment with one boot for each point gets further ones only by being resumed. Those are no
+    /// sample of how boots differ: two of them would leave one degree of freedom, however many runs follow.
+    pub fn for_planned_boots(boots: u32) -> Self {
+        if boots > 1 { Self::Boot } else { Self::Run }
+    }
+}
+
 /// One figure's runs, each with the number of its unit: its boot where there are several, else its own.
 #[derive(Debug, Clone, Default)]
 pub struct Repeats {
@@ -50,6 +76,11 @@ impl Repeats {
         };
         let runs = runs.into_iter().enumerate().map(unit).sorted_by(|a, b| a.0.total_cmp(&b.0)).collect();
         Self { runs, boots }
+    }
+
+    /// Takes each run's figure and its boot.
+    pub fn by<'a>(unit: SamplingUnit, runs: impl IntoIterator<Item = (f64, Option<&'a str>)>) -> Self {
+        Self::new(runs.into_iter().map(|(value, boot)| (value, boot.filter(|_| unit == SamplingUnit::Boot))))
     }
 
     pub fn of_one_boot(values: impl IntoIterator<Item = f64>) -> Self {
@@ -82,6 +113,14 @@ impl Repeats {
         };
         let error = (units > 1).then(|| StandardError { size: size(), freedom: (units - 1) as f64 });
         Some(Estimate { value, error })
+    }
+
+    /// The mean of the units' means. Unlike the median, it falls when only some of the runs are slow.
+    pub fn mean(&self) -> Option<Estimate> {
+        let means = Some(self.unit_means()).filter(|means| !means.is_empty())?;
+        let units = means.len() as f64;
+        let error = || StandardError { size: deviation(&means) / units.sqrt(), freedom: units - 1.0 };
+        Some(Estimate { value: means.iter().sum::<f64>() / units, error: (units > 1.0).then(error) })
     }
 
     /// The median when each unit counts as often as `counts` says.
@@ -146,13 +185,12 @@ impl Estimate {
         self.interval().is_some_and(|[_, high]| high - self.value <= self.value.abs() * pct / 100.0)
     }
 
-    /// In percent of `base`, which is independent of it. The freedom is Welch and Satterthwaite's.
+    /// In percent of `base`, which is independent of it.
     pub fn change_from(self, base: Self) -> Option<Self> {
         let ratio = Some(self.value / base.value).filter(|ratio| base.value > 1e-9 && ratio.is_finite())?;
         let error = self.error.zip(base.error).map(|(own, other)| {
-            let [a, b] = [own.size, other.size * ratio].map(|size| (100.0 * size / base.value).powi(2));
-            let freedom = (a + b).powi(2) / (a * a / own.freedom + b * b / other.freedom);
-            StandardError { size: (a + b).sqrt(), freedom: if freedom.is_finite() { freedom } else { 1.0 } }
+            let own = StandardError { size: 100.0 * own.size / base.value, ..own };
+            own.combined_with(StandardError { size: 100.0 * (other.size * ratio) / base.value, ..other })
         });
         Some(Self { value: 100.0 * (ratio - 1.0), error })
     }

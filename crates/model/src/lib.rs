@@ -4,10 +4,12 @@
 
 mod bottleneck;
 mod ceiling;
+mod cpu_load;
 mod cycles;
 mod difference;
 pub mod doubts;
 mod estimate;
+mod fall;
 mod fit;
 mod least_squares;
 mod predict;
@@ -17,9 +19,11 @@ pub mod wall;
 
 pub use bottleneck::Diagnosis;
 pub use ceiling::{Ceiling, Sample};
+pub use cpu_load::CpuLoad;
 pub use cycles::{CpuFit, CpuPoint, CpuWork, fit_cpu};
 pub use difference::{Difference, Verdict};
-pub use estimate::{ENOUGH_UNITS, Estimate, Interval, Repeats, StandardError};
+pub use estimate::{ENOUGH_UNITS, Estimate, Interval, Repeats, SamplingUnit, StandardError};
+pub use fall::Fall;
 pub use fit::{Fit, FitError, FittedPoint, Method, Request, fit};
 pub use predict::{Prediction, Target};
 pub use select::{Candidate, Excluded};

@@ -3,11 +3,12 @@
 use iommu_lab_types::{Bottleneck, Direction, Gbps, IommuMode, Settings, Source, significant};
 use serde::Serialize;
 
-use crate::{CpuWork, Repeats, Sample};
+use crate::cpu_load::Saturation;
+use crate::{CpuLoad, CpuWork, Repeats, Sample};
 
 /// A point this close to another limit may have been held back by it.
 pub(crate) const NEAR: f64 = 0.97;
-pub(crate) const SATURATED_PCT: f64 = 95.0;
+pub(crate) const FOREIGN_LOAD: &str = "foreign load: other processes were busy during its runs";
 
 /// One point of a sweep, with whatever is known of its other limits.
 #[derive(Debug, Clone, Default)]
@@ -37,16 +38,16 @@ pub struct Candidate {
     pub change_interval: Option<crate::Interval>,
     /// Where the source knows it.
     pub bottleneck: Option<Bottleneck>,
-    pub is_tool_limited: bool,
-    pub is_tool_busy_on_dut: bool,
+    pub has_foreign_load: bool,
+    /// The DUT is a virtual machine, whose hypervisor translates whatever the mode.
+    pub is_guest: bool,
     /// Its cores are always busy, as DPDK's are.
     pub is_polling: bool,
     /// VFIO translates whatever the mode.
     pub has_own_mappings: bool,
-    pub generator_core_pct: Option<f64>,
     pub work: CpuWork,
-    pub cpu_pct: Option<f64>,
-    pub cpu_max_core_pct: Option<f64>,
+    pub dut: CpuLoad,
+    pub generator: CpuLoad,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -72,19 +73,23 @@ impl Candidate {
             return Err("emulated: its throughput measures the emulator".into());
         }
         if let Some(mode) = self.iommu.filter(|mode| !mode.translates()) {
-            return Err(format!("a baseline: iommu={mode} translates nothing"));
+            let place = if self.is_guest { " within the guest" } else { "" };
+            return Err(format!("a baseline: iommu={mode} translates nothing{place}"));
         }
         if self.direction == Some(Direction::Both) {
             return Err("it mixes Rx and Tx, which have constants of their own".into());
         }
         let throughput = self.throughput.filter(|gbps| gbps.0 > 0.0).ok_or("it has no throughput")?;
+        if self.has_foreign_load {
+            return Err(FOREIGN_LOAD.into());
+        }
         if let Some(limit) = self.other_limit(throughput) {
             return Err(limit);
         }
         if let Some(limit) = self.bottleneck.filter(|limit| *limit != Bottleneck::Translation) {
             return Err(format!("its bottleneck is `{limit}`"));
         }
-        if self.is_tool_limited {
+        if self.dut.is_tool_limited || self.generator.is_tool_limited {
             return Err("tool-limited: the traffic tool filled a CPU".into());
         }
         if let Some(evidence) = self.evidence_for(Bottleneck::Generator) {
@@ -112,10 +117,12 @@ impl Candidate {
             let limit = limit.filter(|limit| throughput.0 >= limit.0 * NEAR)?;
             Some(format!("within 3% of {name} ({} Gbps)", significant(limit.0, 4)))
         });
-        let cpus = [(self.cpu_pct, "cpu_pct"), (self.cpu_max_core_pct, "cpu_max_core_pct")];
         by_rate.or_else(|| {
-            cpus.into_iter().find_map(|(pct, name)| {
-                Some(format!("CPU-bound: {name} is {:.0}", pct.filter(|pct| *pct >= SATURATED_PCT)?))
+            Some(match self.dut.saturation()? {
+                Saturation::AllCores { mean_pct } => format!("CPU-bound: cpu_pct is {mean_pct:.0}"),
+                Saturation::SomeCores { busiest_pct } => {
+                    format!("CPU-bound: cpu_max_core_pct is {busiest_pct:.0}")
+                }
             })
         })
     }

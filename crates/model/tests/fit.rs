@@ -1,7 +1,7 @@
 //! Fits to synthetic points, whose constants are known.
 #![allow(clippy::unwrap_used)]
 
-use iommu_lab_model::{Candidate, Ceiling, Request, fit};
+use iommu_lab_model::{Candidate, Ceiling, CpuLoad, Request, fit};
 use iommu_lab_types::{Direction, Gbps, IommuMode, Nanos, Source, Value};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -77,9 +77,18 @@ fn points_that_something_else_held_back_are_named_and_left_out() {
         (Candidate { link_goodput: Some(Gbps(100.0)), ..slow.clone() }, "the link's goodput"),
         (Candidate { offered: Some(Gbps(100.0)), ..slow.clone() }, "the offered rate"),
         (Candidate { untranslated: Some(Gbps(90.0)), ..slow.clone() }, "its twin"),
-        (Candidate { cpu_pct: Some(95.0), ..slow.clone() }, "cpu_pct"),
-        (Candidate { cpu_max_core_pct: Some(99.0), ..slow.clone() }, "cpu_max_core_pct"),
-        (Candidate { is_tool_limited: true, ..slow.clone() }, "tool-limited"),
+        (
+            Candidate { dut: CpuLoad { mean_pct: Some(95.0), ..CpuLoad::default() }, ..slow.clone() },
+            "cpu_pct",
+        ),
+        (
+            Candidate { dut: CpuLoad { busiest_pct: Some(99.0), ..CpuLoad::default() }, ..slow.clone() },
+            "cpu_max_core_pct",
+        ),
+        (
+            Candidate { generator: CpuLoad { is_tool_limited: true, ..CpuLoad::default() }, ..slow.clone() },
+            "tool-limited",
+        ),
         (Candidate { iommu: Some(IommuMode::Passthrough), ..slow.clone() }, "baseline"),
         (Candidate { source: Some(Source::Emulated), ..slow.clone() }, "emulated"),
         (Candidate { direction: Some(Direction::Both), ..slow.clone() }, "Rx and Tx"),

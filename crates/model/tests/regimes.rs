@@ -1,16 +1,19 @@
 //! What holds a point back, and the model of each regime.
 #![allow(clippy::unwrap_used)]
 
-use iommu_lab_model::{Candidate, CpuWork, fit_cpu};
+use iommu_lab_model::{Candidate, CpuLoad, CpuWork, fit_cpu};
 use iommu_lab_types::{Gbps, IommuMode, Source};
+
+fn busiest(pct: f64) -> CpuLoad {
+    CpuLoad { mean_pct: Some(20.0), busiest_pct: Some(pct), ..CpuLoad::default() }
+}
 
 fn strict() -> Candidate {
     Candidate {
         iommu: Some(IommuMode::Strict),
         throughput: Some(Gbps(60.0)),
         link_goodput: Some(Gbps(94.0)),
-        cpu_pct: Some(20.0),
-        cpu_max_core_pct: Some(40.0),
+        dut: busiest(40.0),
         ..Candidate::default()
     }
 }
@@ -21,24 +24,12 @@ fn each_bottleneck_is_named_with_its_evidence_and_none_without() {
     for (point, name, evidence) in [
         (Candidate { asked: rate(61.0), ..strict() }, "offered", "98.4% of the offered rate"),
         (Candidate { link_goodput: rate(60.0), ..strict() }, "link", "100.0% of the link's goodput"),
-        (
-            Candidate { cpu_max_core_pct: Some(99.0), untranslated: twin, ..strict() },
-            "cpu",
-            "busiest core is 99%",
-        ),
-        (Candidate { generator_core_pct: Some(100.0), ..strict() }, "generator", "generator's busiest core"),
+        (Candidate { dut: busiest(99.0), untranslated: twin, ..strict() }, "cpu", "busiest core is 99%"),
+        (Candidate { generator: busiest(100.0), ..strict() }, "generator", "generator's busiest core"),
         (Candidate { asked: rate(80.0), sent: rate(60.5), ..strict() }, "generator", "60.50 of the 80 Gbps"),
         (Candidate { untranslated: twin, ..strict() }, "translation", "33.3% below its twin"),
-        (
-            Candidate { generator_core_pct: Some(100.0), untranslated: twin, ..strict() },
-            "translation",
-            "40% busy",
-        ),
-        (
-            Candidate { cpu_max_core_pct: Some(100.0), is_polling: true, ..strict() },
-            "unknown",
-            "a twin with iommu=off",
-        ),
+        (Candidate { generator: busiest(100.0), untranslated: twin, ..strict() }, "translation", "40% busy"),
+        (Candidate { dut: busiest(100.0), is_polling: true, ..strict() }, "unknown", "a twin with iommu=off"),
         (
             Candidate { untranslated: twin, change_interval: Some([-70.0, 4.0]), ..strict() },
             "unknown",
@@ -46,7 +37,7 @@ fn each_bottleneck_is_named_with_its_evidence_and_none_without() {
         ),
         (Candidate { untranslated: rate(61.0), ..strict() }, "unknown", "not translation"),
         (
-            Candidate { untranslated: twin, cpu_max_core_pct: None, ..strict() },
+            Candidate { untranslated: twin, dut: CpuLoad::default(), ..strict() },
             "unknown",
             "neither counts nor",
         ),
@@ -62,8 +53,7 @@ fn the_cpu_model_gives_the_clock_from_counted_cycles_and_the_cycles_from_a_known
     let fitted = |is_counted: bool, clock_ghz| {
         let point = |(mode, bytes, cycles): (&str, f64, f64)| Candidate {
             throughput: Some(Gbps(8.0 * bytes * 2.0 * 3.1 / cycles)),
-            cpu_pct: Some(50.0),
-            cpu_max_core_pct: Some(100.0),
+            dut: CpuLoad { mean_pct: Some(50.0), ..busiest(100.0) },
             work: CpuWork {
                 mode: mode.into(),
                 payload_bytes: Some(bytes),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use iommu_lab_model::Repeats;
 use iommu_lab_model::wall::{Probe, Search};
+use iommu_lab_model::{Repeats, SamplingUnit};
 use iommu_lab_types::{Settings, Status, TrialRecord, column, describe};
 use itertools::Itertools;
 
@@ -156,11 +156,11 @@ impl Agenda {
             (&self.finished[point], &self.experiment);
         let Some((last, trial)) = finished.last_key_value() else { return *runs };
         let is_wide = |pct: f64, metric: usize| {
-            // A resumed run's further boot is an accident, and no sample of how boots differ.
-            let figures = finished.values().filter_map(|trial| {
-                Some((trial.figures?[metric]?, trial.boot_id.as_deref().filter(|_| *boots > 1)))
-            });
-            Repeats::new(figures).estimate().is_some_and(|estimate| !estimate.is_within(pct))
+            let figures = finished
+                .values()
+                .filter_map(|trial| Some((trial.figures?[metric]?, trial.boot_id.as_deref())));
+            let repeats = Repeats::by(SamplingUnit::for_planned_boots(*boots), figures);
+            repeats.estimate().is_some_and(|estimate| !estimate.is_within(pct))
         };
         let may_grow =
             last >= runs && finished.len() == *last as usize && *last < self.experiment.most_runs();

@@ -285,7 +285,7 @@ pub struct CompareArgs {
     pub a: PathBuf,
     /// What is set against it, likewise
     pub b: PathBuf,
-    /// Exit with 1 if some point's throughput is this much below A's, and by more than noise
+    /// Exit with 0 only if such a fall in throughput is ruled out at every point of A; 1 if there is one, 2 if the data cannot tell
     #[arg(long, value_name = "PCT%", value_parser = percentage, allow_hyphen_values = true)]
     pub fail_below: Option<f64>,
     /// Keep only the points with this setting

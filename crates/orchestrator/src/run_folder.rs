@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
-use iommu_lab_report::{Aims, Dataset, Summary, Traces};
+use iommu_lab_report::{Aims, Dataset, Setup, Summary, Traces};
 use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -221,6 +221,7 @@ impl RunFolder {
             Traces::read(&read("series.csv"), &read("reuse.csv"))
         });
         dataset.add_traces(traces.collect::<Vec<_>>());
+        dataset.setup = Setup::new(experiment.boots, self.manifest.hosts.get("dut"));
         let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
         let (precision_pct, is_unfinished) = (experiment.precision_pct, !self.is_complete(trials));
         dataset.aims = Aims {

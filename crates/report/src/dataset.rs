@@ -6,7 +6,8 @@ use indexmap::{IndexMap, IndexSet};
 use iommu_lab_types::{Facts, Source, Status, TrialRecord, Value, column};
 use itertools::Itertools;
 
-use crate::{ReportError, Traces, table};
+use crate::input::counts_runs;
+use crate::{Aims, ReportError, Setup, Traces, context, table};
 
 /// Cells by column name. An empty cell is absent.
 pub(crate) type Cells = IndexMap<String, Value>;
@@ -17,18 +18,6 @@ pub(crate) struct Row {
     pub status: Status,
     pub cells: Cells,
     pub traces: Option<Arc<Traces>>,
-}
-
-/// What an experiment set out to reach.
-#[derive(Debug, Clone, Default)]
-pub struct Aims {
-    pub precision_pct: Option<f64>,
-    pub is_search: bool,
-    pub is_unfinished: bool,
-    /// What defines the wall, if not the default.
-    pub delivered_pct: Option<f64>,
-    /// The offered rates that an unfinished run may still try.
-    pub pending_rates: Vec<f64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -42,8 +31,11 @@ pub struct Dataset {
     pub(crate) details: Vec<String>,
     pub(crate) rows: Vec<Row>,
     pub aims: Aims,
+    pub setup: Setup,
     /// The columns that were to be renamed, and that the file does not have.
     pub unused_renames: Vec<String>,
+    /// What was left out of a CSV, or assumed of it. `warnings` has these too.
+    pub notices: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -112,9 +104,7 @@ impl Dataset {
 
     /// Each row as a point of its own, unless some column says that rows are runs.
     pub fn with_rows_apart(&self) -> Option<Self> {
-        let has_runs = |row: &Row| {
-            [column::REPEAT, column::BOOT_ID, "run", "trial"].iter().any(|name| row.cells.contains_key(*name))
-        };
+        let has_runs = |row: &Row| row.cells.keys().any(|name| name == column::BOOT_ID || counts_runs(name));
         let mut apart = (!self.rows.iter().any(has_runs)).then(|| self.clone())?;
         (1..)
             .zip(&mut apart.rows)
@@ -135,7 +125,8 @@ impl Dataset {
     pub fn to_csv(&self) -> Result<Vec<u8>, ReportError> {
         let outcome = [column::SOURCE, column::STATUS, column::REASON].map(String::from);
         let columns = [&self.settings[..], &outcome, &self.metrics, &self.details].concat();
-        table::to_csv(&columns, &self.rows.iter().map(|row| &row.cells).collect::<Vec<_>>())
+        let rows = self.rows.iter().map(|row| &row.cells).collect_vec();
+        table::to_csv(&columns, &rows, &context::cells(&self.key, &self.aims, &self.setup))
     }
 }
 

@@ -45,7 +45,10 @@ pub fn headline(fit: &Fit) -> Vec<(&'static str, String)> {
 
 pub fn cpu_headline(fit: &CpuFit) -> Vec<(&'static str, String)> {
     let clock = match fit.clock_ghz {
-        Some(ghz) => format!("{} GHz a core, fitted{}", figure(ghz), within(fit.clock_interval_ghz, figure)),
+        Some(ghz) => {
+            let scope = if fit.clock_is_per_core { "a core" } else { "over all cores in use" };
+            format!("{} GHz {scope}, fitted{}", figure(ghz), within(fit.clock_interval_ghz, figure))
+        }
         None => "the cores' clock; each mode's C is fitted".into(),
     };
     vec![

@@ -3,6 +3,7 @@
 mod anonymise;
 mod chart;
 mod compare;
+mod context;
 mod dataset;
 mod figures;
 mod findings;
@@ -17,7 +18,8 @@ mod words;
 
 pub use anonymise::Anonymiser;
 pub use compare::{Comparison, Gate, Side};
-pub use dataset::{Aims, Dataset, Origin};
+pub use context::{Aims, Setup};
+pub use dataset::{Dataset, Origin};
 pub use html::{Section, render};
 pub use input::{read_csv, read_csv_as, refuse_long_csv};
 pub use models::{Model, Selection};

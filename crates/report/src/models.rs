@@ -1,7 +1,7 @@
 //! Fits the models to a summary's points, or to each group of them.
 
 use indexmap::IndexMap;
-use iommu_lab_model::{CpuFit, Estimate, Fit, FitError, Request, fit_cpu};
+use iommu_lab_model::{CpuFit, Estimate, Excluded, Fit, FitError, Request, fit_cpu};
 use iommu_lab_types::{PAGE_BYTES, Settings, column, describe};
 use itertools::Itertools;
 
@@ -78,22 +78,37 @@ impl Summary {
         let fixed = fixed.chain(&selection.by).map(String::as_str).collect_vec();
         let label = |point: &Point| Some(self.label_without(point, &fixed)).filter(|label| !label.is_empty());
         let candidate = |(point, at): (&&Point, &usize)| {
-            point.candidate(label(point).unwrap_or("-".into()), twins[*at], bytes)
+            let fitted = point.for_fits.as_ref().map_or(*point, |complete| &complete.point);
+            fitted.candidate(label(point).unwrap_or("-".into()), twins[*at], bytes, &self.setup)
         };
         let candidates = points.iter().zip(members).map(candidate).collect_vec();
 
         // Only iommu-lab writes `m_source`, and it counts M per 4096 bytes.
         let ours =
             points.iter().any(|point| point.cells.contains_key(column::M_SOURCE)).then_some(PAGE_BYTES);
-        let translation = iommu_lab_model::fit(&candidates, bytes, request).map(|mut fit| {
+        let mut translation = iommu_lab_model::fit(&candidates, bytes, request).map(|mut fit| {
             if let Some(counted) = stated.or(ours).filter(|counted| *counted != bytes) {
                 fit.warnings.push(format!("this data counts M per {counted} bytes, not per {bytes}, so the constants are scaled by the difference"));
             }
-            if fit.interval_method.is_some() && points.iter().map(|point| point.boots).max() == Some(1) {
+            if fit.interval_method.is_some() && points.iter().map(|point| point.sampled_boots()).max() == Some(1) {
                 fit.warnings.push("each point comes from one boot, so the intervals leave out how boots differ; `boots = 5` spreads the runs over several".into());
+            }
+            if self.setup.hypervisor.is_some() {
+                fit.warnings.push("the DUT is a virtual machine, so the constants include the hypervisor's translation".into());
             }
             fit
         });
+        let excluded = match &mut translation {
+            Ok(fit) => &mut fit.excluded,
+            Err(refusal) => &mut refusal.excluded,
+        };
+        for (point, candidate) in points.iter().zip(&candidates) {
+            let runs = point.for_fits.iter().flat_map(|complete| &complete.left_out);
+            excluded.extend(runs.map(|(run, column)| Excluded {
+                point: format!("{}, {run}", candidate.label),
+                reason: format!("that run has no {column}"),
+            }));
+        }
         let places = candidates.iter().map(|candidate| candidate.label.clone()).zip(members.iter().copied());
         Ok(Model { group, translation, cpu: fit_cpu(&candidates), places: places.collect() })
     }

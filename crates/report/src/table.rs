@@ -59,12 +59,14 @@ pub(crate) fn groups(keys: Vec<String>) -> Result<Vec<Vec<usize>>, ReportError> 
     Ok(grouped.get_groups().iter().map(rows_of).collect())
 }
 
-pub(crate) fn to_csv(names: &[String], rows: &[&Cells]) -> Result<Vec<u8>, ReportError> {
+/// Every row ends in the cells of `shared`.
+pub(crate) fn to_csv(names: &[String], rows: &[&Cells], shared: &Cells) -> Result<Vec<u8>, ReportError> {
     let column = |name: &String| {
-        let cells: Vec<Option<String>> = rows.iter().map(|row| row.get(name).and_then(csv_text)).collect();
+        let cells: Vec<Option<String>> =
+            rows.iter().map(|row| shared.get(name).or(row.get(name)).and_then(csv_text)).collect();
         Column::new(as_text(name).into(), cells)
     };
-    let mut frame = DataFrame::new(rows.len(), names.iter().map(column).collect())?;
+    let mut frame = DataFrame::new(rows.len(), names.iter().chain(shared.keys()).map(column).collect())?;
     let mut csv = Vec::new();
     CsvWriter::new(&mut csv).finish(&mut frame)?;
     Ok(csv)

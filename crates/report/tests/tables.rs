@@ -90,7 +90,8 @@ fn a_cell_that_could_be_misread_is_refused_at_its_line() {
         (",44,", ",\"1,044\",", "line 6: `1,044` under `throughput_gbps` is ambiguous"),
         (",44,", ",fast,", "line 6: `fast` under `throughput_gbps` is not a number"),
         (",44,", ",44,5,", "line 6: 9 cells under 8 columns"),
-        ("passthrough,9000", "passthrough,9.000", "line 8: `9.000` under `mtu` is not a whole number"),
+        ("passthrough,9000", "passthrough,900.5", "line 8: `900.5` under `mtu` is not a whole number"),
+        ("passthrough,9000", "passthrough,9", "line 8: `9` under `mtu` is not from 68 to 65536"),
         ("passthrough", "on", "line 8: `on` under `iommu` is none of"),
         ("lro", "MTU", "`mtu` twice"),
     ] {
@@ -151,10 +152,24 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 128, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_table_that_is_read_can_be_reported(
-        rows in "((off|strict|),(1500|9000|),(|0|-1|1e17|1e-300|5|5\\.5),(|0|1|2|1e17|1e-300)\n){1,8}",
+    fn a_number_reads_the_same_in_every_locale(
+        whole in 1000..4_000_000_000u64,
+        (separator, mark) in prop::sample::select(&[(",", "."), (".", ","), (" ", ","), ("'", ".")][..]),
     ) {
-        let page = report(&format!("iommu,mtu,throughput_gbps,mem_reads_per_page\nlazy,1,1,1\n{rows}"));
-        prop_assert!(page.ends_with("</html>") && ![">NaN", " NaN", "\"NaN", " inf"].iter().any(|word| page.contains(word)));
+        let digits = whole.to_string();
+        let groups = digits.as_bytes().rchunks(3).rev().map(|group| str::from_utf8(group).unwrap());
+        let grouped = groups.collect::<Vec<_>>().join(separator);
+        let csv = |number: &str, mark: &str| {
+            summary_csv(&format!("file_bytes;packets_per_s;throughput_gbps\n{number};{number}{mark}25;9{mark}5\n"))
+        };
+        prop_assert_eq!(csv(&grouped, mark), csv(&digits, "."));
+    }
+
+    #[test]
+    fn any_table_that_is_read_can_be_reported(
+        rows in "((off|strict|),(1500|9000|),(|0|NaN|4e3|1e-300|5|5\\.5),(|0|1|2|NaN|1e5|1e-300)\n){1,8}",
+    ) {
+        let page = report(&format!("iommu,mtu,throughput_gbps,mem_reads_per_page\nlazy,68,1,1\n{rows}"));
+        prop_assert!(page.ends_with("</html>") && ![">NaN", " NaN", "\"NaN", " inf"].iter().any(|word| page.replace("is NaN", "").contains(word)));
     }
 }

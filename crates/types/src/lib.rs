@@ -13,4 +13,4 @@ pub use record::{Facts, Metrics, TrialRecord};
 pub use states::{Bottleneck, Direction, IommuMode, Source, Status};
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
-pub use value::{Settings, Value, describe, significant};
+pub use value::{Settings, Value, describe, parse_grouped, significant};

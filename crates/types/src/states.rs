@@ -40,15 +40,6 @@ names! {
 }
 
 impl IommuMode {
-    /// What it keeps the NIC from.
-    pub fn protection(self) -> &'static str {
-        match self {
-            Self::Off | Self::Passthrough => "no protection",
-            Self::Lazy => "memory stays open until a flush",
-            Self::Strict => "memory is closed at each unmap",
-        }
-    }
-
     /// Whether DMA addresses are translated, so that the IOTLB is in use.
     pub fn translates(self) -> bool {
         matches!(self, Self::Lazy | Self::Strict)

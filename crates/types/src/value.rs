@@ -102,6 +102,20 @@ pub fn describe<'a>(settings: impl IntoIterator<Item = (&'a String, &'a Value)>)
     pairs.collect::<Vec<_>>().join(" ")
 }
 
+/// Reads a whole number whose thousands are set apart, such as `1,500` or `1 048 576`. Returns it with
+/// the separator, since the caller must decide whether that can also mean something else.
+pub fn parse_grouped(text: &str) -> Option<(u64, char)> {
+    const SEPARATORS: [char; 8] = [',', '.', '\'', '\u{2019}', ' ', '\u{a0}', '\u{2009}', '\u{202f}'];
+    let separator = text.chars().find(|c| SEPARATORS.contains(c))?;
+    let (first, rest) = text.split_once(separator)?;
+    let is_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+    let starts_well = (1..=3).contains(&first.len()) && is_digits(first) && !first.starts_with('0');
+    if !starts_well || !rest.split(separator).all(|group| group.len() == 3 && is_digits(group)) {
+        return None;
+    }
+    Some((text.replace(separator, "").parse().ok()?, separator))
+}
+
 /// A figure for display, with `digits` significant digits and never an exponent.
 pub fn significant(number: f64, digits: i32) -> String {
     if number == 0.0 || !number.is_finite() {

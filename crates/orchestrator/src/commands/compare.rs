@@ -14,6 +14,7 @@ use crate::ui;
 
 /// In the place of a path, it stands for the paper's points of the other side's experiment.
 const PUBLISHED: &str = "published";
+const MAX_LISTED: usize = 20;
 
 #[derive(Serialize)]
 struct Answer<'a> {
@@ -74,21 +75,27 @@ fn load(args: &CompareArgs) -> Result<[Results; 2]> {
 }
 
 fn judge(gate: &Gate, pct: f64) -> Result<()> {
-    let listed = |points: &[String]| points.iter().take(20).join("\n  ");
-    if !gate.unclear.is_empty() {
-        ui::warn(format_args!(
-            "these fell by more than {pct}%, but within their noise; more runs would tell\n  {}",
-            listed(&gate.unclear)
-        ));
+    let listed = |points: &[String]| {
+        let more = points.get(MAX_LISTED..).filter(|rest| !rest.is_empty());
+        let more = more.map(|rest| format!("and {} more", rest.len()));
+        points.iter().take(MAX_LISTED).chain(&more).join("\n  ")
+    };
+    let open = [&gate.unjudged[..], &gate.unclear].concat();
+    let mut doubt = format!("cannot tell whether throughput fell by more than {pct}%\n  {}", listed(&open));
+    if let Some(runs) = gate.runs_needed {
+        doubt += &format!("\nit would take about {runs} runs of each point, on both sides");
     }
     if !gate.regressions.is_empty() {
+        if !open.is_empty() {
+            ui::warn(format_args!("at other points, {doubt}"));
+        }
         bail!(
             "a regression: throughput fell by more than {pct}%, and by more than noise\n  {}",
             listed(&gate.regressions)
         );
-    } else if !gate.unjudged.is_empty() {
-        return Err(bad_input(format!("--fail-below cannot be judged\n  {}", listed(&gate.unjudged))));
+    } else if !open.is_empty() {
+        return Err(bad_input(format!("--fail-below cannot be judged: {doubt}")));
     }
-    ui::note(format_args!("no regression of more than {pct}% is shown at the points that match"));
+    ui::note(format_args!("no regression: a fall of more than {pct}% is ruled out at every point of A"));
     Ok(())
 }

@@ -59,7 +59,7 @@ impl Results {
         let path = copy.as_ref().map_or(file, |copy| copy.path());
         refuse_long_csv(text_file::open(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
         let dataset = read_csv_as(&text_file::read(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
-        dataset.warnings.iter().for_each(ui::warn);
+        dataset.notices.iter().for_each(ui::warn);
         Self::of_table(file.file_name().unwrap_or_default().display().to_string(), dataset)
     }
 

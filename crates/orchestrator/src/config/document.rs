@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
-use iommu_lab_types::Value;
+use iommu_lab_types::{Value, parse_grouped};
 use itertools::Itertools;
 use miette::{NamedSource, SourceSpan};
 use toml::Spanned;
@@ -72,10 +72,16 @@ impl Document {
         let head = before.rsplit('\n').next().unwrap_or_default();
         let line = [head, rest.lines().next().unwrap_or_default()].concat();
         let (is_in_a_value, is_at_a_comma) = (head.contains('='), rest.starts_with(','));
+        let value = line.split_once('=').and_then(|(_, value)| value.split('#').next()).unwrap_or_default();
+        let has_thousands =
+            value.split(", ").any(|item| parse_grouped(item.trim_matches([' ', '[', ']'])).is_some());
         match self.text.get(place) {
             _ if self.text.contains('\0') => "save the file as UTF-8, or as UTF-16 with a byte-order mark",
             Some(text) if text.contains(['“', '”', '‘', '’']) => "use straight quotes: \"",
             _ if line.contains('\u{a0}') => "replace the no-break space with a plain one",
+            _ if is_in_a_value && has_thousands => {
+                "write thousands as 1500 or 1_500, decimals with a point, and a list in [brackets]"
+            }
             _ if is_in_a_value && is_at_a_comma => "write decimals with a point, and a list in [brackets]",
             _ if is_in_a_value => "",
             _ => "a line is `key = value`, a [section], or a comment that begins with #",

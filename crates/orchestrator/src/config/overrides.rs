@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Experiment;
 use super::experiment::{COLLECT, EXTRA, PRECISION, SCHEDULE, listed_twice, unknown, unknown_factor};
 use super::search::DELIVERED;
-use crate::factor::{self, Complaint};
+use crate::factor::{self, Complaint, Kind};
 use crate::trouble::bad_input;
 
 /// As they were typed.
@@ -79,6 +79,10 @@ impl Experiment {
                     .chain([COLLECT.into()]);
                 unknown("key", key, &known.collect_vec())
             })?;
+        // `1,024` is one number, although the comma otherwise parts a list.
+        if let (Kind::Whole { .. }, Ok(value)) = (kind, kind.accept(key, &Value::text(values))) {
+            return self.replace_factor(key, vec![value]);
+        }
         let texts = values
             .replace("\\,", "\0")
             .split(',')

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use iommu_lab_types::{Value, did_you_mean};
+use iommu_lab_types::{Value, did_you_mean, parse_grouped};
 
 use crate::boot::cmdline;
 
@@ -81,7 +81,20 @@ impl Kind {
         let accepted = match self {
             Self::Switch => Value::parse_switch(text).map(Value::Bool),
             Self::Whole { min, max } => {
-                within(number.filter(|number| number.fract() == 0.0), min.into(), max.into())
+                // As an item of a list, `024` is what a comma has left of `1,024`.
+                let is_a_group = text.len() == 3 && text.starts_with('0');
+                let plain = number.filter(|number| number.fract() == 0.0 && !is_a_group);
+                let plain = within(plain, min.into(), max.into());
+                // A number that the file gave as one, such as 1.125, has no thousands separator.
+                let grouped = given.as_str().and_then(|_| parse_grouped(text));
+                match (
+                    plain,
+                    grouped.and_then(|(whole, _)| within(Some(whole as f64), min.into(), max.into())),
+                ) {
+                    (Some(_), Some(_)) => None,
+                    (None, Some(_)) if could_be_a_list(text, min) => None,
+                    (plain, grouped) => plain.or(grouped),
+                }
             }
             Self::Number { min, max } => within(number, min, max),
             Self::Span { min, max } => {
@@ -119,14 +132,32 @@ impl Kind {
             Self::BootParameters => None,
         };
         accepted.ok_or_else(|| {
-            let cure = if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() {
-                "the comma could mark decimals, thousands or a list; write 2.5, 2500 or [2, 5]".into()
-            } else {
-                format!("expected {self}")
+            let cure = match (self, parse_grouped(text)) {
+                (Self::Whole { min, max }, Some((whole, separator)))
+                    if (min.into()..=max.into()).contains(&whole) =>
+                {
+                    format!(
+                        "`{separator}` need not mark thousands here; write {whole}, or a list such as [2, 5]"
+                    )
+                }
+                (Self::Whole { .. }, None) if text.len() == 3 && text.starts_with('0') => {
+                    "write the numbers of a list without thousands separators or leading zeros".into()
+                }
+                (Self::Whole { .. }, Some(_)) => format!("expected {self}"),
+                _ if text.contains(',') && text.replace(',', "").parse::<f64>().is_ok() => {
+                    "the comma could mark decimals, thousands or a list; write 2.5, 2500 or [2, 5]".into()
+                }
+                _ => format!("expected {self}"),
             };
             Complaint::new(format!("`{key}` cannot be `{text}`"), cure)
         })
     }
+}
+
+/// Whether digits in groups could be several values of at least `min`, as `128,256` could be two ring sizes.
+fn could_be_a_list(text: &str, min: u32) -> bool {
+    let is_value = |part: &str| !part.starts_with('0') && part.parse::<u32>().is_ok_and(|value| value >= min);
+    text.split([',', ' ']).all(is_value)
 }
 
 /// Before a unit a comma separates no list, and before one or two digits no thousands.

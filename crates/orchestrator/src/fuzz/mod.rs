@@ -47,7 +47,7 @@ fn csv(text: &str) -> Option<()> {
     refuse_long_csv(text.as_bytes(), &[]).ok()?;
     let (summary, origin) = (Summary::of(&read_csv(text).ok()?).ok()?, Origin::default());
     let side = || Side { origin: &origin, summary: &summary };
-    _ = (summary.display(), summary.to_csv(), Comparison::of(side(), side(), &[]));
+    _ = (summary.display(), summary.to_csv(), Comparison::of(side(), side(), &[]).map(|it| it.gate(5.0)));
     _ = summary.models(&Selection::default(), Request::TwoPoint);
     render(&[Section { origin, summary, published: None }]).ok().map(drop)
 }

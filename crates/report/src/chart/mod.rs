@@ -171,6 +171,6 @@ impl Chart {
         let names = names.into_iter().unique().filter(|name| {
             rows.iter().any(|row| row.get(*name).is_some_and(|cell| cell.as_str() != Some("")))
         });
-        table::to_csv(&names.map(String::from).collect_vec(), &rows.iter().collect_vec())
+        table::to_csv(&names.map(String::from).collect_vec(), &rows.iter().collect_vec(), &Cells::new())
     }
 }

@@ -46,6 +46,10 @@ pub struct Comparison {
     pub lost_in_b: Vec<String>,
     pub b_is_unfinished: bool,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    b_is_search: bool,
+    #[serde(skip)]
+    subjects: Vec<gate::Subject>,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,25 +99,32 @@ impl Comparison {
         let matched_on = shared_factors(&[a.summary, b.summary]);
         let [of_a, of_b] = [a, b].map(|side| side.chosen(filters));
         let pairs = pairs(&matched_on, [(a.summary, &of_a), (b.summary, &of_b)])?;
-        let alone = |side: Side<'_>, own: &[&Point], other: &[&Point]| {
-            let known: HashSet<_> = other.iter().map(|point| point.describe(&matched_on)).collect();
-            let alone = own.iter().filter(|point| !known.contains(&point.describe(&matched_on)));
-            alone.map(|point| side.summary.label(point)).collect_vec()
-        };
+        let (only_in_a, only_in_b) = (alone(&matched_on, &of_a, &of_b), alone(&matched_on, &of_b, &of_a));
+        let walls = unlike::walls(a.summary, b.summary, &of_a);
+        // A search chooses its own rates, so there the wall answers for the rates that B has not tried.
+        let b_is_search = b.summary.is_search();
+        let has_delivered = |wall: &&WallChange| matches!(wall.brackets, Some([[Some(_), _], _]));
+        let walled: HashSet<_> = walls.iter().filter(has_delivered).map(|wall| &wall.text.name).collect();
+        let line =
+            |point: &Point| point.describe(matched_on.iter().filter(|name| *name != column::RATE_GBPS));
+        let unmatched =
+            only_in_a.iter().copied().filter(|point| !(b_is_search && walled.contains(&line(point))));
         let has_throughput = |point: &Point| point.metrics.contains_key(column::THROUGHPUT_GBPS);
         let lost = pairs.iter().filter(|(_, a, b)| has_throughput(a) && !has_throughput(b));
         let mut comparison = Self {
             a_source: of_a.iter().map(|point| words::source(point.source)).unique().join(", "),
             b_source: of_b.iter().map(|point| words::source(point.source)).unique().join(", "),
             differences: differences(&pairs, a.summary, b.summary),
-            walls: unlike::walls(a.summary, b.summary, &pairs),
             constants: unlike::constants(&pairs, a.summary, b.summary, &matched_on),
             facts: unlike::facts(a.origin, b.origin),
-            only_in_a: alone(a, &of_a, &of_b),
-            only_in_b: alone(b, &of_b, &of_a),
+            only_in_a: only_in_a.iter().map(|point| a.summary.label(point)).collect(),
+            only_in_b: only_in_b.iter().map(|point| b.summary.label(point)).collect(),
             lost_in_b: lost.map(|(settings, ..)| name_of(settings)).collect(),
             b_is_unfinished: b.summary.aims.is_unfinished,
             warnings: Vec::new(),
+            b_is_search,
+            subjects: gate::subjects(a.summary, b.summary, &pairs, &unmatched.collect_vec()),
+            walls,
             matched_on,
         };
         if comparison.differences.is_empty() && comparison.lost_in_b.is_empty() {
@@ -163,8 +174,9 @@ impl Comparison {
             (self.a_source != self.b_source, format!("A is {} and B is {}, so they do not come from one machine", self.a_source, self.b_source)),
             (from(Source::Published), "published figures are taken as they stand: the intervals leave out their spread".into()),
             (from(Source::Emulated), "emulated throughput measures the emulator, not hardware".into()),
+            (points().any(|point| point.is_flagged(column::FOREIGN_LOAD)), "some points ran beside foreign load, which can cause a change or hide one".into()),
             (lacks_interval, "some points have one run, too few to tell a change from noise".into()),
-            (points().any(|point| point.boots == 1), "some points come from one boot, so a difference between boots can pass for a change; `boots = 5` rules that out".into()),
+            (points().any(|point| point.sampled_boots() == 1), "some points come from one boot, so a difference between boots can pass for a change; `boots = 5` rules that out".into()),
             (pairs.iter().any(|(_, x, y)| has_m(x) && has_m(y) && !count_m_alike([(a, x), (b, y)])), "M is left out, since the two do not count it alike, or do not say per how many bytes".into()),
             (!self.only_in_a.is_empty(), format!("only in A: {}", words::some_of(&self.only_in_a, 5))),
             (!self.only_in_b.is_empty(), format!("only in B: {}", words::some_of(&self.only_in_b, 5))),
@@ -186,6 +198,12 @@ impl<'a> Side<'a> {
             .filter(|point| filters.iter().all(|(key, wanted)| point.meets(key, wanted)))
             .collect()
     }
+}
+
+/// The points of `own` that have no partner among `other`.
+fn alone<'a>(matched_on: &[String], own: &[&'a Point], other: &[&Point]) -> Vec<&'a Point> {
+    let known: HashSet<_> = other.iter().map(|point| point.describe(matched_on)).collect();
+    own.iter().copied().filter(|point| !known.contains(&point.describe(matched_on))).collect()
 }
 
 /// What tells the pair from the others, its point in A and its point in B.

@@ -7,15 +7,15 @@ use itertools::Itertools;
 
 use super::{Pair, Unlike, WallChange, shared_factors};
 use crate::summary::Wall;
-use crate::{Origin, Summary};
+use crate::{Origin, Point, Summary};
 
 /// They differ between any two runs, or only restate what the constants say.
 const UNREMARKABLE_FACTS: [&str; 2] = ["started", "overrides"];
 
-pub(super) fn walls(a: &Summary, b: &Summary, pairs: &[Pair<'_>]) -> Vec<WallChange> {
+pub(super) fn walls(a: &Summary, b: &Summary, chosen_in_a: &[&Point]) -> Vec<WallChange> {
     let names = shared_factors(&[a, b]).into_iter().filter(|name| name != column::RATE_GBPS).collect_vec();
     let line = |summary: &Summary, wall: &Wall| summary.points[wall.members[0]].describe(&names);
-    let chosen: HashSet<String> = pairs.iter().map(|(_, point, _)| point.describe(&names)).collect();
+    let chosen: HashSet<String> = chosen_in_a.iter().map(|point| point.describe(&names)).collect();
     let in_b = b.walls.iter().into_group_map_by(|wall| line(b, wall));
     let change = |old: &Wall| {
         let name = chosen.get(&line(a, old))?;

@@ -6,7 +6,7 @@ use iommu_lab_model::{Difference, Verdict};
 use iommu_lab_types::column;
 use itertools::Itertools;
 
-use super::{Finding, grouped, throughput};
+use super::{Finding, grouped, protection, throughput};
 use crate::words::{at, count};
 use crate::{Point, Summary};
 
@@ -44,10 +44,7 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
     let contenders: HashSet<usize> = summary.contenders().into_iter().map(|(at, _)| at).collect();
     let gbps = |(_, point): &Placed<'_>| point.median(column::THROUGHPUT_GBPS).unwrap_or_default();
     let best_of = |(mode, points): (String, Vec<Placed<'_>>)| {
-        let who = points[0]
-            .1
-            .iommu()
-            .map_or("Of all settings".into(), |level| format!("With {mode} ({})", level.protection()));
+        let who = points[0].1.iommu().map_or("Of all settings".into(), |_| format!("With {mode}"));
         let points =
             points.into_iter().filter(|it| contenders.contains(&it.0) && gbps(it) > 0.0).collect_vec();
         // Settings are compared under one load: the one where the choice matters most.
@@ -89,6 +86,8 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
                 }
             ),
         };
+        // Points of one mode differ in their protection, so it is the winner's that is stated.
+        let text = [text].into_iter().chain(protection::of(summary, best)).join(" ");
         Some(Finding::shown(text, place, &[column::THROUGHPUT_GBPS]))
     };
     grouped(summary, &[column::IOMMU])

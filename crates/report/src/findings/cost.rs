@@ -50,6 +50,21 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
     findings.into_iter().chain(on_latency).collect()
 }
 
+/// What keeps a point without translation from being the baseline that it seems.
+pub(super) fn baseline_caveats(summary: &Summary) -> Vec<Finding> {
+    let is_baseline = |point: &Point| point.iommu().is_some() && !point.translates();
+    if !summary.good().any(|(_, point)| is_baseline(point) && point.source != Some(Source::Emulated)) {
+        return Vec::new();
+    }
+    let in_a_guest = summary.setup.hypervisor.is_some().then_some(
+        "The hypervisor still translates the NIC's DMA with iommu=off or passthrough, so these figures show only what the guest's virtual IOMMU adds, and not the whole cost of translation.",
+    );
+    let bounced = summary.setup.has_bounce_buffers.then_some(
+        "The DUT copies DMA through bounce buffers (swiotlb). That slows the baseline too, and can hide what the IOMMU costs.",
+    );
+    in_a_guest.into_iter().chain(bounced).map(Finding::plain).collect()
+}
+
 /// A search tries other rates for each mode, so its cost is how far the wall moves.
 fn by_walls(summary: &Summary) -> Option<Vec<Finding>> {
     let finding = |wall: &Wall| {

@@ -4,6 +4,7 @@ mod advice;
 mod best;
 mod cost;
 mod limits;
+mod protection;
 
 use iommu_lab_types::{Source, column};
 
@@ -53,8 +54,9 @@ pub(crate) fn topics(summary: &Summary) -> Vec<Topic> {
     } else {
         (best::findings(summary), advice::findings(summary))
     };
+    let cost = cost::baseline_caveats(summary).into_iter().chain(cost::findings(summary)).collect();
     let topics = [
-        (if is_emulated { "The cost to the emulator" } else { "The cost" }, cost::findings(summary)),
+        (if is_emulated { "The cost to the emulator" } else { "The cost" }, cost),
         ("The wall", limits::walls(summary)),
         ("The bottleneck", limits::bottlenecks(summary)),
         ("The best setting", best),

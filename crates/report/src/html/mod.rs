@@ -3,13 +3,13 @@
 mod models;
 mod parts;
 
-use iommu_lab_types::{Source, describe};
+use iommu_lab_types::{Source, column, describe};
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::figures::{self, Galleries};
 use crate::findings::{self, Finding};
-use crate::{Comparison, Origin, ReportError, Side, Summary, words};
+use crate::{Comparison, Origin, ReportError, Setup, Side, Summary, words};
 use parts::{definitions, folded, list, notes, prose, table};
 
 /// One run or CSV.
@@ -96,7 +96,10 @@ fn section(
     let problems =
         summary.problems().into_iter().map(|(point, reason)| format!("{point}: {reason}")).collect_vec();
     let sources = summary.points.iter().map(|point| point.source).unique().collect_vec();
-    let doubts = [summary.interval_notes(), summary.warnings.clone()].concat();
+    let mut doubts = [summary.interval_notes(), summary.warnings.clone()].concat();
+    if summary.has(column::EXPOSURE_KIB) {
+        doubts.push("exposure counts only memory that the driver has given up; pages that a pool keeps mapped are open to the NIC too, also where it is 0".into());
+    }
     let (cautions, points_id) = (summary.cautions(), format!("{letter}-points"));
     let shows_paper = charts
         .all
@@ -108,7 +111,7 @@ fn section(
     Ok(html! {
         h1 { @if !is_alone { (letter) ": " } (origin.title) }
         @if !origin.description.is_empty() { p.question { (origin.description) } }
-        @for source in sources.iter().filter(|_| has_results) { (source_banner(*source)) }
+        @for source in sources.iter().filter(|_| has_results) { (source_banner(*source, &summary.setup)) }
         h2 { "Findings" @if has_results { " (" (sources.iter().map(|source| words::source(*source)).join(", ")) ")" } }
         dl.findings {
             @for topic in findings::topics(summary) {
@@ -183,9 +186,15 @@ fn galleries(galleries: &Galleries, subject: &str) -> Result<Markup, ReportError
     })
 }
 
-fn source_banner(source: Option<Source>) -> Markup {
+fn source_banner(source: Option<Source>, setup: &Setup) -> Markup {
+    let in_a_guest = setup.hypervisor.as_ref().map(|name| {
+        format!("The DUT is a virtual machine ({name}). The hypervisor still translates the NIC's DMA, whatever the guest's mode.")
+    });
+    let bounced = " The DUT's DMA goes through bounce buffers (swiotlb).";
     let (name, meaning) = match source {
-        Some(Source::Measured) => ("Measured", "These figures come from real hardware."),
+        Some(Source::Measured) => {
+            ("Measured", in_a_guest.as_deref().unwrap_or("These figures come from real hardware."))
+        }
         Some(Source::Emulated) => (
             "Emulated",
             "The DUT's NIC is software. Throughput measures the emulator and says nothing about hardware.",
@@ -203,5 +212,10 @@ fn source_banner(source: Option<Source>) -> Markup {
             "The file has no source column, so it does not say how its figures were obtained.",
         ),
     };
-    html! { p.source.measured[source == Some(Source::Measured)] { strong { (name) "." } " " (meaning) } }
+    let is_plain_hardware = source == Some(Source::Measured) && in_a_guest.is_none();
+    html! {
+        p.source.measured[is_plain_hardware] {
+            strong { (name) "." } " " (meaning) @if setup.has_bounce_buffers { (bounced) }
+        }
+    }
 }

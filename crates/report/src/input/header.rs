@@ -3,6 +3,7 @@
 use iommu_lab_types::column;
 use itertools::Itertools;
 
+use super::role::{self, FAMILIES};
 use crate::ReportError;
 
 /// How far down the header is looked for, past titles and blank rows.
@@ -69,8 +70,16 @@ impl Header {
     }
 }
 
-/// `Throughput (Gbps)` is `throughput_gbps`.
+/// `Throughput (Gbps)` is `throughput_gbps`. A host's own names, as in `private_flag.legacy-rx`, stay as
+/// they are.
 pub(super) fn column_name(heading: &str) -> String {
+    if !heading.contains(char::is_whitespace) {
+        for spelling in [heading.to_owned(), heading.to_lowercase()] {
+            if FAMILIES.iter().any(|family| role::plain(&spelling).starts_with(family)) {
+                return spelling;
+            }
+        }
+    }
     let heading = heading.to_lowercase().replace('%', " pct");
     heading.split(|c: char| !c.is_alphanumeric() && c != '.').filter(|word| !word.is_empty()).join("_")
 }

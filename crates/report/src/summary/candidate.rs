@@ -5,6 +5,7 @@ use iommu_lab_types::{Gbps, MIB, PAGE_BYTES, Status, Value, column};
 use itertools::Itertools;
 
 use super::{Point, Summary};
+use crate::Setup;
 
 /// IPv4, and TCP with timestamps.
 const HEADER_BYTES: f64 = 52.0;
@@ -22,7 +23,7 @@ impl Summary {
         let twins = self.untranslated();
         for (point, twin) in self.points.iter_mut().zip(twins).filter(|(point, _)| point.status == Status::Ok)
         {
-            point.diagnosis = point.candidate(String::new(), twin, PAGE_BYTES).diagnose();
+            point.diagnosis = point.candidate(String::new(), twin, PAGE_BYTES, &self.setup).diagnose();
             if let Some(evidence) = point.text(column::BOTTLENECK_EVIDENCE) {
                 point.diagnosis.evidence = evidence.into();
             } else if point.text(column::BOTTLENECK).is_some_and(|names| names.contains('+')) {
@@ -40,7 +41,13 @@ impl Point {
         (self.status == Status::Ok).then(|| stated.unwrap_or_else(|| self.diagnosis.name()))
     }
 
-    pub(crate) fn candidate(&self, label: String, twin: Option<Estimate>, page_bytes: f64) -> Candidate {
+    pub(crate) fn candidate(
+        &self,
+        label: String,
+        twin: Option<Estimate>,
+        page_bytes: f64,
+        setup: &Setup,
+    ) -> Candidate {
         let rate = |name| self.number(name).filter(|gbps| *gbps > 0.0).map(Gbps);
         let misses_from_mib = || Some(self.median(column::MISSES_PER_MIB)? * page_bytes / MIB);
         let mtu = [column::MTU, column::GENERATOR_MTU]
@@ -59,7 +66,7 @@ impl Point {
             .into_iter()
             .filter_map(|name| Some((name.to_owned(), self.cells.get(name)?.clone())));
         let runs = |metric| self.repeats.get(metric).cloned();
-        let tool = |name| self.median(name).unwrap_or_default();
+        let [dut, generator] = self.cpu_loads();
         let mode = [column::IOMMU, column::KERNEL, column::DIRECTION, column::WORKLOAD];
         Candidate {
             apparatus: apparatus.collect(),
@@ -84,13 +91,12 @@ impl Point {
             change_interval: twin
                 .and_then(|twin| self.estimate(column::THROUGHPUT_GBPS)?.change_from(twin)?.interval()),
             bottleneck: self.text(column::BOTTLENECK).and_then(|name| name.parse().ok()),
-            is_tool_limited: self.is_flagged(column::TOOL_LIMITED),
-            is_tool_busy_on_dut: tool("tool_thread_pct") > tool("generator_tool_thread_pct"),
+            has_foreign_load: self.is_flagged(column::FOREIGN_LOAD),
+            is_guest: setup.hypervisor.is_some(),
             is_polling: self.is_forwarding(),
             has_own_mappings: self.uses_vfio(),
-            cpu_pct: self.median(column::CPU_PCT),
-            cpu_max_core_pct: self.median(column::CPU_MAX_CORE_PCT),
-            generator_core_pct: self.median(column::GENERATOR_CPU_MAX_CORE_PCT),
+            dut,
+            generator,
             work: CpuWork {
                 mode: mode.iter().filter_map(|name| self.cells.get(*name)).join(" "),
                 payload_bytes: frame_bytes.or(mtu.map(|mtu| mtu - headers)),
@@ -108,7 +114,7 @@ impl Point {
         stated.or(self.number(column::RATE_GBPS)).filter(|gbps| *gbps > 0.0).map(Gbps)
     }
 
-    fn is_forwarding(&self) -> bool {
+    pub(crate) fn is_forwarding(&self) -> bool {
         self.text(column::WORKLOAD)
             .map_or(self.cells.contains_key(column::PACKET_BYTES), |name| name == "testpmd")
     }

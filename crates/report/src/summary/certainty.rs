@@ -31,13 +31,17 @@ impl Summary {
                 &format!("one run, too few for an interval; `runs = {ENOUGH_UNITS}` gives one"),
             ),
             note(
-                |point| point.boots < 2 && (2..ENOUGH_UNITS).contains(&point.runs),
+                |point| point.sampled_boots() < 2 && (2..ENOUGH_UNITS).contains(&point.runs),
                 &rough.replace("{}", "runs"),
             ),
-            note(|point| (2..ENOUGH_UNITS).contains(&point.boots), &rough.replace("{}", "boots")),
+            note(|point| (2..ENOUGH_UNITS).contains(&point.sampled_boots()), &rough.replace("{}", "boots")),
             note(
                 |point| point.boots == 1 && point.runs > 1,
                 "all its runs from one boot, so its interval leaves out how boots differ; `boots` spreads them over several",
+            ),
+            note(
+                |point| point.boots > point.sampled_boots(),
+                "runs from further boots only because the run was resumed, so its interval goes by runs, and leaves out how boots differ",
             ),
         ];
         notes.into_iter().flatten().collect()

@@ -3,6 +3,7 @@
 mod baseline;
 mod candidate;
 mod certainty;
+mod load;
 mod point;
 mod tables;
 mod wall;
@@ -13,7 +14,7 @@ use itertools::Itertools;
 
 use crate::dataset::Row;
 use crate::table::{self, Numbers};
-use crate::{Aims, Dataset, ReportError};
+use crate::{Aims, Dataset, ReportError, Setup};
 
 pub use point::Point;
 pub(crate) use point::Spread;
@@ -29,6 +30,7 @@ pub struct Summary {
     pub(crate) settings: Vec<String>,
     pub(crate) walls: Vec<Wall>,
     pub(crate) aims: Aims,
+    pub(crate) setup: Setup,
     /// The setting that was chosen as the baseline, in place of `iommu=off`.
     pub(crate) chosen_baseline: Option<(String, String)>,
     metrics: Vec<String>,
@@ -64,6 +66,7 @@ impl Summary {
                 .collect(),
             warnings: dataset.warnings.clone(),
             aims: dataset.aims.clone(),
+            setup: dataset.setup.clone(),
             points,
             ..Self::default()
         };

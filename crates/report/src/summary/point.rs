@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use iommu_lab_model::{Diagnosis, Estimate, Interval, Repeats, StandardError, doubts};
+use iommu_lab_model::{Diagnosis, Estimate, Interval, Repeats, SamplingUnit, StandardError, doubts};
 use iommu_lab_types::{IommuMode, Source, Status, Value, column, describe};
 use itertools::Itertools;
 
@@ -26,9 +26,14 @@ pub(crate) const ESTIMATED: [&str; 12] = [
     column::LATENCY_PERCENTILES[3].1,
     column::LATENCY_PERCENTILES[4].1,
 ];
+/// In the reason of a point that has lost some of its runs.
+const NO_RESULT: &str = "runs gave no result";
 /// Those whose runs are checked against each other.
 const CHECKED: [&str; 3] =
     [column::THROUGHPUT_GBPS, column::MISSES_PER_MIB, column::LATENCY_PERCENTILES[0].1];
+
+/// A fit takes the first of these that a point has.
+const COUNTS: [&str; 3] = [column::MEM_READS_PER_PAGE, column::MISSES_PER_PAGE, column::MISSES_PER_MIB];
 
 /// The median of a point's runs, their range, and how sure the median is.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,8 +54,13 @@ pub struct Point {
     pub reason: Option<String>,
     /// The runs that its figures come from.
     pub runs: usize,
-    /// How many boots they come from; 0 if that is not known.
+    /// The runs that failed, or gave no throughput.
+    pub(crate) lost_runs: usize,
+    /// How many boots its figures come from; 0 if that is not known.
     pub(crate) boots: usize,
+    unit: SamplingUnit,
+    /// Set if some runs lack a figure that a fit needs.
+    pub(crate) for_fits: Option<Box<CompleteRuns>>,
     /// The settings and details on which those runs agree.
     pub(crate) cells: Cells,
     pub(crate) metrics: IndexMap<String, Spread>,
@@ -64,6 +74,15 @@ pub struct Point {
     /// The place of the point that its drop is against.
     pub(crate) baseline: Option<usize>,
     pub(crate) is_baseline: bool,
+}
+
+/// A point without the runs that lack their throughput or their counts. A fit sets one against the other,
+/// so both must come from the same runs.
+#[derive(Debug, Clone)]
+pub(crate) struct CompleteRuns {
+    pub point: Point,
+    /// Each run that is left out, with the column that it lacks.
+    pub left_out: Vec<(String, &'static str)>,
 }
 
 impl Spread {
@@ -109,7 +128,12 @@ impl Point {
 
     /// What its intervals are resampled from: its boots if it has several, else its runs.
     pub(crate) fn units(&self) -> usize {
-        if self.boots > 1 { self.boots } else { self.runs }
+        if self.sampled_boots() > 1 { self.boots } else { self.runs }
+    }
+
+    /// The boots that count as samples of how boots differ; 0 if that is not known.
+    pub(crate) fn sampled_boots(&self) -> usize {
+        if self.unit == SamplingUnit::Boot { self.boots } else { self.boots.min(1) }
     }
 
     /// The named settings as `iommu=strict mtu=1500`.
@@ -143,16 +167,24 @@ impl Point {
             .iter()
             .map(|row| row.cells.get(column::REASON).map_or(row.status.to_string(), Value::to_string));
         let reasons = reasons.unique().join("; ");
-        let boots = good.iter().filter_map(|row| row.text(column::BOOT_ID)).unique().count();
+        let mut counted = good.clone();
+        if good.iter().any(|row| row.number(column::THROUGHPUT_GBPS).is_some()) {
+            counted.retain(|row| row.number(column::THROUGHPUT_GBPS).is_some());
+        }
+        let boots = counted.iter().filter_map(|row| row.text(column::BOOT_ID)).unique().count();
         let mut point = Self {
             source: rows.first().and_then(|row| row.source),
             status: rows.iter().map(|row| row.status).min().unwrap_or(Status::Failed),
             reason: match (good.len(), bad.len()) {
                 (_, 0) => good.iter().find_map(|row| row.cells.get(column::REASON)).map(Value::to_string),
                 (0, _) => Some(reasons),
-                (_, lost) => Some(format!("{lost} of {} runs gave no result: {reasons}", rows.len())),
+                (_, lost) => Some(format!("{lost} of {} {NO_RESULT}: {reasons}", rows.len())),
             },
-            runs: good.iter().map(|row| row.count(column::RUNS).unwrap_or(1)).sum(),
+            runs: counted.iter().map(|row| row.count(column::RUNS).unwrap_or(1)).sum(),
+            lost_runs: rows.len() - counted.len()
+                + good.iter().filter_map(|row| lost_runs(row)).sum::<usize>(),
+            unit: dataset.setup.sampling_unit(),
+            for_fits: CompleteRuns::of(dataset, group, numbers)?.map(Box::new),
             boots: good.iter().filter_map(|row| row.count(column::BOOTS)).max().unwrap_or(boots),
             cells: agreed_cells(dataset, if good.is_empty() { &bad } else { &good }),
             metrics: IndexMap::new(),
@@ -173,6 +205,7 @@ impl Point {
             }
             point.metrics.insert(name.clone(), spread);
         }
+        point.review_tool_limit();
         Ok(point)
     }
 
@@ -187,8 +220,10 @@ impl Point {
 
     fn resample(&mut self, name: &str, good: &[&Row], spread: &mut Spread) {
         let Some(name) = ESTIMATED.into_iter().find(|known| *known == name) else { return };
-        let repeats =
-            Repeats::new(good.iter().filter_map(|row| Some((row.number(name)?, row.text(column::BOOT_ID)))));
+        let repeats = Repeats::by(
+            self.unit,
+            good.iter().filter_map(|row| Some((row.number(name)?, row.text(column::BOOT_ID)))),
+        );
         spread.error = repeats.estimate().and_then(|estimate| estimate.error);
         let floor = if spread.min >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
         spread.interval = spread.estimate().interval().map(|[low, high]| [low.max(floor), high]);
@@ -196,6 +231,36 @@ impl Point {
             self.repeats.insert(name, repeats);
         }
     }
+}
+
+impl CompleteRuns {
+    /// `None` if all of the group's runs are complete, or none is.
+    fn of(
+        dataset: &Dataset,
+        group: &[usize],
+        numbers: &IndexMap<String, Numbers>,
+    ) -> Result<Option<Self>, ReportError> {
+        let places =
+            group.iter().copied().filter(|place| dataset.rows[*place].status == Status::Ok).collect_vec();
+        let good = places.iter().map(|place| &dataset.rows[*place]).collect_vec();
+        let count = COUNTS.into_iter().find(|name| good.iter().any(|row| row.number(name).is_some()));
+        let (mut complete, mut left_out) = (Vec::new(), Vec::new());
+        for (place, (run, row)) in places.iter().zip(named(&good)) {
+            match [column::THROUGHPUT_GBPS].into_iter().chain(count).find(|name| row.number(name).is_none()) {
+                Some(lacking) => left_out.push((run, lacking)),
+                None => complete.push(*place),
+            }
+        }
+        if complete.is_empty() || left_out.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { point: Point::of(dataset, &complete, numbers)?, left_out }))
+    }
+}
+
+/// A summary's row states its lost runs only in its reason.
+fn lost_runs(row: &Row) -> Option<usize> {
+    row.text(column::REASON).filter(|reason| reason.contains(NO_RESULT))?.split(' ').next()?.parse().ok()
 }
 
 fn agreed_cells(dataset: &Dataset, rows: &[&Row]) -> Cells {

@@ -7,7 +7,7 @@ use super::point::ESTIMATED;
 use super::{Point, Summary, Wall};
 use crate::dataset::Cells;
 use crate::words::{self, figure, tenths};
-use crate::{DisplayTable, ReportError, table};
+use crate::{DisplayTable, ReportError, context, table};
 
 /// The metrics that a summary for people shows, with their headings.
 const SHOWN: [(&str, &str); 14] = [
@@ -53,7 +53,11 @@ impl Summary {
             let cells = figures.filter_map(|(name, figure)| Some((name.to_owned(), Value::Float(figure?))));
             wall.members.iter().for_each(|at| rows[*at].extend(cells.clone()));
         }
-        table::to_csv(&columns, &rows.iter().collect_vec())
+        table::to_csv(
+            &columns,
+            &rows.iter().collect_vec(),
+            &context::cells(&self.key, &self.aims, &self.setup),
+        )
     }
 
     /// In the order of `column::OF_THE_WALL`.

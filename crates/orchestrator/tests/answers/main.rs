@@ -1,7 +1,11 @@
 //! Precision, the search, `compare`, the models' options and the report's findings, as a user runs them.
 #![cfg(test)]
 
+#[path = "../common/mod.rs"]
 mod common;
+mod csvs;
+mod gate;
+mod labels;
 
 use std::fs;
 use std::path::Path;
@@ -26,6 +30,28 @@ impl Desk {
 
     fn rows(&self, path: &str) -> Vec<Row> {
         rows(self.0.path().join(path))
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn edit(&self, name: impl AsRef<Path>, change: impl FnOnce(&mut serde_json::Value)) {
+        let file = self.0.path().join(name);
+        let mut json = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        change(&mut json);
+        fs::write(file, json.to_string()).unwrap();
+    }
+
+    /// Rewrites each trial of a run, as if the hosts had given other results.
+    fn edit_trials(&self, run: &str, change: impl Fn(&mut serde_json::Value)) {
+        for trial in fs::read_dir(self.0.path().join(run).join("trials")).unwrap() {
+            self.edit(trial.unwrap().path().join("trial.json"), &change);
+        }
     }
 
     /// The page as output, so that `says` can search it.
@@ -158,7 +184,7 @@ fn compare_refuses_what_it_cannot_match_or_judge_and_fails_a_point_that_is_lost(
     desk.run(1, "compare a.csv lost.csv --fail-below 5%").says("mtu=9000: no result");
     desk.run(1, "compare a.csv blank.csv --fail-below 5%").says("mtu=9000: no result");
     desk.run(2, "compare a.csv slow.csv --fail-below 5%").says("one run cannot tell");
-    desk.run(0, "compare a.csv same.csv --fail-below 5").says("too few runs");
+    desk.run(2, "compare a.csv same.csv --fail-below 5").says("too few runs");
     desk.run(2, "compare a.csv a.csv --fail-below 0.05").says("with its sign");
     desk.run(2, "compare a.csv published").says("papers' experiments");
 }

@@ -1,0 +1,61 @@
+//! Whether the runs rule out that a figure fell by more than a limit.
+
+use crate::difference::RESOLUTION_PCT;
+use crate::estimate::{ALPHA, t_quantile};
+use crate::{ENOUGH_UNITS, Estimate, StandardError};
+
+/// Advice beyond this many runs would be no advice.
+const MOST_UNITS: usize = 1000;
+/// The advised runs leave this chance that some point is undecided again.
+const UNDECIDED_CHANCE: f64 = 0.1;
+
+/// A figure before and after a change, from independent runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Fall {
+    pub before: Estimate,
+    pub after: Estimate,
+}
+
+impl Fall {
+    /// Welch's one-sided test that the figure has kept more than the limit leaves it. A gate passes only
+    /// if every point does, so a fall at any one slips through at most 5 times in 100, and the number of
+    /// points needs no correction.
+    pub fn is_ruled_out(self, limit_pct: f64) -> bool {
+        let kept = 1.0 - limit_pct.max(RESOLUTION_PCT) / 100.0;
+        let Some((before, after)) = self.before.error.zip(self.after.error) else { return false };
+        let error = after.combined_with(StandardError { size: kept * before.size, ..before });
+        self.after.value - kept * self.before.value >= error.size * one_sided_t(ALPHA, error.freedom)
+    }
+
+    /// Estimates how many runs or boots on each side would decide this point as one of `points`, if they
+    /// spread as these do. `None` if that takes more than a thousand.
+    pub fn units_to_decide(self, limit_pct: f64, points: usize) -> Option<usize> {
+        let Some((before, after)) = self.before.error.zip(self.after.error) else {
+            return Some(ENOUGH_UNITS);
+        };
+        let points = points.max(1) as f64;
+        let allowed = self.before.value * limit_pct.max(RESOLUTION_PCT) / 100.0;
+        let fall = self.before.value - self.after.value;
+        let (distance, alpha) = if fall > allowed {
+            // To count as a regression it must stand out from the noise, among all the points.
+            (fall, ALPHA / 2.0 / points)
+        } else {
+            // The part of the fall that is within one standard error is expected to go away.
+            (allowed - (fall - before.size.hypot(after.size)).max(0.0), ALPHA)
+        };
+        let units_of = |error: StandardError| error.freedom + 1.0;
+        let variance = [before, after].map(|error| error.size.powi(2) * units_of(error)).iter().sum::<f64>();
+        let decides = |units: &usize| {
+            let freedom = 2.0 * (*units - 1) as f64;
+            let reach = one_sided_t(alpha, freedom) + one_sided_t(UNDECIDED_CHANCE / points, freedom);
+            reach * (variance / *units as f64).sqrt() <= distance
+        };
+        let so_far = units_of(before).min(units_of(after)) as usize;
+        let counts: Vec<usize> = (so_far + 1..=MOST_UNITS).collect();
+        counts.get(counts.partition_point(|units| !decides(units))).copied()
+    }
+}
+
+fn one_sided_t(alpha: f64, freedom: f64) -> f64 {
+    t_quantile(2.0 * alpha, freedom)
+}
