@@ -29,11 +29,17 @@ pub struct Booking {
     longest_reboot: Option<Duration>,
     /// Restoring now takes a reboot.
     has_rebooted: bool,
+    /// A host that was not running its default boot returns to that one first, and then to its own.
+    reboots_to_restore: u32,
 }
 
 impl Booking {
     pub fn new(until: Option<Deadline>, allowance: Allowance) -> Self {
-        Self { until, allowance, longest_reboot: None, has_rebooted: false }
+        Self { until, allowance, longest_reboot: None, has_rebooted: false, reboots_to_restore: 1 }
+    }
+
+    pub fn expect_reboots_to_restore(&mut self, count: u32) {
+        self.reboots_to_restore = count;
     }
 
     pub fn saw_reboot(&mut self, took: Duration) {
@@ -63,9 +69,11 @@ impl Booking {
     }
 
     fn reserve(&self, reboots: bool, pace: Pace) -> Duration {
-        let last = if self.allowance.uses_kexec { self.allowance.untimed_reboot } else { self.reboot() };
-        let reboot = if reboots || self.has_rebooted { last } else { Duration::ZERO };
-        STOPPING + pace.trial_overhead * 2 + reboot
+        let to_default =
+            if self.allowance.uses_kexec { self.allowance.untimed_reboot } else { self.reboot() };
+        let way_back = to_default + self.reboot() * self.reboots_to_restore.saturating_sub(1);
+        let rebooting = if reboots || self.has_rebooted { way_back } else { Duration::ZERO };
+        STOPPING + pace.trial_overhead * 2 + rebooting
     }
 }
 
@@ -90,5 +98,8 @@ mod tests {
 
         booking.allowance.uses_kexec = true;
         assert_eq!(booking.needed(seconds(60), false, pace), seconds(976));
+
+        booking.expect_reboots_to_restore(2);
+        assert_eq!(booking.needed(seconds(60), false, pace), seconds(1576));
     }
 }

@@ -153,6 +153,7 @@ impl Runner<'_> {
             if let Some(setback) = obstacle {
                 break Attempt::untried(setback.clone());
             }
+            self.booking.expect_reboots_to_restore(self.testbed.reboots_to_restore());
             self.booking.admit(self.pace.traffic(self.experiment), false, self.pace)?;
             self.progress.doing(self.label(trial));
             let (began, started_at, mut evidence) = (Instant::now(), run_folder::now(), Evidence::default());
@@ -195,6 +196,7 @@ impl Runner<'_> {
         let what =
             format!("rebooting the {} {}", group.reboots.iter().join(" and the "), describe(&group.boot));
         for _ in 0..MAX_ATTEMPTS {
+            self.booking.expect_reboots_to_restore(self.testbed.reboots_to_restore());
             self.booking.admit(self.pace.traffic(self.experiment), true, self.pace)?;
             ui::note(what.trim_end());
             self.progress.doing("rebooting");

@@ -15,8 +15,24 @@ const MODE_ITEMS: [&str; 5] = ["on", "off", "strict", "fullflush", "force_isolat
 /// Keys that mean something each time they are given.
 const REPEATABLE: [&str; 8] =
     ["console", "hugepagesz", "hugepages", "memmap", "pci", "acpi_osi", "intel_iommu", "amd_iommu"];
+const CPU_LIMIT_KEYS: [&str; 5] = ["maxcpus", "nr_cpus", "possible_cpus", "nosmp", "nosmt"];
+/// These make a failed boot end in a reset. The kernel and Debian's initramfs obey the first. dracut
+/// ignores it, and without the other two waits in a shell or halts when it finds no root file system.
+const FALLBACK: [&str; 3] = ["panic=10", "rd.shell=0", "rd.emergency=reboot"];
+/// The keys of `FALLBACK`, and those that open a shell in the initramfs in spite of it.
+const FALLBACK_KEYS: [&str; 7] =
+    ["panic", "rd.shell", "rd.emergency", "rdshell", "rd.break", "rdbreak", "break"];
 /// x86's limit is 2048, and the host's own parameters need room.
 const MAX_ADDED_BYTES: usize = 1024;
+
+/// Which parameters ask a kernel for an IOMMU mode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spelling {
+    /// `iommu.strict` and `iommu.passthrough`, for a kernel that is known to obey them.
+    Generic,
+    /// Those and x86's older ones, which is right for any kernel. Newer ones log them as deprecated.
+    Both,
+}
 
 /// The parameters of `/proc/cmdline` without their quotes, and without those that the loader adds.
 pub fn split(cmdline: &str) -> Vec<String> {
@@ -77,10 +93,10 @@ pub fn accept(text: &str) -> Result<String, Complaint> {
                 "in --set, write a comma within a value as \\,",
             );
         }
-        if key(parameter) == "panic" {
+        if FALLBACK_KEYS.contains(&key(parameter).as_str()) {
             return refuse(
-                format!("`{parameter}` would replace the fallback after a panic"),
-                "remove it; iommu-lab sets panic=10",
+                format!("`{parameter}` would replace the fallback after a panic or a failed boot"),
+                &format!("remove it; iommu-lab sets {}", FALLBACK.join(" ")),
             );
         }
         if split(parameter).is_empty() {
@@ -100,13 +116,35 @@ pub fn sets_mode(text: &str) -> Option<&str> {
     })
 }
 
-/// Before 5.15, `iommu.strict` may be ignored and sysfs does not tell strict from lazy.
-pub fn is_legacy(kernel: &str) -> bool {
-    let version = kernel
-        .split(|c: char| !c.is_ascii_digit())
-        .map_while(|number| number.parse::<u32>().ok())
-        .next_tuple();
-    version.is_some_and(|version: (u32, u32)| version < (5, 15))
+/// The value that the kernel takes for a parameter, which is the last one given.
+pub fn value_of<'a>(parameters: &'a [String], name: &str) -> Option<&'a str> {
+    let for_kernel = parameters.iter().take_while(|parameter| *parameter != "--");
+    let last = for_kernel.filter(|parameter| key(parameter) == name).last()?;
+    Some(last.split_once('=')?.1)
+}
+
+/// Whether an entry with these options mounts another root file system than the running one. Two names
+/// of different kinds, such as a UUID and a device, may mean the same one.
+pub fn has_other_root(options: &str, running: &str) -> bool {
+    let (options, running) = (split(options), split(running));
+    let (Some(theirs), Some(ours)) = (value_of(&options, "root"), value_of(&running, "root")) else {
+        return false;
+    };
+    let kind = |root: &str| root.rfind(['=', '/']).map(|end| root[..=end].to_owned());
+    kind(theirs) == kind(ours) && !theirs.eq_ignore_ascii_case(ours) && !theirs.contains('$')
+}
+
+pub fn turns_amd_iommu_off(parameters: &[String]) -> bool {
+    parameters.iter().any(|parameter| key(parameter) == "amd_iommu" && items(parameter).contains(&"off"))
+}
+
+/// Whether `text` asks for fewer CPUs than the machine has.
+pub fn limits_cpus(text: &str) -> bool {
+    text.split_whitespace().any(|parameter| {
+        CPU_LIMIT_KEYS.contains(&key(parameter).as_str())
+            || items(parameter).contains(&"nosmt")
+            || parameter.starts_with("l1tf=full")
+    })
 }
 
 /// The host's own parameters with `added` in place of those of the same name.
@@ -120,16 +158,21 @@ pub fn with_added(own: &[String], added: &str) -> Vec<String> {
 
 /// Spells the mode out in full, since kernels differ in their defaults. `None` for off on Arm, which
 /// no parameter gives.
-pub fn with_mode(own: &[String], mode: IommuMode, vendor: IommuVendor, kernel: &str) -> Option<Vec<String>> {
-    let is_legacy = is_legacy(kernel) && vendor != IommuVendor::Arm;
+pub fn with_mode(
+    own: &[String],
+    mode: IommuMode,
+    vendor: IommuVendor,
+    spelling: Spelling,
+) -> Option<Vec<String>> {
+    let adds_older_forms = spelling == Spelling::Both && vendor != IommuVendor::Arm;
     let (vendor_key, mut list) = match (vendor, mode) {
         (IommuVendor::Arm, IommuMode::Off) => return None,
         (IommuVendor::Arm, _) => ("", vec![]),
         (IommuVendor::Intel, IommuMode::Off) => ("intel_iommu", vec!["off"]),
-        (IommuVendor::Intel, IommuMode::Strict) if is_legacy => ("intel_iommu", vec!["on", "strict"]),
+        (IommuVendor::Intel, IommuMode::Strict) if adds_older_forms => ("intel_iommu", vec!["on", "strict"]),
         (IommuVendor::Intel, _) => ("intel_iommu", vec!["on"]),
         (IommuVendor::Amd, IommuMode::Off) => ("amd_iommu", vec!["off"]),
-        (IommuVendor::Amd, IommuMode::Strict) if is_legacy => ("amd_iommu", vec!["fullflush"]),
+        (IommuVendor::Amd, IommuMode::Strict) if adds_older_forms => ("amd_iommu", vec!["fullflush"]),
         // There is no amd_iommu=on: the driver starts whenever firmware describes an IOMMU.
         (IommuVendor::Amd, _) => ("amd_iommu", vec![]),
     };
@@ -151,7 +194,7 @@ pub fn with_mode(own: &[String], mode: IommuMode, vendor: IommuVendor, kernel: &
     };
     let mut added = Vec::from_iter((!list.is_empty()).then(|| format!("{vendor_key}={}", list.join(","))));
     added.extend(generic.split_whitespace().map(String::from));
-    if is_legacy && mode != IommuMode::Off {
+    if adds_older_forms && mode != IommuMode::Off {
         added.push(if mode.translates() { "iommu=nopt" } else { "iommu=pt" }.into());
     }
     Some(edit(
@@ -161,9 +204,10 @@ pub fn with_mode(own: &[String], mode: IommuMode, vendor: IommuVendor, kernel: &
     ))
 }
 
-/// Makes a panic reboot into the default entry, and marks the boot as ours.
+/// Makes a failed boot reset into the default entry, and marks the boot as ours.
 pub fn with_fallback(parameters: &[String], token: &str) -> Vec<String> {
-    edit(parameters, |parameter| key(parameter) == "panic", vec!["panic=10".into(), token.into()])
+    let added = FALLBACK.into_iter().chain([token]).map(String::from).collect();
+    edit(parameters, |parameter| FALLBACK_KEYS.contains(&key(parameter).as_str()), added)
 }
 
 /// What follows `--` belongs to init, so it stays as it is, and last.
@@ -183,37 +227,33 @@ fn edit(parameters: &[String], remove: impl Fn(&str) -> bool, added: Vec<String>
 mod tests {
     use IommuMode::*;
     use IommuVendor::*;
+    use Spelling::*;
 
     use super::*;
 
-    fn spelt(own: &str, mode: IommuMode, vendor: IommuVendor, kernel: &str) -> Option<String> {
-        with_mode(&split(own), mode, vendor, kernel).map(|parameters| parameters.join(" "))
+    fn spelt(own: &str, mode: IommuMode, vendor: IommuVendor, spelling: Spelling) -> Option<String> {
+        with_mode(&split(own), mode, vendor, spelling).map(|parameters| parameters.join(" "))
     }
 
     #[test]
     fn each_vendor_has_its_spelling() {
-        for (mode, vendor, kernel, expected) in [
-            (Off, Intel, "6.1.0", Some("intel_iommu=off")),
-            (Passthrough, Intel, "6.1.0", Some("intel_iommu=on iommu.passthrough=1")),
-            (Lazy, Intel, "5.15.0-91", Some("intel_iommu=on iommu.passthrough=0 iommu.strict=0")),
+        for (mode, vendor, spelling, expected) in [
+            (Off, Intel, Generic, Some("intel_iommu=off")),
+            (Passthrough, Intel, Generic, Some("intel_iommu=on iommu.passthrough=1")),
+            (Lazy, Intel, Generic, Some("intel_iommu=on iommu.passthrough=0 iommu.strict=0")),
             (
                 Strict,
                 Intel,
-                "5.4.0",
+                Both,
                 Some("intel_iommu=on,strict iommu.passthrough=0 iommu.strict=1 iommu=nopt"),
             ),
-            (Off, Amd, "6.1.0", Some("amd_iommu=off")),
-            (Strict, Amd, "6.1.0", Some("iommu.passthrough=0 iommu.strict=1")),
-            (
-                Strict,
-                Amd,
-                "4.18.0",
-                Some("amd_iommu=fullflush iommu.passthrough=0 iommu.strict=1 iommu=nopt"),
-            ),
-            (Passthrough, Arm, "5.10.0", Some("iommu.passthrough=1")),
-            (Off, Arm, "6.1.0", None),
+            (Off, Amd, Generic, Some("amd_iommu=off")),
+            (Strict, Amd, Generic, Some("iommu.passthrough=0 iommu.strict=1")),
+            (Strict, Amd, Both, Some("amd_iommu=fullflush iommu.passthrough=0 iommu.strict=1 iommu=nopt")),
+            (Passthrough, Arm, Both, Some("iommu.passthrough=1")),
+            (Off, Arm, Generic, None),
         ] {
-            assert_eq!(spelt("", mode, vendor, kernel).as_deref(), expected);
+            assert_eq!(spelt("", mode, vendor, spelling).as_deref(), expected);
         }
     }
 
@@ -222,12 +262,12 @@ mod tests {
         let own = "BOOT_IMAGE=/vmlinuz ro intel-iommu=on,strict,sp_off iommu=pt iommu.strict=1 iommu.forcedac=1 amd_iommu=on -- iommu=x";
         let expected =
             "ro iommu.forcedac=1 intel_iommu=on,sp_off iommu.passthrough=0 iommu.strict=0 -- iommu=x";
-        assert_eq!(spelt(own, Lazy, Intel, "6.1.0").unwrap(), expected);
+        assert_eq!(spelt(own, Lazy, Intel, Generic).unwrap(), expected);
         let added =
             with_added(&split("console=tty0 mitigations=auto panic=0"), "mitigations=off console=ttyS0");
         assert_eq!(
             with_fallback(&added, "t").join(" "),
-            "console=tty0 mitigations=off console=ttyS0 panic=10 t"
+            "console=tty0 mitigations=off console=ttyS0 panic=10 rd.shell=0 rd.emergency=reboot t"
         );
     }
 
@@ -239,7 +279,9 @@ mod tests {
 
     #[test]
     fn parameters_that_would_break_the_entry_or_its_fallback_are_refused() {
-        for text in ["a\n}", "a='b'", "panic=0", "2", "--", "initrd=/x"] {
+        for text in
+            ["a\n}", "a='b'", "panic=0", "rd.shell", "rd.emergency=halt", "rd.break", "2", "--", "initrd=/x"]
+        {
             assert!(accept(text).is_err(), "{text}");
         }
         assert_eq!(accept("memmap=4G$8G  8250.nr_uarts=2").unwrap(), "memmap=4G$8G 8250.nr_uarts=2");

@@ -33,6 +33,11 @@ impl<'a> Entry<'a> {
         self.all(key).next()
     }
 
+    /// The kernel's parameters, which may be spread over several lines.
+    pub fn options(&self) -> String {
+        self.all("options").join(" ")
+    }
+
     /// The file's name without `.conf`.
     pub fn stem(&self) -> &'a str {
         self.file.rsplit('/').next().unwrap_or_default().trim_end_matches(".conf")

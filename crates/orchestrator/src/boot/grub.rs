@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::grub_menu::{self, has_line};
-use super::{BootEntry, Fallback, Loader, Scheme, USE_KEXEC};
+use super::{BootEntry, Fallback, Loader, Scheme, USE_KEXEC, cmdline};
 use crate::factor::Complaint;
 use crate::host::{Host, Machine};
 use crate::shell::{Command, Sections};
@@ -34,17 +34,44 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
         tools: tools.into(),
         folder: folder.into(),
     };
-    let menu = grub_menu::menu(config, found.raw("entries"));
-    let kernels = menu.iter().filter(|entry| entry.is_ours()).unique_by(|entry| &entry.kernel);
+    let menu = grub_menu::menu(config, found.raw("entries"), &machine.cmdline);
+    let kernels = menu.iter().filter_map(|entry| Some((entry.kernel()?.to_owned(), entry.image.clone())));
+    // The default can be an entry of custom.cfg, which grub.cfg reads last.
+    let whole_config = format!("{config}\n{}", found.raw("custom_menu"));
+    let whole_menu = grub_menu::menu(&whole_config, found.raw("entries"), &machine.cmdline);
+    let default = grub_menu::default(&whole_menu, config, variable(found, "saved_entry"))
+        .filter(|_| has_booted(&machine.cmdline));
     Scheme {
-        kernels: kernels.map(|entry| (entry.kernel.clone(), entry.image.clone())).collect(),
-        fallback: if has_booted(&machine.cmdline) {
-            grub_menu::default(&menu, config, variable(found, "saved_entry"))
+        kernels: kernels.unique_by(|(release, _)| release.clone()).collect(),
+        fallback: default.map_or(Fallback::Unknown, |entry| entry.boots.clone()),
+        default_parameters: default.and_then(|entry| parameters(&entry.options, found)),
+        how_to_set_default: if grub.uses_bls {
+            format!("run `sudo grubby --set-default /boot/vmlinuz-{}`", machine.kernel)
         } else {
-            Fallback::Unknown
+            format!(
+                "set GRUB_DEFAULT in /etc/default/grub to an entry of this system, and run `sudo {}-mkconfig -o {}/grub.cfg`",
+                grub.tools, grub.folder
+            )
         },
         loader: grub.obstacle(found, &machine.cmdline).map_or(Ok(Loader::Grub(grub)), Err),
     }
+}
+
+/// An entry's options as the kernel gets them, with variables such as `$kernelopts` filled in.
+fn parameters(options: &str, found: &Sections<'_>) -> Option<Vec<String>> {
+    let value = |name: &str| {
+        let mut lines = found.raw("menu").lines().map(str::trim);
+        let in_menu = lines.find_map(|line| line.strip_prefix("set ")?.strip_prefix(name)?.strip_prefix('='));
+        match variable(found, name) {
+            "" => in_menu.unwrap_or_default().trim_matches(['"', '\'']),
+            saved => saved,
+        }
+    };
+    let expand = |word: String| match word.strip_prefix('$') {
+        Some(name) => cmdline::split(value(name.trim_matches(['{', '}']))),
+        None => vec![word],
+    };
+    Some(shlex::split(options)?.into_iter().flat_map(expand).collect())
 }
 
 /// A host can have GRUB's files and boot by something else.
@@ -119,7 +146,8 @@ impl Grub {
         let script = r#"section menu; cat "$1/grub.cfg"; section entries; grep -sH '' /boot/loader/entries/*.conf; exit 0"#;
         let output = host.run(Command::new("read the boot menu", script).arg(&self.folder)).await?;
         let found = Sections::of(&output);
-        let text = grub_menu::our_entry(&grub_menu::menu(found.raw("menu"), found.raw("entries")), entry)
+        let menu = grub_menu::menu(found.raw("menu"), found.raw("entries"), &host.machine.cmdline);
+        let text = grub_menu::our_entry(&menu, entry)
             .with_context(|| format!("GRUB no longer has an entry for {}", entry.kernel))?;
         Ok(super::arming(include_str!("grub-arm.sh")).args([&text, &self.folder, &self.tools]))
     }

@@ -1,23 +1,24 @@
 //! kexec, which skips the firmware and the boot loader, and so leaves both as they are.
 
-use super::{BootEntry, Fallback, Loader, Scheme, cmdline};
+use indexmap::IndexMap;
+
+use super::{BootEntry, Loader, cmdline};
 use crate::config::BootChoice;
 use crate::factor::Complaint;
 use crate::shell::{Command, Sections};
 
-pub(super) fn scheme(found: &Sections<'_>) -> Scheme {
+pub(super) fn kernels(found: &Sections<'_>) -> IndexMap<String, String> {
     let kernel = |path: &str| Some((path.strip_prefix("/boot/vmlinuz-")?.to_owned(), path.to_owned()));
-    let loader = if !found.get("kexec_missing").is_empty() {
+    found.words("images").filter_map(kernel).collect()
+}
+
+pub(super) fn loader(found: &Sections<'_>) -> Result<Loader, Complaint> {
+    if !found.get("kexec_missing").is_empty() {
         Err(Complaint::new("kexec is not installed", "run `iommu-lab provision`"))
     } else if found.get("kexec_loaded").is_empty() || found.get("kexec_disabled") == "1" {
         Err(Complaint::new("its kernel does not allow kexec", "set boot = \"auto\" in the testbed file"))
     } else {
         Ok(Loader::Kexec)
-    };
-    Scheme {
-        loader,
-        kernels: found.words("images").filter_map(kernel).collect(),
-        fallback: Fallback::Unknown,
     }
 }
 

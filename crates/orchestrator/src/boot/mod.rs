@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::BootChoice;
 use crate::factor::Complaint;
-use crate::host::Host;
+use crate::host::{Host, Machine};
 use crate::shell::{Command, Sections};
 
 const USE_KEXEC: &str = "set boot = \"kexec\" in the testbed file";
@@ -44,6 +44,10 @@ pub struct Scheme {
     /// The path of each kernel that it can boot, by release.
     pub kernels: IndexMap<String, String>,
     pub fallback: Fallback,
+    /// The parameters that a reset boots with, where they can be read.
+    default_parameters: Option<Vec<String>>,
+    /// How a user makes the running kernel the default.
+    how_to_set_default: String,
 }
 
 /// What a reset boots.
@@ -57,7 +61,8 @@ pub enum Fallback {
 impl Scheme {
     /// Changes nothing.
     pub async fn of(host: &mut Host) -> Result<Self> {
-        let output = host.run(Command::new("look at the boot loader", include_str!("survey.sh"))).await?;
+        let command = Command::new("look at the boot loader", include_str!("survey.sh"));
+        let output = host.run(command.arg(&host.config.state_dir)).await?;
         let (found, machine) = (Sections::of(&output), &host.machine);
         let mut scheme = if found.get("loader_info").contains("systemd-boot") {
             systemd_boot::scheme(&found, machine)
@@ -65,23 +70,45 @@ impl Scheme {
             grub::scheme(&found, machine)
         };
         if host.config.boot == BootChoice::Kexec {
-            scheme = Self { fallback: scheme.fallback, ..kexec::scheme(&found) };
+            (scheme.loader, scheme.kernels) = (kexec::loader(&found), kexec::kernels(&found));
         }
-        let obstacle = if !scheme.kernels.contains_key(&machine.kernel) {
+        let obstacle = if scheme.fallback == Fallback::OtherSystem {
+            Some(Complaint::new(
+                "its default entry is another system, so no reset would bring it back",
+                &scheme.how_to_set_default,
+            ))
+        } else if !scheme.kernels.contains_key(&machine.kernel) {
             Some(Complaint::new(
                 format!("it has no entry for the running kernel, {}, to return to", machine.kernel),
                 "reinstall that kernel, or run `sudo reboot`",
             ))
-        } else if scheme.fallback == Fallback::OtherSystem {
+        } else if !found.get("firmware_next").is_empty() {
             Some(Complaint::new(
-                "its default entry is another system, so no reset would bring it back",
-                "set GRUB_DEFAULT=0 in /etc/default/grub, and run `sudo update-grub`",
+                "someone has already chosen the next boot in its firmware",
+                "reboot, or run `sudo efibootmgr --delete-bootnext`",
+            ))
+        } else if ["tmpfs", "ramfs"].contains(&found.get("state_file_system")) {
+            Some(Complaint::new(
+                format!("{} is in memory, so the reboot would lose the journal", host.config.state_dir),
+                "set `state_dir` to a folder on a disk",
             ))
         } else {
             kexec::interference(&found, host.config.boot)
         };
         scheme.loader = scheme.loader.and_then(|loader| obstacle.map_or(Ok(loader), Err));
         Ok(scheme)
+    }
+
+    /// Whether a plain reboot is known to bring back the kernel and parameters that `machine` has.
+    pub fn is_default(&self, machine: &Machine) -> bool {
+        // Ubuntu's menu decides on this one as it runs.
+        let is_fixed = |parameter: &&String| !parameter.starts_with("vt.handoff=");
+        let running = cmdline::split(&machine.cmdline);
+        let has_same_parameters = self
+            .default_parameters
+            .as_ref()
+            .is_some_and(|default| default.iter().filter(is_fixed).eq(running.iter().filter(is_fixed)));
+        has_same_parameters && self.fallback == Fallback::Kernel(machine.kernel.clone())
     }
 
     /// Changes when the kernel or its driver for the NIC is rebuilt. Empty if the image is not found.
@@ -128,9 +155,12 @@ impl Loader {
     }
 
     /// The way back to the default is always through the firmware, which also resets the devices.
-    pub fn reboot(&self, is_armed: bool) -> Command {
+    pub fn reboot(&self, is_armed: bool, overrules_inhibitors: bool) -> Command {
         let through = if is_armed && matches!(self, Self::Kexec) { "kexec" } else { "firmware" };
-        Command::new("reboot", include_str!("reboot.sh")).arg(through).limit(Duration::from_secs(30))
+        Command::new("reboot", include_str!("reboot.sh"))
+            .arg(through)
+            .arg(overrules_inhibitors)
+            .limit(Duration::from_secs(30))
     }
 }
 

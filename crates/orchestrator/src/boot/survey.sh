@@ -1,5 +1,6 @@
 #!/bin/sh
 # Prints what decides whether and how the host can boot an entry once. Changes nothing.
+state=$1
 exec 2>/dev/null
 variables=/sys/firmware/efi/efivars
 # Four bytes of attributes, then UTF-16. tail would seek in the file, which efivarfs refuses.
@@ -11,6 +12,9 @@ section kexec_loaded && cat /sys/kernel/kexec_loaded
 section kexec_disabled && cat /proc/sys/kernel/kexec_load_disabled
 section kexec_missing && missing kexec
 section images && ls -d /boot/vmlinuz-*
+section firmware_next && ls "$variables/BootNext-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+until [ -d "$state" ] || [ -z "$state" ]; do state=${state%/*}; done
+section state_file_system && stat -fc %T "$state/"
 section loader_info && variable LoaderInfo
 
 if variable LoaderInfo | grep -q systemd-boot; then
@@ -43,4 +47,5 @@ section environment && "$tools-editenv" "$folder/grubenv" list
 section file_system && "$tools-probe" --target=fs "$folder/"
 section abstraction && "$tools-probe" --target=abstraction "$folder/"
 section custom && ls "$folder/custom.cfg"
+section custom_menu && cat "$folder/custom.cfg"
 exit 0

@@ -35,8 +35,10 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
     let is_selected = |entry: &Entry<'_>| has_id(entry, found.get("selected"));
     let all = entries::parse(found.raw("entries"));
     // Some systems name no release anywhere in an entry, but the one that booted is the running kernel's.
-    let known =
-        all.iter().filter(|entry| entry.get("linux").is_some()).sorted_by_key(|entry| !is_selected(entry));
+    let known = all
+        .iter()
+        .filter(|entry| entry.get("linux").is_some() && !is_other_system(entry, machine))
+        .sorted_by_key(|entry| !is_selected(entry));
     let known = known
         .filter_map(|entry| Some((entry.release().or(is_selected(entry).then_some(&machine.kernel))?, entry)))
         .collect_vec();
@@ -48,15 +50,33 @@ pub(super) fn scheme(found: &Sections<'_>, machine: &Machine) -> Scheme {
     let listing = found.raw("listing").lines().map(str::trim);
     let default =
         listing.skip_while(|line| !line.contains("(default)")).find_map(|line| line.strip_prefix("id: "));
+    let default_entry = default.and_then(|id| all.iter().find(|entry| has_id(entry, id)));
+    let own_default = default.and_then(|id| known.iter().find(|(_, entry)| has_id(entry, id)));
+    let fallback = if let Some((release, _)) = own_default {
+        Fallback::Kernel((*release).into())
+    } else if default_entry.is_some_and(|entry| is_other_system(entry, machine) && !is_selected(entry))
+        // systemd-boot adds these by itself: Windows, macOS, the EFI shell and the firmware's set-up.
+        || default.is_some_and(|id| id.starts_with("auto-") && id != found.get("selected"))
+    {
+        Fallback::OtherSystem
+    } else {
+        Fallback::Unknown
+    };
     let entries = bootable().map(|(release, entry)| ((*release).into(), entry.file.into())).collect();
     Scheme {
         kernels: bootable().map(|(release, entry)| ((*release).into(), image(entry))).collect(),
-        fallback: default
-            .and_then(|id| known.iter().find(|(_, entry)| has_id(entry, id)))
-            .map_or(Fallback::Unknown, |(release, _)| Fallback::Kernel((*release).into())),
+        fallback,
+        default_parameters: default_entry.map(|entry| cmdline::split(&entry.options())),
+        how_to_set_default: "run `sudo bootctl set-default @current`".into(),
         loader: obstacle(found, known.is_empty())
             .map_or(Ok(Loader::SystemdBoot(SystemdBoot { entries })), Err),
     }
+}
+
+fn is_other_system(entry: &Entry<'_>, machine: &Machine) -> bool {
+    // An EFI program with a name like /EFI/Linux/a.efi or /vmlinuz may be a kernel of this system.
+    let is_other_program = entry.get("efi").is_some_and(|path| !path.to_lowercase().contains("linu"));
+    is_other_program || cmdline::has_other_root(&entry.options(), &machine.cmdline)
 }
 
 fn obstacle(found: &Sections<'_>, lacks_entries: bool) -> Option<Complaint> {

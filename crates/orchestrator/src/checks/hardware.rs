@@ -82,7 +82,7 @@ pub(super) fn numa(machine: &Machine, health: &Sections<'_>) -> Finding {
         None => Finding::warning(
             "numa",
             format!(
-                "firmware does not say which of the {nodes} nodes the NIC is on, so `cores` may choose far CPUs"
+                "firmware does not say which of the {nodes} nodes the NIC is on, so `numa` is unsupported and `cores` may choose far CPUs"
             ),
             format!(
                 "update the firmware, or run `echo NODE | sudo tee /sys/class/net/{}/device/numa_node`",
@@ -110,6 +110,8 @@ pub(super) fn iommu(host: &Host, nic: &Nic, purpose: &Purpose<'_>) -> Finding {
     let level =
         Level::blocking_if(modes.is_some_and(|modes| modes.iter().any(|mode| mode.as_str() != Some("off"))));
     let matters = role == Role::Dut || level == Level::Error;
+    let asks_for_off =
+        modes.map_or(role == Role::Dut, |modes| modes.iter().any(|mode| mode.as_str() == Some("off")));
     match nic.iommu {
         _ if matters && !machine.has_iommu => Finding::new(
             level,
@@ -123,10 +125,19 @@ pub(super) fn iommu(host: &Host, nic: &Nic, purpose: &Purpose<'_>) -> Finding {
             "the NIC is no PCI device, so no IOMMU is above it",
             "set `nic` to a physical port",
         ),
+        _ if machine.needs_amd_iommu_for_its_cpus() && asks_for_off => Finding::warning(
+            "iommu",
+            "off is unsupported, since amd_iommu=off would leave the CPUs with an APIC id of 255 or more offline",
+            format!("take {}=passthrough as the baseline", role.key(column::IOMMU)),
+        ),
         Some(mode) if role == Role::Generator && mode.translates() && modes.is_none() => Finding::warning(
             "iommu",
             format!("the generator's own IOMMU is {mode}, so it may be the limit"),
-            "add --set generator.iommu=off",
+            if machine.needs_amd_iommu_for_its_cpus() {
+                "add --set generator.iommu=passthrough"
+            } else {
+                "add --set generator.iommu=off"
+            },
         ),
         mode => {
             let firmware =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
 use crate::factor::Role;
@@ -40,7 +41,18 @@ pub(super) async fn others(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec
             "wait for them, or add --ignore-logins",
         ),
     };
-    Ok(load.into_iter().chain([logins]).collect())
+    let mut findings = load.into_iter().chain([logins]).collect_vec();
+    if is_rebooted.unwrap_or(host.role() == Role::Dut) && !host.is_local() {
+        findings.extend(host.reboot_blockers().await?.into_iter().map(|blocker| {
+            let or_overrule = if blocker.belongs_to_a_login() { ", or add --ignore-logins" } else { "" };
+            Finding::warning(
+                "busy",
+                format!("{blocker}, so a reboot would wait up to `boot_timeout`"),
+                format!("let it end{or_overrule}"),
+            )
+        }));
+    }
+    Ok(findings)
 }
 
 pub(super) fn state(host: &Host, health: &Sections<'_>) -> Finding {

@@ -18,7 +18,7 @@ use crate::host::{Nic, NicSettings};
 
 pub use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
 pub use kind::{Complaint, Kind};
-pub use table::{CMDLINE, PROTOCOL, RESET, Reset};
+pub use table::{CMDLINE, HARDWARE_GRO, PROTOCOL, RESET, Reset, check_lro, pause_remark};
 use tuning::Tuner;
 
 const GENERATOR_PREFIX: &str = "generator.";

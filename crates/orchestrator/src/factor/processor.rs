@@ -69,6 +69,9 @@ pub fn smt(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>,
         ("on" | "off", on) => {
             Ok(vec![file("control").at(if on { "on" } else { "off" }), file("active").at(u8::from(on))])
         }
+        ("notsupported", false) if host.machine.is_guest && !host.machine.nic_is_software() => {
+            Err("the hypervisor does not say whether its CPUs share cores".into())
+        }
         ("forceoff" | "notsupported", false) => Ok(Vec::new()),
         ("forceoff", true) => Err("it was booted with nosmt=force".into()),
         ("notsupported", true) => Err("its CPU has none, or firmware has turned it off".into()),

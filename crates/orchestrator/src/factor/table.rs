@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use iommu_lab_counters::ethtool;
 use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
-use iommu_lab_types::{Direction, IommuMode, Value, column};
+use iommu_lab_types::{Direction, IommuMode, Settings, Value, column};
 use strum::VariantNames;
 
 use super::{Effect, Factor, Kind};
 use crate::host::{Nic, NicSettings};
+use crate::shell::Sections;
 use crate::workload;
 
 pub const CMDLINE: &str = "cmdline";
 pub const PROTOCOL: &str = "protocol";
 pub const RESET: &str = "reset";
+/// The NIC's own GRO, which merges packets as LRO does. It is recorded with every trial.
+pub const HARDWARE_GRO: &str = "feature.rx-gro-hw";
 
 const LRO: &str = "large-receive-offload";
+const GRO_HW: &str = "rx-gro-hw";
 const GRO: &str = "generic-receive-offload";
 const TSO: &str = "tx-tcp-segmentation";
 const RING: Kind = Kind::Whole { min: 1, max: 1 << 20 };
@@ -57,11 +62,7 @@ pub static CORE: &[Factor] = &[
         name: "lro",
         help: "Large receive offload",
         kind: Kind::Switch,
-        effect: Effect::Nic {
-            both_ends: false,
-            set: |wanted, nic, on| set_feature(wanted, nic, LRO, on),
-            read: |nic| Some(feature(nic, LRO)),
-        },
+        effect: Effect::Nic { both_ends: false, set: set_lro, read: |nic| Some(feature(nic, LRO)) },
     },
     Factor {
         name: "gro",
@@ -186,6 +187,27 @@ pub(super) fn set_feature(wanted: &mut NicSettings, nic: &Nic, name: &str, on: &
     Ok(())
 }
 
+/// bnxt has `rx-gro-hw` on by default. It then merges packets although LRO is off, and the kernel keeps
+/// LRO off because the two share an engine. A point that names `rx-gro-hw` too has that set after this.
+fn set_lro(wanted: &mut NicSettings, nic: &Nic, on: &Value) -> Result<(), String> {
+    if let Some(requested) = wanted.features.get_mut(GRO_HW) {
+        *requested = false;
+    }
+    set_feature(wanted, nic, LRO, on)
+}
+
+/// Fails if one host's settings name `lro` alone, and its NIC still merges packets by other means.
+pub fn check_lro(share: &Settings, nic: &Nic) -> Result<(), String> {
+    match share.get("lro") {
+        Some(asked) if !share.contains_key(HARDWARE_GRO) && feature(nic, GRO_HW) == Value::Bool(true) => {
+            Err(format!(
+                "lro={asked}: {GRO_HW} stays on and merges packets as LRO does; set {HARDWARE_GRO} = true to measure with it"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn set_tso(wanted: &mut NicSettings, nic: &Nic, on: &Value) -> Result<(), String> {
     if *on == Value::Bool(false) {
         // Any one variant that stays on would go on segmenting some of the traffic.
@@ -199,12 +221,40 @@ fn set_tso(wanted: &mut NicSettings, nic: &Nic, on: &Value) -> Result<(), String
     set_feature(wanted, nic, TSO, on)
 }
 
-fn read_pause(nic: &Nic) -> Option<Value> {
-    let [rx, tx] = ["rx", "tx"].map(|way| nic.settings.pause.get(way) == Some(&true));
-    (rx == tx).then_some(Value::Bool(rx))
+/// Whether the port has pause frames or not, its driver does not say: a virtual function's belong to the
+/// physical function.
+fn hides_pause(nic: &Nic) -> bool {
+    nic.settings.pause.is_empty() && !nic.is_software
 }
 
-fn set_pause(wanted: &mut NicSettings, _: &Nic, on: &Value) -> Result<(), String> {
+/// Whether pause frames are in force, for receiving and for sending.
+fn pause_in_force(nic: &Nic) -> [bool; 2] {
+    let shown = ethtool::pause(Sections::of(&nic.raw).raw("pause"));
+    // What the two ends have agreed on overrules what this one asks for.
+    ["rx", "tx"].map(|way| shown.get(&format!("{way} negotiated")).or(shown.get(way)) == Some(&true))
+}
+
+/// Says why the NIC's own pause settings are not what is in force.
+pub fn pause_remark(nic: &Nic) -> Option<&'static str> {
+    let configured = ["rx", "tx"].map(|way| nic.settings.pause.get(way) == Some(&true));
+    if hides_pause(nic) {
+        Some("not shown by the driver")
+    } else if configured != pause_in_force(nic) {
+        Some("overruled by negotiation")
+    } else {
+        None
+    }
+}
+
+fn read_pause(nic: &Nic) -> Option<Value> {
+    let [rx, tx] = pause_in_force(nic);
+    (rx == tx && !hides_pause(nic)).then_some(Value::Bool(rx))
+}
+
+fn set_pause(wanted: &mut NicSettings, nic: &Nic, on: &Value) -> Result<(), String> {
+    if hides_pause(nic) {
+        return Err("its driver does not show the port's pause frames; on a virtual function, set them on the physical one".into());
+    }
     let on = *on == Value::Bool(true);
     if !on && wanted.pause.values().all(|state| !state) {
         return Ok(());

@@ -41,9 +41,11 @@ async fn ask(text: &str) -> Result<()> {
     let mut host = Host::connect(config(), Box::new(Parrot(text.into()))).await?;
     _ = (host.read_nic().await, host.other_users().await, Inventory::of(&mut host).await);
     _ = host.take_snapshot().await;
+    _ = host.reboot_blockers().await;
     let Scheme { loader, .. } = Scheme::of(&mut host).await?;
     let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));
-    let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, &kernel).unwrap_or(own);
+    let spelling = host.machine.spelling_for(&kernel);
+    let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, spelling).unwrap_or(own);
     let loader = loader.map_err(|complaint| anyhow::Error::msg(complaint.problem))?;
     loader.arm(&mut host, &BootEntry { kernel, parameters }).await
 }

@@ -1,14 +1,17 @@
 //! What a host is, as far as one boot goes.
 
+mod invalidation;
+mod platform;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use iommu_lab_counters::ethtool::pairs;
-use iommu_lab_types::{Facts, IommuMode, PciAddress};
+use iommu_lab_types::{Facts, IommuMode, PciAddress, Source};
 use itertools::Itertools;
 
 use super::{Host, Tunables};
-use crate::boot::cmdline;
+use crate::boot::cmdline::Spelling;
 use crate::provision;
 use crate::shell::{Command, Sections};
 use crate::trouble::fatal;
@@ -42,7 +45,12 @@ pub struct Machine {
     pub intel_model: Option<u32>,
     pub is_guest: bool,
     pub online_cpus: Vec<u32>,
-    /// The CPUs of the NIC's node: one of each core first, then their siblings.
+    /// Those that `isolcpus` has taken from the scheduler, which moves no thread to or from them.
+    pub isolated_cpus: Vec<u32>,
+    /// Of the CPUs that are online; x86 only.
+    pub highest_apic_id: Option<u32>,
+    /// The CPUs of the NIC's node that we may use: one of each core first, then their siblings, and the
+    /// isolated ones last. All the host's, where the node is not known.
     pub nic_cpus: Vec<u32>,
     /// Likewise, of the first other node that has any.
     pub remote_cpus: Vec<u32>,
@@ -54,8 +62,12 @@ pub struct Machine {
     /// The IOMMU above the NIC, such as `dmar0`.
     pub iommu_unit: Option<String>,
     pub iommu_units: Vec<String>,
-    /// For kernels whose sysfs does not tell; `None` if the start of the log is gone.
-    logged_strict: Option<bool>,
+    /// The mode of an IOMMU group of type `DMA`, if the host shows it.
+    mode_of_dma_groups: Option<IommuMode>,
+    /// The releases of the kernels that are known to obey `iommu.strict` and `iommu.passthrough`.
+    kernels_with_generic_parameters: Vec<String>,
+    /// The kernels' files in /boot.
+    pub kernel_images: Vec<String>,
     pub nic: String,
     /// Why the NIC that the testbed file names cannot be tested.
     pub nic_fault: Option<String>,
@@ -132,17 +144,22 @@ impl Machine {
         let local = Some(cpu_list(sections.get("local_cpus"))).filter(|cpus| !cpus.is_empty());
         let siblings: BTreeSet<u32> =
             sections.words("siblings").flat_map(|core| cpu_list(core).into_iter().skip(1)).collect();
-        let usable =
-            online_cpus.iter().copied().filter(|cpu| local.as_ref().is_none_or(|local| local.contains(cpu)));
+        let isolated_cpus = cpu_list(sections.get("isolated"));
+        let allowed = cpu_list(sections.get("allowed"));
+        let usable_of = |cpus: &[u32]| {
+            cpus.iter()
+                .copied()
+                .filter(|cpu| online_cpus.contains(cpu) && (allowed.is_empty() || allowed.contains(cpu)))
+                .sorted_by_key(|cpu| (isolated_cpus.contains(cpu), siblings.contains(cpu)))
+                .collect_vec()
+        };
+        let nic_cpus = usable_of(local.as_ref().unwrap_or(&online_cpus));
         let tunables = Tunables::parse(sections);
         let is_remote = |(node, cpus): &(&u32, &Vec<u32>)| {
             tunables.nic_node.is_some_and(|own| own != **node) && !cpus.is_empty()
         };
-        let remote = tunables.nodes.iter().find(is_remote).into_iter().flat_map(|(_, cpus)| cpus).copied();
-        let remote_cpus = remote
-            .filter(|cpu| online_cpus.contains(cpu))
-            .sorted_by_key(|cpu| siblings.contains(cpu))
-            .collect();
+        let remote_cpus =
+            tunables.nodes.iter().find(is_remote).map(|(_, cpus)| usable_of(cpus)).unwrap_or_default();
         let iommu_units = sections.words("iommu_units").map(String::from).collect_vec();
         // Firmware decides, since a guest's CPU and IOMMU can be of different makes.
         let in_firmware =
@@ -164,8 +181,12 @@ impl Machine {
             })
         };
         let memory = sections.words("memory").nth(1).and_then(|kib| kib.parse::<f64>().ok());
-        let log = sections.raw("strict_log");
-        let is_strict_line = |line: &str| line.contains("flush") || line.contains("batching");
+        let iommu_vendor = in_firmware.or(by_cpu);
+        let hypervisor = platform::hypervisor(sections);
+        let mut kernels_with_generic_parameters = invalidation::configured_kernels(sections);
+        if invalidation::names_lazy_groups(sections) {
+            kernels_with_generic_parameters.push(sections.get("kernel").into());
+        }
         let mut machine = Self {
             boot_id: sections.get("boot_id").into(),
             kernel: sections.get("kernel").into(),
@@ -174,18 +195,21 @@ impl Machine {
                 .parse()
                 .ok()
                 .filter(|_| by_cpu == Some(IommuVendor::Intel) && value("cpuinfo", "cpu family") == "6"),
-            is_guest: value("cpuinfo", "flags").split(' ').contains(&"hypervisor")
-                || sections.get("vendor") == "QEMU",
-            nic_cpus: usable.sorted_by_key(|cpu| siblings.contains(cpu)).collect(),
+            is_guest: hypervisor.is_some(),
+            nic_cpus,
             online_cpus,
+            isolated_cpus,
+            highest_apic_id: sections.get("highest_apic_id").parse().ok(),
             remote_cpus,
             memory_mib: memory.map(|kib| (kib / 1024.0) as u32),
             tunables,
-            iommu_vendor: in_firmware.or(by_cpu),
+            iommu_vendor,
             has_iommu: in_firmware.is_some() || !iommu_units.is_empty(),
             iommu_unit: sections.get("iommu_unit").rsplit_once('/').map(|(_, name)| name.into()),
             iommu_units,
-            logged_strict: (!log.trim().is_empty()).then(|| log.lines().any(is_strict_line)),
+            mode_of_dma_groups: invalidation::mode_of_dma_groups(sections, iommu_vendor),
+            kernels_with_generic_parameters,
+            kernel_images: sections.words("kernel_images").map(String::from).collect(),
             nic: sections.get("nic").into(),
             nic_fault: None,
             driver: value("driver", "driver").into(),
@@ -212,6 +236,8 @@ impl Machine {
             ("cpus_online", sections.get("online")),
             ("memory", &memory.map(|kib| format!("{:.0} GiB", kib / f64::from(1 << 20))).unwrap_or_default()),
             ("bios", sections.get("bios")),
+            ("virtual_machine", hypervisor.as_deref().unwrap_or_default()),
+            ("swiotlb", if platform::uses_bounce_buffers(sections) { "in use" } else { "" }),
             ("kernel", &machine.kernel),
             ("kernel_build", sections.get("kernel_build")),
             ("cmdline", &machine.cmdline),
@@ -251,6 +277,42 @@ impl Machine {
             || (self.is_guest && IMITATED_DRIVERS.contains(&driver))
     }
 
+    /// Where figures come from, with this machine as the DUT.
+    pub fn source(&self) -> Source {
+        if self.nic_is_software() { Source::Emulated } else { Source::Measured }
+    }
+
+    /// How to ask an installed kernel for an IOMMU mode.
+    pub fn spelling_for(&self, release: &str) -> Spelling {
+        if self.kernels_with_generic_parameters.iter().any(|known| known == release) {
+            Spelling::Generic
+        } else {
+            Spelling::Both
+        }
+    }
+
+    /// Whether `amd_iommu=off` would leave CPUs offline. It also turns interrupt remapping off, without
+    /// which bare metal falls back to 8-bit APIC ids, and 255 is the broadcast address.
+    pub fn needs_amd_iommu_for_its_cpus(&self) -> bool {
+        self.iommu_vendor == Some(IommuVendor::Amd) && !self.is_guest && self.highest_apic_id >= Some(255)
+    }
+
+    /// Says why `nic_cpus` cannot be vouched for as the CPUs next to the NIC.
+    pub fn doubt_about_nic_node(&self) -> Option<&'static str> {
+        let Tunables { nodes, nic_node, .. } = &self.tunables;
+        match nic_node {
+            Some(node) if nodes.get(node).is_none_or(Vec::is_empty) && !nodes.is_empty() => {
+                Some("the NIC's NUMA node has no CPUs")
+            }
+            Some(_) => None,
+            None if nodes.len() > 1 => Some("firmware does not say which NUMA node the NIC is on"),
+            None if self.is_guest && !self.nic_is_software() => {
+                Some("the hypervisor does not say which NUMA node the NIC is on")
+            }
+            None => None,
+        }
+    }
+
     /// The mode in force, from the `type` of the NIC's IOMMU group, which is `None` without a group.
     pub fn iommu_mode(&self, group_type: Option<&str>) -> Option<IommuMode> {
         self.pci()?;
@@ -258,18 +320,7 @@ impl Machine {
             None => Some(IommuMode::Off),
             Some("identity") => Some(IommuMode::Passthrough),
             Some("DMA-FQ") => Some(IommuMode::Lazy),
-            Some("DMA") if !cmdline::is_legacy(&self.kernel) => Some(IommuMode::Strict),
-            // Older kernels say `DMA` for both. On Arm only the command line tells them apart.
-            Some("DMA") if self.iommu_vendor == Some(IommuVendor::Arm) => {
-                Some(if self.cmdline.contains("iommu.strict=0") {
-                    IommuMode::Lazy
-                } else {
-                    IommuMode::Strict
-                })
-            }
-            Some("DMA") => {
-                self.logged_strict.map(|strict| if strict { IommuMode::Strict } else { IommuMode::Lazy })
-            }
+            Some("DMA") => self.mode_of_dma_groups,
             Some(_) => None,
         }
     }
@@ -315,14 +366,8 @@ mod tests {
     }
 
     #[test]
-    fn on_an_old_kernel_the_log_tells_strict_from_lazy() {
-        let mode =
-            |kernel, log, kind| machine(&[DEVICE, ("kernel", kernel), ("strict_log", log)]).iommu_mode(kind);
-        assert_eq!(mode("6.1.0", "", Some("DMA")), Some(IommuMode::Strict));
-        assert_eq!(mode("5.4.0", "Linux version 5.4.0", Some("DMA")), Some(IommuMode::Lazy));
-        assert_eq!(mode("5.4.0", "DMAR: Disable batched IOTLB flush", Some("DMA")), Some(IommuMode::Strict));
-        assert_eq!(mode("5.4.0", "", Some("DMA")), None);
-        assert_eq!(mode("6.1.0", "", Some("unmanaged")), None);
-        assert_eq!(mode("6.1.0", "", None), Some(IommuMode::Off));
+    fn a_group_of_another_type_is_in_no_mode_and_no_group_is_off() {
+        assert_eq!(machine(&[DEVICE]).iommu_mode(Some("unmanaged")), None);
+        assert_eq!(machine(&[DEVICE]).iommu_mode(None), Some(IommuMode::Off));
     }
 }

@@ -62,6 +62,8 @@ pub struct Nic {
     pub speed: Option<Gbps>,
     pub top_speed: Option<Gbps>,
     pub iommu: Option<IommuMode>,
+    /// It has no port whose settings could be hidden from us.
+    pub is_software: bool,
     /// The output that all this was read from.
     pub raw: String,
 }
@@ -162,6 +164,7 @@ impl Nic {
             speed: ethtool::megabits(sections.raw("speed")).map(gbps),
             top_speed: ethtool::top_megabits(sections.raw("speed")).map(gbps),
             iommu: machine.iommu_mode(sections.words("iommu_group").next()),
+            is_software: machine.nic_is_software(),
             raw: raw.to_owned(),
         })
     }

@@ -1,6 +1,10 @@
 //! One-shot boots, and the way back.
 
+mod blockers;
+
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use tokio::time::Instant;
 
 use super::Host;
 use super::journal::OriginalBoot;
@@ -9,6 +13,7 @@ use crate::boot::{BootEntry, Loader, cmdline};
 use crate::plan::short_hash;
 use crate::trouble::{fatal, is_disconnection};
 use crate::{run_folder, ui};
+use blockers::RebootPurpose;
 
 impl Host {
     /// Journals the running boot as the one to return to.
@@ -26,7 +31,7 @@ impl Host {
         let mut entry = entry.clone();
         entry.parameters.extend(self.loader()?.own_parameter());
         entry.parameters = cmdline::with_fallback(&entry.parameters, &token);
-        let comeback = self.boot_into(Some(&entry)).await?;
+        let comeback = self.boot_into(Some(&entry), RebootPurpose::Measuring).await?;
         let (role, running) = (self.role(), &self.machine);
         if !running.cmdline.contains(&token) {
             let how = if comeback == Comeback::AfterPowerCycle { " after a power cycle" } else { "" };
@@ -51,27 +56,33 @@ impl Host {
         let entry =
             BootEntry { kernel: original.kernel.clone(), parameters: cmdline::split(&original.cmdline) };
         let is_as_found = |host: &Self| {
+            // A kernel adds its built-in parameters again to a copy of its own command line.
+            let running = cmdline::split(&host.machine.cmdline);
             host.machine.kernel == original.kernel
-                && cmdline::split(&host.machine.cmdline) == entry.parameters
+                && running.iter().unique().eq(entry.parameters.iter().unique())
         };
         if is_as_found(self) && original.ending.as_ref() != Some(&self.machine.boot_id) {
             return original.loader.disarm(self).await;
         }
         ui::note(format_args!("rebooting the {} into its own configuration", self.role()));
-        self.boot_into(None).await?;
+        self.boot_into(None, RebootPurpose::Restoring).await?;
         if !is_as_found(self) {
             ui::note(format_args!(
-                "the {} was not running its default boot when the run began; booting that one again",
+                "the {}'s default boot is not the one that the run found it in; booting that one again",
                 self.role()
             ));
-            self.boot_into(Some(&entry)).await?;
+            self.boot_into(Some(&entry), RebootPurpose::Restoring).await?;
         }
         if !is_as_found(self) {
             let Self { machine, config, .. } = self;
-            ui::warn(format_args!(
-                "the {} ran {} with `{}` before, and now runs {} with `{}`",
-                config.role, original.kernel, original.cmdline, machine.kernel, machine.cmdline
-            ));
+            bail!(
+                "the {} ran {} with `{}` before, and now runs {} with `{}`; boot it as it was, or accept this boot with `iommu-lab restore --force`",
+                config.role,
+                original.kernel,
+                original.cmdline,
+                machine.kernel,
+                machine.cmdline
+            );
         }
         Ok(())
     }
@@ -90,7 +101,7 @@ impl Host {
     }
 
     /// Reboots into `entry`, or into the host's default. Our entry is in the boot files only meanwhile.
-    async fn boot_into(&mut self, entry: Option<&BootEntry>) -> Result<Comeback> {
+    async fn boot_into(&mut self, entry: Option<&BootEntry>, purpose: RebootPurpose) -> Result<Comeback> {
         if self.is_local() {
             return Err(fatal(format!(
                 "the {} is the machine that iommu-lab runs on, which it never reboots; do this from another",
@@ -98,9 +109,34 @@ impl Host {
             )));
         }
         let loader = self.loader()?;
+        let old = self.machine.boot_id.clone();
+        let deadline = Instant::now() + self.config.boot_timeout;
+        while let Some(refusal) = self.order_reboot(&loader, entry, purpose).await? {
+            // From systemd 257 on, an inhibitor binds root too, and one can be taken after we have looked.
+            if !refusal.contains("inhibit") || Instant::now() >= deadline {
+                return Err(fatal(format!("the {} refused to reboot: {refusal}", self.role())));
+            }
+            ui::warn(format_args!("the {} puts its reboot off: {refusal}", self.role()));
+            purpose.pause().await?;
+        }
+        let comeback = self.await_boot(Some(&old)).await?;
+        loader.disarm(self).await.map(|()| comeback)
+    }
+
+    /// Waits until a reboot would harm no one, and orders it. If the host refuses, its boot files are as
+    /// before, and its words are returned.
+    async fn order_reboot(
+        &mut self,
+        loader: &Loader,
+        entry: Option<&BootEntry>,
+        purpose: RebootPurpose,
+    ) -> Result<Option<String>> {
         self.hold(self.longest_absence()).await?;
         loader.disarm(self).await?;
         self.outwait_other_users().await?;
+        let overruled = self.outwait_reboot_blockers(purpose).await?;
+        // That wait can be long enough for someone to log in.
+        self.spare_other_users().await?;
         if let Some(entry) = entry {
             let armed = loader.arm(self, entry).await;
             if armed.as_ref().is_err_and(|error| !is_disconnection(error)) {
@@ -109,19 +145,26 @@ impl Host {
             armed?;
         }
         let old = self.machine.boot_id.clone();
-        self.amend_journal(|journal| {
-            journal.boot.iter_mut().for_each(|boot| boot.ending = Some(old.clone()))
-        })
-        .await?;
+        self.note_ending(Some(old)).await?;
         // The host may go before it answers, or end the command with a signal.
-        let answer = self.attempt(loader.reboot(entry.is_some())).await;
-        if let Some(refusal) =
+        let answer = self.attempt(loader.reboot(entry.is_some(), !overruled.is_empty())).await;
+        let Some(refusal) =
             answer.ok().filter(|answer| (1..124).contains(&answer.status) || answer.status == 127)
-        {
-            self.amend_journal(|journal| journal.boot.iter_mut().for_each(|boot| boot.ending = None)).await?;
-            return Err(fatal(format!("the {} refused to reboot: {}", self.role(), refusal.stderr.trim())));
-        }
-        let comeback = self.await_boot(Some(&old)).await?;
-        loader.disarm(self).await.map(|()| comeback)
+        else {
+            return Ok(None);
+        };
+        self.note_ending(None).await?;
+        loader.disarm(self).await?;
+        Ok(Some(refusal.stderr.trim().to_owned()))
+    }
+
+    /// Journals which boot has been told to end, or that none has.
+    async fn note_ending(&mut self, boot_id: Option<String>) -> Result<()> {
+        self.amend_journal(|journal| {
+            if let Some(boot) = &mut journal.boot {
+                boot.ending = boot_id;
+            }
+        })
+        .await
     }
 }

@@ -25,6 +25,8 @@ pub struct Tunables {
     pub cores: Vec<FrequencyDomain>,
     pub uncore: Vec<FrequencyDomain>,
     pub smt_control: String,
+    /// No core has two threads online.
+    smt_is_idle: bool,
     pub congestion: String,
     pub congestions: Vec<String>,
     /// The CPUs of each NUMA node.
@@ -45,6 +47,15 @@ impl FrequencyDomain {
 }
 
 impl Tunables {
+    /// `None` for a host without a switch. The switch stays on when siblings are taken offline by hand.
+    pub fn smt_in_force(&self) -> Option<bool> {
+        match self.smt_control.as_str() {
+            "on" => Some(!self.smt_is_idle),
+            "off" => Some(false),
+            _ => None,
+        }
+    }
+
     pub(super) fn parse(sections: &Sections<'_>) -> Self {
         let node = |line: &str| {
             let (path, cpus) = line.rsplit_once("/cpulist:")?;
@@ -55,6 +66,7 @@ impl Tunables {
             cores: domains(sections.raw("cpufreq"), ["cpuinfo_min_freq", "cpuinfo_max_freq"]),
             uncore: domains(sections.raw("uncore"), ["initial_min_freq_khz", "initial_max_freq_khz"]),
             smt_control: sections.get("smt").into(),
+            smt_is_idle: sections.get("smt_active") == "0",
             congestion: sections.get("congestion").into(),
             congestions: sections.words("congestions").map(String::from).collect(),
             nodes: sections.words("node_cpus").filter_map(node).collect(),

@@ -51,6 +51,8 @@ pub struct Stage {
     pub log: Vec<Command>,
     /// Once this file exists, a host that was away has booted its default.
     pub power_switch: Option<PathBuf>,
+    /// What the next orders to reboot are refused with.
+    pub reboot_refusals: VecDeque<&'static str>,
     is_away: bool,
 }
 
@@ -74,6 +76,7 @@ impl Scripted {
             ("addresses", &format!("2: ens1 inet 10.0.0.{number}/24 scope global")),
             ("rings", "Pre-set maximums:\nRX: 8192\nCurrent hardware settings:\nRX: 1024"),
             ("iommu_group", "DMA-FQ"),
+            ("flush_queue_configs", "/boot/config-6.1.0"),
             ("menu", MENU),
             ("environment_size", "1024"),
             ("file_system", "ext2"),
@@ -89,6 +92,7 @@ impl Scripted {
             journal,
             log,
             power_switch: None,
+            reboot_refusals: VecDeque::new(),
             is_away: false,
         };
         Self(Rc::new(RefCell::new(stage)))
@@ -156,6 +160,7 @@ impl Stage {
             | "read the boot menu"
             | "look at the host"
             | "change the host's settings"
+            | "look for work that blocks a reboot"
             | "list the logins" => {
                 return sections(
                     &self.answers.iter().map(|(name, text)| (*name, text.as_str())).collect::<Vec<_>>(),
@@ -197,6 +202,11 @@ impl Shell for Scripted {
 
     async fn run(&mut self, command: &Command) -> Result<Output> {
         self.connect().await?;
+        if command.purpose == "reboot"
+            && let Some(refusal) = self.stage().reboot_refusals.pop_front()
+        {
+            return Ok(Output { status: 1, stderr: refusal.into(), ..Output::default() });
+        }
         let stdout = self.stage().answer(command);
         self.stage().log.push(command.clone());
         // A host can go silent before it has answered the order to reboot.

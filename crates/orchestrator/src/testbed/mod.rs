@@ -42,6 +42,10 @@ pub trait Testbed {
     ) -> Result<()>;
     /// Goes on after a lost connection. True if a host has rebooted by itself.
     async fn reconnect(&mut self) -> Result<bool>;
+    /// How many reboots in a row it may take to restore a host that has been rebooted.
+    fn reboots_to_restore(&self) -> u32 {
+        1
+    }
     /// Called once, however the run ended.
     async fn restore(&mut self) -> Result<()>;
 }

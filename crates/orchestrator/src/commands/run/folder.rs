@@ -112,7 +112,37 @@ pub(super) fn changed_facts(then: &IndexMap<String, Facts>, now: &IndexMap<Strin
     let facts = then.iter().flat_map(|(host, facts)| facts.iter().map(move |(name, old)| (host, name, old)));
     let change = |(host, name, old): (&String, &String, &String)| {
         let new = now.get(host).and_then(|facts| facts.get(name)).map_or("unknown", String::as_str);
+        // Runs without the fact `nic_pause` noted the NIC's own pause setting, in force or not.
+        let has_remark = |hosts: &IndexMap<String, Facts>| {
+            hosts.get(host).is_some_and(|facts| facts.contains_key("nic_pause"))
+        };
+        if name == "nic_settings" && has_remark(now) && !has_remark(then) {
+            let is_other = |setting: &&str| !setting.starts_with("pause=");
+            if old.split(' ').filter(is_other).eq(new.split(' ').filter(is_other)) {
+                return None;
+            }
+        }
         (new != old).then(|| format!("the {host}'s {name} was `{old}`, is `{new}`"))
     };
     facts.filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod pause_tests {
+    use super::*;
+
+    fn dut(facts: &[(&str, &str)]) -> IndexMap<String, Facts> {
+        let facts = facts.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned()));
+        [("dut".to_owned(), facts.collect())].into()
+    }
+
+    #[test]
+    fn a_run_that_took_hidden_pause_frames_for_off_is_resumed_on_the_same_hosts() {
+        let then = dut(&[("nic_settings", "mtu=1500 pause=false queues=4")]);
+        let hidden = ("nic_pause", "not shown by the driver");
+        let same = dut(&[("nic_settings", "mtu=1500 queues=4"), hidden, ("virtual_machine", "kvm")]);
+        assert_eq!(changed_facts(&then, &same), [""; 0]);
+        assert_eq!(changed_facts(&then, &dut(&[("nic_settings", "mtu=9000 queues=4"), hidden])).len(), 1);
+        assert_eq!(changed_facts(&then, &dut(&[("nic_settings", "mtu=1500 pause=true queues=4")])).len(), 1);
+    }
 }

@@ -45,7 +45,14 @@ section bios && cat /sys/class/dmi/id/bios_version
 section cpuinfo && sed '/^$/q' /proc/cpuinfo
 section online && cat /sys/devices/system/cpu/online
 section siblings && cat /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list
+section isolated && cat "$sys/devices/system/cpu/isolated"
+# taskset leaves out, without a word, the CPUs that our cgroup's cpuset forbids.
+section allowed && taskset -c "$(cat /sys/devices/system/cpu/online)" sed -n 's/^Cpus_allowed_list://p' /proc/self/status
+section highest_apic_id && sed -n 's/^apicid[[:space:]]*: //p' /proc/cpuinfo | sort -n | tail -n 1
 section vendor && cat /sys/class/dmi/id/sys_vendor
+# Some releases of systemd take Amazon's bare-metal instances for guests.
+section hypervisor && ! grep -q '\.metal' /sys/class/dmi/id/product_name && { systemd-detect-virt --vm || cat /sys/hypervisor/type; }
+section kernel_images && echo /boot/vmlinu[xz]-*
 section nics && sed -n 's/^ *\([^:]*\):.*/\1/p' /proc/net/dev
 section nic && has_nic && echo "$nic"
 section driver && { ethtool -i "$nic" || readlink "$device/driver" | sed 's,.*/,driver: ,'; }
@@ -60,6 +67,7 @@ section node_cpus && grep -H . "$sys"/devices/system/node/node*/cpulist
 section hugepages && grep -H . "$sys"/kernel/mm/hugepages/*/[nf]r*_hugepages "$sys"/devices/system/node/node*/hugepages/*/[nf]r*_hugepages
 cpu=$sys/devices/system/cpu
 section smt && cat "$cpu/smt/control"
+section smt_active && cat "$cpu/smt/active"
 section cpufreq && for file in cpuinfo_min_freq cpuinfo_max_freq scaling_driver scaling_available_frequencies \
     scaling_governor scaling_min_freq scaling_max_freq; do
     grep -H . "$cpu"/cpufreq/policy*/"$file"
@@ -72,7 +80,17 @@ section own_network && [ -d /proc/sys/net/core ] && [ ! -e /proc/sys/net/core/ne
 section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"
-section strict_log && dmesg | grep -E 'Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching disallowed|batching is disabled|Booting Linux on|Linux version'
+section strict_log && dmesg | grep -E -e 'Booting Linux on|Linux version|Memory Encryption Features active' \
+    -e 'DMA domain TLB invalidation policy|Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching (disallowed|is disabled)'
+# Each of these shows a kernel that calls lazy groups DMA-FQ. The slowest to read comes last.
+section flush_queue_configs && grep -l IOMMU_DEFAULT_DMA_ /boot/config-* /lib/modules/*/config
+section flush_queue_signs && grep -qx DMA "$device/iommu_group/type" "$device/../iommu_group/type" && {
+    grep -lx DMA-FQ "$sys"/kernel/iommu_groups/*/type ||
+        grep -l IOMMU_DEFAULT_DMA_ "/boot/config-$(uname -r)" ||
+        gzip -dc /proc/config.gz | grep IOMMU_DEFAULT_DMA_ ||
+        grep -m1 -w iommu_dma_init_fq /proc/kallsyms
+}
+section bounce_slots && cat "$sys/kernel/debug/swiotlb/io_tlb_used"
 section ports_below && for name in $(with_lower "$nic" | sed 1d); do
     [ ! -e "$sys/class/net/$name/device" ] || echo "$name"
 done

@@ -53,6 +53,7 @@ impl Baseline {
         let mut facts = host.machine.facts.clone();
         facts.extend(found.iommu.map(|mode| ("iommu".into(), mode.to_string())));
         facts.insert("nic_settings".into(), describe(&nic_factors(&found)));
+        facts.extend(factor::pause_remark(&found).map(|remark| ("nic_pause".into(), remark.into())));
         Ok(Self {
             retuning: Retuning::new(&host.machine, &found),
             // An earlier run, or the user, may have left one.
@@ -205,6 +206,8 @@ impl Bench<'_> {
                 return Err(format!("{name}={asked} on the {role}'s NIC reads back as {found}"));
             }
         }
+        factor::check_lro(&role.share_of(point), nic)
+            .map_err(|cause| format!("on the {role}'s NIC, {cause}"))?;
         let pinned = NicSettings { pinned_to: self.irq_cpus(point)?, ..NicSettings::default() };
         let is_balanced = nic.settings.irqbalance && !nic.irqs.is_empty();
         let lacks_irqs = nic.irqs.is_empty() && !self.host.machine.nic_is_software();
@@ -229,13 +232,15 @@ impl Bench<'_> {
         let kernel =
             self.kernels.iter().find(|(_, known)| *known == release).map_or(release, |(name, _)| name);
         let mut observed = nic_factors(&self.base.nic);
+        let hardware_gro = factor::read_from_nic(factor::HARDWARE_GRO, &self.base.nic).flatten();
+        observed.extend(hardware_gro.map(|on| (factor::HARDWARE_GRO.into(), on)));
         observed.extend(self.base.nic.iommu.map(|mode| (column::IOMMU.into(), Value::text(mode))));
         observed.insert(column::KERNEL.into(), Value::text(kernel));
         let tunables = &self.host.machine.tunables;
         observed.extend(
             (!tunables.congestion.is_empty()).then(|| (CONGESTION.into(), Value::text(&tunables.congestion))),
         );
-        observed.extend(Value::parse_switch(&tunables.smt_control).map(|on| (SMT.into(), Value::Bool(on))));
+        observed.extend(tunables.smt_in_force().map(|on| (SMT.into(), Value::Bool(on))));
         observed
     }
 

@@ -3,19 +3,30 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iommu_lab_types::{IommuMode, Settings, Value, column, describe};
+use iommu_lab_types::{IommuMode, Settings, Value, column};
 use itertools::Itertools;
 
-use super::bench::Bench;
+use super::bench::{Baseline, Bench};
 use crate::boot::{BootEntry, Scheme, cmdline};
 use crate::factor::kernel::ModuleParameter;
 use crate::factor::{CMDLINE, Complaint};
+use crate::host::Machine;
 use crate::plan::{Group, Plan};
 use crate::trouble::{fatal, unsupported};
-use crate::ui;
 
 /// A fact of a host that is rebooted, and a column.
 pub(super) const BOOT_METHOD: &str = "boot_method";
+
+impl Baseline {
+    /// A host returns to its default boot first. If that is not the boot it was found in, a second
+    /// reboot follows.
+    pub fn reboots_to_restore(&self, now: &Machine) -> u32 {
+        let Some(scheme) = &self.scheme else { return 0 };
+        // A kernel that was installed during the run has probably become the default.
+        let has_same_kernels = now.kernel_images == self.machine.kernel_images;
+        if scheme.is_default(&self.machine) && has_same_kernels { 1 } else { 2 }
+    }
+}
 
 impl Bench<'_> {
     /// Finds out how this host boots, if the plan reboots it, and refuses what is unsafe. Changes nothing.
@@ -24,6 +35,8 @@ impl Bench<'_> {
         if !plan.reboots_host(role) {
             return Ok(());
         }
+        // An upgrade that is under way may yet change the kernels and the menu.
+        self.host.wait_until_rebootable().await?;
         let scheme = Scheme::of(self.host).await?;
         let loader = scheme.loader.clone().map_err(|Complaint { problem, cure }| {
             fatal(format!(
@@ -97,8 +110,14 @@ impl Bench<'_> {
                 return Err(refuse("firmware describes no IOMMU; turn on VT-d, AMD-Vi or the SMMU there"));
             }
             let vendor = machine.iommu_vendor.ok_or_else(|| refuse("IOMMU is of an unknown make"))?;
-            parameters = cmdline::with_mode(&parameters, mode, vendor, &kernel)
+            parameters = cmdline::with_mode(&parameters, mode, vendor, machine.spelling_for(&kernel))
                 .ok_or_else(|| refuse("SMMU can only be turned off in firmware; use passthrough"))?;
+        }
+        if machine.needs_amd_iommu_for_its_cpus() && cmdline::turns_amd_iommu_off(&parameters) {
+            return Err(format!(
+                "amd_iommu=off also ends interrupt remapping, so the {role} would boot without its CPUs whose APIC id is 255 or more; take {}=passthrough as the baseline",
+                role.key(column::IOMMU)
+            ));
         }
         Ok(BootEntry { kernel, parameters })
     }
@@ -107,6 +126,8 @@ impl Bench<'_> {
     pub async fn boot(&mut self, group: &Group, wait: Duration) -> Result<()> {
         self.host.hold(wait).await?;
         if group.reboots.contains(&self.role()) {
+            // The checksum is taken after an upgrade that is under way, which may replace the kernel.
+            self.host.wait_until_rebootable().await?;
             self.refuse_rebuilt_kernel(&group.boot).await?;
             self.host.boot_once(&self.entry(&group.boot).map_err(unsupported)?).await?;
             self.host.hold(wait).await?;
@@ -115,14 +136,6 @@ impl Bench<'_> {
             self.refresh().await?;
             self.check_mode(&group.boot).map_err(unsupported)?;
             self.check_parameters(&group.boot, true).await?.map_err(unsupported)?;
-            let (before, now) = (self.base.machine.online_cpus.len(), self.host.machine.online_cpus.len());
-            if before != now {
-                ui::warn(format_args!(
-                    "with {} the {} has {now} CPUs online instead of {before}; on AMD, passthrough is a fairer baseline than off",
-                    describe(&group.boot),
-                    self.role()
-                ));
-            }
         }
         Ok(())
     }
@@ -130,13 +143,14 @@ impl Bench<'_> {
     pub fn check_mode(&self, point: &Settings) -> Result<(), String> {
         let asked = point.get(&self.role().key(column::IOMMU)).and_then(Value::as_name::<IommuMode>);
         match (asked, self.base.nic.iommu) {
-            (Some(asked), found) if found != Some(asked) => {
-                let found = found.map_or("none of the four modes".into(), |mode| mode.to_string());
-                Err(format!(
-                    "iommu={asked}: the {} booted with it, but its NIC's IOMMU group shows {found}; the kernel or firmware overrules the request",
-                    self.role()
-                ))
-            }
+            (Some(asked), Some(found)) if found != asked => Err(format!(
+                "iommu={asked}: the {} booted with it, but its NIC's IOMMU group shows {found}; the kernel or firmware overrules the request",
+                self.role()
+            )),
+            (Some(asked), None) => Err(format!(
+                "iommu={asked}: the {} booted with it, but neither its NIC's IOMMU group nor its kernel's log shows one of the four modes; if the log has lost its beginning, add cmdline=log_buf_len=16M",
+                self.role()
+            )),
             _ => Ok(()),
         }
     }

@@ -8,6 +8,7 @@ mod flags;
 mod goodput;
 mod link;
 mod metrics;
+mod online_cpus;
 mod placement;
 mod ports;
 mod refusals;
@@ -41,10 +42,11 @@ use crate::config::{Experiment, HostConfig, TestbedConfig};
 use crate::factor::{Reset, Role};
 use crate::host::Host;
 use crate::plan::{Group, Plan, Trial};
-use crate::trouble::{both, fatal};
+use crate::trouble::{both, fatal, unsupported};
 use crate::ui;
 use crate::workload::Load;
 use bench::Bench;
+use online_cpus::OnlineCpus;
 pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
@@ -65,6 +67,7 @@ struct State {
     default_reset: Reset,
     /// Whether packets of the present MTU have crossed the link since it last changed.
     is_link_checked: bool,
+    online_cpus: OnlineCpus,
 }
 
 /// The hosts with what `prepare` learnt of them.
@@ -74,6 +77,7 @@ struct Pair<'a> {
     counters: &'a mut Probed,
     default_reset: &'a mut Reset,
     is_link_checked: &'a mut bool,
+    online_cpus: &'a mut OnlineCpus,
 }
 
 impl<'a> Pair<'a> {
@@ -97,12 +101,14 @@ impl Hosts {
     }
 
     fn pair(&mut self) -> Result<Pair<'_>> {
-        let Some(State { dut, generator, counters, default_reset, is_link_checked }) = &mut self.state else {
+        let Some(State { dut, generator, counters, default_reset, is_link_checked, online_cpus }) =
+            &mut self.state
+        else {
             return Err(fatal("the hosts are not prepared"));
         };
         let dut = Bench { host: &mut self.dut, base: dut, kernels: &self.kernels };
         let generator = Bench { host: &mut self.generator, base: generator, kernels: &self.kernels };
-        Ok(Pair { dut, generator, counters, default_reset, is_link_checked })
+        Ok(Pair { dut, generator, counters, default_reset, is_link_checked, online_cpus })
     }
 
     /// Each host's lock must outlast the wait for the other.
@@ -140,6 +146,7 @@ impl Testbed for Hosts {
             counters: Err(String::new()),
             default_reset,
             is_link_checked: false,
+            online_cpus: OnlineCpus::default(),
         });
         let Pair { mut dut, mut generator, .. } = self.pair()?;
         both(join!(dut.survey_boot(plan), generator.survey_boot(plan)))?;
@@ -162,7 +169,14 @@ impl Testbed for Hosts {
     }
 
     fn source(&self) -> Source {
-        if self.dut.machine.nic_is_software() { Source::Emulated } else { Source::Measured }
+        // A later boot may lack the NIC's driver, which does not make the NIC software.
+        self.state.as_ref().map_or(&self.dut.machine, |state| &state.dut.machine).source()
+    }
+
+    fn reboots_to_restore(&self) -> u32 {
+        let Some(state) = &self.state else { return 1 };
+        let dut = state.dut.reboots_to_restore(&self.dut.machine);
+        dut.max(state.generator.reboots_to_restore(&self.generator.machine))
     }
 
     fn facts(&self) -> IndexMap<String, Facts> {
@@ -190,9 +204,12 @@ impl Testbed for Hosts {
 
     async fn boot(&mut self, group: &Group) -> Result<()> {
         let wait = self.longest_absence();
-        let Pair { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
+        let Pair { mut dut, mut generator, is_link_checked, online_cpus, .. } = self.pair()?;
         *is_link_checked = false;
         both(join!(dut.boot(group, wait), generator.boot(group, wait)))?;
+        for bench in [dut, generator].iter().filter(|bench| group.reboots.contains(&bench.role())) {
+            online_cpus.check(bench, &group.boot).map_err(unsupported)?;
+        }
         self.probe_counters().await
     }
 

@@ -24,7 +24,7 @@ use crate::trouble::both;
 /// For reading the edges and stopping, on a host that is very busy.
 const SLACK: Duration = Duration::from_secs(60);
 /// Settings that are recorded for every trial, and do not hold while DPDK has the NIC.
-const KERNELS_OWN: [&str; 5] = ["lro", "gro", "tso", "pause", CONGESTION];
+const KERNELS_OWN: [&str; 6] = ["lro", factor::HARDWARE_GRO, "gro", "tso", "pause", CONGESTION];
 
 /// A host's settings, as read after a trial.
 struct Reread {

@@ -1,8 +1,10 @@
 //! Two scripted hosts, for faults that no guest shows.
 
 mod journals;
+mod labels;
 mod reboots;
 mod refusals;
+mod way_back;
 
 use std::path::Path;
 
