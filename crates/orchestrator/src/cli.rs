@@ -193,7 +193,7 @@ pub struct RunArgs {
     /// Start anew instead of resuming; nothing is deleted
     #[arg(long)]
     pub fresh: bool,
-    /// Run the failed trials again, also of a finished run; their old output is kept
+    /// Run the failed and unsupported trials again, also of a finished run; their old output is kept
     #[arg(long, conflicts_with = "fresh")]
     pub retry_failed: bool,
     /// Stop in time to have the hosts restored by then: 07:30, "2027-01-04 07:30" or 8h
@@ -267,7 +267,7 @@ pub struct ReportArgs {
     /// Run folders or CSVs; several are laid over each other [default: the newest run under results/]
     #[arg(value_name = "RUN|CSV")]
     pub inputs: Vec<PathBuf>,
-    /// Where to write [default: report.html in the run's folder, or here for anything but one run]
+    /// An .html file or a folder; only an earlier report is replaced [default: report.html in the run's folder, or here for anything but one run]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
     /// Leave out host names, users and addresses

@@ -1,10 +1,13 @@
 //! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
 
-use std::fs::{self, File};
+mod claim;
+mod trials;
+
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use indexmap::IndexMap;
 use iommu_lab_report::{Aims, Dataset, Setup, Summary, Traces};
 use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
@@ -15,8 +18,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::agenda::Agenda;
 use crate::config::{Experiment, Overrides};
+use crate::plan::short_hash;
 use crate::trouble::bad_input;
-use crate::{factor, process, text_file};
+use crate::{factor, process, text_file, ui};
+pub use claim::Claim;
 
 pub const RESULTS: &str = "results";
 const FORMAT_VERSION: u32 = 1;
@@ -24,13 +29,16 @@ const MANIFEST: &str = "run.json";
 const TRIALS: &str = "trials";
 /// Present from a run's first trial until its hosts are restored and its tables written. It names the process.
 const OPEN_MARK: &str = "unconcluded";
-const RECORD: &str = "trial.json";
+const MAX_NAMED_STRAYS: usize = 20;
 
 /// The content of `run.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u32,
     pub iommu_lab_version: String,
+    /// Tells this run's trials from those of any other. Runs of release 0.1.0 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
     pub started_at: String,
     pub source: Source,
     pub experiment: Experiment,
@@ -70,6 +78,7 @@ impl Manifest {
         Self {
             format_version: FORMAT_VERSION,
             iommu_lab_version: env!("CARGO_PKG_VERSION").into(),
+            run_id: Some(short_hash(format!("{} {:?}", process::who(), SystemTime::now()))),
             started_at: now(),
             source,
             experiment: experiment.clone(),
@@ -86,10 +95,25 @@ impl RunFolder {
         path.join(MANIFEST).is_file()
     }
 
+    /// Whether `path` is free for a run or holds one, however damaged, and is nothing else of the user's.
+    pub fn may_use(path: &Path) -> bool {
+        if Self::exists(path) {
+            let manifest = read_json::<serde_json::Value>(&path.join(MANIFEST));
+            return manifest.ok().is_none_or(|manifest| manifest.get("iommu_lab_version").is_some());
+        }
+        // A run that is starting has these, and one that is killed just then leaves them.
+        let is_ours = |name: &str| name == claim::LOCK_FILE || name.starts_with("run.json.");
+        let Ok(entries) = path.read_dir() else { return path.symlink_metadata().is_err() };
+        entries.flatten().all(|entry| is_ours(&entry.file_name().to_string_lossy())) || Self::exists(path)
+    }
+
+    /// `path` is a folder that the caller has claimed.
     pub fn create(path: PathBuf, manifest: Manifest) -> Result<Self> {
-        fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        text_file::replace(&path.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
-        Ok(Self { path, manifest })
+        if Self::exists(&path) {
+            return Err(claim::in_use(&path));
+        }
+        let folder = Self { path, manifest };
+        folder.write_manifest().map(|()| folder)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -133,22 +157,17 @@ impl RunFolder {
         runs.into_iter().filter_map(started).max().map(|(_, path)| path)
     }
 
-    /// Keeps a second process from writing here for as long as the result is held.
-    pub fn lock(&self) -> Result<File> {
-        let file = File::open(&self.path)?;
-        match file.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => {
-                let holder =
-                    fs::read_to_string(self.path.join(OPEN_MARK)).unwrap_or("another iommu-lab".into());
-                Err(anyhow!(
-                    "{} is in use by {}; wait for that run, or stop it",
-                    self.path.display(),
-                    holder.trim()
-                ))
-            }
-            // Some network file systems have no locks; the hosts' own still holds.
-            _ => Ok(file),
+    /// Takes facts that agree with those on file. They can be more, if a tool or a kernel was installed meanwhile.
+    pub fn add_facts(&mut self, hosts: IndexMap<String, Facts>) -> Result<()> {
+        let before = self.manifest.hosts.clone();
+        for (host, facts) in hosts {
+            self.manifest.hosts.entry(host).or_default().extend(facts);
         }
+        if self.manifest.hosts == before { Ok(()) } else { self.write_manifest() }
+    }
+
+    fn write_manifest(&self) -> Result<()> {
+        text_file::replace(&self.path.join(MANIFEST), serde_json::to_vec_pretty(&self.manifest)?)
     }
 
     pub fn mark_unconcluded(&self) -> Result<()> {
@@ -161,45 +180,6 @@ impl RunFolder {
 
     pub fn mark_concluded(&self) {
         fs::remove_file(self.path.join(OPEN_MARK)).ok();
-    }
-
-    /// The trial appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
-    pub fn write_trial(&self, record: &TrialRecord, raw: &IndexMap<String, String>) -> Result<()> {
-        let done = self.path.join(TRIALS).join(&record.id);
-        let draft = done.with_extension("part");
-        let write = || {
-            if draft.exists() {
-                fs::remove_dir_all(&draft)?;
-            }
-            fs::create_dir_all(&draft)?;
-            let json = serde_json::to_string_pretty(record)?;
-            let files = raw.iter().map(|(name, content)| (name.as_str(), content)).chain([(RECORD, &json)]);
-            let files = files.filter(|(_, content)| !content.is_empty());
-            text_file::write_together(files.map(|(name, content)| (draft.join(name), content.as_str())))?;
-            File::open(&draft)?.sync_all()?;
-            if done.exists() {
-                fs::rename(&done, timestamped(|stamp| done.with_extension(stamp)))?;
-            }
-            text_file::rename_synced(&draft, &done)
-        };
-        // Half a trial would only keep a full disk full.
-        write()
-            .inspect_err(|_| _ = fs::remove_dir_all(&draft))
-            .with_context(|| format!("cannot write {}", done.display()))
-    }
-
-    /// In the sweep's order.
-    pub fn trials(&self) -> Result<Vec<TrialRecord>> {
-        let folders =
-            self.path.join(TRIALS).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut records: Vec<TrialRecord> = folders
-            .collect_vec()
-            .par_iter()
-            .filter(|folder| folder.extension().is_none() && folder.is_dir())
-            .map(|folder| read_json(&folder.join(RECORD)))
-            .collect::<Result<_>>()?;
-        records.sort_by_key(|record| (record.point, record.repeat));
-        Ok(records)
     }
 
     /// Whether these trials leave none due.
@@ -238,6 +218,16 @@ impl RunFolder {
             let of = if trials.len() < planned { format!(" of {planned}") } else { String::new() };
             dataset.warnings.push(format!("the run is unfinished: it has {}{of} trials", trials.len()));
         }
+        let strays = self.strays(trials);
+        if !strays.is_empty() {
+            let more = if strays.len() > MAX_NAMED_STRAYS { ", ..." } else { "" };
+            let names = strays.iter().take(MAX_NAMED_STRAYS).join(", ");
+            let warning = format!(
+                "folders under trials/ that are not this run's trials are not counted: {names}{more}"
+            );
+            ui::warn(&warning);
+            dataset.warnings.push(warning);
+        }
         let summary = Summary::of(&dataset)?;
         Ok((dataset, summary))
     }
@@ -258,7 +248,7 @@ pub fn timestamped(base: impl Fn(&str) -> PathBuf) -> PathBuf {
     let stamp = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
     let mut path = base(&stamp);
     for count in 2.. {
-        if !path.exists() {
+        if path.symlink_metadata().is_err() {
             break;
         }
         path = base(&format!("{stamp}-{count}"));

@@ -1,7 +1,8 @@
 //! Reads text files as people save them, and writes files so that a crash leaves them whole.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 
@@ -57,14 +58,32 @@ fn too_large(path: &Path, limit_mib: u64) -> anyhow::Error {
 
 /// The file has its old content or its new one, whenever the program or the machine stops.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!(".{}.part", std::process::id()));
-    let written =
-        write_synced(draft.as_ref(), content.as_ref()).and_then(|()| rename_synced(draft.as_ref(), path));
-    if written.is_err() {
-        fs::remove_file(&draft).ok();
-    }
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let write = || {
+        // The draft has a new name, so it replaces nothing, and two writers never share one.
+        let prefix = format!("{}.", path.file_name().unwrap_or_default().display());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(&prefix).suffix(".part").permissions(Permissions::from_mode(0o666));
+        let (mut file, draft) = builder.tempfile_in(folder_of(path))?.into_parts();
+        file.write_all(content.as_ref())?;
+        file.sync_all()?;
+        draft.persist(path)?;
+        File::open(folder_of(path))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a file unless anything has its name. False if something has.
+pub fn create(path: &Path, text: &str) -> Result<bool> {
+    let written = match File::create_new(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+        Err(error) => Err(error),
+        Ok(mut file) => file.write_all(text.as_bytes()).inspect_err(|_| _ = fs::remove_file(path)),
+    };
+    written.map(|()| true).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| folder != &"").unwrap_or(Path::new("."))
 }
 
 fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -86,7 +105,7 @@ pub fn write_together<'a>(files: impl Iterator<Item = (PathBuf, &'a str)>) -> io
 
 pub fn rename_synced(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    File::open(to.parent().filter(|folder| folder != &"").unwrap_or(Path::new(".")))?.sync_all()
+    File::open(folder_of(to))?.sync_all()
 }
 
 /// The start of what a child process wrote to `file`, on one line, for an error message.

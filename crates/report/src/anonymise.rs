@@ -21,6 +21,10 @@ static WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
 static ADDRESS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r"(?i)\b(?:\d{1,3}(?:\.\d{1,3}){3}|ip(?:-\d{1,3}){4}|[0-9a-f]{2}(?:-[0-9a-f]{2}){5})").ok()
 });
+/// How a lost connection names a host, which SSH's configuration may call otherwise than the testbed file does.
+static REACHED_HOST: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"the jump host (?<jump>[\w.-]+):|no answer from (?<host>[\w.-]+) port \d|logs in as (?<user>[\w.-]+) \(").ok()
+});
 /// A name with one of these endings is a host's; so is one of three parts that ends in a country's.
 const DOMAINS: [&str; 11] =
     ["com", "org", "net", "edu", "gov", "io", "local", "localdomain", "lan", "internal", "example"];
@@ -54,6 +58,10 @@ impl Anonymiser {
 
     pub fn text(&mut self, text: &str) -> String {
         let Some(pattern) = WORD.as_ref() else { return String::new() };
+        for found in REACHED_HOST.iter().flat_map(|pattern| pattern.captures_iter(text)) {
+            let part = |name| found.name(name).map_or("", |part| part.as_str());
+            self.learn(&format!("{}@{}{}", part("user"), part("jump"), part("host")));
+        }
         let replace = |found: &Captures<'_>| match (found.name("home"), found.name("user"), &found["word"]) {
             (Some(home), _, user) => format!("{}{}", home.as_str(), self.stand_in("user", user)),
             (_, Some(_), _) => {
@@ -175,6 +183,10 @@ mod tests {
                 "address-1.5001 address-1-address-4_eth0 address-6",
             ),
             ("via bastion.campus.example in /users/eve", "via host-3 in /users/user-3"),
+            (
+                "no answer from rack7 port 22 through the jump host gate: refused",
+                "no answer from host-4 port 22 through the jump host host-5: refused",
+            ),
         ] {
             assert_eq!(anonymiser.text(text), expected);
         }

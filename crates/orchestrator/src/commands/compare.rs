@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::results::Results;
+use super::secrets;
 use crate::cli::CompareArgs;
 use crate::trouble::bad_input;
 use crate::ui;
@@ -28,7 +29,8 @@ struct Answer<'a> {
 }
 
 pub fn run(args: &CompareArgs) -> Result<()> {
-    let inputs = load(args)?;
+    let mut inputs = load(args)?;
+    secrets::hide_in_origins(&mut inputs);
     let [a, b] = [&inputs[0], &inputs[1]].map(|it| Side { origin: &it.origin, summary: &it.summary });
     let comparison = Comparison::of(a, b, &args.filters)?;
     let gate = args.fail_below.map(|pct| comparison.gate(pct)).unwrap_or_default();

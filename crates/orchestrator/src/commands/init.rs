@@ -24,8 +24,8 @@ schema.path = \"schemas/testbed.json\"
 
 pub async fn run(args: InitArgs) -> Result<()> {
     let (testbed, blank) = (args.folder.join(DEFAULT_FILE), starter::blank());
-    let is_users =
-        testbed.symlink_metadata().is_ok() && fs::read_to_string(&testbed).ok().as_ref() != Some(&blank);
+    let is_blank = || fs::read_to_string(&testbed).is_ok_and(|text| text == blank);
+    let is_users = testbed.symlink_metadata().is_ok() && !is_blank();
     let (text, next) = match args.dut.as_ref().zip(args.generator.as_ref()) {
         Some(_) if is_users => {
             return Err(bad_input(format!(
@@ -34,16 +34,21 @@ pub async fn run(args: InitArgs) -> Result<()> {
             )));
         }
         Some((dut, generator)) => (starter::proposed(dut, generator).await?, "check the NICs"),
-        None => (blank, "fill in `ssh` and `nic`"),
+        None => (blank.clone(), "fill in `ssh` and `nic`"),
     };
-    write(&testbed, &text, is_users)?;
+    // The user may have filled it in while the hosts were looked at.
+    if is_blank() {
+        text_file::replace(&testbed, &text)?;
+        ui::result(format_args!("wrote {}", testbed.display()))?;
+    } else {
+        write_if_absent(&testbed, &text)?;
+    }
     let experiments =
         BUNDLED.iter().map(|(name, text)| (format!("experiments/{name}.toml"), (*text).to_owned()));
     let schemas = [FileKind::Experiment, FileKind::Testbed]
         .map(|kind| (format!("schemas/{kind}.json"), format!("{:#}\n", kind.schema())));
     for (name, text) in experiments.chain(schemas).chain([(".taplo.toml".into(), EDITOR_RULES.into())]) {
-        let path = args.folder.join(name);
-        write(&path, &text, path.symlink_metadata().is_ok())?;
+        write_if_absent(&args.folder.join(name), &text)?;
     }
     if !is_users {
         ui::note(format_args!(
@@ -54,14 +59,11 @@ pub async fn run(args: InitArgs) -> Result<()> {
     Ok(())
 }
 
-fn write(path: &Path, text: &str, is_users: bool) -> Result<()> {
-    if is_users {
-        return ui::result(format_args!("kept {}", path.display()));
-    }
+fn write_if_absent(path: &Path, text: &str) -> Result<()> {
     path.parent()
         .map(fs::create_dir_all)
         .transpose()
         .with_context(|| format!("cannot create the folder of {}", path.display()))?;
-    text_file::replace(path, text)?;
-    ui::result(format_args!("wrote {}", path.display()))
+    let outcome = if text_file::create(path, text)? { "wrote" } else { "kept" };
+    ui::result(format_args!("{outcome} {}", path.display()))
 }

@@ -13,6 +13,7 @@ mod report;
 mod restore;
 mod results;
 mod run;
+mod secrets;
 mod validate;
 mod vm;
 

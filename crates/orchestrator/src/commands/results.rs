@@ -94,6 +94,13 @@ impl Results {
         dataset.map(|dataset| Self::of_table("published".into(), dataset)).transpose()
     }
 
+    /// Leaves the folders out of the repeating command, since a folder's name can be anyone's.
+    pub fn shorten_paths(&mut self) {
+        if let Some(RunFolder { manifest, .. }) = &self.folder {
+            self.origin.command = command(manifest, |path| path.rsplit('/').next().unwrap_or_default());
+        }
+    }
+
     /// The folder itself stays as it is.
     pub fn anonymise(all: &mut [Self]) -> Result<()> {
         let mut anonymiser = Anonymiser::default();
@@ -102,10 +109,6 @@ impl Results {
             names.chain(&manifest.invocation.logins).for_each(|name| anonymiser.learn(name));
         }
         for it in all {
-            if let Some(RunFolder { manifest, .. }) = &it.folder {
-                // A folder's name can be anyone's.
-                it.origin.command = command(manifest, |path| path.rsplit('/').next().unwrap_or_default());
-            }
             anonymiser.dataset(&mut it.dataset);
             anonymiser.origin(&mut it.origin);
             it.summary = Summary::of(&it.dataset)?;

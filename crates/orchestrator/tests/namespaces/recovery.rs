@@ -216,3 +216,17 @@ fn the_hosts_are_restored_before_the_booking_ends_and_the_run_resumes_later() {
     lab.run(0, &format!("{sweep} --until 1h")).says("resuming");
     assert_eq!(lab.cells("status"), ["ok"; 12]);
 }
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn an_unsupported_point_joins_its_run_once_the_cause_is_mended() {
+    let lab = Lab::switched(4000);
+    let sweep = "--set mtu=3000,9000 --set rate_gbps=0.1";
+    lab.run(0, sweep);
+    assert_eq!(lab.cells("status"), ["ok", "unsupported"]);
+    let first = lab.trials().remove(0);
+    lab.sh("controller", "for port in port-dut port-generator; do ip link set $port mtu 9000; done");
+    lab.run(0, &format!("{sweep} --retry-failed"));
+    assert_eq!(lab.cells("status"), ["ok", "ok"]);
+    assert_eq!(lab.trials()[0]["started_at"], first["started_at"]);
+}

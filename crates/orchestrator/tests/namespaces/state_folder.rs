@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::common::expect;
+use crate::common::{expect, in_repository};
 use crate::lab::{Lab, end, signal, wait_until};
 
 /// Every name under the DUT's state folder, and every file's checksum.
@@ -53,15 +53,15 @@ fn only_what_a_run_made_in_its_state_folder_is_removed() {
 #[ignore = "needs root, for network namespaces"]
 fn a_state_folder_as_the_first_release_left_it_is_restored_and_cleared() {
     let lab = Lab::new();
-    let before = lab.state();
-    let run = lab.spawn("--set mtu=2000 --set rate_gbps=0.1 --set duration=1m");
-    wait_until(|| lab.received().is_some());
-    end(run);
-    // That release wrote no mark and no limits, and a lock of three lines, which a crash can leave blank.
-    lab.sh("controller", "rm *-state/.iommu-lab-*; rm -f *-state/jobs/*/limit");
-    lab.sh("controller", "sed -i 4d dut-state/lock; true >generator-state/lock");
-    expect(0, &mut lab.command("restore")).says("the hosts are restored");
-    assert_eq!(lab.state(), before);
+    let (before, left) =
+        (lab.state(), in_repository("crates/orchestrator/tests/formats/9d025b0/hosts/namespace"));
+    // A crash can leave the lock blank.
+    for damage in ["true", "true >dut-state/lock"] {
+        lab.sh("dut", &format!("cp -r {left:?} dut-state; ip link set data up mtu 2000; {damage}"));
+        // It was taken on another machine, and a host that has just booted would wait for its holder.
+        expect(0, &mut lab.command("restore --force")).says("the hosts are restored");
+        assert_eq!(lab.state(), before);
+    }
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Source};
 
 use super::Run;
-use crate::run_folder::{Manifest, RESULTS, RunFolder, timestamped};
+use crate::run_folder::{Claim, Manifest, RESULTS, RunFolder};
 use crate::testbed::{Testbed, sim};
 use crate::trouble::bad_input;
 use crate::ui;
@@ -18,49 +18,51 @@ impl Run {
         Path::new(RESULTS).join(&self.experiment.name)
     }
 
-    /// Looks for the run to resume, and makes sure that nothing else is in the way.
+    /// Claims the folder of `--out`, or that of a run to resume, and makes sure that nothing is in the way.
     pub(super) fn find_earlier(&mut self, fresh: bool, retry_failed: bool) -> Result<()> {
-        let Some(out) = &self.out else {
-            // A quick simulation must not hide a lab's unfinished run.
-            let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
-            let newest = RunFolder::newest_under(&self.results(), is_alike)
-                .filter(|_| !fresh)
-                .map(|path| RunFolder::open(&path))
-                .transpose()?;
-            let Some(newest) = newest else { return Ok(()) };
-            if retry_failed || newest.is_unconcluded() || !newest.is_complete(&newest.trials()?) {
-                let changes = self.experiment.changes_from(&newest.manifest.experiment);
-                match [changes, self.simulation_changes(&newest)].concat().join("; ") {
-                    changes if changes.is_empty() => self.folder = Some(newest),
-                    changes => ui::alert(format_args!(
-                        "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
-                        newest.path.display()
-                    )),
-                }
-            }
-            return Ok(());
-        };
-        if !RunFolder::exists(out) {
-            let is_draft = |name: &std::ffi::OsStr| name.to_string_lossy().starts_with("run.json.");
-            let is_in_use = out
-                .read_dir()
-                .map_or(out.exists(), |entries| entries.flatten().any(|entry| !is_draft(&entry.file_name())));
-            return if is_in_use {
-                Err(bad_input(format!(
-                    "{} holds something other than a run; give --out a new or empty folder",
-                    out.display()
-                )))
-            } else {
-                Ok(())
-            };
+        match self.out.clone() {
+            Some(out) => self.claim_out(&out, fresh),
+            None if fresh => Ok(()),
+            None => self.claim_newest(retry_failed),
         }
-        if !fresh {
+    }
+
+    fn claim_out(&mut self, out: &Path, fresh: bool) -> Result<()> {
+        if !RunFolder::may_use(out) {
+            return Err(bad_input(format!(
+                "{} holds something other than a run; give --out a new or empty folder",
+                out.display()
+            )));
+        }
+        self.claim = Some(Claim::of(out)?);
+        if RunFolder::exists(out) && !fresh {
             let earlier = RunFolder::open(out)?;
             let changes = self.experiment.changes_from(&earlier.manifest.experiment);
             refuse_to_mix(&earlier, "experiment", &changes)?;
             refuse_to_mix(&earlier, "testbed", &self.simulation_changes(&earlier))?;
             self.folder = Some(earlier);
         }
+        Ok(())
+    }
+
+    fn claim_newest(&mut self, retry_failed: bool) -> Result<()> {
+        // A quick simulation must not hide a lab's unfinished run.
+        let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
+        let Some(path) = RunFolder::newest_under(&self.results(), is_alike) else { return Ok(()) };
+        let newest = RunFolder::open(&path)?;
+        if !retry_failed && !newest.is_unconcluded() && newest.is_complete(&newest.trials()?) {
+            return Ok(());
+        }
+        let changes = self.experiment.changes_from(&newest.manifest.experiment);
+        let changes = [changes, self.simulation_changes(&newest)].concat().join("; ");
+        if changes.is_empty() {
+            // It is read again under the claim, in case another run has just taken its place.
+            return self.claim_out(&path, false);
+        }
+        ui::alert(format_args!(
+            "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
+            path.display()
+        ));
         Ok(())
     }
 
@@ -76,16 +78,21 @@ impl Run {
         }
     }
 
-    pub(super) fn create_folder(&self, testbed: &dyn Testbed) -> Result<RunFolder> {
-        let path = self.out.clone().unwrap_or_else(|| timestamped(|stamp| self.results().join(stamp)));
-        if RunFolder::exists(&path) {
-            let earlier = fs::canonicalize(&path)?;
-            let aside = timestamped(|stamp| earlier.with_added_extension(stamp));
-            fs::rename(&earlier, &aside)
-                .with_context(|| format!("cannot move the earlier run in {} aside", path.display()))?;
-            fs::create_dir(&earlier)?;
-            ui::alert(format_args!("the earlier run is now {}", aside.display()));
-        }
+    pub(super) fn create_folder(&mut self, testbed: &dyn Testbed) -> Result<RunFolder> {
+        let path = match (&self.out, &mut self.claim) {
+            (Some(out), Some(claim)) if RunFolder::exists(out) => {
+                ui::alert(format_args!("the earlier run is now {}", claim.move_aside()?.display()));
+                // If the working directory was within it, a relative path has moved along.
+                let has_stayed = fs::canonicalize(out).is_ok_and(|path| path == claim.path());
+                if has_stayed { out.clone() } else { claim.path().to_owned() }
+            }
+            (Some(out), Some(_)) => out.clone(),
+            _ => {
+                let (path, claim) = Claim::timestamped(&self.results())?;
+                self.claim = Some(claim);
+                path
+            }
+        };
         let manifest = Manifest::new(
             &self.experiment,
             &self.overrides,

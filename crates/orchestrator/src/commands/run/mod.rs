@@ -3,7 +3,6 @@
 mod folder;
 mod outline;
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -17,7 +16,7 @@ use crate::cli::RunArgs;
 use crate::config::{Experiment, Overrides, SimulatedMachine, load_experiment};
 use crate::deadline::Deadline;
 use crate::plan::{Pace, Plan};
-use crate::run_folder::{Invocation, RunFolder};
+use crate::run_folder::{Claim, Invocation, RunFolder};
 use crate::runner::{MAX_ATTEMPTS, Runner};
 use crate::testbed::sim::Simulator;
 use crate::testbed::{Choice, Hosts, Testbed};
@@ -44,7 +43,8 @@ struct Run {
     out: Option<PathBuf>,
     /// Set from the start when resuming, and otherwise once the testbed has proved usable.
     folder: Option<RunFolder>,
-    folder_lock: Option<File>,
+    /// On that folder; on the one of `--out` from the start.
+    claim: Option<Claim>,
 }
 
 pub async fn run(args: RunArgs) -> Result<()> {
@@ -78,7 +78,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
         simulated,
         out,
         folder: None,
-        folder_lock: None,
+        claim: None,
     };
     if is_unchosen {
         ui::alert(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
@@ -86,8 +86,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
     let Some(choice) = choice.filter(|_| !args.dry_run) else { return run.dry_run() };
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
-        run.folder_lock = Some(folder.lock()?);
-        let stands = |trial: &&TrialRecord| !args.retry_failed || trial.status != Status::Failed;
+        let stands = |trial: &&TrialRecord| !args.retry_failed || trial.status == Status::Ok;
         run.agenda = Agenda::after(&run.experiment, folder.trials()?.iter().filter(stands));
         run.plan = plan_of(&run.agenda, run.simulated.is_some());
         if run.plan.groups.is_empty() && !folder.is_unconcluded() {
@@ -177,13 +176,12 @@ impl Run {
         let objections = objections?;
         let folder = match self.folder.take() {
             Some(earlier) => earlier,
-            None => {
-                let folder = self.create_folder(testbed)?;
-                self.folder_lock = Some(folder.lock()?);
-                folder
-            }
+            None => self.create_folder(testbed)?,
         };
         let folder = self.folder.insert(folder);
+        if !self.plan.groups.is_empty() {
+            folder.add_facts(testbed.facts())?;
+        }
         folder.mark_unconcluded()?;
         Runner::run(testbed, folder, &mut self.agenda, &objections, self.pace, &mut self.booking).await
     }
@@ -240,11 +238,18 @@ fn conclude(folder: &RunFolder, is_restored: bool, baseline: Option<&(String, St
     match with(Status::Failed).count() {
         0 if with(Status::Unsupported).count() == trials.len() && folder.is_complete(&trials) => {
             bail!(
-                "this testbed supports no point of the experiment; --unset drops a factor\n  {}",
+                "this testbed supports no point of the experiment; --unset drops a factor, and --retry-failed tries again\n  {}",
                 reasons(Status::Unsupported)
             )
         }
-        0 => Ok(()),
+        0 => {
+            if with(Status::Unsupported).next().is_some() {
+                ui::note(
+                    "once the cause of an unsupported point is mended, --retry-failed adds it to the run",
+                );
+            }
+            Ok(())
+        }
         failed => bail!(
             "{failed} of {} trials failed; --retry-failed runs them again\n  {}",
             trials.len(),

@@ -4,6 +4,7 @@ mod image;
 mod qemu;
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, io};
@@ -16,7 +17,7 @@ use tokio::time::Instant;
 use crate::config::{HostConfig, TestbedConfig};
 use crate::factor::Role;
 use crate::shell::{Shell, Ssh};
-use crate::trouble::{both, is_disconnection};
+use crate::trouble::{bad_input, both, is_disconnection};
 use crate::{interrupt, ui};
 use image::Image;
 use qemu::{Guest, Lifetime, TRACE};
@@ -81,8 +82,9 @@ impl Guests {
         if let Some(kept) = Self::kept()? {
             return kept.ready().await;
         }
-        let image = Image::cached(&cache()?).await?;
         let guests = Self { folder, guests: Vec::new(), scratch: None };
+        guests.refuse_foreign_files()?;
+        let image = Image::cached(&cache()?).await?;
         guests.remove_files();
         guests.start(&image, Lifetime::UntilStopped).await
     }
@@ -172,14 +174,28 @@ impl Guests {
         self.guests.drain(..).for_each(|guest| guest.stop());
     }
 
+    /// Where our files go, whether or not they exist.
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let shared = [GUESTS_FILE, TESTBED_FILE, qemu::LINK, "client_key", "known_hosts", TRACE];
+        let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
+        own.chain(shared.map(String::from)).map(|name| self.folder.join(name))
+    }
+
+    /// The trace's pipe is made first and removed last, so without it no file here is ours.
+    fn refuse_foreign_files(&self) -> Result<()> {
+        let is_ours = self.trace().metadata().is_ok_and(|trace| trace.file_type().is_fifo());
+        match self.files().find(|file| !is_ours && file.symlink_metadata().is_ok()) {
+            Some(file) => Err(bad_input(format!(
+                "{} is not the guests', and they need its name; set IOMMU_LAB_VM_DIR to a folder of its own",
+                file.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Only our own files, since the user chose the folder.
     fn remove_files(&self) {
-        let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
-        for name in own.chain(
-            [GUESTS_FILE, TESTBED_FILE, TRACE, qemu::LINK, "client_key", "known_hosts"].map(String::from),
-        ) {
-            fs::remove_file(self.folder.join(name)).ok();
-        }
+        self.files().for_each(|file| _ = fs::remove_file(file));
     }
 }
 

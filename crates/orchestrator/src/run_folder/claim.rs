@@ -1,0 +1,111 @@
+//! Keeps a second process out of a run's folder, from before anything there is read or written.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{OPEN_MARK, timestamped};
+
+/// NFS shows a lock to other machines only if it is on a file, so there is one besides the folder's own.
+pub const LOCK_FILE: &str = ".iommu-lab.lock";
+
+/// Lasts until it is dropped. A folder that was made for it, and is still empty, then goes too.
+pub struct Claim {
+    path: PathBuf,
+    is_new: bool,
+    _locks: Vec<File>,
+}
+
+impl Claim {
+    /// Makes the folder if need be.
+    pub fn of(path: &Path) -> Result<Self> {
+        let is_new = create_if_absent(path)?;
+        Self::lock(path, is_new)
+    }
+
+    /// Makes a folder in `parent` that is named after the present time, and is nobody else's.
+    pub fn timestamped(parent: &Path) -> Result<(PathBuf, Self)> {
+        loop {
+            let path = timestamped(|stamp| parent.join(stamp));
+            if create_if_absent(&path)? {
+                let claim = Self::lock(&path, true)?;
+                return Ok((path, claim));
+            }
+        }
+    }
+
+    /// Absolute, and without links.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Moves the folder to a timestamped name, which it returns, and claims an empty one in its place.
+    pub fn move_aside(&mut self) -> Result<PathBuf> {
+        let aside = timestamped(|stamp| self.path.with_added_extension(stamp));
+        fs::rename(&self.path, &aside)
+            .with_context(|| format!("cannot move the earlier run in {} aside", self.path.display()))?;
+        let place = std::mem::replace(&mut self.path, aside.clone());
+        *self = Self::of(&place).with_context(|| format!("the earlier run is now {}", aside.display()))?;
+        Ok(aside)
+    }
+
+    fn lock(path: &Path, is_new: bool) -> Result<Self> {
+        let unreadable = || format!("cannot open {}", path.display());
+        let folder = File::open(path).with_context(unreadable)?;
+        if is_anothers(&folder, path) {
+            return Err(in_use(path));
+        }
+        let mut locks = vec![folder];
+        let lock_file = path.join(LOCK_FILE);
+        // Where it cannot be made, neither can anything that it would guard.
+        if let Ok(file) = File::options().create(true).append(true).open(&lock_file) {
+            if is_anothers(&file, &lock_file) {
+                return Err(in_use(path));
+            }
+            locks.push(file);
+        }
+        Ok(Self { path: fs::canonicalize(path).with_context(unreadable)?, is_new, _locks: locks })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        fs::remove_file(self.path.join(LOCK_FILE)).ok();
+        if self.is_new {
+            // This fails, as it should, unless the folder is empty.
+            fs::remove_dir(&self.path).ok();
+        }
+    }
+}
+
+/// True if this call made the folder.
+fn create_if_absent(path: &Path) -> Result<bool> {
+    let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
+    match parent.map(|()| fs::create_dir(path)) {
+        Ok(Ok(())) => Ok(true),
+        Ok(Err(error)) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Ok(Err(error)) | Err(error) => {
+            Err(error).with_context(|| format!("cannot create {}", path.display()))
+        }
+    }
+}
+
+/// Locks `file`. True if another process has it, or has just moved it away from `path`.
+/// A file system without locks gives neither answer, and the run goes on.
+fn is_anothers(file: &File, path: &Path) -> bool {
+    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+        || file.metadata().map(identity).ok() != fs::metadata(path).map(identity).ok()
+}
+
+pub fn in_use(path: &Path) -> anyhow::Error {
+    let holder = fs::read_to_string(path.join(OPEN_MARK)).unwrap_or_default();
+    let holder = if holder.trim().is_empty() { "another iommu-lab" } else { holder.trim() };
+    anyhow!(
+        "{} is in use by {holder}; wait for that run, stop it, or give --out another folder",
+        path.display()
+    )
+}
