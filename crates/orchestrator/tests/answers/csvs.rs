@@ -94,6 +94,8 @@ fn another_tools_counters_and_figures_are_not_taken_for_settings() {
         (1..=2).cartesian_product(0..4).map(|(flows, run)| format!("{flows},{},{run},9.{run}\n", run / 2));
     let desk = Desk::with(&[("d.csv", &format!("flows,threads,run,throughput_gbps\n{}", { rows }.join("")))]);
     assert_eq!(answer(&desk, 0, "d.csv", "d.csv")["matched_on"], json!(["flows", "threads"]));
+    desk.write("d.csv", "flows,mode,run,throughput_gbps\n1,old,1,5\n1,new,2,9\n2,old,1,6\n2,new,2,8\n");
+    assert_eq!(answer(&desk, 2, "d.csv", "d.csv")["matched_on"], json!(["flows", "mode"]));
 }
 
 #[test]

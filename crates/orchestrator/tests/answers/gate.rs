@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use itertools::Itertools;
 
-use crate::Desk;
 use crate::common::iommu_lab;
+use crate::{Desk, repeated};
 
 const POINTS: usize = 21;
 const NOISE: f64 = 0.015;
@@ -95,6 +95,14 @@ fn a_point_that_failed_in_a_cannot_be_judged_and_an_unsupported_one_need_not_be(
     let desk = Desk::with(&[("failed.csv", &csv("failed")), ("unsupported.csv", &csv("unsupported"))]);
     desk.run(2, "compare failed.csv failed.csv --fail-below 5%").says("mtu=9000: A has no result");
     desk.run(0, "compare unsupported.csv unsupported.csv --fail-below 5%");
+}
+
+#[test]
+fn one_point_of_b_does_not_answer_for_several_of_a() {
+    let a = repeated("mtu,flows", &[("1500,1", 50.0), ("1500,2", 50.0), ("9000,1", 60.0), ("9000,2", 60.0)]);
+    let desk = Desk::with(&[("a.csv", &a), ("b.csv", &repeated("mtu", &[("1500", 50.0), ("9000", 60.0)]))]);
+    desk.run(2, "compare a.csv b.csv --fail-below 5%").says("it does not state flows");
+    desk.run(0, "compare a.csv b.csv --fail-below 5% --where flows=1");
 }
 
 #[test]

@@ -49,6 +49,14 @@ pub(super) fn subjects(a: &Summary, b: &Summary, pairs: &[Pair<'_>], unmatched: 
         subjects
             .push(Subject::Lacking(format!("{label}: B has no such point; run it, or choose with --where")));
     }
+    if !pairs.iter().map(|(_, _, new)| std::ptr::from_ref(*new)).all_unique() {
+        let is_unstated = |name: &&String| !b.points.iter().any(|point| point.cells.contains_key(*name));
+        let unstated = a.varying.iter().filter(is_unstated).join(", ");
+        let cause =
+            if unstated.is_empty() { String::new() } else { format!(", since it does not state {unstated}") };
+        subjects
+            .push(Subject::Lacking(format!("B has one point for several of A{cause}; choose with --where")));
+    }
     for (settings, old, new) in pairs {
         let name = name_of(settings);
         let Some(before) = throughput(old, new) else {

@@ -28,25 +28,31 @@ pub(super) fn identify(dataset: &mut Dataset, run_counter: Option<&str>, is_ours
     }
 
     let good = dataset.rows.iter().filter(|row| row.status == Status::Ok).collect_vec();
-    let runs = run_counter.map(|name| Groups::whole(&good).split_by(name));
+    let values_of = |name: &str| Groups::whole(&good).split_by(name).count();
+    // A counter that never starts again tells any rows apart, and so shows nothing.
+    let run_counter = run_counter.filter(|name| is_one_run || values_of(name) < good.len());
     let mut points = key.iter().fold(Groups::whole(&good), |groups, name| groups.split_by(name));
     // A setting has fewer values than a figure, so it gets the first chance to explain the rows.
-    let undecided = dataset.settings.iter().filter(|name| !key.contains(name)).cloned();
-    let undecided = undecided.sorted_by_cached_key(|name| Groups::whole(&good).split_by(name).count());
+    let undecided = dataset.settings.iter().filter(|name| !key.contains(name));
+    let undecided =
+        undecided.map(|name| (name.clone(), values_of(name))).sorted_by_key(|(_, values)| *values);
     let mut per_run = Vec::new();
-    for name in undecided {
-        let finer = points.split_by(&name);
+    for (name, values) in undecided {
+        let (finer, is_unknown) = (points.split_by(&name), Role::of(&name) == Role::Unknown);
         if finer.count() == points.count() {
-            key.extend((!is_one_run).then_some(name));
+            // Within one run, what is read back follows from the factors. Another kernel does not, and
+            // nor does a column that someone has added.
+            let follows = is_one_run && (values == 1 || !(is_unknown || name == column::KERNEL));
+            key.extend((!follows).then_some(name));
             continue;
         }
-        // A counter that never starts again tells any rows apart, and so shows nothing.
-        let restarts = runs.as_ref().is_some_and(|runs| is_one_run || runs.count() < good.len());
-        let are_told_apart = run_counter.is_some_and(|name| points.split_by(name).count() == good.len());
         // A setting that counts 1, 2, 3 would start again at the next point.
         let is_row_number =
             points.count() > 1 && points.lone_rows() == 0 && numbers_the_rows(&dataset.rows, &name);
-        if is_row_number || (restarts && are_told_apart && finer.lone_rows() > points.lone_rows()) {
+        let are_runs_told_apart = run_counter.is_some_and(|name| points.split_by(name).count() == good.len());
+        let is_figure =
+            are_runs_told_apart && 2 * values > good.len() && finer.lone_rows() > points.lone_rows();
+        if is_unknown && (is_row_number || is_figure) {
             per_run.push((name, is_row_number));
         } else {
             points = finer;

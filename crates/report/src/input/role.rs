@@ -65,6 +65,24 @@ const NAMED: [&str; 10] = [
     "irq_affinity",
     "congestion",
 ];
+/// The remaining factors, and what a fit tells machines apart by.
+const OTHER_SETTINGS: [&str; 15] = [
+    column::KERNEL,
+    "cmdline",
+    "lro",
+    "gro",
+    "tso",
+    "pause",
+    "ddio",
+    "core_ghz",
+    "uncore_ghz",
+    "smt",
+    "arfs",
+    "moderation",
+    "ecn",
+    "cpu",
+    "nic",
+];
 /// What follows these is a host's or a user's own name for something.
 pub(super) const FAMILIES: [&str; 5] = ["sysctl.", "module.", "param.", "private_flag.", "feature."];
 const NOTES: [&str; 32] = [
@@ -231,7 +249,7 @@ fn words(name: &str) -> Vec<&str> {
 
 fn is_known_setting(name: &str) -> bool {
     name != plain(name)
-        || [column::KERNEL, "cmdline"].contains(&name)
+        || OTHER_SETTINGS.contains(&name)
         || NAMED.contains(&name)
         || is_of_a_family(name)
         || is_chosen_number(name)
