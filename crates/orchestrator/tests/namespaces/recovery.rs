@@ -49,7 +49,9 @@ fn an_interrupt_restores_the_hosts_and_the_same_command_resumes() {
     lab.sh("dut", "ethtool -K data tso on");
     lab.run(0, SWEEP).says("resuming");
     assert_each_trial_once(&lab);
-    assert!(lab.trials().contains(first));
+    // The `run.*` columns describe the whole run, which has finished meanwhile.
+    let own_cells = first.iter().filter(|(column, _)| !column.starts_with("run.")).collect_vec();
+    assert!(lab.trials().iter().any(|row| own_cells.iter().all(|(column, cell)| row[*column] == **cell)));
 }
 
 #[test]
