@@ -14,6 +14,13 @@ use crate::{CaptureError, IommuMetrics, IommuRates, pcm, perf};
 const HEAD_BYTES: u64 = (1 << 20) + (1 << 16);
 /// Below 100 Mbit/s a stack carries housekeeping, not a workload.
 const IDLE: ByteRate = ByteRate(12.5e6);
+/// A stack's bytes are sampled, so they can come out this far below the goodput that they include.
+const LEAST_SHARE_OF_GOODPUT: f64 = 0.8;
+/// Headers and descriptors add this much to full-sized packets at most, and more to small ones.
+const USUAL_SHARE_OF_GOODPUT: f64 = 1.35;
+const MOST_SHARE_OF_GOODPUT: f64 = 2.0;
+/// A PMU with this share of the busiest one's lookups may as well be the NIC's.
+const RIVAL_SHARE: f64 = 0.1;
 
 #[derive(Debug, Clone)]
 pub enum StackChoice {
@@ -58,8 +65,8 @@ pub fn summarise(
     let tool = recognise(&head)?;
     let input = Cursor::new(head).chain(input);
     let (mut summary, rates) = match tool {
-        Tool::Pcm => of_pcm(&pcm::read(input, EVERY_LINE)?, choice)?,
-        Tool::Perf => of_perf(&perf::read(input, EVERY_LINE)?, choice)?,
+        Tool::Pcm => of_pcm(&pcm::read(input, EVERY_LINE)?, choice, goodput)?,
+        Tool::Perf => of_perf(&perf::read(input, EVERY_LINE)?, choice, goodput)?,
     };
     summary.divide(&rates, goodput);
     Ok(summary)
@@ -94,26 +101,90 @@ fn recognise(head: &[u8]) -> Result<Tool, CaptureError> {
     })
 }
 
-fn of_pcm(capture: &pcm::PcmCapture, choice: &StackChoice) -> Result<(Summary, IommuRates), CaptureError> {
+fn of_pcm(
+    capture: &pcm::PcmCapture,
+    choice: &StackChoice,
+    goodput: Option<Gbps>,
+) -> Result<(Summary, IommuRates), CaptureError> {
     let mut summary = Summary::new("pcm-iio", capture.samples, &capture.warnings);
     let stack = match choice {
         StackChoice::Named(name) => capture.named(name, &mut summary.warnings)?,
         StackChoice::Holding(address) => capture.holding(*address)?,
-        StackChoice::Busiest => {
-            let stack = capture.busiest().ok_or(CaptureError::NoSamples("pcm-iio"))?;
-            summary.warnings.push(format!("no stack was named; took the busiest, {stack}"));
-            stack
-        }
+        StackChoice::Busiest => unnamed_stack(capture, goodput, &mut summary.warnings)?,
     };
     if let Some(other) = capture.busiest().filter(|other| stack.traffic() < IDLE && other.traffic() > IDLE) {
         summary.warnings.push(format!("the traffic is on another stack, {other}"));
+    }
+    // Late slices inflate the stack's own bytes as much as its misses, but not the goodput.
+    if goodput.is_some() && !capture.is_timed {
+        summary.warnings.push(
+            "the capture does not show whether pcm-iio waited for a CPU, which inflates its counts; on a busy host, record under `chrt -f 1`".into(),
+        );
     }
     summary.stack = Some(stack.to_string());
     summary.events_per_s = stack.means.iter().map(|(event, mean)| (event.clone(), Some(*mean))).collect();
     Ok((summary, stack.rates()))
 }
 
-fn of_perf(capture: &perf::PerfCapture, choice: &StackChoice) -> Result<(Summary, IommuRates), CaptureError> {
+/// The stack that carried the goodput, or else the busiest.
+fn unnamed_stack<'a>(
+    capture: &'a pcm::PcmCapture,
+    goodput: Option<Gbps>,
+    warnings: &mut Vec<String>,
+) -> Result<&'a pcm::Stack, CaptureError> {
+    let busiest = capture.busiest().ok_or(CaptureError::NoSamples("pcm-iio"))?;
+    let could_be_the_nics = |stack: &&pcm::Stack| {
+        let fit = goodput.and_then(|goodput| Fit::of(&stack.rates(), goodput.into()));
+        matches!(fit, Some(Fit::Close | Fit::Loose))
+    };
+    match capture.stacks.iter().filter(could_be_the_nics).collect_vec()[..] {
+        [stack] if stack.traffic() < busiest.traffic() => {
+            warnings.push(format!("no stack was named; took the one whose bytes fit --gbps, {stack}"));
+            Ok(stack)
+        }
+        [] | [_] => {
+            warnings.push(format!("no stack was named; took the busiest, {busiest}"));
+            Ok(busiest)
+        }
+        [first, second, ..] => Err(CaptureError::Selection(format!(
+            "both {first} and {second} moved enough for --gbps; name the NIC's with --stack or --device"
+        ))),
+    }
+}
+
+/// How a stack's bytes compare with the goodput that the user gave.
+enum Fit {
+    TooFew,
+    Close,
+    /// As with small packets, or with another device on the stack.
+    Loose,
+    TooMany,
+}
+
+impl Fit {
+    /// `None` if no bytes were counted.
+    fn of(rates: &IommuRates, goodput: ByteRate) -> Option<Self> {
+        let shares =
+            [rates.inbound_write, rates.inbound_read].into_iter().flatten().map(|bytes| bytes.0 / goodput.0);
+        // Duplex goodput is the sum of both directions, and a forwarder moves its goodput in each.
+        let larger_direction = shares.clone().reduce(f64::max)?;
+        Some(if shares.sum::<f64>() < LEAST_SHARE_OF_GOODPUT {
+            Self::TooFew
+        } else if larger_direction <= USUAL_SHARE_OF_GOODPUT {
+            Self::Close
+        } else if larger_direction <= MOST_SHARE_OF_GOODPUT {
+            Self::Loose
+        } else {
+            Self::TooMany
+        })
+    }
+}
+
+fn of_perf(
+    capture: &perf::PerfCapture,
+    choice: &StackChoice,
+    goodput: Option<Gbps>,
+) -> Result<(Summary, IommuRates), CaptureError> {
     let mut summary = Summary::new("perf", capture.samples, &capture.warnings);
     let name = |total: &perf::EventTotal| total.scope.iter().chain([&total.event]).join(" ");
     summary.events_per_s = capture.events.iter().map(|total| (name(total), total.per_s)).collect();
@@ -136,6 +207,13 @@ fn of_perf(capture: &perf::PerfCapture, choice: &StackChoice) -> Result<(Summary
         StackChoice::Busiest => {
             let activity = |unit: &perf::Unit| unit.rates.lookups.or(unit.rates.misses).unwrap_or_default().0;
             let unit = capture.units.iter().max_by(|a, b| activity(a).total_cmp(&activity(b)));
+            let least = unit.map(activity).unwrap_or_default() * RIVAL_SHARE;
+            let busy_units = capture.units.iter().filter(|unit| activity(unit) > least).count();
+            if goodput.is_some() && busy_units > 1 {
+                return Err(refuse(
+                    "several IOMMUs were busy, and any could be the one that carried --gbps".into(),
+                ));
+            }
             summary
                 .warnings
                 .extend(unit.map(|unit| format!("no PMU was named; took the busiest, {}", unit.name)));
@@ -175,14 +253,23 @@ impl Summary {
         } else if rates.is_silent() {
             warn("the IOMMU counted nothing: it is off or passing through");
         }
-        let both_ways = written.into_iter().chain(read).map(|(_, bytes)| bytes.0).reduce(|a, b| a + b);
-        match (self.bytes_basis, both_ways.zip(traffic)) {
-            (Some(BytesBasis::Goodput), Some((moved, given))) if moved < given.0 / 2.0 => {
-                warn("the stack moved less than half of --gbps, so no ratios are given; is it the NIC's?");
+        match (self.bytes_basis, goodput.and_then(|goodput| Fit::of(rates, goodput.into()))) {
+            (_, Some(Fit::TooFew)) => {
+                warn(
+                    "the stack moved less than --gbps, so no ratios are given; is it the NIC's, and did the traffic last through the capture?",
+                );
                 traffic = None;
             }
-            (Some(BytesBasis::Goodput), Some((moved, given))) if moved > given.0 * 2.0 => {
-                warn("the stack moved more than twice --gbps; its misses may not all be the NIC's");
+            (_, Some(Fit::TooMany)) => {
+                warn(
+                    "the stack moved more than twice --gbps, so no ratios are given; without --gbps they are to its own bytes",
+                );
+                traffic = None;
+            }
+            (_, Some(Fit::Loose)) => {
+                warn(
+                    "the stack moved much more than --gbps; unless the packets were small, its misses are not all the NIC's",
+                );
             }
             (Some(BytesBasis::IbWrite), _) => {
                 warn("without --gbps, bytes are the stack's inbound PCIe writes, headers included")

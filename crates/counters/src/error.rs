@@ -15,6 +15,10 @@ pub enum CaptureError {
     ToolFailed { tool: &'static str, cause: String },
     #[error("the {0} output holds no complete sample; look at what the tool wrote to standard error")]
     NoSamples(&'static str),
+    #[error(
+        "pcm-iio waited for a CPU in {late} of {samples} samples, which inflates its counts; let it run at real-time priority (`chrt -f 1 true` must work), keep other work off its CPUs, or use perf"
+    )]
+    LateSamples { late: usize, samples: usize },
     #[error("{0}")]
     Selection(String),
     #[error(

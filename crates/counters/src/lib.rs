@@ -7,6 +7,7 @@ pub mod capture;
 pub mod cpu;
 mod error;
 pub mod ethtool;
+mod exponent;
 pub mod iperf;
 mod lines;
 pub mod net_dev;

@@ -19,6 +19,8 @@ pub(crate) struct Line<'a> {
     pub number: u64,
     /// Without surrounding space and colour codes.
     pub text: &'a str,
+    /// With the space around it, where tabs stand for empty cells.
+    pub untrimmed: &'a str,
     /// False for a last line that lacks its line end, and so may be cut off.
     pub ended: bool,
 }
@@ -44,9 +46,9 @@ pub(crate) fn each_line(
         if memchr::memchr(ESCAPE, &bytes).is_some() {
             text = strip_str(&text).to_string().into();
         }
-        let text = text.trim();
-        if !text.is_empty() {
-            visit(Line { number, text, ended })?;
+        let trimmed = text.trim();
+        if !trimmed.is_empty() {
+            visit(Line { number, text: trimmed, untrimmed: &text, ended })?;
         }
     }
     Ok(())

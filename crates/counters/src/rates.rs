@@ -8,7 +8,7 @@ pub(crate) const MAX_PLAUSIBLE_RATE: f64 = 1e10;
 /// Two misses for every 64-byte write would still be fewer.
 const MAX_PLAUSIBLE_MISSES_PER_MIB: f64 = 40_000.0;
 /// Events are counted one after another, so a part can come out a little above its whole.
-const SAMPLING_SLACK: f64 = 1.25;
+pub(crate) const SAMPLING_SLACK: f64 = 1.25;
 
 /// How M was obtained. Counts from different sources are not known to be comparable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -90,7 +90,7 @@ fn uncore_byte_events_count_four_byte_words_and_multiplexing_is_flagged() {
 
 #[test]
 fn wrapped_uncounted_and_unrelated_events_give_no_misses() {
-    let uncounted = fixture("perf-amd.csv").replacen("3000000;", "<not counted>;", 1);
+    let uncounted = fixture("perf-amd.csv").replacen("4000000;", "<not counted>;", 1);
     for (text, warning) in [
         (fixture("perf-amd-wrapped.csv"), "implausible"),
         (fixture("perf-tracepoints.csv"), "no rate of IOTLB misses"),

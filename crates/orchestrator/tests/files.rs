@@ -82,7 +82,7 @@ fn a_capture_gives_the_same_figures_however_it_is_saved() {
     let without_dots = pcm.replace(":00.0", "").replace('.', "");
     assert_same_result("counters file --json", &without_dots, table_forms(&without_dots));
     assert_same_result("counters file --json --gbps 50", &perf, table_forms(&perf));
-    for count in ["64.000.000", "64 000 000", "64.000", "6.4E+07"] {
+    for count in ["64.000.000", "64 000 000", "64.000"] {
         with_file(perf.replacen("64000000", count, 1), 2, "counters file")
             .says("line 5: ")
             .says("no plain count");

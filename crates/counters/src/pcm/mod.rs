@@ -3,9 +3,11 @@
 //! Values are already per second. Columns are found by name, because one position holds misses on one
 //! CPU generation and hits on the next.
 
+mod columns;
 mod layout;
 mod reader;
 mod stack;
+mod timing;
 
 use std::io::Read;
 

@@ -6,8 +6,11 @@ use indexmap::IndexMap;
 use iommu_lab_types::PciAddress;
 use itertools::Itertools;
 
-use super::layout::{Layout, collapsed, parse_value, split};
+use super::columns::Coverage;
+use super::layout::{Layout, NameCells, Precision, collapsed, parse_value, split};
+use super::timing::Clock;
 use super::{PcmCapture, Stack, TOOL, failure};
+use crate::exponent::rounding_warning;
 use crate::lines::{Line, each_line};
 use crate::{CaptureError, LineWindow};
 
@@ -28,8 +31,13 @@ type Sums = Vec<Option<f64>>;
 struct Sample {
     first_line: u64,
     rows: usize,
-    cells: usize,
+    /// The values under PCM's own columns, and under others.
+    known_cells: usize,
+    unknown_cells: usize,
     cut_off: bool,
+    /// When it was printed, and when the sample before it was.
+    clock: Option<Clock>,
+    previous_clock: Option<Clock>,
     /// In the order of `Reader::stacks`.
     sums: Vec<Sums>,
 }
@@ -48,7 +56,12 @@ struct Reader {
     /// Sums over samples by their size in rows and cells. Only the largest size is complete.
     totals: IndexMap<(usize, usize), (usize, Vec<Sums>)>,
     cut_off: usize,
+    /// The clock on the line before, with that line's number.
+    pending_clock: Option<(u64, Clock)>,
+    late: usize,
+    is_timed: bool,
     truncated_values: bool,
+    most_exponent_digits: Option<usize>,
     tool_failure: Option<CaptureError>,
 }
 
@@ -70,7 +83,9 @@ impl Reader {
             // Half a header would read as a change of columns.
             return Ok(());
         }
-        if let Some(layout) = Layout::of_csv(text) {
+        if let Some(clock) = Clock::parse(text) {
+            self.pending_clock = Some((line.number, clock));
+        } else if let Some(layout) = Layout::of_csv(line.untrimmed) {
             self.adopt(layout, line.number)?;
             self.header = text.to_owned();
             self.begin_sample(line.number);
@@ -93,79 +108,113 @@ impl Reader {
     }
 
     fn adopt(&mut self, layout: Layout, line: u64) -> Result<(), CaptureError> {
-        let names = |layout: &Layout| layout.events.join("\n").to_ascii_lowercase();
-        if self.layout.as_ref().is_some_and(|known| names(known) != names(&layout)) {
-            return Err(CaptureError::malformed(
-                line,
-                "the columns change here; split the file into its captures",
-            ));
+        match &self.layout {
+            Some(known) if known.agrees_with(&layout) => {}
+            Some(_) => {
+                let problem = "the columns change here; split the file into its captures";
+                return Err(CaptureError::malformed(line, problem));
+            }
+            None if layout.events.len() > MAX_EVENTS
+                || !layout.events.iter().map(|event| &event.name).all_unique() =>
+            {
+                return Err(CaptureError::malformed(line, "the header repeats a column or has too many"));
+            }
+            None => self.layout = Some(layout),
         }
-        if layout.events.len() > MAX_EVENTS || !layout.events.iter().all_unique() {
-            return Err(CaptureError::malformed(line, "the header repeats a column or has too many"));
-        }
-        self.layout = Some(layout);
         self.header.clear();
         Ok(())
     }
 
     /// Adds a row of values to the sample. False if the line is something else.
     fn take_row(&mut self, layout: &Layout, line: &Line<'_>) -> Result<bool, CaptureError> {
-        let cells = split(line.text, &layout.delimiter);
+        let cells =
+            split(if layout.delimiter == "\t" { line.untrimmed } else { line.text }, &layout.delimiter);
         let is_part = |cell: &&str| {
             cell.strip_prefix("Part").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };
-        let Some(part) = cells.iter().position(is_part) else { return Ok(false) };
-        if part != layout.part {
-            return Err(CaptureError::malformed(
-                line.number,
-                "the row's cells do not line up with the header",
-            ));
+        if !cells.get(layout.part).is_some_and(is_part) {
+            if cells.iter().any(is_part) {
+                let problem = "the row's cells do not line up with the header";
+                return Err(CaptureError::malformed(line.number, problem));
+            }
+            return Ok(false);
         }
-        let mut values = &cells[part + 1..];
-        while let [rest @ .., ""] = values {
-            values = rest;
-        }
-        if values.len() > layout.events.len() {
-            let problem = format!("{} values under {} event names", values.len(), layout.events.len());
+        // If the header has lost a name, the values before these are under the wrong ones.
+        let surplus = cells.iter().skip(layout.width).filter_map(|cell| parse_value(cell)).count();
+        if surplus > 0 {
+            let names = layout.events.len();
+            let problem = format!("{} values under {names} event names", names + surplus);
             return Err(CaptureError::malformed(line.number, problem));
         }
-        if let Some(names) = &layout.names {
-            let socket = cells.get(names.socket).and_then(|cell| socket_number(cell));
-            let socket =
-                socket.ok_or_else(|| CaptureError::malformed(line.number, "the row names no socket"))?;
-            // Most rows are further parts of the stack before, and name no port.
-            let name = cells[names.stack];
-            if !self.stacks.get(self.current).is_some_and(|last| last.socket == socket && last.name == name) {
-                self.select(socket, &collapsed(name), line.number)?;
-            }
-            let port = names.root_port.and_then(|cell| cells.get(cell)).filter(|cell| !cell.is_empty());
-            if let Some(port) = port.and_then(|cell| cell.parse().ok()) {
-                remember(&mut self.stacks[self.current].root_ports, port);
-            }
+        // Without a line end, the last value may have lost digits; only a 0 cannot have.
+        let ends_in_a_value =
+            || layout.events.iter().any(|event| event.is_known() && event.cell + 1 == cells.len());
+        if !line.ended && ends_in_a_value() && !matches!(cells.last(), Some(&("0" | ""))) {
+            self.sample.cut_off = true;
+            return Ok(true);
         }
+        if let Some(names) = &layout.names {
+            self.select_named(names, &cells, line.number)?;
+        }
+        self.add_values(layout, &cells, line.number)?;
+        Ok(true)
+    }
+
+    fn select_named(&mut self, names: &NameCells, cells: &[&str], line: u64) -> Result<(), CaptureError> {
+        let socket = cells.get(names.socket).and_then(|cell| socket_number(cell));
+        let socket = socket.ok_or_else(|| CaptureError::malformed(line, "the row names no socket"))?;
+        let name = cells.get(names.stack).filter(|name| !name.is_empty());
+        let name = *name.ok_or_else(|| CaptureError::malformed(line, "the row names no stack"))?;
+        // Most rows are further parts of the stack before, and name no port.
+        if !self.stacks.get(self.current).is_some_and(|last| last.socket == socket && last.name == name) {
+            self.select(socket, &collapsed(name), line)?;
+        }
+        let port = names.root_port.and_then(|cell| cells.get(cell)).filter(|cell| !cell.is_empty());
+        if let Some(port) = port.and_then(|cell| cell.parse().ok()) {
+            remember(&mut self.stacks[self.current].root_ports, port);
+        }
+        Ok(())
+    }
+
+    fn add_values(&mut self, layout: &Layout, cells: &[&str], line: u64) -> Result<(), CaptureError> {
         if self.sample.sums.len() <= self.current {
             self.sample.sums.resize(self.current + 1, vec![None; layout.events.len()]);
         }
         let sums = &mut self.sample.sums[self.current];
-        // A stack's first row has every column; a shorter one would put values under wrong names.
-        let lacks_columns = sums.iter().all(Option::is_none) && values.len() < layout.events.len();
-        // Without a line end, the last value may have lost digits; only a 0 cannot have.
-        let may_lack_digits = !line.ended && values.last() != Some(&"0") && !line.text.ends_with('|');
-        if lacks_columns || may_lack_digits {
-            self.sample.cut_off = true;
-            return Ok(true);
-        }
-        for (sum, cell) in sums.iter_mut().zip(values) {
-            let (value, truncated) = parse_value(cell).ok_or_else(|| {
-                let problem = format!("`{cell}` is not a whole number; use the file as pcm-iio wrote it");
-                CaptureError::malformed(line.number, problem)
-            })?;
+        let is_first_row = sums.iter().all(Option::is_none);
+        for (sum, column) in sums.iter_mut().zip(&layout.events) {
+            if column.coverage == Coverage::Stack && !is_first_row {
+                continue;
+            }
+            let cell = cells.get(column.cell).copied().unwrap_or_default();
+            let Some((value, precision)) = parse_value(cell) else {
+                if column.is_known() && !cell.is_empty() {
+                    let problem = format!(
+                        "`{cell:.80}` under `{}` is not a whole number; use the file as pcm-iio wrote it",
+                        column.name
+                    );
+                    return Err(CaptureError::malformed(line, problem));
+                }
+                // A stack's first row has every column; in a shorter one, values may be under wrong names.
+                self.sample.cut_off |= column.is_known() && is_first_row;
+                continue;
+            };
             *sum = Some(sum.unwrap_or_default() + value);
-            self.truncated_values |= truncated;
+            if !column.is_known() {
+                self.sample.unknown_cells += 1;
+                continue;
+            }
+            self.sample.known_cells += 1;
+            match precision {
+                Precision::Exact => {}
+                Precision::Truncated => self.truncated_values = true,
+                Precision::Rounded(digits) => {
+                    self.most_exponent_digits = self.most_exponent_digits.max(Some(digits))
+                }
+            }
         }
         self.sample.rows += 1;
-        self.sample.cells += values.len();
-        Ok(true)
+        Ok(())
     }
 
     fn select(&mut self, socket: u32, name: &str, line: u64) -> Result<(), CaptureError> {
@@ -185,8 +234,15 @@ impl Reader {
     }
 
     /// Ends the sample being read.
-    fn begin_sample(&mut self, first_line: u64) {
-        let ended = std::mem::replace(&mut self.sample, Sample { first_line, ..Sample::default() });
+    fn begin_sample(&mut self, header_line: u64) {
+        let (clock_line, clock) = self.pending_clock.take().unzip();
+        let next = Sample {
+            first_line: clock_line.unwrap_or(header_line),
+            clock,
+            previous_clock: self.sample.clock,
+            ..Sample::default()
+        };
+        let ended = std::mem::replace(&mut self.sample, next);
         if !self.window.contains(&ended.first_line) || (ended.rows == 0 && !ended.cut_off) {
             return;
         }
@@ -194,7 +250,18 @@ impl Reader {
             self.cut_off += 1;
             return;
         }
-        let (count, totals) = self.totals.entry((ended.rows, ended.cells)).or_default();
+        if let Some(clock) = ended.clock {
+            self.is_timed = true;
+            // Nothing says when the first sample began.
+            let Some(previous) = ended.previous_clock else { return };
+            // Each value of a stack had a slice of its own.
+            let events = (ended.known_cells + ended.unknown_cells) / ended.sums.len().max(1);
+            if !clock.is_on_time(&previous, events) {
+                self.late += 1;
+                return;
+            }
+        }
+        let (count, totals) = self.totals.entry((ended.rows, ended.known_cells)).or_default();
         *count += 1;
         totals.resize(totals.len().max(ended.sums.len()), Vec::new());
         for (total, sums) in totals.iter_mut().zip(ended.sums) {
@@ -208,6 +275,10 @@ impl Reader {
     fn finish(mut self) -> Result<PcmCapture, CaptureError> {
         self.begin_sample(0);
         let seen = self.cut_off + self.totals.values().map(|(count, _)| count).sum::<usize>();
+        // The few samples in which a busy host had a CPU to spare would not stand for the others.
+        if self.late > seen {
+            return Err(CaptureError::LateSamples { late: self.late, samples: self.late + seen });
+        }
         let complete = self.totals.into_iter().max_by_key(|(size, _)| *size);
         let (Some(layout), Some((_, (samples, totals)))) = (self.layout, complete) else {
             return Err(self.tool_failure.unwrap_or(CaptureError::NoSamples(TOOL)));
@@ -215,16 +286,23 @@ impl Reader {
         for (stack, totals) in self.stacks.iter_mut().zip(totals) {
             let means = layout.events.iter().zip(totals);
             stack.means =
-                means.filter_map(|(event, sum)| Some((event.clone(), sum? / samples as f64))).collect();
+                means.filter_map(|(event, sum)| Some((event.name.clone(), sum? / samples as f64))).collect();
         }
         let mut warnings = Vec::new();
         if seen > samples {
             warnings.push(format!("{} of {seen} samples were cut off, and were dropped", seen - samples));
         }
+        if self.late > 0 {
+            warnings.push(
+                "pcm-iio waited for a CPU in some samples, which inflates its counts; those were dropped"
+                    .into(),
+            );
+        }
+        warnings.extend(rounding_warning(self.most_exponent_digits));
         if self.truncated_values {
             warnings.push("pcm-iio cut these values to four digits, so each can be up to 9% low; record with -csv and without -human-readable".into());
         }
-        Ok(PcmCapture { samples, stacks: self.stacks, warnings })
+        Ok(PcmCapture { samples, stacks: self.stacks, is_timed: self.is_timed, warnings })
     }
 }
 

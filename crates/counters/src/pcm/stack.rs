@@ -13,6 +13,8 @@ use crate::{CaptureError, IommuRates};
 pub struct PcmCapture {
     pub samples: usize,
     pub stacks: Vec<Stack>,
+    /// Whether the samples are known to have kept to their schedule.
+    pub is_timed: bool,
     pub warnings: Vec<String>,
 }
 

@@ -1,19 +1,12 @@
 //! What the IOMMU events of each PMU family mean.
 
-use std::collections::HashMap;
-
-use iommu_lab_types::{ByteRate, EventRate};
-
-use crate::rates::walk_reads;
-use crate::{IommuRates, MSource};
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Meaning {
     Lookups,
     Hits,
     Misses,
+    PteHits,
     PteMisses,
-    PdeMisses,
     LevelMisses(u8),
     WalkReads,
     UnvalidatedWalkReads,
@@ -31,6 +24,8 @@ const NAMED: &[(&str, Meaning)] = &[
     ("iotlb_hit", Hits),
     ("iotlb_miss", Misses),
     ("iommu_mrds", WalkReads),
+    ("inbound_write_words", InboundWriteWords),
+    ("inbound_read_words", InboundReadWords),
     // uncore_iio on the Skylake family.
     ("unc_iio_vtd_access.l4_page_hit", Hits),
     ("unc_iio_vtd_access.tlb_miss", Misses),
@@ -42,9 +37,11 @@ const NAMED: &[(&str, Meaning)] = &[
     ("unc_iio_iommu0.first_lookups", Lookups),
     ("unc_iio_iommu0.misses", Misses),
     ("unc_iio_iommu1.num_mem_accesses", WalkReads),
-    // AMD.
+    // AMD. A translation either hits or misses among the PTEs. The PDE events count the walk that
+    // follows a miss, so adding their misses would count it twice.
+    ("mem_trans_total", Lookups),
+    ("mem_iommu_tlb_pte_hit", PteHits),
     ("mem_iommu_tlb_pte_mis", PteMisses),
-    ("mem_iommu_tlb_pde_mis", PdeMisses),
     ("page_tbl_read_tot", UnvalidatedWalkReads),
     // Arm's SMMUv3.
     ("tlb_miss", Misses),
@@ -68,6 +65,27 @@ pub(super) fn classify(event: &str) -> (Option<String>, Option<Meaning>) {
     (pmu.map(Into::into), terms.split(',').find_map(by_name).or_else(raw))
 }
 
+/// Whether the event counts one device alone. dmar ignores a requester id without its switch.
+pub(super) fn is_filtered(event: &str) -> bool {
+    let terms = event.split('/').nth(1).unwrap_or_default();
+    ["filter_requester_id_en", "devid_mask"]
+        .iter()
+        .any(|key| term(terms, key).is_some_and(|value| value != 0))
+}
+
+/// Whether AMD's driver counted the event, which perf also finds by its bare name.
+pub(super) fn is_amds(event: &str) -> bool {
+    let event = event.to_ascii_lowercase();
+    let bare_names = ["mem_trans_total", "mem_iommu_tlb_", "mem_dte_", "page_tbl_read_"];
+    event.contains("amd_iommu") || bare_names.iter().any(|name| event.starts_with(name))
+}
+
+/// The number that a term such as `umask=0x20` sets.
+fn term(terms: &str, key: &str) -> Option<u32> {
+    let value = terms.split(',').find_map(|term| term.strip_prefix(key)?.strip_prefix('='))?;
+    value.strip_prefix("0x").map_or_else(|| value.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
+}
+
 fn by_name(name: &str) -> Option<Meaning> {
     if name.starts_with("unc_iio_data_req_of_cpu.mem_write.part") {
         return Some(InboundWriteWords);
@@ -81,11 +99,7 @@ fn by_name(name: &str) -> Option<Meaning> {
 /// Raw uncore_iio codes. Event 0x41 with umask 0x04 to 0x20 is left out: it counts misses on the
 /// Skylake family and other things later, and a capture does not say which CPU made it.
 fn by_code(terms: &str) -> Option<Meaning> {
-    let term = |key: &str| {
-        let value = terms.split(',').find_map(|term| term.strip_prefix(key)?.strip_prefix('='))?;
-        value.strip_prefix("0x").map_or_else(|| value.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
-    };
-    match (term("event")?, term("umask")?) {
+    match (term(terms, "event")?, term(terms, "umask")?) {
         (0x40, 0x01) => Some(Lookups),
         (0x40, 0x20) => Some(Misses),
         (0x41, 0xc0) => Some(WalkReads),
@@ -99,23 +113,5 @@ impl Meaning {
     /// Whether several events of this meaning are parts of one total.
     pub fn adds_up(self) -> bool {
         matches!(self, InboundWriteWords | InboundReadWords)
-    }
-}
-
-/// Combines one IOMMU's events, each per second.
-pub(super) fn combine(per_second: &HashMap<Meaning, f64>) -> IommuRates {
-    let rate = |meaning| per_second.get(&meaning).copied();
-    let misses = rate(Misses)
-        .or_else(|| Some(rate(PteMisses)? + rate(PdeMisses)?))
-        .or_else(|| Some(rate(Lookups)? - rate(Hits)?));
-    let levels = [misses, rate(LevelMisses(1)), rate(LevelMisses(2)), rate(LevelMisses(3))];
-    let unvalidated = || Some((EventRate(rate(UnvalidatedWalkReads)?), MSource::HardwareReadsUnvalidated));
-    IommuRates {
-        lookups: rate(Lookups).or_else(|| Some(rate(Hits)? + misses?)).map(EventRate),
-        misses: misses.map(EventRate),
-        walk_reads: walk_reads(rate(WalkReads), levels).or_else(unvalidated),
-        level_misses: [1, 2, 3].map(|level| rate(LevelMisses(level)).map(EventRate)),
-        inbound_write: rate(InboundWriteWords).map(|words| ByteRate(words * 4.0)),
-        inbound_read: rate(InboundReadWords).map(|words| ByteRate(words * 4.0)),
     }
 }

@@ -2,14 +2,17 @@
 
 mod events;
 mod reading;
+mod running_totals;
 mod totals;
+mod units;
 
 use crate::CaptureError;
 use crate::error::{KnownFailures, diagnose};
 
 pub(crate) use reading::is_reading;
 pub use reading::{Count, Reading, each_reading};
-pub use totals::{EventTotal, PerfCapture, Unit, read};
+pub use totals::{EventTotal, PerfCapture, read};
+pub use units::Unit;
 
 const TOOL: &str = "perf";
 const NO_PMU: &str =

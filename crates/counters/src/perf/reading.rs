@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::failure;
 use crate::CaptureError;
+use crate::exponent::Exponential;
 use crate::lines::{Line, each_line};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -13,6 +14,15 @@ pub enum Count {
     Value(f64),
     NotSupported,
     NotCounted,
+}
+
+impl Count {
+    pub fn value(self) -> Option<f64> {
+        match self {
+            Self::Value(count) => Some(count),
+            Self::NotSupported | Self::NotCounted => None,
+        }
+    }
 }
 
 /// One event's count over one interval, or over a whole run.
@@ -26,6 +36,8 @@ pub struct Reading {
     pub event: String,
     /// perf has already scaled it up for the time that the event was not running.
     pub count: Count,
+    /// The count's digits, if a spreadsheet wrote it in exponent form.
+    pub rounded_to_digits: Option<usize>,
     pub unit: String,
     pub running_ns: Option<f64>,
     pub running_pct: f64,
@@ -53,7 +65,7 @@ pub fn each_reading(
 }
 
 pub(crate) fn is_reading(text: &str) -> bool {
-    let line = Line { number: 0, text, ended: true };
+    let line = Line { number: 0, text, untrimmed: text, ended: true };
     let timed = |reading: Reading| reading.interval_end.is_some() || reading.running_ns.is_some();
     text.starts_with("Performance counter stats")
         || parse(&line).map_or(true, |found| found.is_some_and(timed))
@@ -107,6 +119,7 @@ fn json(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
         scope: ["socket", "die", "core", "node", "cpu"].into_iter().find_map(text),
         event,
         count: count_of(&count, plain_number).ok_or(CaptureError::DecimalCommas(line.number))?,
+        rounded_to_digits: None,
         unit: text("unit").unwrap_or_default(),
         running_ns: number("event-runtime"),
         running_pct: number("pcnt-running").unwrap_or(100.0),
@@ -116,11 +129,12 @@ fn json(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
 /// `[time] [scope [cpus]] count unit event [variance] running-ns running-pct [metric unit]`
 fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, CaptureError> {
     let fields = line.text.split(separator).map(|field| field.trim().trim_matches('"').trim()).collect_vec();
-    let (interval_end, scope, rest) = leading(&fields);
+    let (interval_end, scope, rest) = leading(&fields, begins_with_stamp(&fields));
     let [count, unit, rest @ ..] = rest else { return Ok(None) };
+    let rounded_to_digits = Exponential::parse(count).map(|number| number.digits);
     let is_grouped =
         count.split_once(['.', ',']).is_some_and(|(whole, rest)| whole.len() <= 3 && rest.len() == 3);
-    let Some(count) = count_of(count, decimal).filter(|_| !is_grouped) else {
+    let Some(count) = count_of(count, decimal).filter(|_| !is_grouped || rounded_to_digits.is_some()) else {
         let event = rest.first().copied().unwrap_or_default();
         let follows_a_number = decimal(count).is_some() && event.contains(char::is_alphabetic);
         let names_an_event = interval_end.is_some() || event.contains('/') || follows_a_number;
@@ -140,20 +154,20 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
     let event_fields = event_fields.collect_vec();
     let mut timing = rest[event_fields.len()..].iter().filter(|field| !field.ends_with('%'));
     let (running_ns, running_pct) = (timing.next(), timing.next());
-    let has_decimals = |field: &&str| field.contains(['.', ',']);
-    if separator == ','
-        && (decimal(unit).is_some()
-            || running_pct.is_some_and(|pct| decimal(pct).is_some() && !has_decimals(pct)))
-    {
+    // A share of `100,00` falls into two fields. A spreadsheet's `100` has no such tail.
+    let is_split_share = running_pct.is_some_and(|pct| pct.parse::<u8>().is_ok())
+        && timing.next().is_some_and(|tail| tail.len() == 2 && tail.parse::<u8>().is_ok());
+    if separator == ',' && (decimal(unit).is_some() || is_split_share) {
         return Err(CaptureError::DecimalCommas(line.number));
     }
     let (Some(running_ns), Some(running_pct)) =
         (running_ns.and_then(|f| decimal(f)), running_pct.and_then(|f| decimal(f)))
     else {
-        return Err(CaptureError::malformed(
-            line.number,
-            "expected the running time and share after the event",
-        ));
+        let [time, share] = [running_ns, running_pct].map(|field| field.copied().unwrap_or_default());
+        let problem = format!(
+            "after the event, `{time:.80}` and `{share:.80}` are not its running time and share; use the file as perf wrote it"
+        );
+        return Err(CaptureError::malformed(line.number, problem));
     };
     Ok(Some(Reading {
         line: line.number,
@@ -161,6 +175,7 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
         scope,
         event: event_fields.into_iter().join(","),
         count,
+        rounded_to_digits,
         unit: (*unit).to_owned(),
         running_ns: Some(running_ns),
         running_pct,
@@ -175,6 +190,7 @@ fn human(line: &Line<'_>) -> Option<Reading> {
         scope: None,
         event: ELAPSED_EVENT.into(),
         count: Count::NotCounted,
+        rounded_to_digits: None,
         unit: "ns".into(),
         running_ns: None,
         running_pct: 100.0,
@@ -185,7 +201,7 @@ fn human(line: &Line<'_>) -> Option<Reading> {
         reading.count = Count::Value(decimal(words.first()?)? * 1e9);
         return Some(reading);
     }
-    let (interval_end, scope, rest) = leading(&words);
+    let (interval_end, scope, rest) = leading(&words, words.first().is_some_and(|word| is_stamp(word)));
     let (count, unit, event) = match rest {
         [_, "seconds", ..] => return None,
         [count, event] => (count, "", event),
@@ -204,20 +220,33 @@ fn human(line: &Line<'_>) -> Option<Reading> {
     })
 }
 
+/// perf prints its time stamps with nine decimals.
+fn is_stamp(field: &str) -> bool {
+    field.split_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() == 9)
+        && Exponential::parse(field).is_none()
+}
+
+/// A spreadsheet drops a stamp's trailing zeros. It is then known by the scope, or the count without a
+/// unit, that follows it.
+fn begins_with_stamp(fields: &[&str]) -> bool {
+    let [first, second, third, fourth, ..] = fields else { return false };
+    let is_count = count_of(second, decimal).is_some() && third.is_empty() && !fourth.is_empty();
+    is_stamp(first) || is_count || ["CPU", "S", "N"].iter().any(|prefix| is_numbered(second, prefix))
+}
+
+fn is_numbered(field: &str, prefix: &str) -> bool {
+    field.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
 /// Splits off the time stamp of `-I`, and the scope of `--per-socket` and its kin.
-fn leading<'a>(fields: &'a [&'a str]) -> (Option<f64>, Option<String>, &'a [&'a str]) {
-    let is_stamp =
-        |field: &str| field.split_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() == 9);
+fn leading<'a>(fields: &'a [&'a str], has_stamp: bool) -> (Option<f64>, Option<String>, &'a [&'a str]) {
     let (interval_end, fields) = match fields {
-        [stamp, rest @ ..] if is_stamp(stamp) && decimal(stamp).is_some() => (decimal(stamp), rest),
+        [stamp, rest @ ..] if has_stamp && decimal(stamp).is_some() => (decimal(stamp), rest),
         _ => (None, fields),
     };
-    let numbered = |field: &str, prefix| {
-        field.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
     match fields {
-        [cpu, rest @ ..] if numbered(cpu, "CPU") => (interval_end, Some((*cpu).to_owned()), rest),
-        [group, _cpus, rest @ ..] if numbered(group, "S") || numbered(group, "N") => {
+        [cpu, rest @ ..] if is_numbered(cpu, "CPU") => (interval_end, Some((*cpu).to_owned()), rest),
+        [group, _cpus, rest @ ..] if is_numbered(group, "S") || is_numbered(group, "N") => {
             (interval_end, Some((*group).to_owned()), rest)
         }
         _ => (interval_end, None, fields),
@@ -237,9 +266,9 @@ fn plain_number(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| is_plain && number.is_finite())
 }
 
-/// With either decimal mark, for the places where perf never groups digits.
+/// With either decimal mark or an exponent, for the places where perf never groups digits.
 fn decimal(text: &str) -> Option<f64> {
-    plain_number(&text.replace(',', "."))
+    plain_number(&text.replace(',', ".")).or_else(|| Some(Exponential::parse(text)?.value))
 }
 
 /// A number in any locale. perf prints either no decimals or two, and the last group of digits has

@@ -1,22 +1,26 @@
 //! Adds perf's readings up over intervals, and divides by their time.
 
-use std::collections::HashMap;
 use std::io::Read;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::events::{Meaning, classify, combine};
+use super::events::{classify, is_amds};
 use super::reading::ELAPSED_EVENT;
-use super::{Count, Reading, TOOL, each_reading};
+use super::running_totals::{Counts, Trend, judge};
+use super::units::group_by_unit;
+use super::{Count, Reading, TOOL, Unit, each_reading};
+use crate::exponent::rounding_warning;
 use crate::rates::MAX_PLAUSIBLE_RATE;
-use crate::{CaptureError, IommuRates, LineWindow};
+use crate::{CaptureError, LineWindow};
 
 /// Keeps a file of other text from filling memory.
 const MAX_EVENTS: usize = 100_000;
 /// A last interval below this share of the one before it was ended early.
 const FULL_INTERVAL: f64 = 0.9;
+/// An event that ran for less than this share of the time took turns with others.
+const FULL_RUNNING_PCT: f64 = 99.5;
 
 #[derive(Debug)]
 pub struct PerfCapture {
@@ -35,26 +39,42 @@ pub struct EventTotal {
     pub count: Option<f64>,
     pub per_s: Option<f64>,
     #[serde(skip)]
-    samples: usize,
-    #[serde(skip)]
-    implausible: bool,
-}
-
-#[derive(Debug)]
-pub struct Unit {
-    /// The PMU, after its socket where counts are per socket.
-    pub name: String,
-    pub rates: IommuRates,
+    pub(super) is_implausible: bool,
 }
 
 /// Sums the complete samples that begin within `window`.
 pub fn read(input: impl Read, window: LineWindow) -> Result<PerfCapture, CaptureError> {
-    let mut totals = Totals { window, seconds: Some(0.0), ..Totals::default() };
+    let mut totals = Totals { window, ..Totals::default() };
     let cut_off = each_reading(input, |reading| totals.take(reading))?;
     totals.finish(cut_off)
 }
 
 type EventKey = (Option<String>, String);
+
+/// An event's counts, added up over the samples that had one.
+#[derive(Default)]
+struct Sum {
+    samples: usize,
+    count: f64,
+    /// Noted for each sample, since a long capture's mean can hide one wrapped counter.
+    is_implausible: bool,
+}
+
+impl Sum {
+    fn add(&mut self, count: f64, seconds: Option<f64>) {
+        self.samples += 1;
+        self.count += count;
+        self.is_implausible |= seconds.is_some_and(|seconds| count / seconds > MAX_PLAUSIBLE_RATE);
+    }
+}
+
+/// Only the whole capture shows whether an event's counts are running totals, so both sums are kept.
+#[derive(Default)]
+struct EventSums {
+    as_printed: Sum,
+    of_rises: Sum,
+    seconds: f64,
+}
 
 #[derive(Default)]
 struct Totals {
@@ -64,9 +84,12 @@ struct Totals {
     previous_end: f64,
     previous_span: Option<f64>,
     samples: usize,
-    seconds: Option<f64>,
-    events: IndexMap<EventKey, EventTotal>,
+    lacks_times: bool,
+    events: IndexMap<EventKey, EventSums>,
+    /// Of the events that may be running totals, also from outside the window.
+    trends: IndexMap<EventKey, Trend>,
     multiplexed: bool,
+    most_exponent_digits: Option<usize>,
 }
 
 impl Totals {
@@ -88,18 +111,27 @@ impl Totals {
         if repeated || current_end.is_some_and(|end| end != reading.interval_end) {
             self.end_sample();
         }
-        if self.sample.len().max(self.events.len()) >= MAX_EVENTS {
+        if self.sample.len().max(self.events.len()).max(self.trends.len()) >= MAX_EVENTS {
             return Err(CaptureError::malformed(reading.line, "more distinct events than perf can count"));
         }
+        self.most_exponent_digits = self.most_exponent_digits.max(reading.rounded_to_digits);
         self.sample.insert(key, reading);
         Ok(())
+    }
+
+    /// Whether the interval being read is the first of another capture in the same file. Its stamp then
+    /// goes back, or has moved far less than its events ran.
+    fn starts_anew(&self) -> bool {
+        let Some((_, first)) = self.sample.first() else { return false };
+        let Some(end) = first.interval_end else { return false };
+        let ran = enabled(first).unwrap_or_default();
+        end <= self.previous_end || (end - self.previous_end < ran / 2.0 && ran > end * FULL_INTERVAL)
     }
 
     /// The length of the sample being read.
     fn span(&self) -> Option<f64> {
         let span = match self.sample.first()?.1.interval_end {
-            // A stamp that goes back starts another capture in the same file.
-            Some(end) if end <= self.previous_end => end,
+            Some(end) if self.starts_anew() => end,
             Some(end) => end - self.previous_end,
             None => {
                 self.sample.values().find_map(elapsed).or_else(|| self.sample.values().find_map(enabled))?
@@ -110,51 +142,64 @@ impl Totals {
 
     fn end_sample(&mut self) {
         let span = self.span();
+        if self.starts_anew() {
+            self.trends.values_mut().for_each(Trend::restart);
+        }
         let sample = std::mem::take(&mut self.sample);
         let Some((_, first)) = sample.first() else { return };
         self.previous_end = first.interval_end.unwrap_or_default();
         self.previous_span = first.interval_end.and(span);
-        if !self.window.contains(&first.line) {
-            return;
-        }
-        self.samples += 1;
-        self.seconds = self.seconds.zip(span).map(|(total, span)| total + span);
+        let is_wanted = self.window.contains(&first.line);
+        self.samples += usize::from(is_wanted);
+        self.lacks_times |= is_wanted && span.is_none();
         for (key, reading) in sample {
-            let count = match reading.count {
-                Count::Value(count) => Some(count),
-                Count::NotSupported | Count::NotCounted => None,
-            };
-            self.multiplexed |= count.is_some() && reading.running_pct < 99.5;
-            let total = self.events.entry(key).or_insert(EventTotal {
-                event: reading.event,
-                scope: reading.scope,
-                count: Some(0.0),
-                per_s: None,
-                samples: 0,
-                implausible: false,
-            });
-            total.count = total.count.zip(count).map(|(total, count)| total + count);
-            total.samples += 1;
-            // Checked here, since a long capture's mean can hide one wrapped counter.
-            total.implausible |=
-                count.zip(span).is_some_and(|(count, span)| count / span > MAX_PLAUSIBLE_RATE);
+            let count = reading.count.value();
+            let rise = count
+                .filter(|_| may_be_running_total(&reading))
+                .map(|count| self.trends.entry(key.clone()).or_default().follow(count));
+            if !is_wanted {
+                continue;
+            }
+            // perf starts and stops a run's events one by one, and can lose its CPU in between.
+            let own_seconds = enabled(&reading).filter(|_| reading.interval_end.is_none());
+            let seconds = own_seconds.filter(|seconds| *seconds > 0.0).or(span);
+            let sums = self.events.entry(key).or_default();
+            sums.seconds += seconds.unwrap_or_default();
+            if let Some(count) = count {
+                self.multiplexed |= reading.running_pct < FULL_RUNNING_PCT;
+                sums.as_printed.add(count, seconds);
+                sums.of_rises.add(rise.unwrap_or(count), seconds);
+            }
+        }
+    }
+
+    /// Ends the last sample, unless it is incomplete or short.
+    fn end_last_sample(&mut self, cut_off: bool, warnings: &mut Vec<String>) {
+        let lacks_events = self.sample.len() < self.events.len();
+        let share = self.span().zip(self.previous_span).map(|(last, usual)| last / usual);
+        let short_share = share.filter(|share| *share < FULL_INTERVAL);
+        let is_wanted = self.sample.first().is_some_and(|(_, first)| self.window.contains(&first.line));
+        if is_wanted && (cut_off || lacks_events) {
+            warnings.push("the capture is cut off; its incomplete end was dropped".to_owned());
+        } else if is_wanted && short_share.is_some() {
+            warnings.push("the last interval is short, and was dropped".to_owned());
+        }
+        match short_share {
+            None if !lacks_events => self.end_sample(),
+            Some(share) if !self.starts_anew() => {
+                for (key, reading) in &self.sample {
+                    if let (Some(trend), Some(count)) = (self.trends.get_mut(key), reading.count.value()) {
+                        trend.follow_short(count, share);
+                    }
+                }
+            }
+            _ => {}
         }
     }
 
     fn finish(mut self, cut_off: bool) -> Result<PerfCapture, CaptureError> {
         let mut warnings = Vec::new();
-        let lacks_events = self.sample.len() < self.events.len();
-        let is_short =
-            self.span().zip(self.previous_span).is_some_and(|(last, usual)| last < usual * FULL_INTERVAL);
-        let is_wanted = self.sample.first().is_some_and(|(_, first)| self.window.contains(&first.line));
-        if is_wanted && (cut_off || lacks_events) {
-            warnings.push("the capture is cut off; its incomplete end was dropped".to_owned());
-        } else if is_wanted && is_short {
-            warnings.push("the last interval is short, and was dropped".to_owned());
-        }
-        if !lacks_events && !is_short {
-            self.end_sample();
-        }
+        self.end_last_sample(cut_off, &mut warnings);
         if self.samples == 0 {
             return Err(CaptureError::NoSamples(TOOL));
         }
@@ -163,19 +208,44 @@ impl Totals {
                 "some events shared a counter, so perf estimated their counts from part of the time".into(),
             );
         }
-        if self.seconds.is_none() {
+        if self.lacks_times {
             warnings.push(
                 "the capture does not say how long it ran, so it gives no rates; record with -I 1000".into(),
             );
         }
-        let mut events = self.events.into_values().collect_vec();
-        for total in &mut events {
-            total.count = total.count.filter(|_| total.samples == self.samples);
-            total.per_s = total.count.zip(self.seconds).map(|(count, seconds)| count / seconds);
+        warnings.extend(rounding_warning(self.most_exponent_digits));
+        let amds_counts = judge(&self.trends.values().collect_vec());
+        match amds_counts {
+            Counts::ForEachInterval => {}
+            Counts::RunningTotals => warnings.push(
+                "AMD's counts are running totals, as its driver gives them since Linux 5.13, so their differences were taken".into(),
+            ),
+            Counts::Unclear => warnings.push(
+                "AMD's counts never fall, so they may be running totals, as its driver gives them since Linux 5.13, and were left out; record without -I".into(),
+            ),
         }
+        let total = |(key, sums): (&EventKey, &EventSums)| {
+            let counts = if self.trends.contains_key(key) { amds_counts } else { Counts::ForEachInterval };
+            let sum = if counts == Counts::RunningTotals { &sums.of_rises } else { &sums.as_printed };
+            let count = (sum.samples == self.samples).then_some(sum.count);
+            let has_rate = !self.lacks_times && counts != Counts::Unclear;
+            EventTotal {
+                event: key.1.clone(),
+                scope: key.0.clone(),
+                count,
+                per_s: count.filter(|_| has_rate).map(|count| count / sums.seconds),
+                is_implausible: sum.is_implausible,
+            }
+        };
+        let events = self.events.iter().map(total).collect_vec();
         let units = group_by_unit(&events, &mut warnings);
         Ok(PerfCapture { samples: self.samples, events, units, warnings })
     }
+}
+
+/// AMD's driver clears the counter whenever an event gets its turn, so multiplexed counts are right.
+fn may_be_running_total(reading: &Reading) -> bool {
+    reading.interval_end.is_some() && reading.running_pct >= FULL_RUNNING_PCT && is_amds(&reading.event)
 }
 
 fn elapsed(reading: &Reading) -> Option<f64> {
@@ -194,39 +264,4 @@ fn enabled(reading: &Reading) -> Option<f64> {
         .any(|family| pmu.strip_prefix(family).is_some_and(|number| !number.is_empty()));
     (on_one_cpu && reading.running_pct > 0.0)
         .then_some(reading.running_ns? / 1e9 * 100.0 / reading.running_pct)
-}
-
-fn group_by_unit(events: &[EventTotal], warnings: &mut Vec<String>) -> Vec<Unit> {
-    let mut units: IndexMap<String, HashMap<Meaning, Option<f64>>> = IndexMap::new();
-    for total in events {
-        let (pmu, Some(meaning)) = classify(&total.event) else { continue };
-        if total.count.is_none() {
-            warnings.push(format!("perf did not count `{}`", total.event));
-        } else if total.implausible {
-            warnings.push(format!(
-                "`{}` is implausible, at more than 1e10 a second, and was left out",
-                total.event
-            ));
-        }
-        let rate = total.per_s.filter(|_| !total.implausible);
-        let name = total.scope.iter().cloned().chain([pmu.unwrap_or_else(|| "all PMUs".into())]).join("/");
-        let meanings = units.entry(name).or_default();
-        let rate = match meanings.get(&meaning) {
-            None => rate,
-            Some(earlier) if meaning.adds_up() => earlier.zip(rate).map(|(earlier, rate)| earlier + rate),
-            Some(_) => {
-                warnings.push(format!(
-                    "`{}` counts what another event of its PMU does; neither is used",
-                    total.event
-                ));
-                None
-            }
-        };
-        meanings.insert(meaning, rate);
-    }
-    let unit = |(name, meanings): (String, HashMap<Meaning, Option<f64>>)| {
-        let counted = meanings.into_iter().filter_map(|(meaning, rate)| Some((meaning, rate?))).collect();
-        Unit { name, rates: combine(&counted) }
-    };
-    units.into_iter().map(unit).collect()
 }

@@ -1,0 +1,32 @@
+//! Numbers that a spreadsheet wrote in exponent form, such as `6.4E+07`.
+
+/// With fewer digits, rounding can show in the figures.
+const ENOUGH_DIGITS: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Exponential {
+    pub value: f64,
+    pub digits: usize,
+}
+
+impl Exponential {
+    /// Takes either decimal mark.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mantissa, _) = text.split_once(['E', 'e'])?;
+        if !mantissa.starts_with(|c: char| c.is_ascii_digit()) {
+            return None;
+        }
+        let value: f64 = text.replace(',', ".").parse().ok()?;
+        let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+        // No counter has more than 64 bits.
+        (value <= u64::MAX as f64).then_some(Self { value, digits })
+    }
+}
+
+/// Spreadsheets drop trailing zeros, so it is the count with the `most_digits` that tells how a file was rounded.
+pub(crate) fn rounding_warning(most_digits: Option<usize>) -> Option<String> {
+    let digits = most_digits.filter(|digits| *digits < ENOUGH_DIGITS)?;
+    Some(format!(
+        "counts in exponent form have at most {digits} digits; if a spreadsheet rounded them, use the file as the tool wrote it"
+    ))
+}
