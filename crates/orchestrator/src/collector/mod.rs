@@ -1,5 +1,6 @@
 //! Sources of IOMMU counts, and the choice between them.
 
+mod nic_traffic;
 mod pcm;
 mod perf;
 pub mod profile;
@@ -11,11 +12,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::{IommuRates, LineWindow};
-use iommu_lab_types::{ByteRate, EventRate, Metrics};
+use iommu_lab_types::{EventRate, Metrics};
 
 use crate::config::CounterChoice;
 use crate::host::{Host, JobOutput};
 use crate::testbed::Evidence;
+
+pub use nic_traffic::NicTraffic;
 
 /// How long a trial run of a tool may take; pcm-iio scans every PCI bus first.
 const PROBE_LIMIT: Duration = Duration::from_secs(120);
@@ -49,8 +52,7 @@ pub struct Capture<'a> {
     pub window: LineWindow,
     /// The places of the edges that bound those lines.
     pub edges: [usize; 2],
-    /// By the NIC's own count, in both directions.
-    pub nic_traffic: ByteRate,
+    pub nic: NicTraffic,
 }
 
 /// A collector that works on the DUT as it is booted now, or why none does.

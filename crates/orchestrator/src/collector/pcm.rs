@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::pcm::{self, PcmCapture, Stack};
-use iommu_lab_counters::{EVERY_LINE, IommuRates};
+use iommu_lab_counters::{CaptureError, EVERY_LINE, IommuRates};
 use iommu_lab_types::{Gbps, significant};
+use itertools::Itertools;
 
 use super::{Capture, Collector, Manner, PROBE_LIMIT, Probed, last_words};
 use crate::host::{Host, Knob};
@@ -19,9 +20,7 @@ const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/
 /// pcm-iio turns this on, and leaves it so.
 const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
 const TRY: &str = include_str!("try-pcm.sh");
-/// The stack's bytes over the NIC's. Descriptors make it a little more than 1.
-const AGREES: std::ops::Range<f64> = 0.85..1.35;
-const BELIEVABLE: std::ops::Range<f64> = 0.5..2.0;
+const WATCH: &str = include_str!("watch-pcm.sh");
 
 struct PcmIio {
     tool: String,
@@ -64,9 +63,29 @@ async fn sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmCapture, S
     Ok(pcm::read(output.stdout.as_bytes(), EVERY_LINE).map_err(|error| explain(&output.stderr, &error)))
 }
 
-fn explain(stderr: &str, error: &impl ToString) -> String {
-    pcm::failure(stderr)
-        .map_or_else(|| last_words(NAME, stderr, error.to_string()), |known| known.to_string())
+fn explain(stderr: &str, error: &CaptureError) -> String {
+    if matches!(error, CaptureError::LateSamples { .. }) {
+        return error.to_string();
+    }
+    pcm::failure(stderr).map_or_else(|| last_words(NAME, stderr, error), |known| known.to_string())
+}
+
+impl PcmIio {
+    /// The stack that PCM's map puts the NIC under, or else the only one that moved the NIC's bytes.
+    fn nics_stack<'a>(&self, stacks: &'a [Stack], fitting: &[&'a Stack]) -> Result<&'a Stack, String> {
+        if let Some(name) = &self.stack {
+            let listed = stacks.iter().find(|stack| stack.to_string() == *name);
+            return listed.ok_or_else(|| format!("pcm-iio no longer lists {name}"));
+        }
+        match fitting {
+            [stack] => Ok(stack),
+            [] => Err("pcm-iio does not list the NIC, and no stack moved just what the NIC did".into()),
+            several => Err(format!(
+                "pcm-iio does not list the NIC, and {} each moved what the NIC did",
+                several.iter().join(" and ")
+            )),
+        }
+    }
 }
 
 impl Collector for PcmIio {
@@ -75,54 +94,34 @@ impl Collector for PcmIio {
     }
 
     fn command(&self, output: &str, interval: Duration, limit: Duration) -> Option<Vec<String>> {
-        let options = [
+        let script = ["sh", "-c", WATCH, NAME, output].map(String::from);
+        let arguments = [
             format!("{:.3}", interval.as_secs_f64()),
-            format!("-csv={output}"),
+            LAUNCH.into(),
+            self.tool.clone(),
+            // pcm-iio ignores SIGHUP, so it must also end by itself.
             format!("-i={:.0}", limit.div_duration_f64(interval)),
         ];
-        Some(["sh", "-c", LAUNCH, NAME, &self.tool].map(String::from).into_iter().chain(options).collect())
+        Some(script.into_iter().chain(arguments).collect())
     }
 
     fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
         let samples = pcm::read(capture.job.samples.as_bytes(), capture.window.clone());
         let samples = samples.map_err(|error| explain(&capture.job.stderr, &error))?;
         evidence.warnings.extend(samples.warnings.iter().cloned());
-        let busiest = samples.busiest().ok_or("pcm-iio listed no stack")?;
-        let stack = match &self.stack {
-            Some(name) => samples
-                .stacks
-                .iter()
-                .find(|stack| stack.to_string() == *name)
-                .ok_or(format!("pcm-iio no longer lists {name}"))?,
-            None => {
-                evidence.warnings.push(format!(
-                    "pcm-iio does not list the NIC, so the busiest stack was taken: {busiest}"
-                ));
-                busiest
-            }
-        };
+        let fits = |stack: &&Stack| capture.nic.mismatch(stack.traffic()).is_none();
+        let fitting = samples.stacks.iter().filter(fits).collect_vec();
+        let stack = self.nics_stack(&samples.stacks, &fitting)?;
         let gbps = |bytes| significant(Gbps::from(bytes).0, 4);
         let account = format!(
             "stack: {stack}\nstack_gbps: {}\nnic_gbps: {}\n",
             gbps(stack.traffic()),
-            gbps(capture.nic_traffic)
+            gbps(capture.nic.bytes)
         );
         evidence.raw.insert("pcm-iio.stack.txt".into(), account);
-
-        let share = |stack: &Stack| stack.traffic().0 / capture.nic_traffic.0;
-        let relation = if share(stack) < 1.0 {
-            "less than the NIC"
-        } else {
-            "more than the NIC, so another busy device may share it"
-        };
-        if !BELIEVABLE.contains(&share(stack)) {
-            let likely = samples.stacks.iter().find(|other| AGREES.contains(&share(other)));
-            let hint =
-                likely.map(|other| format!("; the traffic seems to be on {other}")).unwrap_or_default();
-            return Err(format!("the counts are suspect: {stack} moved far {relation}{hint}"));
-        }
-        if !AGREES.contains(&share(stack)) {
-            evidence.warnings.push(format!("{stack} moved somewhat {relation}"));
+        if let Some(mismatch) = capture.nic.mismatch(stack.traffic()) {
+            let hint = fitting.first().map(|other| format!("; the traffic seems to be on {other}"));
+            return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
         }
         Ok(stack.rates())
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::{EVERY_LINE, IommuRates, LineWindow, perf};
+use iommu_lab_types::ByteRate;
 use itertools::Itertools;
 
 use super::{Capture, Collector, PROBE_LIMIT, Probed, last_words};
@@ -13,17 +14,28 @@ use crate::testbed::Evidence;
 
 const NAME: &str = "perf";
 /// Raw codes, so that nothing depends on perf's tables of names. They are those of PCM's event files.
-const SKYLAKE: [&str; 3] = [
-    "event=0x41,umask=0x01,ch_mask=0x1,fc_mask=0x7,name=iotlb_hit",
+/// A stack has four counters, and two go to its bytes, which show whether the misses are the NIC's.
+const SKYLAKE: [&str; 4] = [
+    "event=0x83,umask=0x01,ch_mask=0x0f,fc_mask=0x7,name=inbound_write_words",
+    "event=0x83,umask=0x04,ch_mask=0x0f,fc_mask=0x7,name=inbound_read_words",
     "event=0x41,umask=0x20,ch_mask=0x1,fc_mask=0x7,name=iotlb_miss",
     "event=0x84,umask=0x04,ch_mask=0x10,fc_mask=0x7,name=iommu_mrds",
 ];
-const ICE_LAKE: [&str; 3] = [
-    "event=0x40,umask=0x01,name=iotlb_lookup",
+const ICE_LAKE: [&str; 4] = [
+    "event=0x83,umask=0x01,ch_mask=0xff,fc_mask=0x7,name=inbound_write_words",
+    "event=0x83,umask=0x04,ch_mask=0xff,fc_mask=0x7,name=inbound_read_words",
     "event=0x40,umask=0x20,name=iotlb_miss",
     "event=0x41,umask=0x40,name=iommu_mrds",
 ];
-const SAPPHIRE_RAPIDS: [&str; 3] = [ICE_LAKE[0], ICE_LAKE[1], "event=0x41,umask=0xc0,name=iommu_mrds"];
+/// The first gives the misses. The rest but the last are kept raw, and bound them.
+const AMD: [&str; 6] = [
+    "mem_iommu_tlb_pte_mis",
+    "mem_iommu_tlb_pte_hit",
+    "mem_iommu_tlb_pde_mis",
+    "mem_iommu_tlb_pde_hit",
+    "mem_trans_total",
+    "page_tbl_read_tot",
+];
 
 struct Perf {
     tool: String,
@@ -44,10 +56,14 @@ pub(super) async fn probe(dut: &mut Host) -> Result<Probed> {
     let mut cause =
         "perf finds no PMU for the NIC's IOMMU (dmar, uncore_iio, amd_iommu or SMMUv3)".to_owned();
     for selection in selections(&Sections::of(&listing.stdout), &dut.machine) {
-        let command = Command::new("try perf", r#"exec "$@""#)
-            .args([&tool, "stat", "-a", "-x;", "-I", "200"])
-            .args(&selection);
-        let output = dut.attempt(command.args(["--", "sleep", "0.3"]).limit(PROBE_LIMIT)).await?;
+        let command =
+            Command::new("try perf", r#"exec "$@""#).args([&tool, "stat", "-a", "-x;"]).args(&selection);
+        let length = if is_amds(&selection) {
+            &["--", "sleep", "0.2"][..]
+        } else {
+            &["-I", "200", "--", "sleep", "0.3"]
+        };
+        let output = dut.attempt(command.args(length).limit(PROBE_LIMIT)).await?;
         match read(&output.stderr, &output.stderr, EVERY_LINE, &mut Vec::new()) {
             Ok(_) => return Ok(Ok(Box::new(Perf { tool, selection }))),
             Err(failure) => cause = failure,
@@ -60,6 +76,11 @@ pub(super) async fn probe(dut: &mut Host) -> Result<Probed> {
 fn selections(pmus: &Sections<'_>, machine: &Machine) -> Vec<Vec<String>> {
     let families = [dmar, uncore_iio, amd, smmu];
     families.into_iter().filter_map(|family| family(pmus, machine)).collect()
+}
+
+/// AMD's counters must be read only once; see `repeat-perf.sh`.
+fn is_amds(selection: &[String]) -> bool {
+    selection.iter().any(|option| option.starts_with("amd_iommu"))
 }
 
 fn offers(pmus: &Sections<'_>, pmu: &str, name: &str) -> bool {
@@ -85,14 +106,16 @@ fn dmar(pmus: &Sections<'_>, machine: &Machine) -> Option<Vec<String>> {
         id.map(|id| format!(",filter_requester_id_en=1,filter_requester_id={id:#x}")).unwrap_or_default();
     // Misses are the difference of the two, so they are grouped to cover the same time.
     let pair = ["-e".into(), format!("{{{pmu}/iotlb_lookup{filter}/,{pmu}/iotlb_hit{filter}/}}")];
-    Some(pair.into_iter().chain(offered(pmus, pmu, &["iommu_mrds"]).into_iter().flatten()).collect())
+    // The reads are the whole unit's, and its lookups show whether other devices added to them.
+    let unfiltered = if id.is_some() { &["iommu_mrds", "iotlb_lookup"][..] } else { &["iommu_mrds"] };
+    Some(pair.into_iter().chain(offered(pmus, pmu, unfiltered).into_iter().flatten()).collect())
 }
 
 fn uncore_iio(pmus: &Sections<'_>, machine: &Machine) -> Option<Vec<String>> {
     let events = match machine.intel_model? {
         85 => SKYLAKE,
         106 | 108 | 134 => ICE_LAKE,
-        143 | 173 | 174 | 175 | 182 | 207 => SAPPHIRE_RAPIDS,
+        // From Sapphire Rapids on, the driver does not say which PMU watches which bus.
         _ => return None,
     };
     // A line such as `uncore_iio_2/die1:0000:97` says which root bus the PMU watches on that die.
@@ -109,7 +132,15 @@ fn uncore_iio(pmus: &Sections<'_>, machine: &Machine) -> Option<Vec<String>> {
 
 fn amd(pmus: &Sections<'_>, machine: &Machine) -> Option<Vec<String>> {
     let pmu = format!("amd_iommu_{}", machine.iommu_unit.as_deref()?.strip_prefix("ivhd")?);
-    offered(pmus, &pmu, &["mem_iommu_tlb_pte_mis", "mem_iommu_tlb_pde_mis", "page_tbl_read_tot"])
+    let mut options = offered(pmus, &pmu, &AMD)?;
+    // No figure rests on the filter, which has not been tried on hardware. The NIC's share of the
+    // translations only shows whether other devices added to the counts.
+    let can_filter = ["mem_trans_total", "devid", "devid_mask"].iter().all(|name| offers(pmus, &pmu, name));
+    if let Some(nic) = machine.pci().filter(|_| can_filter) {
+        let id = nic.requester_id();
+        options.extend(["-e".into(), format!("{pmu}/mem_trans_total,devid={id:#x},devid_mask=0xffff/")]);
+    }
+    Some(options)
 }
 
 /// sysfs does not link an SMMU to its counter groups, which lie after it in the address space. Only
@@ -139,16 +170,18 @@ fn read(
     stderr: &str,
     window: LineWindow,
     warnings: &mut Vec<String>,
-) -> Result<IommuRates, String> {
+) -> Result<perf::Unit, String> {
     let explain = |error| {
         perf::failure(stderr).map_or_else(|| last_words(NAME, stderr, error), |known| known.to_string())
     };
     let capture = perf::read(samples.as_bytes(), window).map_err(explain)?;
-    let rates = capture.units.into_iter().map(|unit| unit.rates).find(|rates| rates.misses.is_some());
-    let rates =
-        rates.ok_or_else(|| format!("perf gave no count of misses: {}", capture.warnings.join("; ")))?;
+    // Misses that were left out because of other devices do not mean that the PMU fails.
+    let unit =
+        capture.units.into_iter().find(|unit| unit.rates.misses.is_some() || unit.excludes_other_devices);
+    let unit =
+        unit.ok_or_else(|| format!("perf gave no count of misses: {}", capture.warnings.join("; ")))?;
     warnings.extend(capture.warnings);
-    Ok(rates)
+    Ok(unit)
 }
 
 impl Collector for Perf {
@@ -157,18 +190,30 @@ impl Collector for Perf {
     }
 
     fn command(&self, output: &str, interval: Duration, _: Duration) -> Option<Vec<String>> {
-        let options =
-            [&self.tool, "stat", "-a", "-x;", "-I", &interval.as_millis().to_string(), "-o", output]
-                .map(String::from);
-        Some([&options[..], &self.selection].concat())
+        let perf = [&self.tool, "stat", "-a", "-x;"].map(String::from);
+        if is_amds(&self.selection) {
+            let seconds = format!("{:.3}", interval.as_secs_f64());
+            let script =
+                ["sh", "-c", include_str!("repeat-perf.sh"), NAME, output, &seconds].map(String::from);
+            return Some([&script[..], &perf, &self.selection].concat());
+        }
+        let intervals = ["-I", &interval.as_millis().to_string(), "-o", output].map(String::from);
+        Some([&perf[..], &intervals, &self.selection].concat())
     }
 
     fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
-        evidence.warnings.push(
-            "perf counts for the NIC's whole IOMMU, so another busy device under it would add to the figures"
-                .into(),
-        );
-        read(&capture.job.samples, &capture.job.stderr, capture.window.clone(), &mut evidence.warnings)
+        let unit =
+            read(&capture.job.samples, &capture.job.stderr, capture.window.clone(), &mut evidence.warnings)?;
+        if let Some((written, read)) = unit.rates.inbound_write.zip(unit.rates.inbound_read) {
+            if let Some(mismatch) = capture.nic.mismatch(ByteRate(written.0 + read.0)) {
+                return Err(mismatch.describe("the NIC's stack"));
+            }
+        } else if !unit.excludes_other_devices && !unit.rates.is_silent() {
+            evidence.warnings.push(
+                "this PMU cannot tell the NIC from other devices under its IOMMU, so a busy one would add to the figures".into(),
+            );
+        }
+        Ok(unit.rates)
     }
 }
 
@@ -187,26 +232,31 @@ mod tests {
     }
 
     #[test]
-    fn intel_takes_the_nics_own_dmar_unit_then_its_stack_on_its_socket() {
-        let pmus = [
-            ("names", "dmar3 uncore_iio_1 uncore_iio_3"),
-            ("dmar3.offers", "iotlb_lookup iotlb_hit iommu_mrds filter_requester_id"),
+    fn dmar_takes_the_nics_own_unit_and_counts_the_lookups_of_all_its_devices_too() {
+        let pmus = [("dmar3.offers", "iotlb_lookup iotlb_hit iommu_mrds filter_requester_id")];
+        let filter = ",filter_requester_id_en=1,filter_requester_id=0x9800";
+        let pair = format!("{{dmar3/iotlb_lookup{filter}/,dmar3/iotlb_hit{filter}/}}");
+        assert_eq!(
+            chosen(&pmus, "dmar3", Some(207)),
+            [format!("-e {pair} -e dmar3/iommu_mrds/ -e dmar3/iotlb_lookup/")]
+        );
+        assert_eq!(chosen(&pmus, "dmar0", Some(207)), Vec::<String>::new());
+    }
+
+    #[test]
+    fn uncore_iio_takes_the_nics_stack_on_its_socket_where_the_driver_maps_them() {
+        let names = ("names", "uncore_iio_1 uncore_iio_3");
+        let mapped = [
+            names,
             ("uncore_iio_1.dies", "uncore_iio_1/die0:0000:16\nuncore_iio_1/die1:0000:80"),
             ("uncore_iio_3.dies", "uncore_iio_3/die0:0000:4a\nuncore_iio_3/die1:0000:97"),
-            ("uncore_iio_3.cpus", "0-1"),
+            ("uncore_iio_3.cpus", "0,28"),
         ];
-        let filter = ",filter_requester_id_en=1,filter_requester_id=0x9800";
-        let [dmar, uncore] = &chosen(&pmus, "dmar3", Some(143))[..] else { panic!() };
-        assert_eq!(
-            *dmar,
-            format!("-e {{dmar3/iotlb_lookup{filter}/,dmar3/iotlb_hit{filter}/}} -e dmar3/iommu_mrds/")
-        );
-        assert!(
-            uncore.starts_with("-C 1 -e uncore_iio_3/event=0x40,umask=0x01,name=iotlb_lookup/")
-                && uncore.contains("umask=0xc0")
-        );
-        assert!(chosen(&pmus, "dmar0", Some(85))[0].contains("event=0x41,umask=0x20"));
-        assert_eq!(chosen(&pmus, "dmar0", Some(79)), Vec::<String>::new());
+        for (model, misses) in [(85, "event=0x41,umask=0x20"), (106, "event=0x40,umask=0x20")] {
+            let [options] = &chosen(&mapped, "dmar3", Some(model))[..] else { panic!() };
+            assert!(options.starts_with("-C 28 -e uncore_iio_3/") && options.contains(misses), "{options}");
+        }
+        assert_eq!(chosen(&[names, ("uncore_iio_3.cpus", "0,28")], "dmar3", Some(143)), Vec::<String>::new());
     }
 
     #[test]

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use iommu_lab_types::{Direction, EventRate, Metrics};
+use tokio::time::Instant;
 
 use super::Pair;
 use super::edge::{length, nic_counts};
 use super::traffic::Traffic;
 use super::window::Window;
-use crate::collector::{profile, tracepoints};
+use crate::collector::{Collected, profile, tracepoints};
 use crate::config::{Experiment, Extra};
 use crate::factor::Role;
 use crate::host::KEEPALIVE;
@@ -18,7 +19,12 @@ use crate::testbed::Evidence;
 use crate::trouble::{Trouble, both};
 
 /// For both, on a very slow host.
-pub(super) const LIMIT: Duration = Duration::from_secs(200);
+pub(super) const LIMIT: Duration = Duration::from_secs(240);
+/// A collector that saw too little traffic is run again, until this time has passed or it has run this often.
+const RETRY_TIME: Duration = Duration::from_secs(20);
+const ATTEMPTS: usize = 3;
+/// The figures that grow with the packet rate.
+const PER_SECOND: [&str; 2] = ["maps_per_s", "unmaps_per_s"];
 
 pub(super) fn are_wanted(experiment: &Experiment) -> bool {
     experiment.collect.iter().any(|extra| *extra != Extra::Series)
@@ -34,38 +40,10 @@ impl Pair<'_> {
         evidence: &mut Evidence,
     ) -> Result<Metrics> {
         let mut figures = Metrics::new();
+        let usual = packet_rate(window, traffic.load.ways());
         for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
-            let collected = async {
-                // The generator stops its jobs if it hears nothing for long.
-                self.generator.host.run(Command::new("keep the connection", "true").limit(KEEPALIVE)).await?;
-                traffic.start_meters(self, experiment.start_timeout()).await?;
-                match extra {
-                    Extra::Tracepoints => {
-                        tracepoints::collect(self.dut.host, traffic.load.ways(), evidence).await
-                    }
-                    _ if traffic.arrangement.bypassed.contains(&Role::Dut) => {
-                        bail!("the kernel does not count DPDK's packets")
-                    }
-                    _ => {
-                        profile::collect(
-                            self.dut.host,
-                            traffic.cpus_in_use(Role::Dut).as_deref(),
-                            traffic.load.ways(),
-                            evidence,
-                        )
-                        .await
-                    }
-                }
-            };
-            let collected = collected.await;
-            match both((collected, traffic.stop_meters(self, false, &mut Evidence::default()).await)) {
-                Ok((collected, _)) => {
-                    let usual = packet_rate(window, traffic.load.ways());
-                    evidence.warnings.extend(
-                        collected.packets.zip(usual).and_then(|(now, usual)| slowdown(*extra, now, usual)),
-                    );
-                    figures.extend(collected.figures);
-                }
+            match self.collect_under_load(*extra, usual, traffic, experiment, evidence).await {
+                Ok(collected) => figures.extend(collected),
                 Err(error) if matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) => {
                     evidence.warnings.push(format!("the columns of `{extra}` are left empty: {error:#}"));
                 }
@@ -74,6 +52,47 @@ impl Pair<'_> {
         }
         Ok(figures)
     }
+
+    /// Turning a collector on can stall the DUT, and TCP may then take seconds to recover.
+    async fn collect_under_load(
+        &mut self,
+        extra: Extra,
+        usual: Option<EventRate>,
+        traffic: &Traffic,
+        experiment: &Experiment,
+        evidence: &mut Evidence,
+    ) -> Result<Metrics> {
+        let began = Instant::now();
+        for _ in (0..ATTEMPTS).take_while(|_| began.elapsed() < RETRY_TIME) {
+            let collected = self.collect_once(extra, traffic, experiment, evidence).await;
+            let stopped = traffic.stop_meters(self, false, &mut Evidence::default()).await;
+            let (collected, _) = both((collected, stopped))?;
+            if let Some(figures) = for_the_windows_load(collected, usual) {
+                return Ok(figures);
+            }
+        }
+        Err(anyhow!("each time that it was collected, the traffic fell by more than half"))
+    }
+
+    async fn collect_once(
+        &mut self,
+        extra: Extra,
+        traffic: &Traffic,
+        experiment: &Experiment,
+        evidence: &mut Evidence,
+    ) -> Result<Collected> {
+        // The generator stops its jobs if it hears nothing for long.
+        self.generator.host.run(Command::new("keep the connection", "true").limit(KEEPALIVE)).await?;
+        traffic.start_meters(self, experiment.start_timeout()).await?;
+        let ways = traffic.load.ways();
+        if extra == Extra::Tracepoints {
+            return tracepoints::collect(self.dut.host, ways, evidence).await;
+        }
+        if traffic.arrangement.bypassed.contains(&Role::Dut) {
+            bail!("the kernel does not count DPDK's packets");
+        }
+        profile::collect(self.dut.host, traffic.cpus_in_use(Role::Dut).as_deref(), ways, evidence).await
+    }
 }
 
 fn packet_rate(window: &Window, ways: &[Direction]) -> Option<EventRate> {
@@ -81,20 +100,38 @@ fn packet_rate(window: &Window, ways: &[Direction]) -> Option<EventRate> {
     Some(EventRate(nic.packets(ways) / seconds.0))
 }
 
-/// Turning a collector on can stall the DUT, and TCP may then take seconds to recover.
-fn slowdown(extra: Extra, now: EventRate, usual: EventRate) -> Option<String> {
-    (now.0 < usual.0 / 2.0).then(|| {
-        format!("the traffic fell by more than half while `{extra}` was collected, so those columns are of a lighter load")
-    })
+/// The figures share a row with those of the measured window, so rates are scaled to its `usual` packet
+/// rate. Returns `None` if the load was too much lighter to stand for the window's.
+fn for_the_windows_load(collected: Collected, usual: Option<EventRate>) -> Option<Metrics> {
+    let mut figures = collected.figures;
+    let Some((now, usual)) = collected.packets.zip(usual.filter(|usual| usual.0 > 0.0)) else {
+        return Some(figures);
+    };
+    if now.0 < usual.0 / 2.0 {
+        return None;
+    }
+    for name in PER_SECOND {
+        if let Some(rate) = figures.get_mut(name) {
+            *rate *= usual.0 / now.0;
+        }
+    }
+    Some(figures)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn figures_at(packets: f64) -> Option<Vec<f64>> {
+        let figures = Metrics::from([("maps_per_s".into(), packets * 2.0), ("maps_per_packet".into(), 2.0)]);
+        let collected = Collected { figures, packets: Some(EventRate(packets)) };
+        let figures = for_the_windows_load(collected, Some(EventRate(4000.0)))?;
+        Some(vec![figures["maps_per_s"], figures["maps_per_packet"]])
+    }
+
     #[test]
-    fn a_collector_that_saw_a_tenth_of_the_traffic_is_named() {
-        let warning = |packets| slowdown(Extra::Tracepoints, EventRate(packets), EventRate(4000.0));
-        assert!(warning(400.0).unwrap().contains("`tracepoints`") && warning(3000.0).is_none());
+    fn a_lighter_load_gives_the_windows_rates_and_a_tenth_of_it_gives_nothing() {
+        assert_eq!(figures_at(2500.0), Some(vec![8000.0, 2.0]));
+        assert_eq!(figures_at(400.0), None);
     }
 }

@@ -13,7 +13,7 @@ use super::goodput::Delivery;
 use super::reports::Reports;
 use super::traffic::Traffic;
 use super::window::{Span, Window};
-use crate::collector::Capture;
+use crate::collector::{Capture, NicTraffic};
 use crate::config::CounterChoice;
 use crate::factor::tuning::CORE_GHZ;
 use crate::factor::{self, Role};
@@ -252,13 +252,20 @@ impl<'a> Measurement<'a> {
         goodput: ByteRate,
         evidence: &mut Evidence,
     ) -> Result<IommuRates, String> {
-        let counted = self
-            .kernels_counts(span)
-            .zip(length(span.dut))
-            .map(|(nic, seconds)| ByteRate::over(nic.rx_bytes.saturating_add(nic.tx_bytes), seconds));
-        let nic_traffic = counted.unwrap_or(ByteRate(goodput.0 * self.traffic.load.ways().len() as f64));
+        let nic = match self.kernels_counts(span).zip(length(span.dut)) {
+            Some((nic, seconds)) => NicTraffic {
+                bytes: ByteRate::over(nic.rx_bytes.saturating_add(nic.tx_bytes), seconds),
+                packets: EventRate(nic.rx_packets.saturating_add(nic.tx_packets) as f64 / seconds.0),
+                goodput,
+            },
+            None => {
+                let ways = self.traffic.load.ways().len() as f64;
+                let packets = self.forwarded(span).map_or(0.0, |forwarded| forwarded.packets.0);
+                NicTraffic { bytes: ByteRate(goodput.0 * ways), packets: EventRate(packets * ways), goodput }
+            }
+        };
         let collector = self.pair.counters.as_ref().map_err(Clone::clone)?;
-        collector.rates(&Capture { job, window, edges: span.places, nic_traffic }, evidence)
+        collector.rates(&Capture { job, window, edges: span.places, nic }, evidence)
     }
 }
 
