@@ -1,94 +1,229 @@
-//! The collectors' whole path. No test machine has IOMMU counters, so stand-ins replay synthetic output.
+//! The collectors' whole path, with the real pcm-iio and perf on the rig's simulated hardware.
+
+#[path = "../rig/mod.rs"]
+mod rig;
 
 use std::fs;
+use std::iter::successors;
 
 use itertools::Itertools;
 
-use crate::common::{Row, assert_near, in_repository, number, rows};
-use crate::lab::Lab;
+use self::rig::{M, MISSES_PER_MIB, Rig, errors_pct};
+use crate::common::{Row, assert_near, expect, in_repository, number, rows};
+use crate::lab::{Lab, wait_until};
 
-/// A hundredth of the synthetic captures' traffic.
-const OPTIONS: &str = "--set rate_gbps=0.32768 --set duration=2s";
+const PACED: &str = "--set rate_gbps=0.5 --set warmup=1s --set duration=2s";
+/// The bundled experiment's 384 flows take seconds to start and to stop, so CI's version has fewer.
+const SHORT: Length =
+    Length { options: "--set warmup=1s --set duration=3s --set flows=8", tolerance_pct: 8.0 };
+const LONG: Length = Length { options: "--set warmup=2s --set duration=20s", tolerance_pct: 3.0 };
 
-fn synthetic(name: &str) -> String {
-    fs::read_to_string(in_repository("crates/counters/tests/synthetic").join(name)).unwrap()
+struct Length {
+    options: &'static str,
+    tolerance_pct: f64,
 }
 
-/// A lab whose pcm-iio repeats one sample: 40,000,000 bytes, 19,000 misses and 28,000 reads a second.
-fn lab_with_pcm_iio(table: &str) -> Lab {
-    let lab = Lab::new();
-    lab.testbed(&format!("{}pcm_iio = {:?}", lab.pci_sysfs(), lab.stand_in("pcm-iio")));
-    let scaled = |line: &str| {
-        line.split(',')
-            .map(|cell| cell.parse::<u64>().map_or(cell.into(), |count| (count / 100).to_string()))
-            .join(",")
-            + "\n"
-    };
-    lab.write(
-        "sample.csv",
-        &synthetic("pcm-sapphire-date-time.csv").lines().take(17).map(scaled).collect::<String>(),
+#[track_caller]
+fn assert_true_to_the_rig(row: &Row, tolerance_pct: f64) {
+    let [misses, m] = errors_pct(row);
+    println!(
+        "{} at MTU {}, {:.1} Gbps, {:.0} s: misses {misses:+.2}%, M {m:+.2}%",
+        row["counters"],
+        row["mtu"],
+        number(row, "throughput_gbps"),
+        number(row, "window_s"),
     );
-    lab.write("table.txt", table);
-    lab
+    assert!(misses.abs() <= tolerance_pct && m.abs() <= tolerance_pct, "{row:?}");
 }
 
-fn assert_ratios(row: &Row, misses_per_s: f64, reads_per_s: f64) {
-    let bytes_per_s = number(row, "throughput_gbps") * 1e9 / 8.0;
-    assert_near(number(row, "iotlb_misses_per_mib"), misses_per_s * 1_048_576.0 / bytes_per_s, 1e-4);
-    assert_near(number(row, "mem_reads_per_page"), reads_per_s * 4096.0 / bytes_per_s, 1e-4);
-    assert_eq!([&row["iommu"], &row["source"], &row["m_source"]], ["strict", "emulated", "hardware_reads"]);
+#[track_caller]
+fn assert_no_misses(lab: &Lab) {
+    let row = &lab.trials()[0];
+    assert_eq!([&row["status"], &row["iotlb_misses_per_mib"], &row["mem_reads_per_page"]], ["ok", "", ""]);
+}
+
+/// Runs the bundled MTU sweep, less what veth cannot do, then `fit-model` and `report`.
+fn sweep(rig: &Rig, counters: &str, mtus: &str, length: &Length) {
+    let lab = &rig.lab;
+    let experiment = in_repository("experiments/mtu_sweep.toml");
+    let shortened = format!("--set runs=1 --set mtu={mtus} {}", length.options);
+    let for_veth = "--unset iommu --unset rx_ring --unset lro --unset pause";
+    expect(0, &mut lab.command(&format!("run {experiment:?} --out out --fresh {shortened} {for_veth}")));
+    let trials = lab.trials();
+    assert_eq!(trials.len(), mtus.split(',').count());
+    for row in &trials {
+        assert_eq!([&row["counters"], &row["iommu"], &row["source"]], [counters, "strict", "emulated"]);
+        assert_true_to_the_rig(row, length.tolerance_pct);
+    }
+    expect(1, &mut lab.command("fit-model out")).says("the data is emulated");
+    expect(0, &mut lab.command("report out --out report.html"));
+    assert!(lab.read("report.html").contains("per MiB"));
+}
+
+/// For each tool and hardware, a short sweep for CI, and the long one on an idle and on a busy host.
+macro_rules! sweeps {
+    ($($name:ident: $counters:literal on $hardware:literal at $mtus:literal,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            #[ignore = "needs root, for network namespaces"]
+            fn a_short_sweep_finds_the_rigs_truth() {
+                sweep(&Rig::new($hardware, $counters), $counters, $mtus, &SHORT);
+            }
+
+            #[test]
+            #[ignore = "needs root, for network namespaces"]
+            fn slow_a_long_window_is_within_3_pct_also_on_a_busy_host() {
+                let mut rig = Rig::new($hardware, $counters);
+                sweep(&rig, $counters, "9000", &LONG);
+                rig.keep_every_cpu_busy();
+                sweep(&rig, $counters, "1500", &LONG);
+            }
+        }
+    )*};
+}
+
+sweeps! {
+    pcm_iio_on_skylake: "pcm-iio" on "skylake" at "1500",
+    pcm_iio_on_ice_lake: "pcm-iio" on "icelake" at "1500,9000",
+    pcm_iio_on_sapphire_rapids: "pcm-iio" on "sapphire-rapids" at "9000",
+    perf_on_dmar: "perf" on "emerald-rapids" at "1500",
+    perf_on_skylakes_uncore: "perf" on "skylake" at "9000",
+    perf_on_ice_lakes_uncore: "perf" on "icelake" at "1500",
+    perf_on_amd: "perf" on "amd" at "1500",
+    perf_on_amd_before_linux_5_13: "perf" on "amd-before-5.13" at "9000",
+    perf_on_smmuv3: "perf" on "arm" at "1500",
+}
+
+/// A process's parent, and its real-time priority, which is 0 for an ordinary one.
+fn parent_and_priority(pid: u32) -> Option<(u32, u32)> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // proc(5) counts from 1, and the name is the second field.
+    let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse().ok();
+    field(4).zip(field(40))
 }
 
 /// A step can hold no sample's beginning, since the two clocks tick together.
-fn assert_series(lab: &Lab, misses_per_s: f64) {
+fn assert_series_is_true(lab: &Lab) {
     let series = rows(lab.raw("series.csv"));
-    let counted = series.iter().filter(|step| !step["iotlb_misses_per_s"].is_empty()).collect_vec();
-    assert!(counted.len() >= 4, "{series:?}");
-    counted.iter().for_each(|step| assert_near(number(step, "iotlb_misses_per_s"), misses_per_s, 1e-3));
+    let counted = series.iter().filter(|step| !step["iotlb_misses_per_mib"].is_empty()).collect_vec();
+    assert!(counted.len() >= 2, "{series:?}");
+    for step in counted {
+        assert_near(number(step, "iotlb_misses_per_mib"), MISSES_PER_MIB, 0.25);
+    }
 }
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn pcm_iio_is_read_from_the_stack_above_the_nic() {
-    let lab = lab_with_pcm_iio(&synthetic("pcm-sapphire-table.txt"));
-    lab.run(0, &format!("{OPTIONS} --set duration=7s"));
-    assert_series(&lab, 19_000.0);
-    let row = &lab.trials()[0];
-    assert_ratios(row, 19_000.0, 28_000.0);
-    // The hosts are this machine, whose other work is no fault of the collector's.
-    assert!(
-        row["counters"] == "pcm-iio" && (row["warnings"].is_empty() || row["foreign_load"] == "true"),
-        "{row:?}"
-    );
-    lab.sh("controller", "grep -q 'IOTLB Miss' out/trials/*/dut.collector.csv");
+fn on_a_busy_host_pcm_iio_runs_at_real_time_priority_below_what_stops_it() {
+    let mut rig = Rig::new("icelake", "auto");
+    rig.keep_every_cpu_busy();
+    let lab = &rig.lab;
+    let mut run = lab.spawn(&format!("{PACED} --set duration=5s"));
+    wait_until(|| {
+        lab.processes("dut", "pcm-iio").into_iter().any(|tool| {
+            let ancestry = successors(parent_and_priority(tool), |(parent, _)| parent_and_priority(*parent));
+            ancestry.map(|(_, priority)| priority).dedup().take(2).eq([1, 2])
+        })
+    });
+    assert!(run.wait().unwrap().success());
+    assert_true_to_the_rig(&lab.trials()[0], 3.0);
+    assert_series_is_true(lab);
+    wait_until(|| lab.is_idle());
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn where_priority_is_refused_a_busy_host_gives_no_inflated_misses() {
+    let mut rig = Rig::new("icelake", "pcm-iio");
+    for tool in ["chrt", "renice"] {
+        rig.lab.wrap(tool, "echo 'Operation not permitted' >&2; exit 1");
+    }
+    rig.keep_every_cpu_busy();
+    // With hundreds of threads to wait behind, pcm-iio is late under any scheduler.
+    rig.lab.run(0, "--set flows=384 --set warmup=1s --set duration=3s").says("pcm-iio waited for a CPU");
+    assert_no_misses(&rig.lab);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn another_busy_device_under_the_iommu_never_passes_for_the_nic() {
+    for (hardware, counters, cause) in [
+        ("icelake", "pcm-iio", "another busy device shares it"),
+        ("sapphire-rapids", "pcm-iio", "no stack moved just what the NIC did"),
+        ("skylake", "perf", "another busy device shares it"),
+        ("amd", "perf", "other devices made 33% of the lookups"),
+    ] {
+        let rig = Rig::new(hardware, counters);
+        rig.set("RIG_NEIGHBOUR_PCT=50");
+        rig.lab.run(0, &format!("{PACED} --set duration=1s")).says(cause);
+        assert_no_misses(&rig.lab);
+    }
+
+    // dmar counts the NIC's misses apart, but not its reads.
+    let rig = Rig::new("emerald-rapids", "perf");
+    rig.set("RIG_NEIGHBOUR_PCT=50");
+    rig.lab.run(0, PACED).says("other devices made 33% of the lookups");
+    let row = &rig.lab.trials()[0];
+    assert_near(number(row, "iotlb_misses_per_mib"), MISSES_PER_MIB, 0.05);
+    assert_eq!(row["mem_reads_per_page"], "");
 }
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn a_stack_that_did_not_carry_the_traffic_gives_no_misses_and_the_likely_one_is_named() {
-    let lab = lab_with_pcm_iio(
-        &synthetic("pcm-sapphire-table.txt").replace("0000:98:", "0000:99:").replace("0000:17:", "0000:98:"),
-    );
-    lab.run(0, OPTIONS)
-        .says("suspect: Socket0/IIO Stack 2 - PCIe0")
-        .says("seems to be on Socket1/IIO Stack 7 - PCIe3");
-    assert_eq!(["status", "iotlb_misses_per_mib"].map(|column| lab.trials()[0][column].clone()), ["ok", ""]);
+    let rig = Rig::new("skylake", "pcm-iio");
+    // PCM's map has put devices under the wrong stack on real hosts.
+    rig.set("RIG_MISPLACED_STACK=1");
+    rig.lab
+        .run(0, &format!("{PACED} --set duration=1s"))
+        .says("suspect: Socket1/IIO Stack 2 - PCIe1")
+        .says("seems to be on Socket0/IIO Stack 2 - PCIe1");
+    assert_no_misses(&rig.lab);
 }
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn perf_takes_over_where_pcm_iio_fails_and_a_silent_pmu_is_not_zero_misses() {
-    let lab = Lab::new();
-    lab.testbed(&format!("{}pcm_iio = 'false'\nperf = {:?}", lab.pci_sysfs(), lab.stand_in("perf")));
-    lab.write("rates", "iotlb_lookup 320000\niotlb_hit 300000\niommu_mrds 30000\n");
-    lab.run(0, &format!("{OPTIONS} --set duration=7s"));
-    assert_ratios(&lab.trials()[0], 20_000.0, 30_000.0);
-    assert_series(&lab, 20_000.0);
-    lab.sh("controller", "grep -q 'filter_requester_id=0x9800' out/trials/*/dut.collector.csv");
+    let rig = Rig::new("amd", "auto");
+    rig.lab.run(0, &format!("{PACED} --set duration=4s"));
+    assert_true_to_the_rig(&rig.lab.trials()[0], 3.0);
+    assert_series_is_true(&rig.lab);
+    let raw = fs::read_to_string(rig.lab.raw("dut.collector.csv")).unwrap();
+    for event in ["mem_trans_total", "pte_hit", "pte_mis", "pde_hit", "pde_mis"] {
+        assert!(raw.contains(event), "no {event} in {raw}");
+    }
 
-    lab.write("rates", "iotlb_lookup 0\niotlb_hit 0\niommu_mrds 0\n");
-    lab.run(0, &format!("{OPTIONS} --fresh")).says("counted nothing although the IOMMU is strict");
-    assert_eq!(lab.trials()[0]["iotlb_misses_per_mib"], "");
+    rig.set("RIG_DEAD_COUNTERS=1");
+    rig.lab.run(0, "--set rate_gbps=0.5 --fresh").says("counted nothing although the IOMMU is strict");
+    assert_no_misses(&rig.lab);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn intervals_recorded_by_hand_on_amd_are_read_rightly_from_old_and_new_kernels() {
+    let rig = Rig::new("amd", "none");
+    let lab = &rig.lab;
+    let mut run = lab.spawn("--set rate_gbps=0.5 --set duration=6s");
+    wait_until(|| lab.received().is_some());
+    let events = "amd_iommu_2/mem_iommu_tlb_pte_mis/,amd_iommu_2/mem_iommu_tlb_pde_mis/,amd_iommu_2/page_tbl_read_tot/";
+    let record = format!("rig/perf stat -a -I 500 -x';' -e {events}");
+    lab.sh(
+        "dut",
+        &format!("{record} -o new.csv sleep 4.1 & RIG_AMD_BEFORE_5_13=1 {record} -o old.csv sleep 4.1; wait"),
+    );
+    assert!(run.wait().unwrap().success());
+    let [new, old] = ["new.csv", "old.csv"].map(|capture| {
+        let ran = expect(0, &mut lab.command(&format!("counters {capture} --gbps 0.5 --json")));
+        assert_eq!(ran.stderr.contains("running totals"), capture == "new.csv", "{}", ran.stderr);
+        ["iotlb_misses_per_mib", "mem_reads_per_page"].map(|key| ran.json()[key].as_f64().unwrap())
+    });
+    for ((new, old), truth) in new.into_iter().zip(old).zip([MISSES_PER_MIB, M]) {
+        assert_near(new, old, 0.05);
+        // The goodput is only the rate that iperf was asked for.
+        assert_near(old, truth, 0.2);
+    }
 }
 
 #[test]

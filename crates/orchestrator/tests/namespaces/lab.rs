@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::common::{BINARY, Ran, Row, expect, in_repository, rows};
+use crate::common::{BINARY, Ran, Row, expect, rows};
 
 /// The controller's and the host's addresses on their management veth differ in the last number.
 const HOSTS: [(&str, &str); 2] = [("dut", "10.201.1"), ("generator", "10.201.2")];
@@ -131,12 +131,6 @@ impl Lab {
             symlink(self.path(target), self.path(link)).unwrap();
         }
         format!("sysfs_root = {:?}\n", self.path("sys"))
-    }
-
-    /// Copies a stand-in here, where it finds what to replay.
-    pub fn stand_in(&self, tool: &str) -> PathBuf {
-        fs::copy(in_repository("crates/orchestrator/tests/stand-ins").join(tool), self.path(tool)).unwrap();
-        self.path(tool)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
