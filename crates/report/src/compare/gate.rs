@@ -67,7 +67,7 @@ pub(super) fn subjects(a: &Summary, b: &Summary, pairs: &[Pair<'_>], unmatched: 
         // A point without a result in B is a regression already.
         let Some(after) = throughput(new, old) else { continue };
         // The runs that are left can be the lucky ones, since a change may itself make runs fail.
-        if new.lost_runs * old.runs > old.lost_runs * new.runs {
+        if share_lost(new) > share_lost(old) {
             let lacking = format!("{name}: more of its runs gave no result in B than in A; run them again");
             subjects.push(Subject::Lacking(lacking));
         }
@@ -75,6 +75,10 @@ pub(super) fn subjects(a: &Summary, b: &Summary, pairs: &[Pair<'_>], unmatched: 
         subjects.push(Subject::Paired { name, fall: Fall { before, after }, is_by_boots });
     }
     subjects
+}
+
+fn share_lost(point: &Point) -> f64 {
+    point.lost_runs as f64 / (point.lost_runs + point.runs) as f64
 }
 
 /// The mean where the runs are known. A summary's row has only their median, whose error is no smaller.

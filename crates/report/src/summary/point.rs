@@ -260,7 +260,8 @@ impl CompleteRuns {
 
 /// A summary's row states its lost runs only in its reason.
 fn lost_runs(row: &Row) -> Option<usize> {
-    row.text(column::REASON).filter(|reason| reason.contains(NO_RESULT))?.split(' ').next()?.parse().ok()
+    let reason = row.text(column::REASON).filter(|reason| reason.contains(NO_RESULT))?;
+    reason.split(' ').next()?.parse::<u32>().ok().map(|count| count as usize)
 }
 
 fn agreed_cells(dataset: &Dataset, rows: &[&Row]) -> Cells {
