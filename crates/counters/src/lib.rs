@@ -5,11 +5,13 @@
 pub mod apps;
 pub mod capture;
 pub mod cpu;
+pub mod datagrams;
 mod error;
 pub mod ethtool;
 mod exponent;
 pub mod iperf;
 mod lines;
+pub mod monitor;
 pub mod net_dev;
 pub mod pcm;
 pub mod perf;

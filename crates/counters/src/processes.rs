@@ -5,8 +5,8 @@ use std::iter::successors;
 
 use iommu_lab_types::Seconds;
 
-/// `USER_HZ`, which is the same on every architecture that servers have.
-const TICKS_PER_S: f64 = 100.0;
+use crate::cpu::TICKS_PER_S;
+
 /// Ends a walk to the ancestors even if a garbled reading has a loop.
 const MAX_DEPTH: usize = 64;
 
@@ -19,6 +19,8 @@ pub struct Task {
     pub id: u32,
     pub name: String,
     pub session: u32,
+    /// The CPU that it last ran on.
+    cpu: Option<u32>,
     parent: u32,
     own_ticks: u32,
     /// Of the children that it has waited for, which is how short-lived processes show.
@@ -31,8 +33,18 @@ pub struct Usage {
     pub total_pct: f64,
     /// The id and name of the task that added most, its children's time included.
     pub busiest: Option<(u32, String)>,
-    /// The most that one task took by itself.
-    pub max_own_pct: f64,
+    /// What each task took by itself, with the CPU that it last ran on.
+    own_pct: Vec<(f64, Option<u32>)>,
+}
+
+impl Usage {
+    /// The most that one task took by itself. Without `CONFIG_IRQ_TIME_ACCOUNTING` the kernel charges
+    /// interrupts and softirqs to whichever task they interrupt, so a task is held to what they left of
+    /// its CPU. `interrupt_pct` gives their share of a CPU.
+    pub fn max_own_pct(&self, interrupt_pct: impl Fn(u32) -> f64) -> f64 {
+        let own = |(pct, cpu): &(f64, Option<u32>)| pct.min(100.0 - cpu.map_or(0.0, &interrupt_pct));
+        self.own_pct.iter().map(own).fold(0.0, f64::max)
+    }
 }
 
 impl Tasks {
@@ -62,7 +74,7 @@ impl Tasks {
             busiest: kept()
                 .max_by(|a, b| added(a).total_cmp(&added(b)))
                 .map(|task| (task.id, task.name.clone())),
-            max_own_pct: pct(kept().map(|task| gain(task, &own)).fold(0.0, f64::max)),
+            own_pct: kept().map(|task| (pct(gain(task, &own)), task.cpu)).collect(),
         }
     }
 }
@@ -77,6 +89,7 @@ fn parse_line(line: &str) -> Option<Task> {
         id: id.parse().ok()?,
         name: name.into(),
         session: number(3)?,
+        cpu: number(36),
         parent: number(1)?,
         own_ticks: number(11)?.checked_add(number(12)?)?,
         children_ticks: number(13)?.checked_add(number(14)?)?,
@@ -104,7 +117,17 @@ mod tests {
         ]);
         let after = tasks(&[(1, "init", 1, 0, 9010), (3, "a) S (b", 3, 40, 150), (4, "iperf", 4, 190, 0)]);
         let usage = after.since(&before, Seconds(2.0), |task| task.session != 4);
-        assert_eq!((usage.total_pct, usage.max_own_pct), (100.0, 20.0));
+        assert_eq!((usage.total_pct, usage.max_own_pct(|_| 0.0)), (100.0, 20.0));
         assert_eq!(usage.busiest, Some((3, "a) S (b".into())));
+    }
+
+    #[test]
+    fn the_softirqs_of_a_threads_cpu_are_not_the_threads_own_time() {
+        let on_cpu_3 = |ticks| {
+            Tasks::parse(&format!("7 (iperf) R 1 1 1 0 -1 0 0 0 0 0 0 {ticks} 0 0{} 3 0", " 0".repeat(21)))
+        };
+        let usage = on_cpu_3(99).since(&on_cpu_3(0), Seconds(1.0), |_| true);
+        assert_eq!(usage.max_own_pct(|cpu| if cpu == 3 { 70.0 } else { 0.0 }), 30.0);
+        assert_eq!(usage.max_own_pct(|cpu| if cpu == 3 { 0.0 } else { 70.0 }), 99.0);
     }
 }

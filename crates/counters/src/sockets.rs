@@ -20,6 +20,16 @@ pub struct Payload {
     pub acked: u64,
 }
 
+impl Payload {
+    /// `None` if a count went back.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        Some(Self {
+            received: self.received.checked_sub(earlier.received)?,
+            acked: self.acked.checked_sub(earlier.acked)?,
+        })
+    }
+}
+
 /// What the sockets that lasted from one reading to the next moved between them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Moved {
@@ -40,7 +50,7 @@ impl Sockets {
                     [_, _, local, peer, ..] => Some((local.to_owned(), peer.to_owned())),
                     _ => None,
                 };
-                // A UDP socket has no second line.
+                // Without -i there is no second line.
                 sockets.extend(current.clone().map(|addresses| (addresses, Payload::default())));
             } else if let Some(addresses) = current.take() {
                 congestions.extend(words.first().map(ToString::to_string));
@@ -70,10 +80,7 @@ impl Sockets {
         let mut moved = Moved::default();
         for (addresses, after) in &self.payloads {
             let Some(before) = earlier.payloads.get(addresses) else { continue };
-            let received = after.received.checked_sub(before.received);
-            let Some((received, acked)) = received.zip(after.acked.checked_sub(before.acked)) else {
-                continue;
-            };
+            let Some(Payload { received, acked }) = after.since(*before) else { continue };
             moved.payload.received = moved.payload.received.saturating_add(received);
             moved.payload.acked = moved.payload.acked.saturating_add(acked);
             moved.sockets += 1;

@@ -211,7 +211,7 @@ proptest! {
     #[test]
     fn the_small_parsers_take_any_text(text in "((cpu0|\\[SUM\\]|sec|0.0-1.0|RX:|on|\\{|bytes_acked:|18446744073709551615|é|[0-9]{1,3})[ ,:\t\n]?){0,60}") {
         let (cpus, sockets) = (CpuTimes::parse(&text), Sockets::parse(&text));
-        prop_assert_eq!(cpus.since(&cpus, None), None);
+        prop_assert!(cpus.since(&cpus, iommu_lab_types::Seconds(1.0), None).is_none_or(|cpu| cpu.mean_pct == 100.0));
         prop_assert_eq!(sockets.since(&sockets).active, 0);
         prop_assert!(ethtool::features(&text).len() + ethtool::statistics(&text).len() <= 2 * text.lines().count());
         prop_assert!(ethtool::sizes(&text).max.is_empty());

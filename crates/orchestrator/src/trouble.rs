@@ -24,7 +24,7 @@ pub enum Trouble {
     /// The host is up and gives us no root shell, as it may early in a boot.
     #[error("{0}")]
     LoginRefused(String),
-    /// A trial went wrong before its window opened, in a way that seldom lasts.
+    /// A trial went wrong in a way that seldom lasts and says nothing of its figures, so it is tried again.
     #[error("{0}")]
     Passing(String),
     /// Going on would be unsafe or useless, so the run ends.

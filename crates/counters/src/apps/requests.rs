@@ -42,8 +42,9 @@ pub fn redis_benchmark<'a>(outputs: impl IntoIterator<Item = &'a str>, test: &st
 /// Makes wrk print what `wrk` reads, in units that do not change.
 pub const WRK_SCRIPT: &str = r#"done = function(summary, latency)
   local errors = summary.errors
-  io.write(string.format('{"us":%.0f,"requests":%.0f,"refused":%d,"broken":%d,"mean":%f', summary.duration,
-    summary.requests, errors.status, errors.connect + errors.read + errors.write, latency.mean))
+  io.write(string.format('{"us":%.0f,"requests":%.0f,"refused":%d,"broken":%d,"late":%d,"mean":%f', summary.duration,
+    summary.requests, errors.status, errors.connect + errors.read + errors.write, errors.timeout,
+    summary.requests > errors.timeout and latency.mean or 0))
   for _, rank in ipairs({50, 90, 99, 99.9, 99.99}) do
     io.write(string.format(',"%g":%.0f', rank, latency:percentile(rank)))
   end
@@ -61,7 +62,12 @@ pub fn wrk(output: &str) -> Option<Result<Metrics, String>> {
             "of wrk's {requests} requests, {refused} got an error page and {broken} met a socket error"
         )));
     }
-    let totals = [(REQUESTS_PER_S, Some(requests * 1e6 / figure("us")?)), (LATENCY_MEAN_US, figure("mean"))];
+    let rate = (REQUESTS_PER_S, Some(requests * 1e6 / figure("us")?));
+    // A request that took longer than wrk's timeout is in none of its latencies.
+    if figure("late") > Some(0.0) {
+        return Some(Ok(metrics([rate])));
+    }
+    let totals = [rate, (LATENCY_MEAN_US, figure("mean"))];
     let ranks = LATENCY_PERCENTILES.map(|(rank, name)| (name, figure(&rank.to_string())));
     Some(Ok(super::latency::without_thin_tail(metrics(totals.into_iter().chain(ranks)), requests)))
 }

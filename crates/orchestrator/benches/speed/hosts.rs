@@ -46,8 +46,8 @@ pub fn measure(bench: &Bench) {
         ("the whole command", whole),
         ("95%", 60.0 / whole >= 0.95),
     );
-    for (collect, flows) in [("series", 1), ("series", 100), ("none", 1)] {
-        let options = format!("--set collect={collect} --set flows={flows}");
+    for flows in [1, 100] {
+        let options = format!("--set flows={flows}");
         let pct =
             own_cpu_pct(&lab, run(&format!("--set warmup=2s --set duration=10s --set runs=4 {options}")));
         println!(

@@ -1,10 +1,13 @@
 //! The factors that only some workloads take. Each workload says which.
 
 use iommu_lab_types::column;
+use strum::VariantNames;
 
 use super::{Effect, Factor, Kind};
+use crate::workload::Pacing;
 
 pub const BLOCK_BYTES: &str = "block_bytes";
+pub const PACING: &str = "pacing";
 pub const VALUE_BYTES: &str = "value_bytes";
 pub const SET_PCT: &str = "set_pct";
 pub const PIPELINE: &str = "pipeline";
@@ -25,6 +28,12 @@ pub static TRAFFIC: &[Factor] = &[
         128,
         1 << 24,
     ),
+    Factor {
+        name: PACING,
+        help: "With iperf and rate_gbps, what holds the rate: --fq-rate or -b; default kernel where it can",
+        kind: Kind::OneOf(Pacing::VARIANTS),
+        effect: Effect::Trial,
+    },
     whole(VALUE_BYTES, "With memcached or redis, the size of a value; default 1024", 1, 1 << 20),
     whole(
         SET_PCT,

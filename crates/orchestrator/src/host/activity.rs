@@ -11,8 +11,8 @@ use crate::shell::{Command, Sections};
 /// In percent of one CPU. An idle server's daemons stay well below it.
 pub const FOREIGN_LOAD_PCT: f64 = 25.0;
 
-/// The times end in field 17, and a name can hold 15 spaces.
-const KEPT_FIELDS: usize = 32;
+/// The last field that is read is the 39th, and a name can hold 15 spaces.
+const KEPT_FIELDS: usize = 54;
 
 /// A host's tasks at one moment.
 pub struct Activity {

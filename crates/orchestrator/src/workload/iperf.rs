@@ -1,10 +1,10 @@
 //! iperf2 and iperf3, which share a name and little else.
 
-use iommu_lab_types::{ByteRate, Direction, Gbps, column};
+use iommu_lab_types::{ByteRate, Direction, Gbps, Value, column};
 use itertools::Itertools;
 
-use super::{Arrangement, Goodput, Load, MIN_DATAGRAMS, Protocol, Side, Stage, Workload};
-use crate::factor::traffic::BLOCK_BYTES;
+use super::{Arrangement, Goodput, Load, Pacing, Protocol, Sender, Side, Stage, Workload};
+use crate::factor::traffic::{BLOCK_BYTES, PACING};
 use crate::factor::{FLOWS, PROTOCOL, Role};
 
 const IPERF3_MAX_STREAMS: u32 = 128;
@@ -14,6 +14,10 @@ const IPERF3_MAX_SECONDS: u64 = 86_400;
 const IPERF3_MAX_BLOCK_BYTES: u32 = 1 << 20;
 /// UDP has a low default rate, and iperf2 no way to ask for none.
 const UNLIMITED_UDP: Gbps = Gbps(1000.0);
+/// Older releases of both tools hand the kernel a flow's bytes a second in 32 bits.
+const MAX_KERNEL_PACED: Gbps = Gbps(34.0);
+/// In a window, so that its edges cost 1% at most.
+const MIN_DATAGRAMS: u64 = 100;
 /// The size of a write in the papers' experiments.
 const USUAL_BLOCK_BYTES: f64 = 131_072.0;
 /// Smaller writes cannot hold iperf's own header.
@@ -33,7 +37,7 @@ impl Workload for Iperf {
     }
 
     fn takes(&self, load: &Load, factor: &str) -> bool {
-        [column::DIRECTION, column::RATE_GBPS, PROTOCOL].contains(&factor)
+        [column::DIRECTION, column::RATE_GBPS, PACING, PROTOCOL].contains(&factor)
             || (factor == BLOCK_BYTES && load.protocol == Protocol::Tcp)
     }
 
@@ -65,8 +69,10 @@ impl Iperf {
             Protocol::Tcp => ("", flow_rate),
             Protocol::Udp => ("-u", flow_rate.or(Some(UNLIMITED_UDP))),
         };
+        let pacing = flow_rate.map(|rate| pacing(stage.load, protocol, rate)).transpose()?;
+        let rate_option = if pacing == Some(Pacing::Kernel) { "--fq-rate" } else { "-b" };
         // In plain bits a second, because the two tools read the suffix M differently.
-        let rate = rate.map(|rate| format!("-b {:.0}", rate.0 * 1e9)).unwrap_or_default();
+        let rate = rate.map(|rate| format!("{rate_option} {:.0}", rate.0 * 1e9)).unwrap_or_default();
         let processes = self.processes(flows, stage.dut.cpus().len().max(1) as u32);
         let mut programs = Vec::new();
         for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(stage.port..) {
@@ -107,6 +113,12 @@ impl Iperf {
             connections: total as usize + if self == Self::Three && is_tcp { sessions } else { 0 },
             bulk_flows: total as usize,
             goodput: if is_tcp { Goodput::Streams } else { Goodput::Datagrams(block) },
+            sender: match (self, protocol, pacing) {
+                (Self::Two, Protocol::Tcp, Some(Pacing::Tool)) => Sender::Spinning,
+                (Self::Two, Protocol::Tcp, Some(Pacing::Kernel)) => Sender::Draining,
+                _ => Sender::Plain,
+            },
+            chosen: pacing.map(|pacing| (PACING.to_owned(), Value::text(pacing))).into_iter().collect(),
             ..Arrangement::default()
         })
     }
@@ -117,6 +129,23 @@ impl Iperf {
             Self::Two => 1,
             Self::Three => flows.min(cpus).min(IPERF3_MAX_PROCESSES).max(flows.div_ceil(IPERF3_MAX_STREAMS)),
         }
+    }
+}
+
+/// The point's own, else the kernel's wherever that can hold the rate.
+fn pacing(load: &Load, protocol: Protocol, flow_rate: Gbps) -> Result<Pacing, String> {
+    let obstacle = match protocol {
+        Protocol::Udp => Some("the kernel paces only TCP by itself".to_owned()),
+        Protocol::Tcp if flow_rate > MAX_KERNEL_PACED => {
+            Some(format!("iperf can ask for at most {} Gbps for each flow", MAX_KERNEL_PACED.0))
+        }
+        Protocol::Tcp => None,
+    };
+    match (load.point.get(PACING).and_then(Value::as_name), obstacle) {
+        (Some(Pacing::Kernel), Some(cause)) => Err(format!("{PACING}=kernel: {cause}; add --unset {PACING}")),
+        (Some(named), _) => Ok(named),
+        (None, Some(_)) => Ok(Pacing::Tool),
+        (None, None) => Ok(Pacing::Kernel),
     }
 }
 

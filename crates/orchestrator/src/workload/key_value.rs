@@ -3,13 +3,15 @@
 use iommu_lab_counters::apps::requests;
 use iommu_lab_types::{Direction, Metrics};
 
-use super::{Arrangement, Load, Program, Side, Stage, Workload, counted, stdout};
+use super::{Arrangement, Load, Program, RequestShape, Side, Stage, Workload, counted, stdout};
 use crate::factor::traffic::{PIPELINE, SET_PCT, VALUE_BYTES};
 use crate::factor::{FLOWS, Role};
 use crate::host::JobOutput;
 
 /// As in both papers that ran memcached.
 const KEY_BYTES: u32 = 64;
+/// At most, for either store's own words around a value and its key.
+const HEADER_BYTES: u32 = 64;
 /// The least that memcaslap takes: each connection reads back the keys of its last so many SETs.
 const KEYS_PER_FLOW: u64 = 1024;
 
@@ -75,6 +77,14 @@ impl Workload for Memcached {
         }
         counted("memcaslap", requests::memcaslap(stdout(meters)))
     }
+
+    fn request_shape(&self, load: &Load, figures: &Metrics) -> Option<RequestShape> {
+        let value = f64::from(load.whole(VALUE_BYTES));
+        // A GET that misses brings no value.
+        let found = 1.0 - figures.get("get_miss_pct").unwrap_or(&0.0) / 100.0;
+        let payload_bytes = value * found..=value + f64::from(2 * KEY_BYTES + HEADER_BYTES);
+        Some(RequestShape { payload_bytes, in_flight: load.whole(FLOWS) })
+    }
 }
 
 fn redis_test(load: &Load) -> &'static str {
@@ -95,7 +105,7 @@ impl Workload for Redis {
     }
 
     fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, dut, .. } = stage;
+        let Stage { load, dut, password, .. } = stage;
         if load.direction == Direction::Both {
             return Err(format!(
                 "{SET_PCT}={}: redis-benchmark does not mix SETs and GETs; use 0 or 100",
@@ -106,11 +116,12 @@ impl Workload for Redis {
         let (servers, address, test) = (flows.min(dut.cpus().len() as u32), dut.address, redis_test(load));
         let mut programs = Vec::new();
         for ((index, port), cpu) in (0..servers).zip(stage.port..).zip(dut.cpus()) {
-            let server = format!("redis-server --bind {address} --port {port} --protected-mode no --save");
+            let server =
+                format!("redis-server --bind {address} --port {port} --requirepass {password} --save");
             let mut server = stage.program(Role::Dut, Side::Server, port, &server).unprivileged();
             server.argv.push(String::new());
             let own = flows / servers + u32::from(index < flows % servers);
-            let benchmark = format!("redis-benchmark -h {address} -p {port} -d {value} -q");
+            let benchmark = format!("redis-benchmark -h {address} -p {port} -a {password} -d {value} -q");
             // It runs for a count and not for a time. One SET gives the GETs something to find.
             let script = format!(
                 "{benchmark} -t set -n 1 -c 1 >/dev/null && exec {benchmark} -t {test} -c {own} -P {pipeline} -n 2000000000 -l"
@@ -132,5 +143,13 @@ impl Workload for Redis {
     fn figures(&self, load: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
         let outputs = meters.iter().map(|meter| meter.stdout.as_str());
         counted("redis-benchmark", requests::redis_benchmark(outputs, redis_test(load)))
+    }
+
+    fn request_shape(&self, load: &Load, _: &Metrics) -> Option<RequestShape> {
+        Some(RequestShape::new(
+            load.whole(VALUE_BYTES),
+            HEADER_BYTES,
+            load.whole(FLOWS) * load.whole(PIPELINE),
+        ))
     }
 }

@@ -5,8 +5,10 @@ use iommu_lab_types::column::{self, BULK_FLOWS};
 use iommu_lab_types::{Direction, Metrics};
 
 use super::iperf::Iperf;
-use super::{Arrangement, Goodput, Load, Program, Protocol, Side, Stage, Workload, counted, stdout};
-use crate::factor::traffic::{BLOCK_BYTES, MESSAGE_BYTES};
+use super::{
+    Arrangement, Goodput, Load, Program, Protocol, RequestShape, Side, Stage, Workload, counted, stdout,
+};
+use crate::factor::traffic::{BLOCK_BYTES, MESSAGE_BYTES, PACING};
 use crate::factor::{PROTOCOL, Role};
 use crate::host::JobOutput;
 
@@ -31,7 +33,7 @@ impl Workload for RoundTrips {
     fn takes(&self, load: &Load, factor: &str) -> bool {
         factor == PROTOCOL
             || (load.whole(BULK_FLOWS) > 0
-                && [column::DIRECTION, column::RATE_GBPS, BLOCK_BYTES].contains(&factor))
+                && [column::DIRECTION, column::RATE_GBPS, PACING, BLOCK_BYTES].contains(&factor))
     }
 
     fn direction(&self, load: &Load) -> Direction {
@@ -88,7 +90,7 @@ impl Workload for RoundTrips {
             }
         };
         let client = stage.program(Role::Generator, Side::Meter, port, &client).saying(started).interrupted();
-        for program in [stage.program(Role::Dut, Side::Server, port, &server), client] {
+        for program in [stage.program(Role::Dut, Side::Server, port, &server).unprivileged(), client] {
             let (end, role) = (stage.end(program.role), program.role);
             let spare = end
                 .host
@@ -110,5 +112,10 @@ impl Workload for RoundTrips {
     fn figures(&self, load: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
         let read = if *self == Self::Sockperf { latency::sockperf } else { latency::netperf };
         counted(&load.name, read(stdout(meters)))
+    }
+
+    /// The request and its response both count.
+    fn request_shape(&self, load: &Load, _: &Metrics) -> Option<RequestShape> {
+        (load.whole(BULK_FLOWS) == 0).then(|| RequestShape::new(2 * load.whole(MESSAGE_BYTES), 0, 1))
     }
 }

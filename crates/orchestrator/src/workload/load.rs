@@ -5,8 +5,13 @@ use iommu_lab_types::{Direction, Gbps, Settings, Value, column};
 use super::Workload;
 use crate::factor::{self, Effect, PROTOCOL, RESET, WORKLOAD};
 
-/// In a window, so that its edges cost 1% at most.
-pub const MIN_DATAGRAMS: u64 = 100;
+/// What holds a flow to its share of `rate_gbps`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Pacing {
+    Kernel,
+    Tool,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]

@@ -15,8 +15,8 @@ use iommu_lab_types::{Direction, Metrics};
 use crate::factor::Role;
 use crate::host::JobOutput;
 
-pub use load::{Load, MIN_DATAGRAMS, Protocol};
-pub use stage::{Arrangement, End, Goodput, Program, Ready, Side, Stage};
+pub use load::{Load, Pacing, Protocol};
+pub use stage::{Arrangement, End, Goodput, Program, Ready, RequestShape, Sender, Side, Stage};
 
 pub const OWN: &str = "command";
 pub const NAMES: &[&str] =
@@ -60,6 +60,11 @@ pub trait Workload {
     /// Its own columns, from what its meters printed. An error fails the trial.
     fn figures(&self, _load: &Load, _meters: &[JobOutput]) -> Result<Metrics, String> {
         Ok(Metrics::new())
+    }
+
+    /// What the requests behind those `figures` look like, if they are what the goodput consists of.
+    fn request_shape(&self, _load: &Load, _figures: &Metrics) -> Option<RequestShape> {
+        None
     }
 }
 

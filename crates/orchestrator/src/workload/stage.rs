@@ -1,6 +1,7 @@
 //! What a workload is told of the hosts, and what it answers.
 
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use iommu_lab_types::Settings;
@@ -24,6 +25,8 @@ pub struct Stage<'a> {
     /// Programs are stopped sooner; this only bounds them.
     pub limit: Duration,
     pub own: Option<&'a OwnCommands>,
+    /// For a server that can ask for one. Each trial has its own.
+    pub password: &'a str,
 }
 
 pub struct End<'a> {
@@ -75,8 +78,35 @@ pub enum Goodput {
     Datagrams(u32),
     /// As frames of this size, by testpmd.
     Frames(u32),
-    /// By the user's client if it says, and otherwise on the sockets.
+    /// By the user's client if it says, and otherwise on all the sockets that its port has had.
     Claimed,
+}
+
+/// How a program that sends bulk flows behaves, where that calls for care.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sender {
+    #[default]
+    Plain,
+    /// It waits for its next write in a busy loop.
+    Spinning,
+    /// The kernel paces it, and it ends only once its sockets have sent all that they hold.
+    Draining,
+}
+
+/// What a client's requests look like, by which its figures are checked.
+#[derive(Debug, Clone)]
+pub struct RequestShape {
+    /// What one adds to the goodput, at least and at most.
+    pub payload_bytes: RangeInclusive<f64>,
+    /// Those that are under way at any moment, on all connections.
+    pub in_flight: u32,
+}
+
+impl RequestShape {
+    /// Each carries `bytes` of data, and up to `header_bytes` of its protocol's own.
+    pub fn new(bytes: u32, header_bytes: u32, in_flight: u32) -> Self {
+        Self { payload_bytes: f64::from(bytes)..=f64::from(bytes + header_bytes), in_flight }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -91,6 +121,7 @@ pub struct Arrangement {
     /// Those that must all move data.
     pub bulk_flows: usize,
     pub goodput: Goodput,
+    pub sender: Sender,
     /// Each with its parameters.
     pub modules: Vec<(Role, &'static str)>,
     /// Set in this order before the programs start.
@@ -140,7 +171,7 @@ impl Program {
         Self { stop: StopSignal::Int, ..self }
     }
 
-    /// A server that takes no password has no need of root.
+    /// For a server that others on the network can reach, and that has no need of root.
     pub fn unprivileged(self) -> Self {
         self.behind(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
     }

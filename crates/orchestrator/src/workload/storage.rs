@@ -3,12 +3,14 @@
 use iommu_lab_counters::apps::requests;
 use iommu_lab_types::{Direction, Metrics, column};
 
-use super::{Arrangement, Load, Side, Stage, Workload, counted, stdout};
+use super::{Arrangement, Load, RequestShape, Side, Stage, Workload, counted, stdout};
 use crate::factor::traffic::{BLOCK_BYTES, QUEUE_DEPTH};
 use crate::factor::{FLOWS, Role};
 use crate::host::{JobOutput, Knob};
 
 const SECTOR_BYTES: u32 = 512;
+/// At most, for NVMe/TCP's own headers around a block.
+const HEADER_BYTES: u32 = 128;
 /// The most that the kernel's target grants.
 const MAX_QUEUES: usize = 128;
 
@@ -82,5 +84,10 @@ impl Workload for Fio {
 
     fn figures(&self, load: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
         counted("fio", requests::fio(stdout(meters), way(load)).transpose()?)
+    }
+
+    fn request_shape(&self, load: &Load, _: &Metrics) -> Option<RequestShape> {
+        let in_flight = load.whole(FLOWS) * load.whole(QUEUE_DEPTH);
+        Some(RequestShape::new(load.whole(BLOCK_BYTES), HEADER_BYTES, in_flight))
     }
 }

@@ -3,13 +3,15 @@
 use iommu_lab_counters::apps::requests;
 use iommu_lab_types::{Direction, Metrics, column};
 
-use super::{Arrangement, Load, Side, Stage, Workload, counted, stdout};
+use super::{Arrangement, Load, RequestShape, Side, Stage, Workload, stdout};
 use crate::factor::traffic::FILE_BYTES;
 use crate::factor::{FLOWS, Role};
 use crate::host::JobOutput;
 
 /// Real bytes, since a file with holes would be sent from one page of zeros.
 const MAKE_PAGE: &str = r#"chmod a+x . && head -c "$0" /dev/zero >page && chmod a+r page && exec "$@""#;
+/// At most, for the headers of nginx's response.
+const HEADER_BYTES: u32 = 300;
 
 pub struct Nginx;
 
@@ -42,6 +44,7 @@ impl Workload for Nginx {
         }
         let (role, flows, seconds) = (server_role(load), load.whole(FLOWS), stage.limit.as_secs());
         let (address, workers) = (stage.end(role).address, stage.end(role).cpus().len());
+        let client_address = stage.end(role.peer()).address;
         let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .join(" ");
@@ -50,7 +53,7 @@ impl Workload for Nginx {
              events {{ worker_connections {}; }}\n\
              http {{ access_log off; sendfile on; open_file_cache max=1; {scratch}\n\
              keepalive_requests 2000000000; keepalive_timeout {seconds}s; send_timeout {seconds}s;\n\
-             server {{ listen {address}:{port} reuseport backlog=8192; root .; }} }}\n",
+             server {{ listen {address}:{port} reuseport backlog=8192; root .; allow {client_address}; deny all; }} }}\n",
             2 * flows + 64
         );
         let server = stage.program(role, Side::Server, *port, "nginx -p ./ -c nginx.conf");
@@ -71,7 +74,12 @@ impl Workload for Nginx {
         Ok(Arrangement { programs, ports: 1, connections: flows as usize, ..Arrangement::default() })
     }
 
+    /// A page can take longer than the window, so that none is finished although data moves.
     fn figures(&self, _: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
-        counted("wrk", requests::wrk(stdout(meters)).transpose()?)
+        requests::wrk(stdout(meters)).unwrap_or_else(|| Err("wrk reported no result".into()))
+    }
+
+    fn request_shape(&self, load: &Load, _: &Metrics) -> Option<RequestShape> {
+        Some(RequestShape::new(load.whole(FILE_BYTES), HEADER_BYTES, load.whole(FLOWS)))
     }
 }

@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod applications;
+mod client_counts;
 mod collectors;
 #[path = "../common/mod.rs"]
 mod common;
+mod disturbances;
 mod lab;
 mod logins;
 mod random_faults;

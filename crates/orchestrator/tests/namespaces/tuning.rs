@@ -35,7 +35,7 @@ fn tcp_settings_and_drops_are_in_force_during_their_trial_and_gone_after_it() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn a_killed_run_leaves_its_tuning_to_restore_and_a_change_under_a_trial_fails_it() {
+fn a_killed_run_leaves_its_tuning_to_restore_and_a_change_under_a_trial_has_it_repeated() {
     let lab = Lab::new();
     let before = lab.sh("dut", NETWORK);
     let options = "--fresh --set ecn=on --set induced_drop_pct=0.5 --set rate_gbps=0.1 --set duration=3s";
@@ -51,8 +51,10 @@ fn a_killed_run_leaves_its_tuning_to_restore_and_a_change_under_a_trial_fails_it
     let mut run = lab.spawn(options);
     wait_until(is_measuring);
     lab.sh("dut", "nft flush ruleset");
-    assert_eq!(run.wait().unwrap().code(), Some(1));
-    assert!(lab.cells("reason")[0].contains("a setting changed during the trial: induced_drop_pct=0.5"));
+    assert!(run.wait().unwrap().success());
+    assert!(
+        lab.cells("retried_after")[0].contains("a setting changed during the trial: induced_drop_pct=0.5")
+    );
 }
 
 #[test]
@@ -156,7 +158,7 @@ fn ddio_and_frequencies_are_set_on_a_sysfs_tree_and_put_back() {
     let lab = xeon(85);
     let tree = || lab.sh("controller", "find sys -type f | sort | xargs cksum");
     let before = tree();
-    lab.wrap("iperf", "case $* in -c*' -b '*) cp -r ~/sys ~/during ;; esac\nexec /usr/bin/iperf \"$@\"");
+    lab.wrap("iperf", "case $* in -c*--fq-rate*) cp -r ~/sys ~/during ;; esac\nexec /usr/bin/iperf \"$@\"");
     let ran = lab.run(0, "--set ddio=off --set core_ghz=2.4 --set uncore_ghz=max --set rate_gbps=0.1");
     assert_eq!(tree(), before);
 
@@ -168,6 +170,7 @@ fn ddio_and_frequencies_are_set_on_a_sysfs_tree_and_put_back() {
     assert_eq!(lab.sh("controller", limits), "2400000\n".repeat(8));
     ran.says("the cores did not run at 2.4 GHz");
     assert_eq!(lab.cells("slowest_core_ghz"), ["2"]);
+    lab.run(1, "--fresh --set core_ghz=3 --set rate_gbps=0.1").says("most cores ran at about 2.4 GHz");
 
     lab.run(1, "--fresh --set core_ghz=3.7,2.45")
         .says("it runs at 0.8 to 3.6 GHz")

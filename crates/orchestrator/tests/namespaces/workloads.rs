@@ -28,7 +28,7 @@ fn udp_gives_what_was_received_with_the_offered_rate_and_the_loss_beside_it() {
 
 /// Runs `script` in place of a trial's iperf3 client, which unlike the one that tries a flow has a rate.
 fn wrap_client(lab: &Lab, script: &str) {
-    lab.wrap("iperf3", &format!("case $* in -c*' -b '*) {script} ;; esac\nexec /usr/bin/iperf3 \"$@\""));
+    lab.wrap("iperf3", &format!("case $* in -c*--fq-rate*) {script} ;; esac\nexec /usr/bin/iperf3 \"$@\""));
 }
 
 #[test]

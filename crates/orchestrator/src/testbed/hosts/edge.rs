@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
-use iommu_lab_counters::cpu::CpuTimes;
+use iommu_lab_counters::cpu::{CpuTimes, CpuUse};
+use iommu_lab_counters::datagrams::DatagramCounts;
 use iommu_lab_counters::ethtool;
 use iommu_lab_counters::net_dev::NicCounts;
-use iommu_lab_counters::sockets::{Sockets, snmp_counters};
+use iommu_lab_counters::sockets::{Payload, Sockets, snmp_counters};
 use iommu_lab_types::{Seconds, column};
 use itertools::Itertools;
 
 use super::bench::Bench;
+use super::monitors::{CLOSED_SOCKETS, SOCKET_WORDS};
 use super::traffic::Traffic;
 use crate::factor::Role;
 use crate::factor::tuning::CORE_GHZ;
@@ -23,12 +25,34 @@ const POLL_MS: u128 = 10;
 /// `/proc/uptime` counts in steps of 10 ms; the wall clock is finer, but can be set.
 const CLOCKS_AGREE_S: f64 = 0.05;
 
-pub struct Edge {
-    /// Both from midway through the reading of the sockets.
+/// A moment by a host's two clocks.
+#[derive(Clone, Copy)]
+struct Stamp {
     wall_s: f64,
     uptime_s: f64,
+}
+
+impl Stamp {
+    fn since(self, earlier: Self) -> Option<Seconds> {
+        let (wall, uptime) = (self.wall_s - earlier.wall_s, self.uptime_s - earlier.uptime_s);
+        let length = if (wall - uptime).abs() < CLOCKS_AGREE_S { wall } else { uptime };
+        (length > 0.0).then_some(Seconds(length))
+    }
+}
+
+pub struct Edge {
+    /// Midway through the reading of the sockets.
+    sockets_at: Stamp,
+    cpu_at: Stamp,
     pub sockets: Sockets,
-    pub udp: BTreeMap<String, u64>,
+    /// Of every socket that the workload's port has had, where connections may be short.
+    pub port_total: Option<Payload>,
+    /// The job that notes the closed ones among them has fallen behind, and ended.
+    pub has_lost_closed_sockets: bool,
+    /// Read for a workload over UDP.
+    pub datagrams: Option<DatagramCounts>,
+    /// How often the link has come or gone.
+    pub carrier_changes: Option<u64>,
     pub tcp: BTreeMap<String, u64>,
     /// The packets that the rule for induced drops saw, and those that it dropped.
     pub induced: Option<(u64, u64)>,
@@ -46,6 +70,8 @@ pub struct Edge {
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub(super) enum Moment {
+    /// Before the traffic starts.
+    Before,
     Open,
     Within,
     Close,
@@ -53,9 +79,17 @@ pub(super) enum Moment {
 
 /// The time between a host's two edges, by its own clock.
 pub(super) fn length([open, close]: [&Edge; 2]) -> Option<Seconds> {
-    let (wall, uptime) = (close.wall_s - open.wall_s, close.uptime_s - open.uptime_s);
-    Some(Seconds(if (wall - uptime).abs() < CLOCKS_AGREE_S { wall } else { uptime }))
-        .filter(|length| length.0 > 0.0)
+    close.sockets_at.since(open.sockets_at)
+}
+
+/// The use of `cpus`, or of every CPU, between a host's two edges.
+pub(super) fn cpu_use([open, close]: [&Edge; 2], cpus: Option<&[u32]>) -> Option<CpuUse> {
+    close.cpu.since(&open.cpu, close.cpu_at.since(open.cpu_at)?, cpus)
+}
+
+/// The share of one CPU's time between a host's two edges that went to interrupts and softirqs.
+pub(super) fn interrupt_pct([open, close]: [&Edge; 2], cpu: u32) -> Option<f64> {
+    close.cpu.interrupt_pct(&open.cpu, close.cpu_at.since(open.cpu_at)?, cpu)
 }
 
 /// `None` if the counts are missing, or were reset.
@@ -70,22 +104,21 @@ pub(super) async fn read_edge(
     patience: Duration,
 ) -> Result<String> {
     let (role, host) = (bench.role(), &mut bench.host);
-    // Only the DUT's sockets and statistics are read.
-    let filter = if role == Role::Dut { traffic.filter.as_str() } else { "" };
-    let names = |factor| role == Role::Dut && traffic.load.point.contains_key(factor);
+    let names = |factor| traffic.load.point.contains_key(&role.key(factor));
     let command = Command::new("read the counters", include_str!("edge.sh"))
         .limit(Duration::from_secs(60) + patience * 3);
     host.run(
         command
-            .args([&host.jobs_dir(), &host.machine.nic, filter, traffic.family()])
+            .args([&host.jobs_dir(), &host.machine.nic, &role.to_string(), &traffic.filter, traffic.family()])
             .arg(patience.as_millis() / POLL_MS)
             .arg(if moment == Moment::Within { "brief" } else { "full" })
             .arg(names(column::INDUCED_DROP_PCT))
-            .arg(if names(CORE_GHZ) {
+            .arg(if role == Role::Dut && names(CORE_GHZ) {
                 format!("{}/devices/system/cpu", host.config.sysfs_root)
             } else {
                 String::new()
-            }),
+            })
+            .arg(SOCKET_WORDS),
     )
     .await
 }
@@ -103,12 +136,13 @@ impl Edge {
     }
 
     pub fn parse(sections: &Sections<'_>, nic: &str) -> Option<Self> {
-        let midway = |clock| {
-            let stamp = |section| {
-                sections.words(section).nth(clock)?.parse::<f64>().ok().filter(|stamp| stamp.is_finite())
-            };
-            Some((stamp("before")? + stamp("after")?) / 2.0)
+        let stamp = |section| {
+            let mut clocks = sections.words(section).map(|word| word.parse::<f64>().ok());
+            let mut next = || clocks.next()?.filter(|seconds| seconds.is_finite());
+            Some(Stamp { wall_s: next()?, uptime_s: next()? })
         };
+        let (before, after) = (stamp("before")?, stamp("after")?);
+        let port_total = sections.words("port_total").filter_map(|count| count.parse().ok()).collect_tuple();
         let frequency = |line: &str| {
             let (cpu, khz) = line.strip_prefix("cpu")?.split_once("/cpufreq/scaling_cur_freq:")?;
             Some((cpu.parse().ok()?, khz.parse().ok()?))
@@ -116,10 +150,21 @@ impl Edge {
         let all = sections.raw("counts");
         let induced = sections.words("drops").tuple_windows().filter(|(word, _)| *word == "packets");
         Some(Self {
-            wall_s: midway(0)?,
-            uptime_s: midway(1)?,
+            sockets_at: Stamp {
+                wall_s: before.wall_s.midpoint(after.wall_s),
+                uptime_s: before.uptime_s.midpoint(after.uptime_s),
+            },
+            cpu_at: after,
             sockets: Sockets::parse(sections.raw("sockets")),
-            udp: snmp_counters(all, "Udp:"),
+            port_total: port_total.map(|(acked, received)| Payload { received, acked }),
+            has_lost_closed_sockets: sections.words("ended").contains(&CLOSED_SOCKETS),
+            datagrams: DatagramCounts::parse(
+                all,
+                sections.raw("interfaces"),
+                sections.raw("udp_sockets"),
+                nic,
+            ),
+            carrier_changes: sections.get("carrier_changes").parse().ok(),
             tcp: snmp_counters(all, "Tcp:"),
             induced: induced.filter_map(|(_, count)| count.parse().ok()).collect_tuple(),
             core_khz: sections.words("frequencies").filter_map(frequency).collect(),

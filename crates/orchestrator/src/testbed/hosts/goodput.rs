@@ -5,19 +5,22 @@ use iommu_lab_counters::apps::forwarding::Forwarded;
 use iommu_lab_counters::sockets::Payload;
 use iommu_lab_types::{ByteRate, Direction, Gbps, Seconds, Value};
 
+use super::disturbance::{Step, check_steps};
 use super::edge::{Edge, length, nic_counts};
-use super::metrics::Measurement;
+use super::metrics::{Measurement, goodput};
+use super::nic_check::NicBytes;
 use super::window::Span;
 use crate::factor::Role;
 use crate::factor::tuning::CONGESTION;
-use crate::workload::{Goodput, MIN_DATAGRAMS};
+use crate::trouble::Trouble;
+use crate::workload::Goodput;
 
-/// Ethernet, IPv4 and TCP with timestamps.
-const HEADER_BYTES: f64 = 66.0;
-/// Some drivers refresh their byte counts only once a second.
-const STALE_COUNTS: Seconds = Seconds(1.0);
-/// How far the NIC's bytes may be from what the goodput explains before it is worth a warning.
-const BYTES_TOLERANCE: f64 = 0.15;
+const IPV4_HEADER_BYTES: u32 = 20;
+const UDP_HEADER_BYTES: u32 = 8;
+/// How many more datagrams than iperf's own count a host may have read.
+const DATAGRAM_TOLERANCE: f64 = 0.02;
+/// iperf leaves out a flow's first few datagrams, with which it sets the flow up.
+const SETUP_DATAGRAMS: usize = 10;
 
 /// One way's payload. A forwarded frame counts once, and so does what a user's client claims.
 pub(super) struct Delivery {
@@ -27,19 +30,19 @@ pub(super) struct Delivery {
 }
 
 impl Measurement<'_> {
-    /// For each way that the load goes, given what the DUT's sockets moved.
-    pub(super) fn deliveries(&self, span: Span<'_>, payload: Payload) -> Option<Vec<Delivery>> {
+    /// For each way that the load goes.
+    pub(super) fn deliveries(&self, span: Span<'_>) -> Option<Vec<Delivery>> {
         let ways = self.traffic.load.ways().iter();
         match self.traffic.arrangement.goodput {
             Goodput::Streams | Goodput::Claimed => {
-                let bytes =
-                    |way: &Direction| if *way == Direction::Rx { payload.received } else { payload.acked };
-                ways.map(|way| {
-                    Some(Delivery { received: ByteRate::over(bytes(way), length(span.dut)?), sent: None })
-                })
-                .collect()
+                let (payload, seconds) = (self.payload(span)?, length(span.dut)?);
+                let delivery = |way: &Direction| {
+                    let bytes = if *way == Direction::Rx { payload.received } else { payload.acked };
+                    Delivery { received: ByteRate::over(bytes, seconds), sent: None }
+                };
+                Some(ways.map(delivery).collect())
             }
-            Goodput::Datagrams(bytes) => ways.map(|way| datagrams(span, *way, bytes)).collect(),
+            Goodput::Datagrams(bytes) => ways.map(|way| self.datagrams(span, *way, bytes)).collect(),
             Goodput::Frames(bytes) => {
                 let sent = nic_counts(span.generator)?.tx_packets as f64 / length(span.generator)?.0;
                 let rate = |packets_per_s: f64| ByteRate(packets_per_s * f64::from(bytes));
@@ -49,6 +52,39 @@ impl Measurement<'_> {
                 }])
             }
         }
+    }
+
+    /// What the DUT's TCP sockets moved.
+    fn payload(&self, span: Span<'_>) -> Option<Payload> {
+        let [open, close] = span.dut;
+        if self.traffic.has_short_connections() {
+            close.port_total?.since(open.port_total?)
+        } else if span.places == self.window.whole().places {
+            Some(close.sockets.since(&open.sockets).payload)
+        } else {
+            close.sockets.total_since(&open.sockets)
+        }
+    }
+
+    fn datagrams(&self, span: Span<'_>, way: Direction, bytes: u32) -> Option<Delivery> {
+        let (sender, receiver) =
+            if way == Direction::Rx { (span.generator, span.dut) } else { (span.dut, span.generator) };
+        let rate = |count: u64, edges| Some(ByteRate::over(count.checked_mul(bytes.into())?, length(edges)?));
+        let sent = sender[1].datagrams?.sent_since(&sender[0].datagrams?, self.frames(bytes))?;
+        Some(Delivery {
+            received: rate(self.datagrams_read(receiver, bytes)?, receiver)?,
+            sent: Some(rate(sent, sender)?),
+        })
+    }
+
+    fn datagrams_read(&self, [open, close]: [&Edge; 2], bytes: u32) -> Option<u64> {
+        let discarded = open.induced.zip(close.induced).map_or(0, |(then, now)| now.1.saturating_sub(then.1));
+        close.datagrams?.read_since(&open.datagrams?, self.frames(bytes), discarded)
+    }
+
+    /// The packets that a datagram of this size is cut into.
+    fn frames(&self, bytes: u32) -> u32 {
+        (bytes + UDP_HEADER_BYTES).div_ceil(self.traffic.mtu.saturating_sub(IPV4_HEADER_BYTES).max(1))
     }
 
     pub(super) fn forwarded(&self, span: Span<'_>) -> Option<Forwarded> {
@@ -64,84 +100,135 @@ impl Measurement<'_> {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Delivery>> {
         let (span, arrangement) = (self.window.whole(), &self.traffic.arrangement);
-        let (moved, expected) = (span.dut[1].sockets.since(&span.dut[0].sockets), arrangement.connections);
         if let Some(claimed) = claimed {
             return self.checked_claim(claimed.into(), warnings).map(|delivery| vec![delivery]);
         }
-        ensure!(
-            moved.sockets == expected
-                || (arrangement.goodput == Goodput::Claimed && moved.sockets > expected),
-            "{} of {expected} connections lasted through the window",
-            moved.sockets
-        );
+        self.check_connections()?;
         self.check_congestion()?;
-        let deliveries =
-            self.deliveries(span, moved.payload).context("the counts of the traffic are missing")?;
-        let seconds = length(span.dut).context("the window is empty")?.0;
+        let deliveries = self.deliveries(span).context("the counts of the traffic are missing")?;
         for (way, delivery) in self.traffic.load.ways().iter().zip(&deliveries) {
             ensure!(delivery.received.0 > 0.0, "no data moved during the window ({way})");
-            if !arrangement.bypassed.contains(&Role::Dut) {
-                let nic = nic_counts(span.dut)
-                    .context("the NIC's byte counts are missing, or were reset during the window")?;
-                self.check_nic(
-                    delivery,
-                    if *way == Direction::Rx { nic.rx_bytes } else { nic.tx_bytes },
-                    seconds,
-                    warnings,
-                )?;
+        }
+        self.check_for_stalls()?;
+        if !arrangement.bypassed.contains(&Role::Dut) {
+            for (way, delivery) in self.traffic.load.ways().iter().zip(&deliveries) {
+                self.check_nic(*way, delivery, warnings)?;
             }
         }
-        if arrangement.goodput == Goodput::Streams && moved.active < arrangement.bulk_flows {
+        self.check_datagrams()?;
+        let active = span.dut[1].sockets.since(&span.dut[0].sockets).active;
+        if arrangement.goodput == Goodput::Streams && active < arrangement.bulk_flows {
             warnings.push("some flows were connected but moved no data during the window".into());
-        }
-        let total: f64 = deliveries.iter().map(|delivery| delivery.received.0 * seconds).sum();
-        let read =
-            self.reports.received_bytes(arrangement.bulk_flows).filter(|_| self.traffic.load.is_iperf());
-        if read.is_some_and(|bytes| (bytes as f64) < total * (1.0 - BYTES_TOLERANCE)) {
-            warnings.push(match arrangement.goodput {
-                Goodput::Streams => "the receiving tool read less than its sockets received; the window is too short for the socket buffers".into(),
-                _ => "the receiving tool read less than its host did, so UDP traffic that is not ours is in the goodput".into(),
-            });
         }
         Ok(deliveries)
     }
 
-    fn checked_claim(&self, received: ByteRate, warnings: &mut Vec<String>) -> Result<Delivery> {
-        ensure!(received.0 > 0.0, "no data moved, by the client's own count");
-        let (span, delivery) = (self.window.whole(), Delivery { received, sent: None });
-        let nic = nic_counts(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut));
-        if let Some((nic, seconds)) = nic.zip(length(span.dut)) {
-            self.check_nic(&delivery, nic.rx_bytes.saturating_add(nic.tx_bytes), seconds.0, warnings)?;
+    /// They are counted where the client runs. The server's host can still list those of the warm-up's client.
+    fn check_connections(&self) -> Result<()> {
+        let (span, expected) = (self.window.whole(), self.traffic.arrangement.connections);
+        if self.traffic.has_short_connections() {
+            ensure!(
+                !span.dut[1].has_lost_closed_sockets,
+                "connections closed faster than they could be counted; have the client print `throughput_gbps`"
+            );
+        } else if self.traffic.arrangement.goodput == Goodput::Streams {
+            let [open, close] =
+                if self.traffic.meter_role() == Some(Role::Generator) { span.generator } else { span.dut };
+            let lasted = close.sockets.since(&open.sockets).sockets;
+            ensure!(lasted == expected, "{lasted} of {expected} connections lasted through the window");
         }
-        Ok(delivery)
+        Ok(())
     }
 
-    fn check_nic(
-        &self,
-        delivery: &Delivery,
-        on_nic: u64,
-        seconds: f64,
-        warnings: &mut Vec<String>,
-    ) -> Result<()> {
-        let payload = delivery.received.0 * seconds;
-        let share = on_nic as f64 / payload;
-        if share < (1.0 - BYTES_TOLERANCE - STALE_COUNTS.0 / seconds).max(0.25) {
+    fn check_for_stalls(&self) -> Result<()> {
+        let step = |span: Span<'_>| {
+            Some(Step { length: length(span.dut)?, goodput: goodput(&self.deliveries(span)?) })
+        };
+        let mut steps: Vec<Step> = self.window.steps().filter_map(step).collect();
+        // A user's own client may pause on purpose.
+        if self.traffic.arrangement.goodput == Goodput::Claimed && self.changed_firewall.is_none() {
+            steps.clear();
+        }
+        check_steps(&steps, self.changed_firewall)
+    }
+
+    fn checked_claim(&self, received: ByteRate, warnings: &mut Vec<String>) -> Result<Delivery> {
+        ensure!(received.0 > 0.0, "no data moved, by the client's own count");
+        let span = self.window.whole();
+        let nic = nic_counts(span.dut).filter(|_| !self.traffic.arrangement.bypassed.contains(&Role::Dut));
+        if let Some((nic, window)) = nic.zip(length(span.dut)) {
+            let traffic = NicBytes {
+                bytes: nic.rx_bytes.saturating_add(nic.tx_bytes),
+                packets: nic.rx_packets.saturating_add(nic.tx_packets),
+                payload: received.0 * window.0,
+                wasted: self.retransmitted_bytes(),
+                window,
+            };
+            traffic.check_path(warnings)?;
+            // Its protocol may well carry more than the client chooses to count.
+            if traffic.foreign_pct().is_some() {
+                warnings.push("the NIC counted more bytes than the client's own throughput explains".into());
+            }
+        }
+        Ok(Delivery { received, sent: None })
+    }
+
+    fn check_nic(&self, way: Direction, delivery: &Delivery, warnings: &mut Vec<String>) -> Result<()> {
+        let (span, arrangement) = (self.window.whole(), &self.traffic.arrangement);
+        let window: Seconds = length(span.dut).context("the window is empty")?;
+        let nic = nic_counts(span.dut)
+            .context("the NIC's byte counts are missing, or were reset during the window")?;
+        let (bytes, packets) = match way {
+            Direction::Rx => (nic.rx_bytes, nic.rx_packets),
+            _ => (nic.tx_bytes, nic.tx_packets),
+        };
+        let payload = delivery.received.0 * window.0;
+        let lost = delivery.sent.map_or(0.0, |sent| (sent.0 * window.0 - payload).max(0.0));
+        let traffic = NicBytes { bytes, packets, payload, wasted: lost + self.retransmitted_bytes(), window };
+        traffic.check_path(warnings)?;
+        // Requests that run beside bulk flows are ours, and no part of the goodput.
+        let has_side_traffic = arrangement.bulk_flows > 0 && arrangement.side_ports > 0;
+        let Some(pct) = traffic.foreign_pct().filter(|_| !has_side_traffic) else { return Ok(()) };
+        if arrangement.goodput == Goodput::Claimed {
             bail!(
-                "the NIC counted {on_nic} bytes while the flows moved {payload:.0}, so the traffic took another path; check the routes and arp_ignore"
+                "{pct:.0}% of the NIC's bytes ({way}) were not TCP on $port; keep to that port, or have the client print `throughput_gbps`"
             );
         }
-        // A datagram that is lost later may well have crossed the NIC.
-        let most = delivery.sent.map_or(1.0, |sent| sent.0 / delivery.received.0);
-        // Requests and replies are seldom full packets, so their headers can outweigh them.
-        let is_full = self.traffic.load.is_iperf() || self.traffic.arrangement.goodput == Goodput::Claimed;
-        let headers = HEADER_BYTES / (f64::from(self.traffic.mtu) - 52.0).max(1.0);
-        if share < 1.0 - BYTES_TOLERANCE {
-            warnings.push(
-                "the NIC counted fewer bytes than the goodput; its counts may lag, so use a longer duration"
-                    .into(),
-            );
-        } else if is_full && share > most * (1.0 + headers + BYTES_TOLERANCE) {
-            warnings.push("the NIC counted more bytes than the goodput explains: retransmissions, small packets, or traffic that is not ours".into());
+        let cause = format!(
+            "{pct:.0}% of the bytes on the DUT's NIC ({way}) were not ours; keep other traffic off it"
+        );
+        Err(Trouble::Passing(cause).into())
+    }
+
+    /// At most, by either host.
+    fn retransmitted_bytes(&self) -> f64 {
+        let segments = |[open, close]: [&Edge; 2]| {
+            close.tcp.get("RetransSegs")?.checked_sub(*open.tcp.get("RetransSegs")?)
+        };
+        let span = self.window.whole();
+        let of_hosts = [span.dut, span.generator].into_iter().filter_map(segments);
+        of_hosts.map(|count| count as f64 * f64::from(self.traffic.mtu)).sum()
+    }
+
+    /// Another program's datagrams on the NIC itself look like ours. They show in that the hosts have
+    /// read more, from before iperf began until the window closed, than iperf did in its whole life.
+    fn check_datagrams(&self) -> Result<()> {
+        let (Goodput::Datagrams(bytes), Some((dut, generator))) =
+            (self.traffic.arrangement.goodput, self.window.before_traffic.as_ref())
+        else {
+            return Ok(());
+        };
+        let (span, flows) = (self.window.whole(), self.traffic.arrangement.bulk_flows);
+        let read = |way: &Direction| match way {
+            Direction::Rx => self.datagrams_read([dut, span.dut[1]], bytes),
+            _ => self.datagrams_read([generator, span.generator[1]], bytes),
+        };
+        let by_hosts: f64 = self.traffic.load.ways().iter().filter_map(read).map(|count| count as f64).sum();
+        let Some(by_iperf) = self.reports.received_bytes(flows) else { return Ok(()) };
+        let most = by_iperf as f64 / f64::from(bytes) * (1.0 + DATAGRAM_TOLERANCE);
+        if by_hosts > most + (flows * SETUP_DATAGRAMS) as f64 {
+            let cause = "UDP that is not ours crossed the NIC under test; keep other traffic off it";
+            return Err(Trouble::Passing(cause.into()).into());
         }
         Ok(())
     }
@@ -152,21 +239,9 @@ impl Measurement<'_> {
             return Ok(());
         };
         let used = &self.window.whole().dut[1].sockets.congestions;
-        match used.iter().find(|name| *name != asked).filter(|_| self.traffic.family() == "--tcp") {
+        match used.iter().find(|name| *name != asked) {
             Some(other) => bail!("{CONGESTION}={asked}, but the DUT's connections used {other}"),
             None => Ok(()),
         }
     }
-}
-
-/// The kernel counts a datagram when a program reads it, so this is the receiver's own figure.
-fn datagrams(Span { dut, generator, .. }: Span<'_>, way: Direction, bytes: u32) -> Option<Delivery> {
-    let (sender, receiver) = if way == Direction::Rx { (generator, dut) } else { (dut, generator) };
-    let rate = |edges: [&Edge; 2], counter: &str| {
-        let count = edges[1].udp.get(counter)?.checked_sub(*edges[0].udp.get(counter)?)?;
-        // So few may all be the host's own, such as those of its clock.
-        let ours = if count < MIN_DATAGRAMS / 4 { 0 } else { count };
-        Some(ByteRate::over(ours.checked_mul(bytes.into())?, length(edges)?))
-    };
-    Some(Delivery { received: rate(receiver, "InDatagrams")?, sent: Some(rate(sender, "OutDatagrams")?) })
 }

@@ -2,26 +2,28 @@
 
 use anyhow::{Result, bail};
 use iommu_lab_counters::apps::forwarding::Periods;
+use iommu_lab_counters::cpu::FULL_PCT;
 use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow, ethtool};
-use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, column};
+use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, Value, column};
+use itertools::Itertools;
 
-use super::Pair;
-use super::edge::{Edge, length, nic_counts};
+use super::edge::{Edge, cpu_use, length, nic_counts};
 use super::flags::Rates;
 use super::goodput::Delivery;
 use super::reports::Reports;
 use super::traffic::Traffic;
 use super::window::{Span, Window};
+use super::{Pair, client_figures};
 use crate::collector::{Capture, NicTraffic};
-use crate::config::CounterChoice;
+use crate::config::{CounterChoice, Experiment, Extra};
 use crate::factor::tuning::CORE_GHZ;
 use crate::factor::{self, Role};
 use crate::host::{FrequencyDomain, JobOutput};
 use crate::testbed::Evidence;
+use crate::trouble::unsupported;
 use crate::workload::Goodput;
 
-const SATURATED_PCT: f64 = 95.0;
 /// A core's frequency is sampled, and wavers.
 const FREQUENCY_TOLERANCE: f64 = 0.05;
 const CORE_GHZ_SEEN: &str = "slowest_core_ghz";
@@ -34,6 +36,8 @@ pub(super) struct Measurement<'a> {
     pub samples: &'a JobOutput,
     /// Empty but for testpmd.
     pub periods: Periods,
+    /// The host whose firewall was changed meanwhile.
+    pub changed_firewall: Option<Role>,
 }
 
 pub(super) fn no_counters(cause: &str) -> String {
@@ -55,6 +59,7 @@ impl<'a> Measurement<'a> {
         window: &'a Window,
         reports: &'a Reports,
         samples: &'a JobOutput,
+        changed_firewall: Option<Role>,
     ) -> Self {
         let forwarder =
             reports.servers.first().filter(|_| matches!(traffic.arrangement.goodput, Goodput::Frames(_)));
@@ -64,16 +69,25 @@ impl<'a> Measurement<'a> {
             window,
             reports,
             samples,
+            changed_firewall,
             periods: forwarder.map(|server| Periods::parse(&server.stdout)).unwrap_or_default(),
         }
     }
 
     /// Adds no figure unless the trial as a whole is sound.
-    pub fn record(&self, evidence: &mut Evidence) -> Result<()> {
+    pub fn record(&self, experiment: &Experiment, evidence: &mut Evidence) -> Result<()> {
         let (load, span) = (&self.traffic.load, self.window.whole());
         let mut own = load.workload().figures(load, &self.reports.meters).map_err(anyhow::Error::msg)?;
         let claimed = own.shift_remove(column::THROUGHPUT_GBPS).map(Gbps);
         let by_way = self.checked_deliveries(claimed, &mut evidence.warnings)?;
+        self.check_frequency()?;
+        let requests = load.workload().request_shape(load, &own).zip(length(span.dut));
+        let doubt = requests
+            .and_then(|(shape, window)| client_figures::doubt(&own, &shape, goodput(&by_way), window));
+        if let Some(cause) = doubt {
+            evidence.warnings.push(format!("requests and latency are left empty: {cause}"));
+            own.clear();
+        }
         let iommu = self.iommu(goodput(&by_way), evidence);
         let mut figures = self.figures(span, &by_way, &iommu);
         figures.extend(self.link().map(|speed| (column::LINK_GBPS.into(), speed.0)));
@@ -98,19 +112,22 @@ impl<'a> Measurement<'a> {
             evidence,
         );
         self.warn(evidence);
-        self.keep_series(claimed.is_some(), evidence)
+        if experiment.collect.contains(&Extra::Series) {
+            self.keep_series(claimed.is_some(), evidence)?;
+        }
+        Ok(())
     }
 
     /// All that follows from two edges.
     pub(super) fn figures(&self, span: Span<'_>, by_way: &[Delivery], iommu: &IommuMetrics) -> Metrics {
-        let ([open, close], [peer_open, peer_close]) = (span.dut, span.generator);
+        let [open, close] = span.dut;
         let (goodput, offered) = (
             Some(goodput(by_way)).filter(|_| !by_way.is_empty()),
             offered(by_way).filter(|_| !by_way.is_empty()),
         );
-        let cpu = close.cpu.since(&open.cpu, self.traffic.cpus_in_use(Role::Dut).as_deref());
-        let peer_cpu =
-            peer_close.cpu.since(&peer_open.cpu, self.traffic.cpus_in_use(Role::Generator).as_deref());
+        let cpu = cpu_use(span.dut, self.traffic.cpus_in_use(Role::Dut).as_deref())
+            .filter(|_| !self.traffic.spins_on(Role::Dut));
+        let peer_cpu = cpu_use(span.generator, self.traffic.cpus_in_use(Role::Generator).as_deref());
         let each_way =
             |way: usize| by_way.get(way).filter(|_| by_way.len() > 1).map(|way| Gbps::from(way.received).0);
         let (forwarded, is_tcp) = (self.forwarded(span), self.traffic.family() == "--tcp");
@@ -144,14 +161,17 @@ impl<'a> Measurement<'a> {
             (column::CPU_PCT, cpu.map(|cpu| cpu.mean_pct)),
             (column::CPU_MAX_CORE_PCT, cpu.map(|cpu| cpu.max_core_pct)),
             (column::DROP_PCT, forwarded.map_or_else(|| self.drop_pct(span), |forwarded| forwarded.drop_pct)),
+            ("cpu_full_cores", cpu.map(|cpu| cpu.full_cores as f64)),
+            ("generator_cpu_pct", peer_cpu.map(|cpu| cpu.mean_pct)),
             (column::GENERATOR_CPU_MAX_CORE_PCT, peer_cpu.map(|cpu| cpu.max_core_pct)),
+            ("generator_cpu_full_cores", peer_cpu.map(|cpu| cpu.full_cores as f64)),
             (
                 "tx_packets_per_page",
                 tx_packets.zip(goodput).and_then(|(packets, goodput)| packets.per_bytes(PAGE_BYTES, goodput)),
             ),
             ("retransmits_per_s", segments("RetransSegs")),
             ("induced_loss_pct", induced),
-            (CORE_GHZ_SEEN, self.slowest_core_ghz(close)),
+            (CORE_GHZ_SEEN, self.core_ghz(close).first().copied()),
         ];
         let levels = column::LEVEL_MISSES_PER_PAGE.into_iter().zip(iommu.level_misses_per_page);
         figures
@@ -162,8 +182,13 @@ impl<'a> Measurement<'a> {
     }
 
     fn warn(&self, Evidence { metrics, warnings, .. }: &mut Evidence) {
-        if metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= SATURATED_PCT) {
+        if metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= FULL_PCT)
+            && !self.traffic.spins_on(Role::Generator)
+        {
             warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
+        }
+        if self.traffic.spins_on(Role::Dut) {
+            warnings.push("the DUT's CPU use is left empty, since iperf2 spins to pace itself; pacing = \"kernel\" does not".into());
         }
         if let Some(mode) = self.pair.generator.base.nic.iommu.filter(|mode| mode.translates()) {
             warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
@@ -181,11 +206,26 @@ impl<'a> Measurement<'a> {
         }
     }
 
-    fn slowest_core_ghz(&self, edge: &Edge) -> Option<f64> {
+    /// A number in `core_ghz` is a false label if most cores ran at another. `max` only lifts the limit.
+    fn check_frequency(&self) -> Result<()> {
+        let asked = self.traffic.load.point.get(CORE_GHZ).and_then(Value::as_f64);
+        let seen = self.core_ghz(self.window.whole().dut[1]);
+        match asked.zip(seen.get(seen.len() / 2)) {
+            Some((asked, usual)) if (usual / asked - 1.0).abs() > FREQUENCY_TOLERANCE => {
+                Err(unsupported(format!(
+                    "{CORE_GHZ}={asked}: most cores ran at about {usual:.1} GHz, as power, heat or firmware can enforce"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The frequencies of the CPUs in use, from the slowest.
+    fn core_ghz(&self, edge: &Edge) -> Vec<f64> {
         let in_use = self.traffic.cpus_in_use(Role::Dut);
         let own =
             edge.core_khz.iter().filter(|(cpu, _)| in_use.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
-        own.map(|(_, khz)| *khz).min().map(|khz| f64::from(khz) / 1e6)
+        own.map(|(_, khz)| *khz).sorted().map(|khz| f64::from(khz) / 1e6).collect()
     }
 
     /// The slower end's speed. A software NIC's is made up, and limits nothing.

@@ -2,12 +2,16 @@
 
 mod bench;
 mod boots;
+mod client_figures;
+mod disturbance;
 pub mod edge;
 mod extras;
 mod flags;
 mod goodput;
 mod link;
 mod metrics;
+mod monitors;
+mod nic_check;
 mod online_cpus;
 mod placement;
 mod ports;

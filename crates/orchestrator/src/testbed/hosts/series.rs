@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use iommu_lab_counters::IommuMetrics;
-use iommu_lab_types::{ByteRate, Seconds, Source, column};
+use iommu_lab_types::{ByteRate, Seconds, column};
 use itertools::Itertools;
 
 use super::edge::length;
@@ -18,8 +18,7 @@ impl Measurement<'_> {
         // Counts that were not believed for the whole window are not for a part of it.
         let is_counted = evidence.metrics.contains_key(column::MISSES_PER_S);
         let step = |span: Span<'_>| {
-            let payload = span.dut[1].sockets.total_since(&span.dut[0].sockets).filter(|_| !is_claimed);
-            let by_way = payload.and_then(|payload| self.deliveries(span, payload)).unwrap_or_default();
+            let by_way = self.deliveries(span).filter(|_| !is_claimed).unwrap_or_default();
             let iommu = if is_counted {
                 self.iommu_within(span, &lines, goodput(&by_way))
             } else {
@@ -28,8 +27,7 @@ impl Measurement<'_> {
             let end = length(self.window.between(0, span.places[1]).dut)?;
             Some((Seconds(end.0 - length(span.dut)?.0 / 2.0), self.figures(span, &by_way, &iommu)))
         };
-        let source =
-            if self.pair.dut.host.machine.nic_is_software() { Source::Emulated } else { Source::Measured };
+        let source = self.pair.dut.base.machine.source();
         evidence.keep_series(source, &self.window.steps().filter_map(step).collect_vec())
     }
 

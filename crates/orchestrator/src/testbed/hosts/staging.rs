@@ -1,8 +1,10 @@
 //! Works out a point's traffic for these two hosts.
 
+use std::fs::File;
+use std::io::Read;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use iommu_lab_types::Settings;
 use itertools::Itertools;
 
@@ -26,10 +28,10 @@ impl Traffic {
         experiment: &Experiment,
         limit: Duration,
     ) -> Result<Self> {
-        let load = Load::of(point);
+        let (load, password) = (Load::of(point), &new_password()?);
         let arrange = |pair: &Pair<'_>, port, span| {
             let arranged = stage(pair, &load, experiment, limit)
-                .and_then(|stage| load.workload().arrange(&Stage { port, span, ..stage }));
+                .and_then(|stage| load.workload().arrange(&Stage { port, span, password, ..stage }));
             arranged.map_err(unsupported)
         };
         let count = arrange(pair, *PORTS.start(), experiment.duration())?.ports;
@@ -88,5 +90,14 @@ fn stage<'a>(
         span: window,
         limit,
         own,
+        password: "none",
     })
+}
+
+fn new_password() -> Result<String> {
+    let mut random = [0; 16];
+    File::open("/dev/urandom")
+        .and_then(|mut file| file.read_exact(&mut random))
+        .context("cannot read /dev/urandom")?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }

@@ -18,10 +18,12 @@ use crate::interrupt;
 use crate::shell::Command;
 use crate::testbed::Evidence;
 use crate::trouble::{Trouble, both, unsupported};
-use crate::workload::{Arrangement, Goodput, Load, Program, Ready, Side};
+use crate::workload::{Arrangement, Goodput, Load, Program, Ready, Sender, Side};
 
 /// iperf's server reports once its clients' last bytes have arrived.
 pub(super) const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+/// A flow that the kernel paces slowly takes seconds to send what its socket still holds.
+const PACED_PATIENCE: Duration = Duration::from_millis(200);
 /// For a user's client to finish and print.
 const END_PATIENCE: Duration = Duration::from_secs(45);
 
@@ -93,7 +95,23 @@ impl Traffic {
     }
 
     pub fn has_meters(&self) -> bool {
-        self.arrangement.programs.iter().any(|program| program.side == Side::Meter)
+        self.meter_role().is_some()
+    }
+
+    /// The host that runs the clients which have figures of their own.
+    pub fn meter_role(&self) -> Option<Role> {
+        let meter = self.arrangement.programs.iter().find(|program| program.side == Side::Meter);
+        meter.map(|program| program.role)
+    }
+
+    /// Whether connections may open and close within the window, as those of a user's client can.
+    pub fn has_short_connections(&self) -> bool {
+        self.arrangement.goodput == Goodput::Claimed && self.arrangement.bypassed.is_empty()
+    }
+
+    /// Whether this host's sender waits for its next write in a busy loop, which fills its CPUs at any rate.
+    pub fn spins_on(&self, role: Role) -> bool {
+        self.arrangement.sender == Sender::Spinning && self.senders().contains(&role)
     }
 
     /// Returns when the traffic will be warm. Meters are run until then, and stopped.
@@ -104,9 +122,9 @@ impl Traffic {
         patience: Duration,
         reports: &mut Reports,
     ) -> Result<Instant> {
-        if span.is_zero() || !self.has_meters() {
+        let Some(role) = self.meter_role().filter(|_| !span.is_zero()) else {
             return Ok(Instant::now() + span);
-        }
+        };
         let ran = async {
             self.start_side(pair, &self.warming, Side::Meter, patience).await?;
             pair.idle_until(Instant::now() + span).await
@@ -114,6 +132,10 @@ impl Traffic {
         ran.await?;
         let meters = self.stop_side(pair, Side::Meter, Duration::ZERO, &mut Evidence::default()).await?;
         let Some(status) = meters.iter().find_map(|meter| meter.own_ending.clone()) else {
+            // On a full link its last requests would otherwise arrive within the window.
+            let command =
+                Command::new("wait for the warm-up's connections", include_str!("await-closing.sh"));
+            pair.bench(role).host.run(command.arg(&self.filter)).await?;
             return Ok(Instant::now());
         };
         reports.meters = meters;
@@ -163,7 +185,14 @@ impl Traffic {
         reports: &mut Reports,
         evidence: &mut Evidence,
     ) -> Result<()> {
-        if self.load.is_iperf() && self.arrangement.goodput == Goodput::Streams && !patience.is_zero() {
+        if self.arrangement.sender == Sender::Draining {
+            // The servers' end resets the connections, and so lets the clients end too.
+            both(join!(self.dismiss(&mut pair.dut), self.dismiss(&mut pair.generator)))?;
+            reports.servers =
+                self.stop_side(pair, Side::Server, patience.min(PACED_PATIENCE), evidence).await?;
+            reports.clients = self.stop_side(pair, Side::Client, Duration::ZERO, evidence).await?;
+        } else if self.load.is_iperf() && self.arrangement.goodput == Goodput::Streams && !patience.is_zero()
+        {
             // These servers end when their clients have, so neither host needs to wait for the other.
             let stop = async |bench: &mut Bench<'_>| {
                 let clients = self.stop_on(bench, Side::Client, Duration::ZERO).await?;

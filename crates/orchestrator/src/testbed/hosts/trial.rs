@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use iommu_lab_counters::monitor::NicChange;
 use iommu_lab_types::{Metrics, Settings, Value, column};
 use tokio::join;
 
 use super::bench::Bench;
 use super::boots::BOOT_METHOD;
+use super::disturbance::{disturbed, flapped_link};
 use super::metrics::Measurement;
+use super::monitors::Changes;
 use super::ports::SocketList;
-use super::reports::{Reports, explained, keep};
+use super::reports::{Reports, explained};
 use super::traffic::{REPORT_PATIENCE, Traffic};
 use super::window::{COLLECTOR_START, Window, sample_interval};
 use super::{Pair, extras};
@@ -19,7 +22,7 @@ use crate::factor::tuning::CONGESTION;
 use crate::factor::{self, RESET, Reset, Role};
 use crate::host::{Job, StopSignal};
 use crate::testbed::Evidence;
-use crate::trouble::both;
+use crate::trouble::{Trouble, both};
 
 /// For reading the edges and stopping, on a host that is very busy.
 const SLACK: Duration = Duration::from_secs(60);
@@ -45,10 +48,31 @@ impl Bench<'_> {
 }
 
 impl Pair<'_> {
+    /// A failure is put down to a change of either NIC if there was one, and the trial is then tried again.
     pub(super) async fn trial(
         &mut self,
         point: &Settings,
         experiment: &Experiment,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
+        let mut changes = Changes::default();
+        let Err(error) = self.measure(point, experiment, &mut changes, evidence).await else { return Ok(()) };
+        if !matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) {
+            return Err(error);
+        }
+        let found = match self.look_for_nic_change().await {
+            Err(loss) if Trouble::of(&loss).is_some() => return Err(loss),
+            // A NIC that cannot be read says less than the failure itself.
+            found => found.ok().flatten().filter(|_| changes.is_watched),
+        };
+        Err(changes.nic.or(found).map_or(error, |(role, change)| disturbed(role, change)))
+    }
+
+    async fn measure(
+        &mut self,
+        point: &Settings,
+        experiment: &Experiment,
+        changes: &mut Changes,
         evidence: &mut Evidence,
     ) -> Result<()> {
         let (patience, has_extras) = (experiment.start_timeout(), extras::are_wanted(experiment));
@@ -73,12 +97,15 @@ impl Pair<'_> {
             collector.map(|argv| Job { name: "collector".into(), argv, stop: StopSignal::Term }).collect();
         let mut reports = Reports::default();
         let window = async {
-            self.dut.host.start_jobs(&collector, limit).await?;
+            self.start_monitors(&traffic, &collector).await?;
+            let before_traffic = self.edges_before(&traffic, evidence).await?;
             traffic.start(self, patience).await?;
             let warm = traffic.warm_up(self, experiment.warmup(), patience, &mut reports).await?;
             traffic.start_meters(self, patience).await?;
-            Window::observe(self, &traffic, experiment, warm, collector.first().map(|_| interval), evidence)
-                .await
+            let interval = collector.first().map(|_| interval);
+            let mut window = Window::observe(self, &traffic, experiment, warm, interval, evidence).await?;
+            window.before_traffic = before_traffic;
+            anyhow::Ok(window)
         };
         let window = window.await;
 
@@ -86,9 +113,7 @@ impl Pair<'_> {
         let (mut extra_figures, mut reread) = (Metrics::new(), None);
         let stopped = async {
             reports.meters.extend(traffic.stop_meters(self, window.is_ok(), evidence).await?);
-            let samples =
-                self.dut.host.stop_jobs(&collector, Duration::ZERO).await?.pop().unwrap_or_default();
-            collector.iter().for_each(|job| keep(evidence, Role::Dut, job, &samples));
+            let samples = self.stop_monitors(&traffic, &collector, changes, evidence).await?;
             if let (Ok(window), true) = (&window, has_extras) {
                 extra_figures = self.collect_extras(&traffic, window, experiment, evidence).await?;
             }
@@ -101,13 +126,17 @@ impl Pair<'_> {
         let ended = both((window, stopped)).map_err(|error| explained(error, &reports));
         let (reread, (window, samples)) = both((reread.transpose(), ended))?;
 
+        changes.nic = changes.nic.or(flapped_link(&window).map(|role| (role, NicChange::LinkDown)));
+        if let Some((role, change)) = changes.nic {
+            return Err(disturbed(role, change));
+        }
         let reread = match reread {
             Some(reread) => reread,
             None => both(join!(self.dut.reread(point), self.generator.reread(point)))?,
         };
         self.refuse_changed_settings(point, &traffic, reread, evidence)?;
-        let measurement = Measurement::new(self, &traffic, &window, &reports, &samples);
-        measurement.record(evidence).map_err(|error| explained(error, &reports))?;
+        let measurement = Measurement::new(self, &traffic, &window, &reports, &samples, changes.firewall);
+        measurement.record(experiment, evidence).map_err(|error| explained(error, &reports))?;
         evidence.metrics.extend(extra_figures);
         Ok(())
     }
@@ -145,7 +174,9 @@ impl Pair<'_> {
             let on_nic =
                 bench.check(point).err().or(moved).filter(|_| traffic.arrangement.bypassed.is_empty());
             if let Some(mismatch) = on_nic.or(untuned) {
-                bail!("a setting changed during the trial: {mismatch}");
+                return Err(
+                    Trouble::Passing(format!("a setting changed during the trial: {mismatch}")).into()
+                );
             }
         }
         Ok(())

@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use super::Pair;
 use super::edge::{Edge, Moment, read_edge};
 use super::traffic::Traffic;
-use crate::config::{Experiment, Extra};
+use crate::config::Experiment;
 use crate::factor::Role;
 use crate::host::{Activity, KEEPALIVE};
 use crate::interrupt;
 use crate::shell::Command;
 use crate::testbed::Evidence;
 use crate::trouble::both;
+use crate::workload::Goodput;
 
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
@@ -24,8 +25,10 @@ const TICK: Duration = Duration::from_secs(1);
 const LISTING_LEAD: Duration = Duration::from_millis(40);
 
 pub(super) struct Window {
-    /// The DUT's and the generator's: at the opening, about each second if a series is kept, and at the close.
+    /// The DUT's and the generator's: at the opening, about each second, and at the close.
     edges: Vec<(Edge, Edge)>,
+    /// Likewise from before the traffic started, if that is iperf's UDP.
+    pub before_traffic: Option<(Edge, Edge)>,
     /// The DUT's, then the generator's, each from about both edges. At most one listing lies within the window.
     pub activity: [[Activity; 2]; 2],
 }
@@ -72,7 +75,8 @@ impl Window {
         let interval = interval.filter(|_| first.0.collector_lines > 0);
         let end = opened + experiment.duration().saturating_sub(interval.unwrap_or_default() / 2);
         let (mut edges, mut cost) = (vec![first], Duration::ZERO);
-        while experiment.collect.contains(&Extra::Series) {
+        // The steps show a stall, so they are read even if no series is kept.
+        loop {
             // A host that is slow to answer is asked less often, and not so late that the window overruns.
             let next = opened + TICK * ((opened.elapsed() + cost * 3).as_secs() as u32 + 1);
             if next + (TICK / 4).max(cost * 2) > end {
@@ -94,7 +98,7 @@ impl Window {
             Some(listed) => listed,
             None => pair.activity("close", evidence).await?,
         };
-        Ok(Self { edges, activity: [[before.0, after.0], [before.1, after.1]] })
+        Ok(Self { edges, before_traffic: None, activity: [[before.0, after.0], [before.1, after.1]] })
     }
 
     pub fn whole(&self) -> Span<'_> {
@@ -127,6 +131,18 @@ impl Pair<'_> {
         interrupt::sleep(end.saturating_duration_since(Instant::now())).await
     }
 
+    /// The hosts' counts before iperf sends datagrams, with which its own total can be compared.
+    pub(super) async fn edges_before(
+        &mut self,
+        traffic: &Traffic,
+        evidence: &mut Evidence,
+    ) -> Result<Option<(Edge, Edge)>> {
+        if !traffic.load.is_iperf() || traffic.arrangement.goodput == Goodput::Streams {
+            return Ok(None);
+        }
+        Ok(Some(self.edge(Moment::Before, 0, traffic, None, evidence).await?.0))
+    }
+
     /// The DUT's edge with the generator's, and about when the DUT's was read.
     async fn edge(
         &mut self,
@@ -139,7 +155,9 @@ impl Pair<'_> {
         let asked_at = Instant::now();
         let dut = async {
             let output = read_edge(&mut self.dut, moment, traffic, patience.unwrap_or_default()).await?;
-            self.counters.iter_mut().for_each(|collector| collector.mark_edge(place));
+            if moment != Moment::Before {
+                self.counters.iter_mut().for_each(|collector| collector.mark_edge(place));
+            }
             Ok((output, patience.map_or(asked_at, |_| Instant::now())))
         };
         let generator = read_edge(&mut self.generator, moment, traffic, Duration::ZERO);
