@@ -23,6 +23,15 @@ const MOST_INDUCED_PCT: f64 = 10.0;
 /// What a machine may state under its defaults, as the tuning that its constants hold for.
 const TUNING: [&str; 9] =
     ["ddio", "core_ghz", "uncore_ghz", "smt", "numa", "arfs", "moderation", "congestion", "ecn"];
+/// Tuning that only keeps the generator from being the limit, which the simulated one never is.
+const GENERATOR_TUNING: [&str; 6] = [
+    "generator.core_ghz",
+    "generator.numa",
+    "generator.queues",
+    "generator.rx_ring",
+    "generator.tx_ring",
+    "generator.lro",
+];
 /// IPv4, and TCP with timestamps.
 pub const TCP_IP_BYTES: u32 = 52;
 
@@ -103,6 +112,9 @@ impl Scenario {
         factors.only("generator.iommu", &untranslated, "the simulated generator has no IOMMU")?;
         factors.only("generator.pause", &[Value::Bool(pause)], "both simulated ends have the same")?;
         TUNING.iter().for_each(|key| factors.as_tuned(key));
+        for key in GENERATOR_TUNING {
+            factors.given(key);
+        }
         if let unread @ [first, ..] = &factors.unread()[..] {
             let tuned = machine.defaults.get(*first).filter(|_| TUNING.contains(first));
             let only = tuned
@@ -228,6 +240,8 @@ impl Tcp {
     fn of(factors: &mut Factors<'_>, machine: &Machine, mechanism: Mechanism) -> Result<Self, String> {
         factors.only("protocol", &[Value::text("tcp")], "the simulator models TCP only")?;
         factors.in_force.insert("protocol".into(), Value::text("tcp"));
+        // Either way the simulated flows are sent at an even rate.
+        factors.given("pacing");
         let mtu = factors.whole(column::MTU, 1500, 68..=machine.nic.max_mtu.0)?;
         factors.only(column::GENERATOR_MTU, &[mtu.into()], "both simulated ends have the same")?;
         let direction = factors.name(column::DIRECTION, Direction::Rx)?;
