@@ -28,6 +28,8 @@ impl Shell for Parrot {
 
 pub fn read(text: &str) -> Option<()> {
     let first_line = text.lines().next().unwrap_or_default();
+    let mut redactor = iommu_lab_report::Redactor::default();
+    _ = (redactor.setting("cmdline", first_line), redactor.setting("reason", text));
     _ = (Destination::chain(first_line), first_line.parse::<Deadline>(), cmdline::accept(first_line));
     _ = holder_of(Claim::parse(first_line).text);
     tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(ask(text)).ok()

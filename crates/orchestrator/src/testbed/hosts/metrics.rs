@@ -63,6 +63,8 @@ impl<'a> Measurement<'a> {
     ) -> Self {
         let forwarder =
             reports.servers.first().filter(|_| matches!(traffic.arrangement.goodput, Goodput::Frames(_)));
+        // Its periods are found by their line, which a cut would shift.
+        let forwarder = forwarder.filter(|server| !server.is_cut());
         Self {
             pair,
             traffic,
