@@ -65,6 +65,7 @@ fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
         "negotiate 1000baseT/Full",
         " dctcp ",
         "netdev_budget: 600 (set again, from 300)",
+        "net/ipv4/tcp_sack: 1\n",
         "transparent_hugepage/enabled: never (set again",
         "qdisc at root of eth1: handle 8001: fq limit 5000 ",
     ] {

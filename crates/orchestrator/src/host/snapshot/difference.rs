@@ -105,7 +105,8 @@ impl Comparison {
                 (Part::Host, Boot::SameKernel) => tuning_list::is_tuning(name),
                 (Part::Nic, _) => true,
             };
-        let is_drivers = is_per_queue || name.starts_with("link ");
+        // These read as the driver or the firmware limits them, and not as they were written.
+        let is_drivers = is_per_queue || name.starts_with("link ") || name.ends_with("_freq");
         Some(Difference {
             name: name.into(),
             found: Some(old.into()),

@@ -68,6 +68,8 @@ pub struct Outcome {
     pub set_again: Vec<Difference>,
     /// What is not as it was found.
     pub left: Vec<Difference>,
+    /// The settings that we set again, lost or not, with the values that they now have.
+    pub values: Vec<(String, String)>,
     /// What the kernel and the tools said to the last attempt.
     complaints: String,
 }
@@ -89,7 +91,8 @@ impl Host {
         let Some((found, comparison)) = self.comparison(part, occasion) else {
             return Ok(Outcome::default());
         };
-        let mut left = comparison.differences(&found, &self.read_state(part).await?);
+        let mut state = self.read_state(part).await?;
+        let mut left = comparison.differences(&found, &state);
         let (mut tried, mut complaints) = (Vec::new(), String::new());
         for _ in 0..MAX_PASSES {
             let due =
@@ -99,7 +102,8 @@ impl Host {
             }
             complaints = self.mend(&due).await?;
             tried.extend(due);
-            let now = comparison.differences(&found, &self.read_state(part).await?);
+            state = self.read_state(part).await?;
+            let now = comparison.differences(&found, &state);
             if now == left {
                 break;
             }
@@ -108,7 +112,8 @@ impl Host {
         let is_back = |tried: &Difference| !left.iter().any(|left| left.name == tried.name);
         let set_again = tried.into_iter().unique_by(|tried| tried.name.clone()).filter(is_back).collect();
         left.retain(|difference| difference.weight != Weight::None);
-        Ok(Outcome { set_again, left, complaints })
+        state.knobs.retain(|name, _| part == Part::Nic || tuning_list::is_tuning(name));
+        Ok(Outcome { set_again, left, values: state.values(), complaints })
     }
 
     /// At the end of a run: names what still differs, and fails if we should have been able to put it back.

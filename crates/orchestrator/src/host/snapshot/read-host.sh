@@ -4,13 +4,14 @@ sys=$1 is_whole_machine=$2 root_port=$3
 shift 3
 exec 2>/dev/null
 
-# Left out are secrets, counters, orders rather than settings, and limits that follow the memory of each boot.
+# Left out are secrets, counters, orders rather than settings, and what follows the memory or the modules of a boot.
 sysctls() {
     find "$@" \( -name conf -o -name neigh -o -name binfmt_misc -o -name sched_domain -o -name user \
         -o -name epoll -o -name inotify -o -name fanotify -o -name random -o -name tcp_fastopen_key \
         -o -name stat_refresh -o -name drop_caches -o -name 'nr_hugepages*' -o -name ns_last_pid \
         -o -name '*_next_id' -o -name cad_pid -o -name tainted -o -name panic -o -name '*_count' -a ! -name max_map_count \
-        -o -name hostname -o -name domainname -o -name perf_event_max_sample_rate \) -prune \
+        -o -name hostname -o -name domainname -o -name perf_event_max_sample_rate \
+        -o -name netdev_rss_key -o -name tcp_allowed_congestion_control -o -name nf_log \) -prune \
         -o -type f -perm -600 -exec grep -H '' {} +
 }
 

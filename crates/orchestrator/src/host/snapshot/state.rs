@@ -80,6 +80,24 @@ impl State {
         Self { knobs, entries }
     }
 
+    /// Each name with its value. Files that differ only in the number of a CPU or a queue, and all have
+    /// the same value, are one line with a `*`.
+    pub fn values(&self) -> Vec<(String, String)> {
+        let mut groups: IndexMap<String, Vec<(&String, &String)>> = IndexMap::new();
+        for (name, value) in &self.knobs {
+            groups.entry(name.split('/').map(without_number).join("/")).or_default().push((name, value));
+        }
+        let mut values = Vec::new();
+        for (pattern, files) in groups {
+            match files.iter().map(|(_, value)| *value).all_equal_value() {
+                Ok(value) if files.len() > 1 => values.push((pattern, value.clone())),
+                _ => values.extend(files.into_iter().map(|(name, value)| (name.clone(), value.clone()))),
+            }
+        }
+        values.extend(self.entries.iter().map(|entry| (entry.to_string(), entry.value.clone())));
+        values
+    }
+
     /// As it reads under a kernel that has another name for the NIC.
     pub fn renamed(&self, old: &str, new: &str) -> Self {
         let rename = |text: &str, separator: &str| {
@@ -93,6 +111,12 @@ impl State {
         });
         Self { knobs: knobs.collect(), entries: entries.collect() }
     }
+}
+
+fn without_number(folder: &str) -> String {
+    let stem = folder.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_numbered = stem != folder && ["cpu", "policy", "rx-", "tx-"].contains(&stem);
+    if is_numbered { format!("{stem}*") } else { folder.to_owned() }
 }
 
 /// From lines of `PATH:CONTENT`. A file that lists its choices, as `always [madvise] never`, takes just one.

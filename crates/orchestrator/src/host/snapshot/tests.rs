@@ -86,6 +86,19 @@ fn a_points_kernel_parameter_is_not_undone() {
     }
 }
 
+#[test]
+fn the_record_has_one_line_for_cpus_that_agree_and_one_each_for_those_that_do_not() {
+    let files = [
+        ("/policy0/governor", "a"),
+        ("/policy1/governor", "a"),
+        ("/policy0/max", "1"),
+        ("/policy1/max", "2"),
+    ];
+    let lines =
+        host(&files).values().into_iter().map(|(name, value)| format!("{name} {value}")).collect_vec();
+    assert_eq!(lines, ["/policy*/governor a", "/policy0/max 1", "/policy1/max 2"]);
+}
+
 fn rss_table(queues: usize, table: &[usize]) -> String {
     let rows = table
         .chunks(8)

@@ -1,14 +1,15 @@
 //! Gives a host back, between trials, the tuning that a boot or a point has cost it, and keeps the record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use iommu_lab_types::Settings;
 use itertools::Itertools;
 
 use super::bench::Bench;
 use crate::host::snapshot::{Difference, Occasion, Outcome, Part, listed};
-use crate::host::{IPV6_MIN_MTU, Machine, Nic};
+use crate::host::{IPV6_MIN_MTU, Machine, Nic, Setting};
 
 /// Differences that a trial's warning names. Its raw files have them all.
 const MAX_NAMED: usize = 5;
@@ -59,20 +60,31 @@ impl Retuning {
         self.host.left.iter().chain(&self.nic.left)
     }
 
-    /// For a trial's raw files: a line for each setting that was lost, with the value that it has.
-    pub fn record(&self) -> String {
-        let shown = |value: &Option<String>| match value.as_deref() {
+    /// For a trial's raw files: first the settings that were lost, then the others. `own` are the point's,
+    /// which came later.
+    pub fn record(&self, own: &[Setting]) -> String {
+        let shown = |value: Option<&String>| match value.map(String::as_str) {
             None => "absent".to_owned(),
             Some("") => "present".to_owned(),
             Some(value) => value.to_owned(),
         };
-        let set_again = self.host.set_again.iter().chain(&self.nic.set_again).map(|lost| {
-            format!("{}: {} (set again, from {})\n", lost.name, shown(&lost.found), shown(&lost.now))
-        });
-        let left = self.left().map(|lost| {
-            format!("{}: {} (before the run, {})\n", lost.name, shown(&lost.now), shown(&lost.found))
-        });
-        set_again.chain(left).collect()
+        let mut lines: IndexMap<&str, String> = IndexMap::new();
+        for Difference { name, found, now, .. } in self.left() {
+            lines
+                .insert(name, format!("{} (before the run, {})", shown(now.as_ref()), shown(found.as_ref())));
+        }
+        for Difference { name, found, now, .. } in self.host.set_again.iter().chain(&self.nic.set_again) {
+            let line = format!("{} (set again, from {})", shown(found.as_ref()), shown(now.as_ref()));
+            lines.entry(name).or_insert(line);
+        }
+        for (name, value) in self.host.values.iter().chain(&self.nic.values) {
+            lines.entry(name).or_insert_with(|| value.clone());
+        }
+        let own: HashSet<String> = own.iter().map(|setting| setting.knob.to_string()).collect();
+        lines.retain(|name, _| !own.contains(*name));
+        let heading =
+            (!lines.is_empty()).then(|| "\n# Before the point's own settings were applied:\n".to_owned());
+        heading.into_iter().chain(lines.iter().map(|(name, line)| format!("{name}: {line}\n"))).collect()
     }
 }
 

@@ -91,7 +91,7 @@ impl Bench<'_> {
             .map(|(setting, value)| format!("{}: {}\n", setting.knob, value.as_deref().unwrap_or_default()));
         Ok((
             readings.mismatch(&settings).map(|(place, cause)| format!("{}: {cause}", labels[place])),
-            lines.collect::<String>() + &self.base.retuning.record(),
+            lines.collect::<String>() + &self.base.retuning.record(&settings),
         ))
     }
 
