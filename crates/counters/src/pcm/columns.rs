@@ -64,6 +64,11 @@ impl Column {
         Self { name: name.to_owned(), coverage, cell, rank }
     }
 
+    /// Whether it counts the bytes of DMA.
+    pub fn is_inbound(&self) -> bool {
+        self.coverage == Coverage::Part && self.name.starts_with("IB")
+    }
+
     pub fn is_known(&self) -> bool {
         self.coverage != Coverage::Unknown
     }

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use indexmap::IndexMap;
-use iommu_lab_types::PciAddress;
+use iommu_lab_types::{ByteRate, PciAddress};
 use itertools::Itertools;
 
 use super::columns::Coverage;
@@ -24,8 +24,13 @@ pub(super) fn read(input: impl Read, window: LineWindow) -> Result<PcmCapture, C
     reader.finish()
 }
 
-/// One stack's values by event, summed over its parts. An event that no row held is `None`.
-type Sums = Vec<Option<f64>>;
+/// One stack's values.
+#[derive(Clone, Default)]
+struct Sums {
+    /// Summed over its parts. An event that no row held is `None`.
+    by_event: Vec<Option<f64>>,
+    busiest_part_bytes: f64,
+}
 
 #[derive(Default)]
 struct Sample {
@@ -178,11 +183,13 @@ impl Reader {
 
     fn add_values(&mut self, layout: &Layout, cells: &[&str], line: u64) -> Result<(), CaptureError> {
         if self.sample.sums.len() <= self.current {
-            self.sample.sums.resize(self.current + 1, vec![None; layout.events.len()]);
+            let empty = Sums { by_event: vec![None; layout.events.len()], ..Sums::default() };
+            self.sample.sums.resize(self.current + 1, empty);
         }
         let sums = &mut self.sample.sums[self.current];
-        let is_first_row = sums.iter().all(Option::is_none);
-        for (sum, column) in sums.iter_mut().zip(&layout.events) {
+        let is_first_row = sums.by_event.iter().all(Option::is_none);
+        let mut part_bytes = 0.0;
+        for (sum, column) in sums.by_event.iter_mut().zip(&layout.events) {
             if column.coverage == Coverage::Stack && !is_first_row {
                 continue;
             }
@@ -205,6 +212,9 @@ impl Reader {
                 continue;
             }
             self.sample.known_cells += 1;
+            if value > 0.0 && column.is_inbound() {
+                part_bytes += value;
+            }
             match precision {
                 Precision::Exact => {}
                 Precision::Truncated => self.truncated_values = true,
@@ -213,6 +223,7 @@ impl Reader {
                 }
             }
         }
+        sums.busiest_part_bytes = sums.busiest_part_bytes.max(part_bytes);
         self.sample.rows += 1;
         Ok(())
     }
@@ -263,10 +274,11 @@ impl Reader {
         }
         let (count, totals) = self.totals.entry((ended.rows, ended.known_cells)).or_default();
         *count += 1;
-        totals.resize(totals.len().max(ended.sums.len()), Vec::new());
+        totals.resize(totals.len().max(ended.sums.len()), Sums::default());
         for (total, sums) in totals.iter_mut().zip(ended.sums) {
-            total.resize(sums.len(), Some(0.0));
-            for (total, value) in total.iter_mut().zip(sums) {
+            total.busiest_part_bytes += sums.busiest_part_bytes;
+            total.by_event.resize(sums.by_event.len(), Some(0.0));
+            for (total, value) in total.by_event.iter_mut().zip(sums.by_event) {
                 *total = total.zip(value).map(|(total, value)| total + value);
             }
         }
@@ -284,7 +296,8 @@ impl Reader {
             return Err(self.tool_failure.unwrap_or(CaptureError::NoSamples(TOOL)));
         };
         for (stack, totals) in self.stacks.iter_mut().zip(totals) {
-            let means = layout.events.iter().zip(totals);
+            stack.busiest_part = ByteRate(totals.busiest_part_bytes / samples as f64);
+            let means = layout.events.iter().zip(totals.by_event);
             stack.means =
                 means.filter_map(|(event, sum)| Some((event.name.clone(), sum? / samples as f64))).collect();
         }

@@ -25,6 +25,8 @@ pub struct Stack {
     pub name: String,
     /// Per second, by column name, summed over the parts: the IOMMU counts cover the whole stack.
     pub means: IndexMap<String, f64>,
+    /// DMA in both directions, of the part that had the most. Each part is a root port.
+    pub busiest_part: ByteRate,
     /// Known from the screen table only.
     pub devices: Vec<PciAddress>,
     /// Known from CSV with `-root-port` only, which prints no domain.

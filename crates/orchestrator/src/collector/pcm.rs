@@ -8,6 +8,7 @@ use iommu_lab_counters::{CaptureError, EVERY_LINE, IommuRates};
 use iommu_lab_types::{Gbps, significant};
 use itertools::Itertools;
 
+use super::nic_traffic::Mismatch;
 use super::{Capture, Collector, Manner, PROBE_LIMIT, Probed, last_words};
 use crate::host::{Host, Knob};
 use crate::shell::Command;
@@ -20,6 +21,8 @@ const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/
 /// pcm-iio turns this on, and leaves it so.
 const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
 const TRY: &str = include_str!("try-pcm.sh");
+/// The share of a stack's bytes that its other root ports may carry.
+const TOLERATED_FOREIGN_SHARE: f64 = 0.02;
 const WATCH: &str = include_str!("watch-pcm.sh");
 
 struct PcmIio {
@@ -122,6 +125,11 @@ impl Collector for PcmIio {
         if let Some(mismatch) = capture.nic.mismatch(stack.traffic()) {
             let hint = fitting.first().map(|other| format!("; the traffic seems to be on {other}"));
             return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
+        }
+        // A NIC can span several root ports, but not if one of them moved all its bytes.
+        let foreign_share = 1.0 - stack.busiest_part.0 / stack.traffic().0;
+        if foreign_share > TOLERATED_FOREIGN_SHARE && capture.nic.mismatch(stack.busiest_part).is_none() {
+            return Err(Mismatch::TooMany.describe(&stack.to_string()));
         }
         Ok(stack.rates())
     }

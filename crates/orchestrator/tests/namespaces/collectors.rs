@@ -149,14 +149,14 @@ fn where_priority_is_refused_a_busy_host_gives_no_inflated_misses() {
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn another_busy_device_under_the_iommu_never_passes_for_the_nic() {
-    for (hardware, counters, cause) in [
-        ("icelake", "pcm-iio", "another busy device shares it"),
-        ("sapphire-rapids", "pcm-iio", "no stack moved just what the NIC did"),
-        ("skylake", "perf", "another busy device shares it"),
-        ("amd", "perf", "other devices made 33% of the lookups"),
+    for (hardware, counters, neighbour_pct, cause) in [
+        ("icelake", "pcm-iio", 5, "another busy device shares it"),
+        ("sapphire-rapids", "pcm-iio", 50, "no stack moved just what the NIC did"),
+        ("skylake", "perf", 50, "another busy device shares it"),
+        ("amd", "perf", 50, "other devices made 33% of the lookups"),
     ] {
         let rig = Rig::new(hardware, counters);
-        rig.set("RIG_NEIGHBOUR_PCT=50");
+        rig.set(&format!("RIG_NEIGHBOUR_PCT={neighbour_pct}"));
         rig.lab.run(0, &format!("{PACED} --set duration=1s")).says(cause);
         assert_no_misses(&rig.lab);
     }
