@@ -236,6 +236,19 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
 }
 
 #[test]
+fn the_wall_experiments_name_the_papers_queues_rings_pacing_and_generator() {
+    let folder = tempdir().unwrap();
+    for name in ["wall_rate", "wall_mtu", "wall_lro", "wall_search", "wall_tso", "wall_memcached"] {
+        let plan = expect(0, &mut iommu_lab(&folder, &format!("run {name} --dry-run")));
+        plan.says(" queues=32")
+            .says(" tx_ring=8192")
+            .says("generator.queues=32")
+            .says("generator.rx_ring=8192");
+        assert_eq!(plan.stdout.contains("pacing=tool"), plan.stdout.contains("rate_gbps"), "{name}");
+    }
+}
+
+#[test]
 fn validate_agrees_with_run_and_takes_a_machine_of_ones_own() {
     let folder = tempdir().unwrap();
     expect(0, &mut iommu_lab(&folder, "run riommu_modes --testbed sim:sandybridge-40g --out run"));

@@ -1,7 +1,7 @@
 //! What sudo has made of each password. Kept in memory, since each reboot takes a new login.
 //!
-//! pam_faillock locks an account after three failures, two hosts often share the count, and sudo
-//! counts one wrong password on its input as two. So a password that failed is never sent again.
+//! pam_faillock locks an account after three failures, and two hosts often share the count. So a
+//! password that failed is never sent again.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -15,6 +15,8 @@ use crate::trouble::{Trouble, fatal};
 const IS_BOOTING: &str = r#"{ IFS=. read -r uptime _ </proc/uptime && [ "$uptime" -lt 90 ] &&
     systemctl is-system-running | grep -qE '^(initializing|starting)'; }"#;
 
+const TRY_PASSWORD: &str = include_str!("try-password.sh");
+
 static PASSWORDS: Mutex<Passwords> = Mutex::const_new(Passwords::new());
 
 impl Connection {
@@ -64,8 +66,7 @@ impl Connection {
                 }
             };
             // printf is built into the shell, so the password is in no process's arguments.
-            let check =
-                format!("{{ printf '%s\\n' {} | LC_ALL=C sudo -S -k -p '' sh -c true; }}", quote(&password));
+            let check = format!("{{ printf '%s\\n' {} | sh -c {}; }}", quote(&password), quote(TRY_PASSWORD));
             passwords.note_sent(&account, &password);
             let answer = self.exchange(&check).await?;
             if answer.status == 0 {

@@ -167,7 +167,7 @@ fn note_passwords(lab: &Lab) {
     lab.sh("controller", "touch sent; chmod 666 sent");
     lab.wrap(
         "sudo",
-        r#"case $* in -S*true) tee -a ~/sent | /usr/bin/sudo "$@" ;; *) exec /usr/bin/sudo "$@" ;; esac"#,
+        r#"case $* in -S*'iommu-lab: root') tee -a ~/sent | /usr/bin/sudo "$@" ;; *) exec /usr/bin/sudo "$@" ;; esac"#,
     );
 }
 
@@ -187,6 +187,20 @@ fn an_outdated_sudo_password_is_sent_once_and_locks_no_account() {
         lab.wrap("askpass", "cat password");
         ask("restore", 0).says("nothing to restore");
     }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_wrong_sudo_password_is_one_failure_so_that_two_commands_lock_no_account() {
+    let lab = lab_with_an_account();
+    let restore =
+        |status| expect(status, lab.command("restore").env("SUDO_ASKPASS", lab.path("bin/askpass")));
+    lab.wrap("askpass", "echo outdated");
+    for _ in 0..2 {
+        restore(1).says("did not take ada's password");
+    }
+    lab.wrap("askpass", "cat password");
+    restore(0).says("nothing to restore");
 }
 
 #[test]
