@@ -32,6 +32,10 @@ fn grub_boots_kernels_and_parameters_once_whatever_its_defaults_say_and_a_panic_
         trials[0]["kernel_release"].ends_with("-rt-amd64") && trials[1]["reason"].contains("fell back"),
         "{trials:?}"
     );
+    assert!(guests.raw("dut.settings.txt").contains(" panic=10 rd.shell=0 rd.emergency=reboot "));
+    let manifest: serde_json::Value = serde_json::from_str(&guests.read("results/run/run.json")).unwrap();
+    let facts = &manifest["hosts"]["dut"];
+    assert!(facts["virtual_machine"].is_string() && facts["swiotlb"].is_null(), "{facts}");
 }
 
 #[test]

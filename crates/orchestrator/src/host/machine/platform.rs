@@ -5,6 +5,8 @@ use iommu_lab_counters::ethtool::pairs;
 use crate::boot::cmdline;
 use crate::shell::Sections;
 
+/// As the firmware tables of their guests name them.
+const HYPERVISOR_VENDORS: [&str; 3] = ["QEMU", "VMware, Inc.", "Xen"];
 /// A receive ring that bounces holds at least this many slots all the time. Fewer are another device's
 /// passing transfer.
 const RING_OF_BOUNCE_SLOTS: u64 = 64;
@@ -15,12 +17,13 @@ pub(super) fn hypervisor(survey: &Sections<'_>) -> Option<String> {
     let vendor = survey.get("vendor");
     let has_flag = pairs(survey.raw("cpuinfo"))
         .any(|(name, flags)| name == "flags" && flags.split(' ').any(|flag| flag == "hypervisor"));
-    match detected {
-        Some(name) => Some(name.to_owned()),
-        None if !has_flag && vendor != "QEMU" => None,
-        None if vendor.is_empty() => Some("unknown hypervisor".to_owned()),
-        None => Some(vendor.to_owned()),
-    }
+    // On x86 the CPU says so, unless the hypervisor hides itself, as some do for a passed-through device.
+    // Other CPUs have no such flag.
+    let is_guest = has_flag
+        || HYPERVISOR_VENDORS.contains(&vendor)
+        || (detected.is_some() && survey.get("architecture") != "x86_64");
+    let fallback = if vendor.is_empty() { "unknown hypervisor" } else { vendor };
+    is_guest.then(|| detected.unwrap_or(fallback).to_owned())
 }
 
 /// Whether DMA is copied through swiotlb's bounce buffers. Nearly every kernel sets such buffers aside

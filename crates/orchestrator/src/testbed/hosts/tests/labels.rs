@@ -134,6 +134,7 @@ async fn a_hypervisor_and_bounce_buffers_are_facts_of_the_run() {
     for (section, text, hypervisor, bounces) in [
         ("hypervisor", "none", None, false),
         ("hypervisor", "vmware", Some("vmware"), false),
+        ("vendor", "VMware, Inc.", Some("VMware, Inc."), false),
         ("vendor", "QEMU", Some("QEMU"), false),
         ("cpuinfo", "flags : fpu hypervisor", Some("unknown hypervisor"), false),
         ("cmdline", "ro swiotlb=65536,force", None, true),
