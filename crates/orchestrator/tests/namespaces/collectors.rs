@@ -135,14 +135,13 @@ fn on_a_busy_host_pcm_iio_runs_at_real_time_priority_below_what_stops_it() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn where_priority_is_refused_a_busy_host_gives_no_inflated_misses() {
-    let mut rig = Rig::new("icelake", "pcm-iio");
+fn where_priority_is_refused_late_samples_give_no_misses() {
+    let rig = Rig::new("icelake", "pcm-iio");
     for tool in ["chrt", "renice"] {
         rig.lab.wrap(tool, "echo 'Operation not permitted' >&2; exit 1");
     }
-    rig.keep_every_cpu_busy();
-    // With hundreds of threads to wait behind, pcm-iio is late under any scheduler.
-    rig.lab.run(0, "--set flows=384 --set warmup=1s --set duration=3s").says("pcm-iio waited for a CPU");
+    rig.set("RIG_WAKEUP_DELAY_MS=5");
+    rig.lab.run(0, PACED).says("pcm-iio waited for a CPU");
     assert_no_misses(&rig.lab);
 }
 
