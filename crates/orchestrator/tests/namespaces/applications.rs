@@ -176,7 +176,7 @@ esac"""
 fn a_series_shows_a_change_within_the_trial_at_its_second() {
     let lab = Lab::switched(1500);
     let mut run = lab.spawn("--set rate_gbps=0.2 --set duration=6s --set warmup=0");
-    wait_until(|| lab.path("out").exists() && lab.received() >= Some(60_000_000));
+    wait_until(|| lab.path("out/run.json").exists() && lab.received() >= Some(60_000_000));
     lab.sh("controller", "tc qdisc add dev port-dut root tbf rate 52mbit burst 256kb limit 512kb");
     assert!(run.wait().unwrap().success());
     let series = rows(lab.raw("series.csv"));

@@ -28,7 +28,10 @@ fn strike(lab: &Lab, fault: Fault, moment: Duration, random: &mut Rng) -> bool {
     };
     let status = run.wait().unwrap();
     // Only a cut during the first login is too early for the run to reconnect by itself.
-    assert!(matches!(fault, Fault::Kill) || status.success() || !lab.path("out").exists(), "{status}");
+    assert!(
+        matches!(fault, Fault::Kill) || status.success() || !lab.path("out/run.json").exists(),
+        "{status}"
+    );
     has_struck
 }
 

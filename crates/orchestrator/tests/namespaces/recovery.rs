@@ -15,7 +15,7 @@ fn await_traffic_after(lab: &Lab, finished: usize) {
     // At the sweep's rate, the window is open while the flow goes from 5 to 20 MB.
     let is_measuring = |bytes| (5_000_000..20_000_000).contains(&bytes);
     wait_until(|| {
-        lab.path("out").exists()
+        lab.path("out/run.json").exists()
             && lab.finished_trials() >= finished
             && lab.received().is_some_and(is_measuring)
     });

@@ -28,7 +28,10 @@ fn udp_gives_what_was_received_with_the_offered_rate_and_the_loss_beside_it() {
 
 /// Runs `script` in place of a trial's iperf3 client, which unlike the one that tries a flow has a rate.
 fn wrap_client(lab: &Lab, script: &str) {
-    lab.wrap("iperf3", &format!("case $* in -c*--fq-rate*) {script} ;; esac\nexec /usr/bin/iperf3 \"$@\""));
+    lab.wrap(
+        "iperf3",
+        &format!("case $* in -c*--fq-rate* | -c*' -b '*) {script} ;; esac\nexec /usr/bin/iperf3 \"$@\""),
+    );
 }
 
 #[test]
@@ -55,7 +58,7 @@ fn an_iperf3_that_fails_with_status_0_is_retried_twice_and_then_fails_in_its_own
 fn a_trial_without_traffic_fails_and_is_listed_and_enters_no_median() {
     let lab = Lab::new();
     let mut run = lab.spawn("--set rate_gbps=0.1 --set warmup=2s --set runs=2");
-    wait_until(|| lab.path("out").exists() && lab.received().is_some());
+    wait_until(|| lab.path("out/run.json").exists() && lab.received().is_some());
     lab.processes("generator", "iperf").into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
     assert_eq!(run.wait().unwrap().code(), Some(1));
 

@@ -11,6 +11,8 @@ use crate::testbed::Evidence;
 
 /// A thread that is never idle still loses some of its CPU to interrupts.
 const BUSY_PCT: f64 = 90.0;
+/// Below this, a full CPU owes too much to softirqs, where the IOMMU's own work is done, to blame the tool.
+const OWN_PCT: f64 = 75.0;
 const RATE_MET: f64 = 0.97;
 
 #[derive(Clone, Copy)]
@@ -21,33 +23,38 @@ pub(super) struct Rates {
     pub received: Gbps,
 }
 
-/// What the traffic tool's threads used on one host, in percent of one CPU, interrupts left out.
+/// The share of a thread's CPU, or of all the tool's CPUs, that the traffic tool used.
 #[derive(Clone, Copy)]
-struct ToolLoad {
-    busiest_thread_pct: f64,
-    /// The mean over the CPUs that it may use.
-    mean_pct: f64,
+struct ToolTime {
+    /// As the kernel charged it, which may include the interrupts and softirqs that ran meanwhile.
+    charged_pct: f64,
+    own_pct: f64,
 }
 
-impl ToolLoad {
-    fn of(usage: &Usage, cpus: &[u32], edges: [&Edge; 2]) -> Self {
+impl ToolTime {
+    /// Of the busiest thread, and of all threads over `cpus`.
+    fn of(usage: &Usage, cpus: &[u32], edges: [&Edge; 2]) -> [Self; 2] {
         let interrupts = |cpu: u32| interrupt_pct(edges, cpu).unwrap_or(0.0);
         let room_pct: f64 = cpus.iter().map(|cpu| 100.0 - interrupts(*cpu)).sum();
-        Self {
-            busiest_thread_pct: usage.max_own_pct(interrupts),
-            mean_pct: usage.total_pct.min(room_pct) / cpus.len() as f64,
-        }
+        let count = cpus.len() as f64;
+        [
+            Self { charged_pct: usage.max_own_pct(|_| 0.0), own_pct: usage.max_own_pct(interrupts) },
+            Self { charged_pct: usage.total_pct / count, own_pct: usage.total_pct.min(room_pct) / count },
+        ]
+    }
+
+    fn is_full(self) -> bool {
+        self.charged_pct >= BUSY_PCT && self.own_pct >= OWN_PCT
     }
 }
 
 impl Rates {
-    /// Whether the traffic tool, with this `load` on its host, set the throughput.
-    fn are_limited_by(self, load: ToolLoad, only_sends: bool) -> bool {
+    /// Whether a traffic tool that fills its CPUs sets the throughput.
+    fn are_set_by_a_busy_tool(self, only_sends: bool) -> bool {
         let reaches = |rate: Gbps, aim: Gbps| rate.0 >= aim.0 * RATE_MET;
-        let is_busy = load.busiest_thread_pct >= BUSY_PCT || load.mean_pct >= BUSY_PCT;
         let is_met = self.asked.is_some_and(|asked| reaches(self.received, asked));
         let sends_too_much = only_sends && self.sent.is_some_and(|sent| !reaches(self.received, sent));
-        is_busy && !is_met && !sends_too_much
+        !is_met && !sends_too_much
     }
 }
 
@@ -71,12 +78,13 @@ impl Measurement<'_> {
             {
                 let cpus = self.traffic.cpus(role).unwrap_or(&bench.host.machine.online_cpus);
                 let span = self.window.whole();
-                let load =
-                    ToolLoad::of(&usage, cpus, if role == Role::Dut { span.dut } else { span.generator });
-                let is_limit = !self.traffic.spins_on(role)
-                    && rates.are_limited_by(load, self.traffic.senders() == [role]);
+                let edges = if role == Role::Dut { span.dut } else { span.generator };
+                let [thread, all] = ToolTime::of(&usage, cpus, edges);
+                let is_limit = (thread.is_full() || all.is_full())
+                    && !self.traffic.spins_on(role)
+                    && rates.are_set_by_a_busy_tool(self.traffic.senders() == [role]);
                 flag(column::TOOL_LIMITED, is_limit);
-                evidence.metrics.insert(column("tool_thread_pct"), load.busiest_thread_pct);
+                evidence.metrics.insert(column("tool_thread_pct"), thread.own_pct);
                 evidence.warnings.extend(is_limit.then(|| {
                     format!("tool-limited: the traffic tool filled a CPU of the {role}, so equal throughputs do not show that the IOMMU is free; use more flows or cores{}", if self.traffic.load.name == "iperf3" { ", or iperf2" } else { "" })
                 }));
@@ -98,15 +106,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_busy_tool_is_the_limit_unless_it_met_its_rate_or_sent_more_than_arrived() {
-        let load = |busiest_thread_pct, mean_pct| ToolLoad { busiest_thread_pct, mean_pct };
-        let unlimited = Rates { asked: None, sent: None, received: Gbps(6.5) };
-        assert!(unlimited.are_limited_by(load(95.0, 12.0), true));
-        assert!(unlimited.are_limited_by(load(24.0, 95.0), true));
-        assert!(!unlimited.are_limited_by(load(24.0, 24.0), true));
+    fn a_cpu_that_softirqs_fill_is_not_filled_by_the_tool() {
+        let is_full = |charged_pct, own_pct| ToolTime { charged_pct, own_pct }.is_full();
+        assert!(is_full(95.0, 95.0) && is_full(97.0, 85.0));
+        assert!(!is_full(97.0, 40.0) && !is_full(80.0, 80.0));
+    }
 
-        let (busy, lossy) = (load(100.0, 12.0), Rates { sent: Some(Gbps(10.0)), ..unlimited });
-        assert!(!Rates { asked: Some(Gbps(6.5)), ..unlimited }.are_limited_by(busy, true));
-        assert!(!lossy.are_limited_by(busy, true) && lossy.are_limited_by(busy, false));
+    #[test]
+    fn a_busy_tool_is_the_limit_unless_it_met_its_rate_or_sent_more_than_arrived() {
+        let unlimited = Rates { asked: None, sent: None, received: Gbps(6.5) };
+        assert!(unlimited.are_set_by_a_busy_tool(true));
+        assert!(!Rates { asked: Some(Gbps(6.5)), ..unlimited }.are_set_by_a_busy_tool(true));
+        let lossy = Rates { sent: Some(Gbps(10.0)), ..unlimited };
+        assert!(!lossy.are_set_by_a_busy_tool(true) && lossy.are_set_by_a_busy_tool(false));
     }
 }
