@@ -16,6 +16,10 @@ const IPERF3_MAX_BLOCK_BYTES: u32 = 1 << 20;
 const UNLIMITED_UDP: Gbps = Gbps(1000.0);
 /// Older releases of both tools hand the kernel a flow's bytes a second in 32 bits.
 const MAX_KERNEL_PACED: Gbps = Gbps(34.0);
+/// On a short path the kernel paces a flow in bursts of this size, however slow the flow is.
+const KERNEL_BURST_BYTES: f64 = 65_536.0;
+/// IPv4's, and TCP's with timestamps.
+const TCP_HEADER_BYTES: u32 = 52;
 /// In a window, so that its edges cost 1% at most.
 const MIN_DATAGRAMS: u64 = 100;
 /// The size of a write in the papers' experiments.
@@ -69,10 +73,16 @@ impl Iperf {
             Protocol::Tcp => ("", flow_rate),
             Protocol::Udp => ("-u", flow_rate.or(Some(UNLIMITED_UDP))),
         };
-        let pacing = flow_rate.map(|rate| pacing(stage.load, protocol, rate)).transpose()?;
-        let rate_option = if pacing == Some(Pacing::Kernel) { "--fq-rate" } else { "-b" };
+        let pacing = flow_rate.map(|rate| self.pacing(stage, protocol, rate)).transpose()?;
         // In plain bits a second, because the two tools read the suffix M differently.
-        let rate = rate.map(|rate| format!("{rate_option} {:.0}", rate.0 * 1e9)).unwrap_or_default();
+        let rate = match (rate, pacing) {
+            (Some(rate), Some(Pacing::Kernel)) if step_bytes(stage, rate) < KERNEL_BURST_BYTES => {
+                format!("--fq-rate {:.0} -w {:.0}", rate.0 * 1e9, step_bytes(stage, rate))
+            }
+            (Some(rate), Some(Pacing::Kernel)) => format!("--fq-rate {:.0}", rate.0 * 1e9),
+            (Some(rate), _) => format!("-b {:.0}", rate.0 * 1e9),
+            (None, _) => String::new(),
+        };
         let processes = self.processes(flows, stage.dut.cpus().len().max(1) as u32);
         let mut programs = Vec::new();
         for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(stage.port..) {
@@ -123,6 +133,33 @@ impl Iperf {
         })
     }
 
+    /// The point's own, else the kernel's wherever that can hold the rate evenly.
+    fn pacing(self, stage: &Stage<'_>, protocol: Protocol, flow_rate: Gbps) -> Result<Pacing, String> {
+        let smallest_burst = match self {
+            // A small send buffer brings the kernel's bursts down to two segments.
+            Self::Two => 2.0 * f64::from(stage.mtu.saturating_sub(TCP_HEADER_BYTES)),
+            // Its option for that would shrink the receiver's window too.
+            Self::Three => KERNEL_BURST_BYTES,
+        };
+        let obstacle = if protocol == Protocol::Udp {
+            Some("the kernel paces only TCP by itself".to_owned())
+        } else if flow_rate > MAX_KERNEL_PACED {
+            Some(format!("iperf can ask for at most {} Gbps for each flow", MAX_KERNEL_PACED.0))
+        } else if step_bytes(stage, flow_rate) < smallest_burst {
+            Some("each flow is so slow that the window would hold too few of the kernel's bursts".to_owned())
+        } else {
+            None
+        };
+        match (stage.load.point.get(PACING).and_then(Value::as_name), obstacle) {
+            (Some(Pacing::Kernel), Some(cause)) => {
+                Err(format!("{PACING}=kernel: {cause}; add --unset {PACING}"))
+            }
+            (Some(named), _) => Ok(named),
+            (None, Some(_)) => Ok(Pacing::Tool),
+            (None, None) => Ok(Pacing::Kernel),
+        }
+    }
+
     /// iperf2 has a thread for each flow. Before 3.16 an iperf3 has one in all, which would be the bottleneck.
     fn processes(self, flows: u32, cpus: u32) -> u32 {
         match self {
@@ -132,21 +169,9 @@ impl Iperf {
     }
 }
 
-/// The point's own, else the kernel's wherever that can hold the rate.
-fn pacing(load: &Load, protocol: Protocol, flow_rate: Gbps) -> Result<Pacing, String> {
-    let obstacle = match protocol {
-        Protocol::Udp => Some("the kernel paces only TCP by itself".to_owned()),
-        Protocol::Tcp if flow_rate > MAX_KERNEL_PACED => {
-            Some(format!("iperf can ask for at most {} Gbps for each flow", MAX_KERNEL_PACED.0))
-        }
-        Protocol::Tcp => None,
-    };
-    match (load.point.get(PACING).and_then(Value::as_name), obstacle) {
-        (Some(Pacing::Kernel), Some(cause)) => Err(format!("{PACING}=kernel: {cause}; add --unset {PACING}")),
-        (Some(named), _) => Ok(named),
-        (None, Some(_)) => Ok(Pacing::Tool),
-        (None, None) => Ok(Pacing::Kernel),
-    }
+/// The bytes that a flow sends in a hundredth of the window, or in half a second if that is less.
+fn step_bytes(stage: &Stage<'_>, flow_rate: Gbps) -> f64 {
+    ByteRate::from(flow_rate).0 * (stage.window.as_secs_f64() / 100.0).min(0.5)
 }
 
 /// A slow flow writes smaller blocks, so that a window holds a hundred and its edges cost 1% at most.

@@ -190,7 +190,7 @@ impl<'a> Measurement<'a> {
             warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
         }
         if self.traffic.spins_on(Role::Dut) {
-            warnings.push("the DUT's CPU use is left empty, since iperf2 spins to pace itself; pacing = \"kernel\" does not".into());
+            warnings.push("the DUT's CPU use is left empty, since iperf2 spins to pace itself; pacing = \"kernel\" does not, where the flows are fast enough for it".into());
         }
         if let Some(mode) = self.pair.generator.base.nic.iommu.filter(|mode| mode.translates()) {
             warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
