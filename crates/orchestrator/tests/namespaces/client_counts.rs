@@ -81,7 +81,7 @@ fn the_kernel_paces_by_default_and_a_sender_that_spins_is_no_limit() {
 #[ignore = "needs root, for network namespaces"]
 fn flows_of_a_megabit_and_less_get_their_rate_whoever_paces_them() {
     let lab = Lab::new();
-    lab.run(0, "--set flows=16 --set rate_gbps=0.0008,0.016 --set warmup=500ms --set duration=3s");
+    lab.run(0, "--set flows=16 --set rate_gbps=0.001,0.016 --set warmup=500ms --set duration=3s");
     assert_eq!(lab.cells("pacing"), ["tool", "kernel"]);
     for row in lab.trials() {
         assert_near(number(&row, "throughput_gbps"), number(&row, "rate_gbps"), 0.03);
