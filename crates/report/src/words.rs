@@ -3,6 +3,9 @@
 use iommu_lab_model::Interval;
 use iommu_lab_types::{Source, column, significant};
 
+/// The name of a point whose settings are all empty.
+pub(crate) const NO_SETTINGS: &str = "the point without settings";
+
 const LABELS: [(&str, &str); 31] = [
     (column::THROUGHPUT_GBPS, "Throughput (Gbps)"),
     (column::THROUGHPUT_DROP_PCT, "Throughput drop (%)"),

@@ -167,7 +167,7 @@ proptest! {
 
     #[test]
     fn any_table_that_is_read_can_be_reported(
-        rows in "((off|strict|),(1500|9000|),(|0|NaN|4e3|1e-300|5|5\\.5),(|0|1|2|NaN|1e5|1e-300)\n){1,8}",
+        rows in "((off|strict|-),(1500|9000|-),(|0|NaN|4e3|1e-300|5|5\\.5),(|0|1|2|NaN|1e5|1e-300)\n){1,8}",
     ) {
         let page = report(&format!("iommu,mtu,throughput_gbps,mem_reads_per_page\nlazy,68,1,1\n{rows}"));
         prop_assert!(page.ends_with("</html>") && ![">NaN", " NaN", "\"NaN", " inf"].iter().any(|word| page.replace("is NaN", "").contains(word)));

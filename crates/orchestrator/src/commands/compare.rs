@@ -91,10 +91,14 @@ fn judge(gate: &Gate, pct: f64) -> Result<()> {
         if !open.is_empty() {
             ui::warn(format_args!("at other points, {doubt}"));
         }
-        bail!(
-            "a regression: throughput fell by more than {pct}%, and by more than noise\n  {}",
-            listed(&gate.regressions)
-        );
+        let (lost, fallen) = gate.regressions.split_at(gate.lost);
+        let kinds = [
+            (format!("throughput fell by more than {pct}%, and by more than noise"), fallen),
+            ("B has no result where A has one".into(), lost),
+        ];
+        let kinds = kinds.iter().filter(|(_, points)| !points.is_empty());
+        let causes = kinds.map(|(cause, points)| format!("{cause}\n  {}", listed(points))).join("\nand ");
+        bail!("a regression: {causes}");
     } else if !open.is_empty() {
         return Err(bad_input(format!("--fail-below cannot be judged: {doubt}")));
     }

@@ -69,8 +69,10 @@ fn check_destination(out: &Path, inputs: &[PathBuf]) -> Result<()> {
     let refuse = |problem: &str| Err(bad_input(format!("{} {problem}", out.display())));
     let is_input =
         |real: &PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|it| it == *real));
-    if out.canonicalize().is_ok_and(|real| !real.is_file() || is_input(&real)) {
-        return refuse("is an input or no ordinary file; give --out another name");
+    // A link counts as itself: the report would take its place, and one to a pipe resolves to no path.
+    let is_special = out.symlink_metadata().is_ok_and(|it| !it.is_file());
+    if is_special || out.canonicalize().is_ok_and(|real| is_input(&real)) {
+        return refuse("is an input or no ordinary file (a link, pipe or device); give --out another name");
     }
     let ending = out.extension().map(|ending| ending.to_string_lossy().to_lowercase());
     if ending.is_some_and(|ending| ending != "html" && ending != "htm") {

@@ -15,6 +15,9 @@ use crate::{Point, Summary, words};
 pub struct Gate {
     /// What fell by more than the limit and by more than noise, or has no result any more.
     pub regressions: Vec<String>,
+    /// How many of the regressions, from the first on, have no result in B and so show no fall.
+    #[serde(skip)]
+    pub lost: usize,
     /// Where noise, or a search's step, leaves such a fall open.
     pub unclear: Vec<String>,
     /// What the data lacks.
@@ -31,6 +34,8 @@ pub(super) enum Subject {
         fall: Fall,
         is_by_boots: bool,
     },
+    /// It has a result in A and none in B.
+    Lost(String),
     /// Something is missing, whatever the limit.
     Lacking(String),
 }
@@ -58,14 +63,24 @@ pub(super) fn subjects(a: &Summary, b: &Summary, pairs: &[Pair<'_>], unmatched: 
             .push(Subject::Lacking(format!("B has one point for several of A{cause}; choose with --where")));
     }
     for (settings, old, new) in pairs {
-        let name = name_of(settings);
+        let name = name_of(settings, pairs);
         let Some(before) = throughput(old, new) else {
             let lacking = format!("{name}: A has no result; run it again, or choose with --where");
             subjects.extend((old.status != Status::Unsupported).then_some(Subject::Lacking(lacking)));
             continue;
         };
-        // A point without a result in B is a regression already.
-        let Some(after) = throughput(new, old) else { continue };
+        let Some(after) = throughput(new, old) else {
+            let cause =
+                if new.status == Status::Ok { "no throughput".into() } else { new.status.to_string() };
+            subjects.push(Subject::Lost(format!("{name}: no result ({cause} in B)")));
+            continue;
+        };
+        if before.value <= 0.0 {
+            let lacking =
+                format!("{name}: A has 0 Gbps, so it shows no fall; run it again, or choose with --where");
+            subjects.push(Subject::Lacking(lacking));
+            continue;
+        }
         // The runs that are left can be the lucky ones, since a change may itself make runs fail.
         if share_lost(new) > share_lost(old) {
             let lacking = format!("{name}: more of its runs gave no result in B than in A; run them again");
@@ -92,8 +107,12 @@ fn throughput(point: &Point, other: &Point) -> Option<Estimate> {
 
 impl Comparison {
     pub fn gate(&self, limit_pct: f64) -> Gate {
-        let lost = self.lost_in_b.iter().map(|point| format!("{point}: no result"));
-        let mut gate = Gate { regressions: lost.collect(), ..Gate::default() };
+        let lost = self.subjects.iter().filter_map(|subject| match subject {
+            Subject::Lost(what) => Some(what.clone()),
+            _ => None,
+        });
+        let regressions = lost.collect_vec();
+        let mut gate = Gate { lost: regressions.len(), regressions, ..Gate::default() };
         self.judge_points(limit_pct, &mut gate);
         self.judge_walls(limit_pct, &mut gate);
         gate
@@ -116,12 +135,13 @@ impl Comparison {
         for subject in &self.subjects {
             let (name, fall, is_by_boots) = match subject {
                 Subject::Paired { name, fall, is_by_boots } => (name, fall, is_by_boots),
+                Subject::Lost(_) => continue,
                 Subject::Lacking(what) => {
                     gate.unjudged.push(what.clone());
                     continue;
                 }
             };
-            if regressed.contains(name) || fall.before.value <= 0.0 || fall.is_ruled_out(limit_pct) {
+            if regressed.contains(name) || fall.is_ruled_out(limit_pct) {
                 continue;
             }
             let change = format!("{name}: {:+.1}%", 100.0 * (fall.after.value / fall.before.value - 1.0));

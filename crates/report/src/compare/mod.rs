@@ -10,6 +10,7 @@ use iommu_lab_types::{Settings, Source, column, describe};
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::summary::unmet_value;
 use crate::words::{self, figure, signed};
 use crate::{DisplayTable, Origin, Point, ReportError, Summary};
 pub use gate::Gate;
@@ -90,14 +91,9 @@ pub(crate) fn shared_factors(summaries: &[&Summary]) -> Vec<String> {
 impl Comparison {
     /// Of the points that meet every filter whose setting they have.
     pub fn of(a: Side<'_>, b: Side<'_>, filters: &[(String, String)]) -> Result<Self, ReportError> {
-        for (key, wanted) in filters {
-            let check = |side: Side<'_>| {
-                side.summary.check_setting("--where", key, Some(wanted), side.summary.points.iter())
-            };
-            check(a).or_else(|_| check(b))?;
-        }
         let matched_on = shared_factors(&[a.summary, b.summary]);
         let [of_a, of_b] = [a, b].map(|side| side.chosen(filters));
+        check_filters(filters, a.summary, b.summary, &[&of_a[..], &of_b].concat())?;
         let pairs = pairs(&matched_on, [(a.summary, &of_a), (b.summary, &of_b)])?;
         let (only_in_a, only_in_b) = (alone(&matched_on, &of_a, &of_b), alone(&matched_on, &of_b, &of_a));
         let walls = unlike::walls(a.summary, b.summary, &of_a);
@@ -119,7 +115,7 @@ impl Comparison {
             facts: unlike::facts(a.origin, b.origin),
             only_in_a: only_in_a.iter().map(|point| a.summary.label(point)).collect(),
             only_in_b: only_in_b.iter().map(|point| b.summary.label(point)).collect(),
-            lost_in_b: lost.map(|(settings, ..)| name_of(settings)).collect(),
+            lost_in_b: lost.map(|(settings, ..)| name_of(settings, &pairs)).collect(),
             b_is_unfinished: b.summary.aims.is_unfinished,
             warnings: Vec::new(),
             b_is_search,
@@ -200,6 +196,27 @@ impl<'a> Side<'a> {
     }
 }
 
+/// Refuses a value that chooses no point, since the answer would seem to cover it.
+fn check_filters(
+    filters: &[(String, String)],
+    a: &Summary,
+    b: &Summary,
+    chosen: &[&Point],
+) -> Result<(), ReportError> {
+    for (key, wanted) in filters {
+        let knowing = if a.settings.contains(key) { a } else { b };
+        knowing.check_setting("--where", key, Some(wanted), a.points.iter().chain(&b.points))?;
+    }
+    for (key, wanted) in filters {
+        if let Some(value) = unmet_value(key, wanted, chosen.iter().copied()) {
+            return Err(ReportError::Input(format!(
+                "--where {key}={wanted}: no point that meets the other --where has the value {value}"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// The points of `own` that have no partner among `other`.
 fn alone<'a>(matched_on: &[String], own: &[&'a Point], other: &[&Point]) -> Vec<&'a Point> {
     let known: HashSet<_> = other.iter().map(|point| point.describe(matched_on)).collect();
@@ -209,8 +226,12 @@ fn alone<'a>(matched_on: &[String], own: &[&'a Point], other: &[&Point]) -> Vec<
 /// What tells the pair from the others, its point in A and its point in B.
 type Pair<'a> = (Settings, &'a Point, &'a Point);
 
-fn name_of(settings: &Settings) -> String {
-    if settings.is_empty() { "the one point".into() } else { describe(settings) }
+fn name_of(settings: &Settings, among: &[Pair<'_>]) -> String {
+    match among {
+        _ if !settings.is_empty() => describe(settings),
+        [_] => "the one point".into(),
+        _ => words::NO_SETTINGS.into(),
+    }
 }
 
 fn pairs<'a>(
@@ -280,7 +301,7 @@ fn differences(pairs: &[Pair<'_>], of_a: &Summary, of_b: &Summary) -> Vec<Change
     let judged = changes.into_iter().map(|(settings, metric, a, b, change)| {
         let count = counts.get(&(metric == column::THROUGHPUT_GBPS)).map_or(1, |count| count * counts.len());
         Change {
-            point: name_of(settings),
+            point: name_of(settings, pairs),
             settings: settings.clone(),
             metric,
             a,

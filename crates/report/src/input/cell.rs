@@ -8,9 +8,12 @@ use super::role::{self, Role};
 use crate::table::looks_like_a_formula;
 
 const NO_VALUE: [&str; 6] = ["", "-", "na", "n/a", "#n/a", "null"];
-/// A column's ending, and a unit that its cells may repeat.
-const UNITS: [(&str, &str); 5] =
-    [("_pct", "%"), ("_gbps", "Gbps"), ("_gbps", "Gbit/s"), ("_us", "us"), ("_us", "µs")];
+/// A column's ending, and the spellings of its unit that its cells may repeat. Messages use the first.
+const UNITS: [(&str, &[&str]); 3] = [
+    ("_pct", &["%"]),
+    ("_gbps", &["Gbit/s", "Gbps", "gbps", "Gb/s", "Gbits/sec"]),
+    ("_us", &["µs", "\u{3bc}s", "us", "usec"]),
+];
 
 pub(super) fn is_empty(text: &str) -> bool {
     is_nan(text) || NO_VALUE.iter().any(|none| text.eq_ignore_ascii_case(none))
@@ -27,15 +30,17 @@ pub(super) fn read(name: &str, role: Role, text: &str, notation: Notation) -> Re
         return Ok(None);
     }
     if let Some(range) = role::whole_range(name) {
-        return Ok(Some(Value::number(notation.whole_number(text, &range)? as f64)));
+        let number = notation.whole_number(text, &range);
+        let number = number.map_err(|problem| blame_unit(name, text, notation).unwrap_or(problem))?;
+        return Ok(Some(Value::number(number as f64)));
     }
     let value = match (role::plain(name), role) {
         (column::IOMMU, _) => one_of(text, IommuMode::VARIANTS)?,
         (column::DIRECTION, _) => one_of(text, Direction::VARIANTS)?,
         (column::SOURCE, _) => one_of(text, Source::VARIANTS)?,
         (column::STATUS, _) => one_of(text, Status::VARIANTS)?,
-        (_, Role::Metric | Role::Range) => Value::Float(notation.number(without_unit(name, text))?),
-        _ if role::is_chosen_number(name) => Value::number(notation.number(without_unit(name, text))?),
+        (_, Role::Metric | Role::Range) => Value::Float(quantity(name, text, notation)?),
+        _ if role::is_chosen_number(name) => Value::number(quantity(name, text, notation)?),
         _ if role::is_named(name) => plain_text(&text.to_ascii_lowercase()),
         (column::KERNEL | "cmdline", _) | (_, Role::Note | Role::RunCounter) => plain_text(text),
         (plain, _) if ["sysctl.", "module.", "param."].iter().any(|family| plain.starts_with(family)) => {
@@ -62,9 +67,33 @@ fn as_an_experiment_has_it(text: &str, notation: Notation) -> Value {
     number.filter(|number| number.to_string() == digits).unwrap_or(Value::Text(text))
 }
 
-fn without_unit<'a>(name: &str, text: &'a str) -> &'a str {
-    let mut units = UNITS.iter().filter(|(ending, _)| name.contains(ending));
-    units.find_map(|(_, unit)| text.strip_suffix(unit)).map_or(text, str::trim_end)
+/// A number, with or without its column's unit.
+fn quantity(name: &str, text: &str, notation: Notation) -> Result<f64, String> {
+    let bare = units_of(name).iter().find_map(|unit| text.strip_suffix(unit)).map_or(text, str::trim_end);
+    notation.number(bare).map_err(|problem| blame_unit(name, text, notation).unwrap_or(problem))
+}
+
+fn units_of(name: &str) -> &'static [&'static str] {
+    UNITS.iter().find(|(ending, _)| name.contains(ending)).map_or(&[], |(_, units)| units)
+}
+
+/// What is wrong with a cell that is a number and some other unit than its column's; `None` for any other.
+fn blame_unit(name: &str, text: &str, notation: Notation) -> Option<String> {
+    let begins_a_unit = |c: char| c.is_alphabetic() || ['%', char::REPLACEMENT_CHARACTER].contains(&c);
+    let (number, unit) = text.split_at(text.find(begins_a_unit)?);
+    notation.number(number.trim_end()).ok()?;
+    if unit.contains(|c: char| c.is_ascii_digit()) || units_of(name).contains(&unit) {
+        return None;
+    }
+    Some(match units_of(name).first() {
+        _ if unit.contains(char::REPLACEMENT_CHARACTER) => {
+            "has a unit that is not UTF-8; save the file as UTF-8".into()
+        }
+        Some(own) => format!(
+            "ends in `{unit:.20}`, but the column is in {own}; convert it, as iommu-lab converts no unit"
+        ),
+        None => format!("ends in `{unit:.20}`; write the number alone, in the column's own unit"),
+    })
 }
 
 /// Without the apostrophe that keeps a spreadsheet from taking it for a formula.

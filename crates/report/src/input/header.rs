@@ -14,6 +14,8 @@ pub(super) struct Header {
     pub delimiter: u8,
     /// Among the records.
     pub place: usize,
+    /// As they stand in the file, where letter case tells bits from bytes.
+    pub headings: Vec<String>,
     /// The file's own names.
     pub written: Vec<String>,
     /// After renaming.
@@ -31,7 +33,7 @@ impl Header {
             })
         };
         let mut headers = rows().map(|(delimiter, place, record)| {
-            Self::renamed(delimiter, place, record.iter().map(column_name).collect(), renames)
+            Self::renamed(delimiter, place, record.iter().map(String::from).collect(), renames)
         });
         let Some(header) =
             headers.find(|header| header.names.iter().any(|name| name == column::THROUGHPUT_GBPS))
@@ -56,7 +58,8 @@ impl Header {
     }
 
     /// A column that already has a name which another is given is left out.
-    fn renamed(delimiter: u8, place: usize, written: Vec<String>, renames: &[(String, String)]) -> Self {
+    fn renamed(delimiter: u8, place: usize, headings: Vec<String>, renames: &[(String, String)]) -> Self {
+        let written = headings.iter().map(|heading| column_name(heading)).collect_vec();
         let (used, unused): (Vec<_>, Vec<_>) =
             renames.iter().partition(|(_, theirs)| written.contains(&column_name(theirs)));
         let name = |own: &String| match used.iter().find(|(_, theirs)| column_name(theirs) == *own) {
@@ -66,7 +69,7 @@ impl Header {
         };
         let (names, unused) =
             (written.iter().map(name).collect(), unused.iter().map(|(_, theirs)| theirs.clone()).collect());
-        Self { delimiter, place, written, names, unused }
+        Self { delimiter, place, headings, written, names, unused }
     }
 }
 
@@ -80,6 +83,6 @@ pub(super) fn column_name(heading: &str) -> String {
             }
         }
     }
-    let heading = heading.to_lowercase().replace('%', " pct");
+    let heading = heading.to_lowercase().replace('%', " pct").replace("µs", "us").replace("\u{3bc}s", "us");
     heading.split(|c: char| !c.is_alphanumeric() && c != '.').filter(|word| !word.is_empty()).join("_")
 }

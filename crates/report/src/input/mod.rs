@@ -1,13 +1,16 @@
 //! Reads a CSV of results, as iommu-lab, a script or a spreadsheet saved it.
 
+mod blanks;
 mod cell;
 mod copies;
 mod header;
+mod labels;
 mod limit;
 mod number;
 mod plausible;
 mod points;
 mod role;
+mod totals;
 
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 use iommu_lab_types::{Source, Status, Value, column};
@@ -21,8 +24,6 @@ use number::Notation;
 use role::Role;
 pub(crate) use role::counts_runs;
 
-/// What a spreadsheet's user writes before the figures under a table.
-const TOTALS: [&str; 6] = ["total", "sum", "average", "avg", "mean", "median"];
 const MAX_LINES_NAMED: usize = 10;
 const MAX_TRIAL_WARNINGS: usize = 20;
 
@@ -56,10 +57,16 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
     notices.extend(drop_copies(&mut records, is_ours || !run_counters.is_empty(), text));
     notices.extend(name_nans(&records, names, &roles, text));
 
+    // A column of versions is a setting, but its cells are read as a note's are.
+    let reading = |(place, (name, role)): (usize, (&String, &Role))| {
+        let cells = records.iter().filter_map(move |record| record.get(place));
+        if role.is_setting() && labels::are_in(name, cells, notation.mark()) { Role::Note } else { *role }
+    };
+    let read_as = names.iter().zip(&roles).enumerate().map(reading).collect_vec();
     let is_published = names.iter().any(|name| name == "provenance");
     let named = header.written.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let row_of = |record: &StringRecord| {
-        let cells = cells_of(record, names, named, &roles, notation)?;
+        let cells = cells_of(record, names, named, &read_as, notation)?;
         let source =
             cells.get(column::SOURCE).and_then(Value::as_name).or(is_published.then_some(Source::Published));
         let status = cells.get(column::STATUS).and_then(Value::as_name).unwrap_or(Status::Ok);
@@ -87,6 +94,12 @@ pub fn read_csv_as(text: &str, renames: &[(String, String)]) -> Result<Dataset, 
         ..Dataset::default()
     };
     points::identify(&mut dataset, run_counters.first().map(String::as_str), is_ours);
+    if !is_ours && let Some((name, blank)) = blanks::find(&dataset, &records, names, run_counters.first()) {
+        return Err(ReportError::Input(format!(
+            "{}: `{name}` is empty, which may mean the value above, as in merged cells, or none; write the value in each row, or `-` for none. If the column is no setting, call it `note`",
+            lines_of(blank.into_iter(), text).unwrap_or_default()
+        )));
+    }
     let of_trials = dataset.rows.iter().filter_map(|row| row.text(column::WARNINGS)).unique();
     let of_trials = of_trials.take(MAX_TRIAL_WARNINGS).map(String::from);
     dataset.warnings = dataset.notices.iter().cloned().chain(of_trials).collect();
@@ -106,14 +119,15 @@ fn records_under(
     limit::refuse_many_rows(reader(text, *delimiter).into_byte_records().skip(place + 1).count())?;
     let mut records =
         reader(text, *delimiter).into_records().skip(place + 1).flatten().filter(is_data).collect_vec();
-    let is_total = |record: &mut StringRecord| {
-        let label = record.get(0).unwrap_or_default().trim_end_matches(':');
-        TOTALS.iter().any(|word| label.eq_ignore_ascii_case(word))
-    };
-    let mut may_be_cut_off = !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']);
-    while let Some(total) = records.pop_if(is_total) {
-        notices.push(format!("line {}: the row of totals is left out", line_of(&total, text)));
-        may_be_cut_off = false;
+    let is_total = totals::find(&records, names);
+    let may_be_cut_off =
+        !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']) && is_total.last() != Some(&true);
+    if let Some(lines) = remove(&mut records, is_total, text) {
+        let notice = format!("{lines}: a row of totals, averages or the like is no run, and is left out");
+        if records.is_empty() {
+            return Err(ReportError::Input(format!("{notice}; give the runs themselves")));
+        }
+        notices.push(notice);
     }
 
     let cells_under = |wanted: fn(&str) -> bool| {
@@ -141,11 +155,18 @@ fn records_under(
 /// Removes the rows that were pasted again, and returns a notice that names them.
 fn drop_copies(records: &mut Vec<StringRecord>, are_numbered: bool, text: &str) -> Option<String> {
     let is_copy = copies::find(records, are_numbered);
-    let lines = lines_of(records.iter().zip(&is_copy).filter(|(_, is_copy)| **is_copy).map(|it| it.0), text)?;
-    let mut is_copy = is_copy.into_iter();
-    records.retain(|_| is_copy.next() == Some(false));
+    let lines = remove(records, is_copy, text)?;
     let cure = if are_numbered { "" } else { "; if they are further runs, number them in a `run` column" };
     Some(format!("{lines}: copies of earlier rows count only once{cure}"))
+}
+
+/// Removes the marked records, and names their lines; `None` if none is marked.
+fn remove(records: &mut Vec<StringRecord>, marks: Vec<bool>, text: &str) -> Option<String> {
+    let lines =
+        lines_of(records.iter().zip(&marks).filter(|(_, is_marked)| **is_marked).map(|it| it.0), text)?;
+    let mut marks = marks.into_iter();
+    records.retain(|_| marks.next() == Some(false));
+    Some(lines)
 }
 
 /// A NaN is a measurement that went wrong, where an empty cell is one that was never made.

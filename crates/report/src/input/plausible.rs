@@ -1,6 +1,7 @@
 //! Refuses figures that cannot be what their column's name says.
 
 use iommu_lab_types::{Status, column};
+use itertools::izip;
 
 use super::header::Header;
 use crate::dataset::Row;
@@ -17,20 +18,48 @@ const SHARES: [&str; 2] = [column::DROP_PCT, column::LOSS_PCT];
 /// Tools round, and sample at slightly different moments.
 const SLACK_PCT: f64 = 2.0;
 /// Words of a heading that name a rate in another unit than Gbps.
-const OTHER_UNITS: [&str; 12] =
-    ["bps", "kbps", "mbps", "kbit", "mbit", "mbits", "kb", "mb", "mib", "gib", "pps", "mpps"];
+const OTHER_RATES: [&str; 14] = [
+    "bps", "kbps", "mbps", "kbit", "mbit", "mbits", "kb", "mb", "mib", "gib", "gibps", "pps", "kpps", "mpps",
+];
+/// Words of a heading that name a time in another unit than microseconds.
+const OTHER_TIMES: [&str; 7] = ["ns", "nsec", "ms", "msec", "s", "sec", "seconds"];
 
-/// Refuses a column that `--column` reads as Gbps although its own heading names another unit.
+/// Refuses a column that would be read in another unit than its own heading names.
 pub(super) fn check_units(header: &Header) -> Result<(), String> {
-    for (ours, theirs) in header.names.iter().zip(&header.written) {
-        let unit = theirs.split('_').find(|word| OTHER_UNITS.contains(word));
-        if let Some(unit) = unit.filter(|_| ours != theirs && ours.ends_with("_gbps")) {
+    for (ours, theirs, heading) in izip!(&header.names, &header.written, &header.headings) {
+        // What is left of the heading can name another unit, as `µs` becomes `s`.
+        if heading.contains(char::REPLACEMENT_CHARACTER) {
             return Err(format!(
-                "`{theirs}` is in {unit} by its name, and --column converts no unit; convert it to Gbit/s and call it `{ours}`"
+                "the heading `{heading:.80}` has a character that is not UTF-8; save the file as UTF-8, or write `us` for `µs`"
+            ));
+        }
+        let (unit, others) = match ours.rsplit_once('_') {
+            Some((_, "gbps")) => ("Gbit/s", &OTHER_RATES[..]),
+            Some((_, "us")) => ("µs", &OTHER_TIMES[..]),
+            _ => continue,
+        };
+        if ours.ends_with("_gbps") && names_bytes(heading) {
+            return Err(format!(
+                "`{heading:.80}` is in bytes by its name, and iommu-lab converts no unit; convert it to Gbit/s and call it `{ours}`"
+            ));
+        }
+        if let Some(other) = theirs.split('_').find(|word| others.contains(word)).filter(|_| ours != theirs) {
+            return Err(format!(
+                "`{theirs}` is in {other} by its name, and --column converts no unit; convert it to {unit} and call it `{ours}`"
             ));
         }
     }
     Ok(())
+}
+
+/// A capital B is a byte, unless the whole unit is in capitals, as `GBPS` is.
+fn names_bytes(heading: &str) -> bool {
+    let is_bytes = |word: &str| {
+        word.ends_with("Bps")
+            || ["GB", "GBs"].contains(&word)
+            || word.to_lowercase().trim_end_matches('s').ends_with("byte")
+    };
+    heading.split(|c: char| !c.is_alphabetic()).any(is_bytes)
 }
 
 /// In a table of iommu-lab's own only the throughput is checked, which shows what a spreadsheet has done

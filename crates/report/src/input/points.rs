@@ -18,10 +18,14 @@ pub(super) fn identify(dataset: &mut Dataset, run_counter: Option<&str>, is_ours
         // Someone who joins several runs of one boot each has sampled boots on purpose.
         dataset.setup.planned_boots = None;
     }
+    if !is_one_run && has_unexplained_releases(&dataset.rows) {
+        dataset.settings.push(column::KERNEL_RELEASE.into());
+    }
+    let is_known = |name: &&String| Role::of(name) == Role::Setting || *name == column::KERNEL_RELEASE;
     let mut key = if is_one_run {
         requested_factors(dataset)
     } else {
-        dataset.settings.iter().filter(|name| Role::of(name) == Role::Setting).cloned().collect()
+        dataset.settings.iter().filter(is_known).cloned().collect()
     };
     if is_ours {
         complete_failed_trials(dataset);
@@ -114,6 +118,13 @@ fn is_one_run(rows: &[Row]) -> bool {
     trials.all_unique() && rows.iter().map(context::factors).all_equal()
 }
 
+/// Within one run the kernel's release is a note. Elsewhere it may be all that tells two kernels apart.
+fn has_unexplained_releases(rows: &[Row]) -> bool {
+    let stated = rows.iter().filter(|row| row.cells.contains_key(column::KERNEL_RELEASE)).collect_vec();
+    let kernels = Groups::whole(&stated).split_by(column::KERNEL);
+    kernels.split_by(column::KERNEL_RELEASE).count() > kernels.count()
+}
+
 /// The factors that the experiment set. The table's other settings were only read from the hosts.
 fn requested_factors(Dataset { rows, settings, .. }: &Dataset) -> Vec<String> {
     if let Some(stated) = rows.first().and_then(context::factors) {
@@ -155,8 +166,9 @@ fn complete_failed_trials(Dataset { rows, settings, .. }: &mut Dataset) {
 }
 
 fn numbers_the_rows(rows: &[Row], name: &str) -> bool {
-    let counts_from =
-        |first: u32| (first..).zip(rows).all(|(number, row)| row.number(name) == Some(number.into()));
+    // Numbers with leading zeros are kept as text.
+    let number_of = |row: &Row| row.cells.get(name)?.to_string().parse::<u32>().ok();
+    let counts_from = |first: u32| (first..).zip(rows).all(|(number, row)| number_of(row) == Some(number));
     counts_from(0) || counts_from(1)
 }
 

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use crate::dataset::Row;
 use crate::table::{self, Numbers};
-use crate::{Aims, Dataset, ReportError, Setup};
+use crate::{Aims, Dataset, ReportError, Setup, words};
 
 pub use point::Point;
 pub(crate) use point::Spread;
@@ -83,8 +83,8 @@ impl Summary {
     }
 
     pub(crate) fn label(&self, point: &Point) -> String {
-        let label = point.describe(&self.varying);
-        if label.is_empty() { point.describe(&self.key) } else { label }
+        let mut labels = [&self.varying, &self.key].into_iter().map(|names| point.describe(names));
+        labels.find(|label| !label.is_empty()).unwrap_or_else(|| words::NO_SETTINGS.into())
     }
 
     /// The varying settings but for some.
@@ -112,7 +112,7 @@ impl Summary {
         self.points.iter().filter_map(|point| Some((self.label(point), point.reason.as_deref()?))).collect()
     }
 
-    /// Refuses a `KEY` or `KEY=VALUE` after `flag` that none of these points has.
+    /// Refuses a `KEY` or `KEY=VALUE` after `flag` that none of these points has. Of a list, each value counts.
     pub(crate) fn check_setting<'a>(
         &self,
         flag: &str,
@@ -128,7 +128,7 @@ impl Summary {
                 |name| format!("did you mean `{name}`?"),
             );
             format!("no setting is called `{key}`; {hint}")
-        } else if wanted.is_some_and(|wanted| !points.clone().any(|point| point.meets(key, wanted))) {
+        } else if let Some(unmet) = wanted.and_then(|wanted| unmet_value(key, wanted, points.clone())) {
             let values = points
                 .filter_map(|point| point.setting(key))
                 .map(|value| value.to_string())
@@ -136,7 +136,8 @@ impl Summary {
                 .take(30)
                 .join(", ");
             format!(
-                "no point has that value; `{key}` is {}",
+                "no point has {}; `{key}` is {}",
+                if Some(unmet) == wanted { "that value".into() } else { format!("the value {unmet}") },
                 if values.is_empty() { "empty" } else { &values }
             )
         } else {
@@ -145,6 +146,24 @@ impl Summary {
         let value = wanted.map(|wanted| format!("={wanted}")).unwrap_or_default();
         Err(ReportError::Input(format!("{flag} {key}{value}: {problem}")))
     }
+}
+
+/// The first value in `V[,V...]` that none of these points has for `key`.
+pub(crate) fn unmet_value<'a, 'w>(
+    key: &str,
+    wanted: &'w str,
+    points: impl Iterator<Item = &'a Point> + Clone,
+) -> Option<&'w str> {
+    // A value such as a kernel's command line can itself hold commas.
+    let is_whole =
+        |point: &Point| point.text(key).is_some_and(|text| text.eq_ignore_ascii_case(wanted.trim()));
+    if points.clone().any(is_whole) {
+        return None;
+    }
+    wanted
+        .split_terminator(',')
+        .chain([wanted])
+        .find(|value| !points.clone().any(|point| point.meets(key, value)))
 }
 
 fn varying(key: &[String], points: &[Point]) -> Vec<String> {
