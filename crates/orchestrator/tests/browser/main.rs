@@ -142,7 +142,7 @@ fn markup_in_a_name_a_description_or_a_hosts_output_shows_as_text() {
         .replace("\"machine\":", &format!("\"bios\": \"bios {MARKUP}\", \"machine\":"));
     fs::write(manifest, facts.replace("\"name\": \"e\"", &format!("\"name\": \"name {MARKUP}\""))).unwrap();
     let csv = format!(
-        "cmdline,status,reason,throughput_gbps\nset {MARKUP},ok,,5\nquiet,ok,,6\nx,failed,said {MARKUP},\n"
+        "kernel,status,reason,throughput_gbps\nset {MARKUP},ok,,5\nstock,ok,,6\nx,failed,said {MARKUP},\n"
     );
     fs::write(folder.path().join("d.csv"), csv).unwrap();
     expect(0, &mut iommu_lab(&folder, "report run d.csv"));
