@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use iommu_lab_types::PciAddress;
+use iommu_lab_types::{PciAddress, Role};
 
+use crate::base::deadline::Deadline;
+use crate::base::ui::Verbosity;
 use crate::config::{FileKind, Overrides};
-use crate::deadline::Deadline;
-use crate::factor::{self, Role};
+use crate::factor;
 use crate::shell::Destination;
-use crate::ui::Verbosity;
 
 /// Measures what the IOMMU costs a fast network.
 #[derive(Parser)]
@@ -354,6 +355,7 @@ pub enum VmCommand {
     Down,
     /// Open a shell on a guest, or run a command there
     Ssh {
+        #[arg(value_parser = PossibleValuesParser::new(["dut", "generator"]).try_map(|name| name.parse::<Role>()))]
         guest: Role,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<String>,
@@ -374,7 +376,7 @@ fn key_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn destination(text: &str) -> Result<Destination, String> {
-    text.parse().map_err(|complaint: factor::Complaint| complaint.cure)
+    text.parse().map_err(|diagnostic: crate::base::diagnostic::Diagnostic| diagnostic.cure)
 }
 
 fn not_negative(text: &str) -> Result<f64, &'static str> {

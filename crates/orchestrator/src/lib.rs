@@ -2,36 +2,26 @@
 //!
 //! This library is internal: it exists so that the program and its fuzzer share their code.
 
-mod agenda;
-mod booking;
-mod boot;
+mod base;
 mod checks;
 mod cli;
 mod collector;
 mod commands;
 mod config;
-mod deadline;
 mod factor;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod host;
-mod interrupt;
 mod plan;
-mod process;
-mod prompt;
 mod provision;
-mod published;
-mod run_folder;
-mod runner;
+mod run;
 mod shell;
-mod starter;
 mod testbed;
-mod text_file;
-mod trouble;
-mod ui;
 mod workload;
 
 use std::process::ExitCode;
+
+use base::{error, ui};
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
@@ -41,7 +31,7 @@ pub async fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             ui::error(&error);
-            trouble::exit_code(&error)
+            error::exit_code(&error)
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod column;
 mod pci;
 mod record;
+mod role;
 mod states;
 mod suggest;
 mod units;
@@ -10,6 +11,7 @@ mod value;
 
 pub use pci::PciAddress;
 pub use record::{Facts, Metrics, TrialRecord};
+pub use role::{GENERATOR_PREFIX, Role};
 pub use states::{Bottleneck, Direction, IommuMode, Source, Status};
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};

@@ -1,14 +1,13 @@
 //! Whether a host can boot once and come back.
 
 use anyhow::Result;
-use iommu_lab_types::column;
+use iommu_lab_types::{Role, column};
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
-use crate::boot::{Fallback, Scheme};
 use crate::config::BootChoice;
-use crate::factor::Role;
 use crate::host::Host;
+use crate::host::boot::{Fallback, Scheme};
 use crate::shell::Sections;
 
 pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec<Finding>> {

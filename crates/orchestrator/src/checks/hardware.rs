@@ -1,9 +1,8 @@
 //! The NIC, its slot and node, and the IOMMU above it.
 
-use iommu_lab_types::{Gbps, column, significant};
+use iommu_lab_types::{Gbps, Role, column, significant};
 
 use super::{Finding, Level, Purpose};
-use crate::factor::Role;
 use crate::host::{Host, Machine, Nic, PcieLink, cpu_list};
 use crate::shell::Sections;
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use iommu_lab_types::Role;
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
-use crate::factor::Role;
 use crate::host::{FOREIGN_LOAD_PCT, Host, holder_of};
 use crate::shell::Sections;
 

@@ -1,13 +1,12 @@
 //! The login, the tools and the counters.
 
 use anyhow::Result;
-use iommu_lab_types::IommuMode;
+use iommu_lab_types::{IommuMode, Role};
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
 use crate::collector;
 use crate::config::{CounterChoice, Experiment, HostConfig};
-use crate::factor::Role;
 use crate::host::{Host, Nic};
 use crate::provision::{self, Manager, Need};
 use crate::shell::Sections;
@@ -80,7 +79,7 @@ pub(super) async fn counters(
             "not tried, since that would disturb the run in progress".into(),
             "run `iommu-lab doctor` after it",
         ),
-        _ => match collector::on_host(host, collector::Manner::Look).await? {
+        _ => match collector::on_host(host, collector::ProbeMode::ReadOnly).await? {
             Ok(collector) => Finding::ok("counters", format!("{} gives a sample", collector.name())),
             Err(cause) => {
                 let is_off = nic.is_some_and(|nic| nic.iommu == Some(IommuMode::Off));

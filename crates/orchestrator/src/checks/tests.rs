@@ -1,7 +1,8 @@
 //! Findings about hardware that no test machine has, against a scripted host.
 
+use iommu_lab_types::Role;
+
 use super::*;
-use crate::factor::Role;
 use crate::shell::scripted::Scripted;
 
 async fn findings(answers: &[(&'static str, &str)]) -> Vec<Finding> {

@@ -16,7 +16,7 @@ use iommu_lab_types::{EventRate, Metrics};
 
 use crate::config::CounterChoice;
 use crate::host::{Host, JobOutput};
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 pub use nic_traffic::NicTraffic;
 
@@ -36,7 +36,7 @@ pub trait Collector {
     fn mark_edge(&mut self, _place: usize) {}
 
     /// The mean rates within the window, or why there are none.
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String>;
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String>;
 }
 
 /// What a collector found in a short window of its own, after the measured one.
@@ -63,25 +63,25 @@ pub async fn choose(dut: &mut Host, trace: Option<&Path>) -> Result<Probed> {
     if let Some(trace) = trace {
         return Ok(qemu::probe(trace, &dut.machine));
     }
-    on_host(dut, Manner::Prepare).await
+    on_host(dut, ProbeMode::Prepare).await
 }
 
 /// What trying a collector may do to the DUT.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum ProbeMode {
     /// Load modules, through the journal.
     Prepare,
     /// Nothing that lasts.
-    Look,
+    ReadOnly,
 }
 
-pub async fn on_host(dut: &mut Host, manner: Manner) -> Result<Probed> {
+pub async fn on_host(dut: &mut Host, probe_mode: ProbeMode) -> Result<Probed> {
     Ok(match dut.config.counters {
         CounterChoice::None => Err("the testbed file says counters = \"none\"".into()),
-        CounterChoice::PcmIio => pcm::probe(dut, manner).await?,
+        CounterChoice::PcmIio => pcm::probe(dut, probe_mode).await?,
         CounterChoice::Perf => perf::probe(dut).await?,
         // pcm-iio goes first, because its byte counts show whether the misses are the NIC's.
-        CounterChoice::Auto => match pcm::probe(dut, manner).await? {
+        CounterChoice::Auto => match pcm::probe(dut, probe_mode).await? {
             Ok(collector) => Ok(collector),
             Err(first) => perf::probe(dut).await?.map_err(|second| format!("{first}. {second}")),
         },

@@ -9,10 +9,10 @@ use iommu_lab_types::{Gbps, significant};
 use itertools::Itertools;
 
 use super::nic_traffic::Mismatch;
-use super::{Capture, Collector, Manner, PROBE_LIMIT, Probed, last_words};
+use super::{Capture, Collector, PROBE_LIMIT, ProbeMode, Probed, last_words};
 use crate::host::{Host, Knob};
 use crate::shell::Command;
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 const NAME: &str = "pcm-iio";
 /// pcm-iio takes its event file from the working folder first. A build from source keeps it beside
@@ -31,13 +31,13 @@ struct PcmIio {
     stack: Option<String>,
 }
 
-pub(super) async fn probe(dut: &mut Host, manner: Manner) -> Result<Probed> {
+pub(super) async fn probe(dut: &mut Host, probe_mode: ProbeMode) -> Result<Probed> {
     let tool = dut.config.pcm_iio.clone();
     if dut.attempt(Command::new("look for pcm-iio", r#"command -v "$1""#).arg(&tool)).await?.status != 0 {
         return Ok(Err(format!("{tool} is not installed (on a Xeon: sudo apt-get install pcm)")));
     }
     if dut.machine.intel_model.is_some() {
-        if manner == Manner::Prepare {
+        if probe_mode == ProbeMode::Prepare {
             dut.load_module("msr").await?;
             dut.guard_knobs(&[Knob::File(ALLOW_WRITES.into())]).await?;
         } else if !dut.has_module("msr").await? {
@@ -108,7 +108,7 @@ impl Collector for PcmIio {
         Some(script.into_iter().chain(arguments).collect())
     }
 
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String> {
         let samples = pcm::read(capture.job.samples.as_bytes(), capture.window.clone());
         let samples = samples.map_err(|error| explain(&capture.job.stderr, &error))?;
         evidence.warnings.extend(samples.warnings.iter().cloned());

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::{Capture, Collector, PROBE_LIMIT, Probed, last_words};
 use crate::host::{Host, Machine, cpu_list};
 use crate::shell::{Command, Sections};
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 const NAME: &str = "perf";
 /// Raw codes, so that nothing depends on perf's tables of names. They are those of PCM's event files.
@@ -201,7 +201,7 @@ impl Collector for Perf {
         Some([&perf[..], &intervals, &self.selection].concat())
     }
 
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String> {
         let unit =
             read(&capture.job.samples, &capture.job.stderr, capture.window.clone(), &mut evidence.warnings)?;
         if let Some((written, read)) = unit.rates.inbound_write.zip(unit.rates.inbound_read) {

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::Collected;
 use crate::host::Host;
 use crate::shell::{Command, Sections};
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 const LIMIT: Duration = Duration::from_secs(100);
 /// How long the script samples.
@@ -21,7 +21,7 @@ pub async fn collect(
     dut: &mut Host,
     cpus: Option<&[u32]>,
     ways: &[Direction],
-    evidence: &mut Evidence,
+    evidence: &mut TrialOutput,
 ) -> Result<Collected> {
     let command = Command::new("sample the CPUs", include_str!("sample-cycles.sh")).limit(LIMIT);
     let cpus = cpus.unwrap_or(&dut.machine.online_cpus).iter().join(",");

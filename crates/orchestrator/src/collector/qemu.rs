@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Capture, Collector, Probed};
 use crate::host::Machine;
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 struct Trace {
     misses: Arc<AtomicU64>,
@@ -51,7 +51,7 @@ impl Collector for Trace {
         self.edges.push((Instant::now(), self.misses.load(Ordering::Relaxed)));
     }
 
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut Evidence) -> Result<IommuRates, String> {
+    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String> {
         let [Some((opened, before)), Some((closed, after))] =
             capture.edges.map(|place| self.edges.get(place).copied())
         else {

@@ -10,11 +10,11 @@ use iommu_lab_types::{Direction, EventRate, Metrics};
 use super::Collected;
 use crate::host::Host;
 use crate::shell::{Command, Sections, with_prelude};
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 const LIMIT: Duration = Duration::from_secs(90);
 
-pub async fn collect(dut: &mut Host, ways: &[Direction], evidence: &mut Evidence) -> Result<Collected> {
+pub async fn collect(dut: &mut Host, ways: &[Direction], evidence: &mut TrialOutput) -> Result<Collected> {
     ensure!(
         dut.allows_host_wide_changes(),
         "tracing the machine that iommu-lab runs on needs allow_local_changes = true"

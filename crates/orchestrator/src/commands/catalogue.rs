@@ -6,11 +6,12 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::agenda::Agenda;
+use crate::base::ui;
 use crate::cli::JsonArg;
 use crate::config::{BUNDLED, Overrides, bundled_experiment};
+use crate::factor;
+use crate::plan::scheduler::Scheduler;
 use crate::testbed::Choice;
-use crate::{factor, ui};
 
 #[derive(Serialize)]
 struct Listed {
@@ -24,9 +25,9 @@ struct Listed {
 pub fn experiments(args: &JsonArg) -> Result<()> {
     let listed = |name: &str| {
         let experiment = bundled_experiment(Path::new(name), &Overrides::default())?;
-        let agenda = Agenda::new(&experiment);
-        let plan = agenda.plan();
-        let (trials, reboots) = (plan.trials().count() + agenda.trials_to_come(), plan.reboots());
+        let scheduler = Scheduler::new(&experiment);
+        let plan = scheduler.plan();
+        let (trials, reboots) = (plan.trials().count() + scheduler.trials_to_come(), plan.reboots());
         let expected_s = Choice::pace(None).expect(&experiment, trials, reboots).as_secs();
         anyhow::Ok(Listed {
             name: experiment.name,

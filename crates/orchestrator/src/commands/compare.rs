@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::results::Results;
 use super::secrets;
+use crate::base::error::bad_input;
+use crate::base::ui;
 use crate::cli::CompareArgs;
-use crate::trouble::bad_input;
-use crate::ui;
 
 /// In the place of a path, it stands for the paper's points of the other side's experiment.
 const PUBLISHED: &str = "published";

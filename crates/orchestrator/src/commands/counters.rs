@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use iommu_lab_counters::capture::{StackChoice, Summary, summarise};
 use iommu_lab_types::{Gbps, significant};
 
+use crate::base::error::bad_input;
+use crate::base::ui;
 use crate::cli::CountersArgs;
-use crate::trouble::bad_input;
-use crate::ui;
 
 pub fn run(args: &CountersArgs) -> Result<()> {
     let name = args.file.display();

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use iommu_lab_types::Role;
 use itertools::Itertools;
 use serde::Serialize;
 use tokio::join;
 
+use crate::base::{prompt, ui};
 use crate::checks::{self, Finding, Level, Purpose};
 use crate::cli::DoctorArgs;
 use crate::config::HostConfig;
-use crate::factor::Role;
 use crate::host::{Host, Nic};
 use crate::plan::Plan;
 use crate::testbed::refuse_unsafe;
-use crate::{prompt, ui};
 
 /// So that a silent host is named within 30 s.
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);

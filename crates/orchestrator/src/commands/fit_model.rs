@@ -8,9 +8,9 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::results::Results;
+use crate::base::error::bad_input;
+use crate::base::{text_file, ui};
 use crate::cli::{FitArgs, FitMethod, Regime};
-use crate::trouble::bad_input;
-use crate::{text_file, ui};
 
 const NONE_IS_CPU_BOUND: &str = "no point is CPU-bound";
 

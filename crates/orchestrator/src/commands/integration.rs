@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap_complete::Shell;
 
-use crate::{cli, ui};
+use crate::base::ui;
+use crate::cli;
 
 pub fn completions(shell: Shell) -> Result<()> {
     // clap_complete panics on a closed pipe.

@@ -5,10 +5,11 @@ mod compare;
 mod counters;
 mod doctor;
 mod fit_model;
-mod init;
+pub(crate) mod init;
 mod integration;
 mod presets;
 mod provision;
+mod published;
 mod report;
 mod restore;
 mod results;
@@ -19,10 +20,11 @@ mod vm;
 
 use anyhow::Result;
 
+use crate::base::ui;
 use crate::cli::{Command, PurposeArgs};
 use crate::config::{Experiment, load_experiment};
+use crate::factor;
 use crate::testbed::{Choice, Lab};
-use crate::{factor, ui};
 
 pub async fn dispatch(command: Command) -> Result<()> {
     match command {

@@ -4,9 +4,9 @@ use anyhow::Result;
 use iommu_lab_sim::{PRESETS, preset_text};
 use itertools::Itertools;
 
+use crate::base::ui;
 use crate::cli::PresetsArgs;
 use crate::config::{SimulatedMachine, unknown_preset};
-use crate::ui;
 
 pub fn run(args: &PresetsArgs) -> Result<()> {
     if let Some(name) = &args.name {

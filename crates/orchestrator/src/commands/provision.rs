@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use tokio::join;
 
+use crate::base::error::{both, first_of};
+use crate::base::ui;
 use crate::cli::ProvisionArgs;
 use crate::config::Experiment;
 use crate::host::Host;
 use crate::provision::{self, Step};
-use crate::trouble::{both, first_of};
-use crate::ui;
 
 pub async fn run(args: ProvisionArgs) -> Result<()> {
     let (experiment, lab) = super::purpose(args.purpose)?;

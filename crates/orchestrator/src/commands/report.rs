@@ -9,9 +9,9 @@ use iommu_lab_report::{Section, render};
 
 use super::results::Results;
 use super::secrets;
+use crate::base::error::bad_input;
+use crate::base::{text_file, ui};
 use crate::cli::ReportArgs;
-use crate::trouble::bad_input;
-use crate::{text_file, ui};
 
 const FILE: &str = "report.html";
 /// Every report's title ends in this, within so many bytes of its start.

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use tokio::join;
 
+use crate::base::error::{first_of, is_disconnection};
+use crate::base::ui;
 use crate::cli::RestoreArgs;
 use crate::config::HostConfig;
 use crate::host::Host;
-use crate::runner::MAX_ATTEMPTS;
+use crate::run::runner::MAX_ATTEMPTS;
 use crate::testbed::vm::Guests;
 use crate::testbed::{Choice, Lab};
-use crate::trouble::{first_of, is_disconnection};
-use crate::ui;
 
 pub async fn run(args: &RestoreArgs) -> Result<()> {
     let config = match Choice::lab(args.testbed.testbed.as_deref())? {

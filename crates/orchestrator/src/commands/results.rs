@@ -7,11 +7,12 @@ use iommu_lab_report::{Anonymiser, Dataset, Origin, Summary, read_csv_as, refuse
 use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
 
+use crate::base::error::bad_input;
+use crate::base::{text_file, ui};
 use crate::cli::ColumnArgs;
-use crate::run_folder::{Manifest, RESULTS, RunFolder};
+use crate::commands::published;
+use crate::run::folder::{Manifest, RESULTS, RunFolder};
 use crate::testbed::sim;
-use crate::trouble::bad_input;
-use crate::{published, text_file, ui};
 
 const CSV_LIMIT_MIB: u64 = 1024;
 

@@ -4,11 +4,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use iommu_lab_types::Role;
 
+use crate::base::{interrupt, ui};
 use crate::cli::VmCommand;
-use crate::factor::Role;
 use crate::testbed::vm::Guests;
-use crate::{interrupt, ui};
 
 pub async fn run(command: VmCommand) -> Result<()> {
     match command {

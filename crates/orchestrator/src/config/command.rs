@@ -1,10 +1,12 @@
 //! The `[command]` section: a workload of the user's own.
 
 use anyhow::Result;
+use iommu_lab_types::Role;
 use serde::{Deserialize, Serialize};
 
 use super::document::Entry;
-use crate::factor::{Complaint, Kind, Role};
+use crate::base::diagnostic::Diagnostic;
+use crate::factor::Kind;
 
 const SERVER_ON: Kind = Kind::OneOf(&["dut", "generator"]);
 /// Each with its kind, unless it is text, and its meaning.
@@ -46,20 +48,20 @@ impl OwnCommands {
                     own.server_on = if on_dut { Role::Dut } else { Role::Generator };
                 }
                 key => {
-                    return Err(entry.bad_key(Complaint::unknown("key", key, &KEYS.map(|(name, ..)| name))));
+                    return Err(entry.bad_key(Diagnostic::unknown("key", key, &KEYS.map(|(name, ..)| name))));
                 }
             }
         }
-        let complaint = match &own {
+        let diagnostic = match &own {
             Self { client, .. } if client.is_empty() => {
-                Complaint::new("[command] has no `client`", "add the command that makes the traffic")
+                Diagnostic::new("[command] has no `client`", "add the command that makes the traffic")
             }
-            Self { server: None, client_says: None, .. } => Complaint::new(
+            Self { server: None, client_says: None, .. } => Diagnostic::new(
                 "without a `server`, nothing shows when the client's traffic runs",
                 "add `client_says`, with words that it then prints",
             ),
             _ => return Ok(own),
         };
-        Err(section.bad_key(complaint))
+        Err(section.bad_key(diagnostic))
     }
 }

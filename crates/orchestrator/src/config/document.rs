@@ -7,28 +7,17 @@ use std::path::Path;
 use anyhow::Result;
 use iommu_lab_types::{Value, parse_grouped};
 use itertools::Itertools;
-use miette::{NamedSource, SourceSpan};
+use miette::NamedSource;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::factor::{Complaint, Kind};
-use crate::text_file;
+use crate::base::diagnostic::{ConfigError, Diagnostic};
+use crate::base::text_file;
+use crate::factor::Kind;
 
 const LIMIT_MIB: u64 = 1;
 /// A longer line is named but not drawn.
 const MAX_DRAWN_LINE: usize = 500;
-
-#[derive(Debug, thiserror::Error, miette::Diagnostic)]
-#[error("{message}")]
-pub struct Mistake {
-    message: String,
-    #[help]
-    cure: Option<String>,
-    #[source_code]
-    file: NamedSource<String>,
-    #[label]
-    place: Option<SourceSpan>,
-}
 
 pub struct Document {
     name: String,
@@ -62,7 +51,7 @@ impl Document {
     pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let cure = self.syntax_cure(error.span().unwrap_or_default());
-            self.mistake(error.span(), Complaint::new(format!("not valid TOML: {}", error.message()), cure))
+            self.mistake(error.span(), Diagnostic::new(format!("not valid TOML: {}", error.message()), cure))
         })?;
         in_lower_case(self.entries_of(table.into_inner()))
     }
@@ -98,7 +87,7 @@ impl Document {
         table.into_iter().map(entry).collect()
     }
 
-    pub fn mistake(&self, place: Option<Range<usize>>, complaint: Complaint) -> anyhow::Error {
+    pub fn mistake(&self, place: Option<Range<usize>>, diagnostic: Diagnostic) -> anyhow::Error {
         let line = place
             .as_ref()
             .map(|place| 1 + self.text.bytes().take(place.start).filter(|byte| *byte == b'\n').count());
@@ -106,10 +95,10 @@ impl Document {
             self.text.lines().skip(line.saturating_sub(2)).take(3).all(|text| text.len() <= MAX_DRAWN_LINE)
         });
         let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
-        let problem: String = complaint.problem.chars().take(MAX_DRAWN_LINE).collect();
-        anyhow::Error::new(Mistake {
+        let problem: String = diagnostic.problem.chars().take(MAX_DRAWN_LINE).collect();
+        anyhow::Error::new(ConfigError {
             message: format!("{}{line}: {problem}", self.name),
-            cure: Some(complaint.cure).filter(|cure| !cure.is_empty()),
+            cure: Some(diagnostic.cure).filter(|cure| !cure.is_empty()),
             file: NamedSource::new(&self.name, self.text.clone()),
             place: place.filter(|place| is_drawable && place.len() <= MAX_DRAWN_LINE).map(Into::into),
         })
@@ -120,18 +109,18 @@ fn in_lower_case(mut entries: Vec<Entry<'_>>) -> Result<Vec<Entry<'_>>> {
     entries.iter_mut().for_each(|entry| entry.key.make_ascii_lowercase());
     if let Some(entry) = entries.iter().duplicates_by(|entry| &entry.key).next() {
         let problem = format!("`{}` is given twice", entry.key);
-        return Err(entry.bad_key(Complaint::new(problem, "letter case does not count; keep one")));
+        return Err(entry.bad_key(Diagnostic::new(problem, "letter case does not count; keep one")));
     }
     Ok(entries)
 }
 
 impl<'a> Entry<'a> {
-    pub fn bad_key(&self, complaint: Complaint) -> anyhow::Error {
-        self.document.mistake(Some(self.key_place.clone()), complaint)
+    pub fn bad_key(&self, diagnostic: Diagnostic) -> anyhow::Error {
+        self.document.mistake(Some(self.key_place.clone()), diagnostic)
     }
 
-    pub fn bad_value(&self, complaint: Complaint) -> anyhow::Error {
-        self.document.mistake(Some(self.value.span()), complaint)
+    pub fn bad_value(&self, diagnostic: Diagnostic) -> anyhow::Error {
+        self.document.mistake(Some(self.value.span()), diagnostic)
     }
 
     pub fn is_table(&self) -> bool {
@@ -156,7 +145,7 @@ impl<'a> Entry<'a> {
     /// For keys that are the user's or a host's own names.
     pub fn table_as_written(&self) -> Result<Vec<Entry<'a>>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| {
-            self.bad_key(Complaint::new(
+            self.bad_key(Diagnostic::new(
                 format!("`{}` must be a section", self.key),
                 format!("write [{}] on a line of its own", self.key),
             ))
@@ -189,7 +178,7 @@ impl<'a> Entry<'a> {
             _ => None,
         };
         let wrong_type = || {
-            Complaint::new(
+            Diagnostic::new(
                 format!("`{}` cannot be this {}", self.key, self.value.get_ref().type_str()),
                 format!("expected {kind}"),
             )
@@ -197,7 +186,7 @@ impl<'a> Entry<'a> {
         plain
             .ok_or_else(wrong_type)
             .and_then(|plain| kind.accept(&self.key, &plain))
-            .map_err(|complaint| self.bad_value(complaint))
+            .map_err(|diagnostic| self.bad_value(diagnostic))
     }
 
     pub fn text(&self) -> Result<String> {
@@ -206,6 +195,6 @@ impl<'a> Entry<'a> {
             Some(_) => ("holds a NUL character", "remove it"),
             None => ("must be text", "put it in double quotes"),
         };
-        Err(self.bad_value(Complaint::new(format!("`{}` {fault}", self.key), cure)))
+        Err(self.bad_value(Diagnostic::new(format!("`{}` {fault}", self.key), cure)))
     }
 }

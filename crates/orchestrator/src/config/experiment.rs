@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Value, column, describe};
+use iommu_lab_types::{Role, Settings, Value, column, describe};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::search::DELIVERED;
 use super::sweep::{Levels, listed};
 use super::{OwnCommands, WallSearch};
-use crate::boot::cmdline;
-use crate::factor::{self, CMDLINE, Complaint, Kind, Role};
+use crate::base::diagnostic::Diagnostic;
+use crate::factor::{self, CMDLINE, Kind};
+use crate::host::boot::cmdline;
 use crate::workload;
 
 const MAX_TRIALS: u32 = 100_000;
@@ -213,27 +214,27 @@ impl Experiment {
     }
 
     /// Checks what no single value shows. The error names the key to point at.
-    pub(super) fn check(&self) -> Result<(), (String, Complaint)> {
+    pub(super) fn check(&self) -> Result<(), (String, Diagnostic)> {
         let trials = self.combinations() * f64::from(self.most_runs());
         if trials > f64::from(MAX_TRIALS) {
             let problem = format!("the plan has {trials} trials, past the limit of 100,000");
-            return Err(("sweep".into(), Complaint::new(problem, "sweep fewer values, or lower `runs`")));
+            return Err(("sweep".into(), Diagnostic::new(problem, "sweep fewer values, or lower `runs`")));
         }
         if !self.exclude.is_empty() && self.points().is_empty() {
             return Err((
                 "exclude".into(),
-                Complaint::new("every point is excluded", "drop a rule, or sweep more values"),
+                Diagnostic::new("every point is excluded", "drop a rule, or sweep more values"),
             ));
         }
         let is_own = |name: &Value| name.as_str() == Some(workload::OWN);
         if self.command.is_none()
             && self.factors.get(column::WORKLOAD).is_some_and(|names| names.iter().any(is_own))
         {
-            let complaint = Complaint::new(
+            let diagnostic = Diagnostic::new(
                 "the workload `command` has no commands",
                 "add a [command] section with `server` and `client`",
             );
-            return Err((column::WORKLOAD.into(), complaint));
+            return Err((column::WORKLOAD.into(), diagnostic));
         }
         let runs_at_fault = match (self.precision_pct, self.max_runs) {
             (None, Some(_)) => Some((
@@ -249,11 +250,11 @@ impl Experiment {
             _ => None,
         };
         if let Some((key, problem, cure)) = runs_at_fault {
-            return Err((key.into(), Complaint::new(problem, cure)));
+            return Err((key.into(), Diagnostic::new(problem, cure)));
         }
         if self.boots > self.runs {
             let problem = format!("{} boots cannot share {} runs", self.boots, self.runs);
-            return Err(("boots".into(), Complaint::new(problem, "raise `runs`, or lower `boots`")));
+            return Err(("boots".into(), Diagnostic::new(problem, "raise `runs`, or lower `boots`")));
         }
         for role in [Role::Dut, Role::Generator]
             .into_iter()
@@ -269,20 +270,20 @@ impl Experiment {
                 .find_map(cmdline::sets_mode)
             {
                 let problem = format!("`{parameter}` in `{key}` would overrule the `iommu` factor");
-                return Err((key, Complaint::new(problem, "choose the mode with one of the two")));
+                return Err((key, Diagnostic::new(problem, "choose the mode with one of the two")));
             }
         }
         Ok(())
     }
 }
 
-pub(super) fn unknown_factor(key: &str) -> Complaint {
+pub(super) fn unknown_factor(key: &str) -> Diagnostic {
     match key.split_once('.').filter(|(_, name)| factor::find(name).is_some()) {
         Some(("dut" | "generator", name)) => {
-            Complaint::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
+            Diagnostic::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
         }
         _ if SCHEDULE.iter().any(|(name, ..)| *name == key) || [COLLECT, "exclude"].contains(&key) => {
-            Complaint::new(
+            Diagnostic::new(
                 format!("`{key}` is no factor"),
                 "it belongs at the top of the file, above every [section]",
             )
@@ -291,14 +292,14 @@ pub(super) fn unknown_factor(key: &str) -> Complaint {
     }
 }
 
-pub(super) fn unknown(what: &str, key: &str, known: &[String]) -> Complaint {
-    let mut complaint = Complaint::unknown(what, key, known);
+pub(super) fn unknown(what: &str, key: &str, known: &[String]) -> Diagnostic {
+    let mut diagnostic = Diagnostic::unknown(what, key, known);
     if let Some(feature) = factor::as_feature(key).filter(|_| !known.contains(&key.replace('-', "_"))) {
-        complaint.cure = format!("an ethtool feature is written `{feature}`");
+        diagnostic.cure = format!("an ethtool feature is written `{feature}`");
     }
-    complaint
+    diagnostic
 }
 
-pub(super) fn listed_twice(value: &Value) -> Complaint {
-    Complaint::new(format!("`{value}` is listed twice"), "list it once; `runs` repeats each point")
+pub(super) fn listed_twice(value: &Value) -> Diagnostic {
+    Diagnostic::new(format!("`{value}` is listed twice"), "list it once; `runs` repeats each point")
 }

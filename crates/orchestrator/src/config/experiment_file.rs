@@ -12,8 +12,9 @@ use super::experiment::{COLLECT, EXTRA, SCHEDULE, listed_twice, unknown_factor};
 use super::sweep::Levels;
 use super::values::{self, flattened};
 use super::{Experiment, Overrides, OwnCommands, WallSearch};
-use crate::factor::{self, Complaint, Kind, RESET};
-use crate::trouble::bad_input;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::bad_input;
+use crate::factor::{self, Kind, RESET};
 use crate::workload;
 
 macro_rules! bundled {
@@ -117,7 +118,7 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
     if experiment.name.is_empty() {
         return Err(document.mistake(
             None,
-            Complaint::new("the experiment has no name", "add name = \"my_sweep\" at the top"),
+            Diagnostic::new("the experiment has no name", "add name = \"my_sweep\" at the top"),
         ));
     }
     if let Some(section) = entries.iter().find(|entry| entry.key == "search") {
@@ -133,10 +134,10 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
     }
     experiment.apply(overrides)?;
     entries.append(&mut factors);
-    experiment.check().map_err(|(key, complaint)| {
+    experiment.check().map_err(|(key, diagnostic)| {
         match entries.iter().find(|entry| entry.key == key && overrides.set.is_empty()) {
-            Some(entry) => entry.bad_key(complaint),
-            None => document.mistake(None, complaint),
+            Some(entry) => entry.bad_key(diagnostic),
+            None => document.mistake(None, diagnostic),
         }
     })?;
     Ok(experiment)
@@ -148,19 +149,19 @@ fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Rc<Entry<'a>>)>> {
 }
 
 fn refuse_second(known: &Levels, entry: &Entry<'_>) -> Result<()> {
-    let complaint = || {
-        Complaint::new(
+    let diagnostic = || {
+        Diagnostic::new(
             format!("`{}` is given twice", entry.key),
             "keep it under one of [set], [sweep], [[together]] and [search]",
         )
     };
-    if known.contains_key(&entry.key) { Err(entry.bad_key(complaint())) } else { Ok(()) }
+    if known.contains_key(&entry.key) { Err(entry.bad_key(diagnostic())) } else { Ok(()) }
 }
 
 fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) -> Result<()> {
     let (key, values) = (&entry.key, values_of(entry)?);
     if !is_swept && (entry.is_list() || values::is_range(entry)) {
-        return Err(entry.bad_value(Complaint::new(
+        return Err(entry.bad_value(Diagnostic::new(
             format!("`{key}` takes one value here"),
             "a list or a range belongs under [sweep]",
         )));
@@ -179,7 +180,7 @@ fn add_group(experiment: &mut Experiment, section: &Entry<'_>) -> Result<()> {
         refuse_second(&experiment.factors, &entry).and(refuse_second(&group, &entry))?;
         let values = values_of(&entry)?.into_iter().map(|(value, _)| value).collect_vec();
         if let Some((first, others)) = group.first().filter(|(_, others)| others.len() != values.len()) {
-            return Err(entry.bad_value(Complaint::new(
+            return Err(entry.bad_value(Diagnostic::new(
                 format!("`{}` has {} values and `{first}` has {}", entry.key, values.len(), others.len()),
                 "factors that vary together need one value each for every step",
             )));
@@ -202,27 +203,27 @@ fn exclusion(experiment: &Experiment, section: &Entry<'_>) -> Result<Levels> {
                 } else {
                     format!("it has {}", known.iter().take(20).join(", "))
                 };
-                return Err(item.bad_value(Complaint::new(format!("no point has {key}={value}"), cure)));
+                return Err(item.bad_value(Diagnostic::new(format!("no point has {key}={value}"), cure)));
             }
             rule.entry(key.clone()).or_default().push(value);
         }
     }
     if rule.is_empty() {
         return Err(
-            section.bad_value(Complaint::new("this exclusion names no factor", "name one, or remove it"))
+            section.bad_value(Diagnostic::new("this exclusion names no factor", "name one, or remove it"))
         );
     }
     Ok(rule)
 }
 
-fn unknown_key(key: &str) -> Complaint {
+fn unknown_key(key: &str) -> Diagnostic {
     if factor::find(key).is_some() {
-        return Complaint::new(
+        return Diagnostic::new(
             format!("the factor `{key}` is outside a section"),
             "put it under [set] or [sweep]",
         );
     }
-    Complaint::unknown("key", key, &[&OTHER_KEYS[..], &SCHEDULE.map(|(name, ..)| name)].concat())
+    Diagnostic::unknown("key", key, &[&OTHER_KEYS[..], &SCHEDULE.map(|(name, ..)| name)].concat())
 }
 
 #[cfg(test)]
@@ -287,7 +288,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::plan::tests::seeded())]
+        #![proptest_config(crate::base::testing::seeded())]
 
         #[test]
         fn any_file_gives_a_plannable_experiment_or_a_mistake(

@@ -8,8 +8,9 @@ use iommu_lab_types::Settings;
 use itertools::Itertools;
 
 use super::document::Document;
-use crate::factor::{self, Complaint};
-use crate::trouble::bad_input;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::bad_input;
+use crate::factor;
 
 const DEFAULTS: &str = "defaults";
 
@@ -51,18 +52,18 @@ impl SimulatedMachine {
         let mut own = Settings::new();
         for entry in section.map(|section| section.table_as_written()).transpose()?.into_iter().flatten() {
             let factor = factor::find(&entry.key)
-                .ok_or_else(|| entry.bad_key(Complaint::unknown("factor", &entry.key, &factor::keys())))?;
+                .ok_or_else(|| entry.bad_key(Diagnostic::unknown("factor", &entry.key, &factor::keys())))?;
             own.insert(entry.key.clone(), entry.accept(factor.kind)?);
         }
         let mut machine = Machine::parse(document.text()).map_err(|Flaw { place, problem, cure }| {
-            document.mistake(place, Complaint::new(problem, cure))
+            document.mistake(place, Diagnostic::new(problem, cure))
         })?;
         machine.defaults.extend(own.clone());
         Scenario::of(&machine, &own).map_err(|reason| {
-            let complaint = Complaint::new(reason, format!("change it under [{DEFAULTS}]"));
+            let diagnostic = Diagnostic::new(reason, format!("change it under [{DEFAULTS}]"));
             match section {
-                Some(section) => section.bad_key(complaint),
-                None => document.mistake(None, complaint),
+                Some(section) => section.bad_key(diagnostic),
+                None => document.mistake(None, diagnostic),
             }
         })?;
         Ok(Self { name, machine })
@@ -70,7 +71,7 @@ impl SimulatedMachine {
 }
 
 pub fn unknown_preset(name: &str) -> anyhow::Error {
-    let Complaint { problem, cure } =
-        Complaint::unknown("preset", name, &PRESETS.iter().map(|(name, _)| name).collect_vec());
+    let Diagnostic { problem, cure } =
+        Diagnostic::unknown("preset", name, &PRESETS.iter().map(|(name, _)| name).collect_vec());
     bad_input(format!("{problem}; {cure}"))
 }

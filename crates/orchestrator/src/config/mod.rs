@@ -13,7 +13,6 @@ mod testbed;
 mod values;
 
 pub use command::OwnCommands;
-pub use document::Mistake;
 pub use experiment::{Experiment, Extra};
 pub use experiment_file::{BUNDLED, bundled as bundled_experiment, load as load_experiment};
 pub use machine::{SimulatedMachine, unknown_preset};

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Experiment;
 use super::experiment::{COLLECT, EXTRA, PRECISION, SCHEDULE, listed_twice, unknown, unknown_factor};
 use super::search::DELIVERED;
-use crate::factor::{self, Complaint, Kind};
-use crate::trouble::bad_input;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::bad_input;
+use crate::factor::{self, Kind};
 
 /// As they were typed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -20,8 +21,8 @@ pub struct Overrides {
 
 impl Experiment {
     pub(super) fn apply(&mut self, overrides: &Overrides) -> Result<()> {
-        let refuse = |flag: String, complaint: Complaint| {
-            bad_input(format!("{flag}: {}; {}", complaint.problem, complaint.cure))
+        let refuse = |flag: String, diagnostic: Diagnostic| {
+            bad_input(format!("{flag}: {}; {}", diagnostic.problem, diagnostic.cure))
         };
         let before = self.clone();
         for key in &overrides.unset {
@@ -36,11 +37,11 @@ impl Experiment {
         }
         for (key, values) in &overrides.set {
             let outcome = if overrides.unset.contains(key) {
-                Err(Complaint::new(format!("`{key}` is also given to --unset"), "drop one of the two"))
+                Err(Diagnostic::new(format!("`{key}` is also given to --unset"), "drop one of the two"))
             } else {
                 self.set(key, values)
             };
-            outcome.map_err(|complaint| refuse(format!("--set {key}={values}"), complaint))?;
+            outcome.map_err(|diagnostic| refuse(format!("--set {key}={values}"), diagnostic))?;
         }
         let (then, now) = (before.terms(), self.terms());
         let changed = then.keys().chain(now.keys()).unique().filter(|key| then.get(*key) != now.get(*key));
@@ -56,9 +57,9 @@ impl Experiment {
         Ok(())
     }
 
-    fn set(&mut self, key: &str, values: &str) -> Result<(), Complaint> {
+    fn set(&mut self, key: &str, values: &str) -> Result<(), Diagnostic> {
         if values.contains(',') && (key == DELIVERED.0 || SCHEDULE.iter().any(|(name, ..)| *name == key)) {
-            return Err(Complaint::new(format!("`{key}` takes one value"), "write decimals with a point"));
+            return Err(Diagnostic::new(format!("`{key}` takes one value"), "write decimals with a point"));
         }
         if let Some((_, kind, _)) = SCHEDULE.iter().find(|(name, ..)| *name == key) {
             self.schedule(key, &kind.accept(key, &Value::text(values))?);

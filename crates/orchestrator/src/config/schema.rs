@@ -2,13 +2,14 @@
 //!
 //! A schema knows each key and value by itself. What takes several keys to see is left to the readers.
 
+use iommu_lab_types::Role;
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 
 use super::experiment::{COLLECT, EXTRA, SCHEDULE};
 use super::search::DELIVERED;
 use super::{command, testbed};
-use crate::factor::{self, Factor, Kind, RESET, Role};
+use crate::factor::{self, Factor, Kind, RESET};
 
 /// The newest that TOML editors know.
 const DRAFT: &str = "http://json-schema.org/draft-07/schema#";

@@ -6,7 +6,8 @@ use iommu_lab_types::column;
 use serde::{Deserialize, Serialize};
 
 use super::document::Entry;
-use crate::factor::{Complaint, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::factor::Kind;
 
 pub(super) const DELIVERED: (&str, Kind) = ("delivered", Kind::Percent { min: 1.0, max: 100.0 });
 
@@ -29,11 +30,11 @@ impl WallSearch {
                 }
                 key @ ("from" | "to" | "step") => {
                     return Err(
-                        entry.bad_key(Complaint::new(format!("`{key}` belongs to a range"), write_rates))
+                        entry.bad_key(Diagnostic::new(format!("`{key}` belongs to a range"), write_rates))
                     );
                 }
                 key => {
-                    return Err(entry.bad_key(Complaint::unknown(
+                    return Err(entry.bad_key(Diagnostic::unknown(
                         "key",
                         key,
                         &[column::RATE_GBPS, DELIVERED.0],
@@ -42,7 +43,7 @@ impl WallSearch {
             }
         }
         let rates =
-            rates.ok_or_else(|| section.bad_key(Complaint::new("the search has no rates", write_rates)))?;
+            rates.ok_or_else(|| section.bad_key(Diagnostic::new("the search has no rates", write_rates)))?;
         Ok((Self { delivered_pct }, rates))
     }
 }

@@ -5,8 +5,9 @@ use iommu_lab_types::{Settings, Value};
 use itertools::Itertools;
 
 use super::Experiment;
-use crate::factor::{self, Complaint};
-use crate::trouble::bad_input;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::bad_input;
+use crate::factor;
 
 /// Values by factor.
 pub type Levels = IndexMap<String, Vec<Value>>;
@@ -74,7 +75,7 @@ impl Experiment {
     }
 
     /// A factor of a group keeps its partners, so its new values can only choose among the steps.
-    pub(super) fn replace_factor(&mut self, key: &str, values: Vec<Value>) -> Result<(), Complaint> {
+    pub(super) fn replace_factor(&mut self, key: &str, values: Vec<Value>) -> Result<(), Diagnostic> {
         let Some(group) = self.group_of(key) else {
             self.factors.insert(key.to_owned(), values);
             return Ok(());
@@ -83,7 +84,7 @@ impl Experiment {
         if let Some(stray) = values.iter().find(|value| steps.iter().all(|step| step[key] != **value)) {
             let partners =
                 steps.iter().take(1).flat_map(Settings::keys).filter(|name| *name != key).join(",");
-            return Err(Complaint::new(
+            return Err(Diagnostic::new(
                 format!("`{key}` goes together with {partners}, and no step has {stray}"),
                 format!("choose among {}, or add --unset {partners}", self.factors[key].iter().join(", ")),
             ));

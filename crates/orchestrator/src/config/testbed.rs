@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_types::Value;
+use iommu_lab_types::{Role, Value};
 use strum::VariantNames;
 
 use super::document::{Document, Entry};
-use crate::factor::{Complaint, Kind, Role};
+use crate::base::diagnostic::Diagnostic;
+use crate::factor::Kind;
 use crate::shell::{Destination, expand_home};
 
 pub(super) const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
@@ -116,12 +117,12 @@ impl TestbedConfig {
                 "allow_local_changes" => {
                     allow_local_changes = entry.accept(Kind::Switch)? == Value::Bool(true)
                 }
-                key => return Err(entry.bad_key(Complaint::unknown("key", key, &TOP_KEYS))),
+                key => return Err(entry.bad_key(Diagnostic::unknown("key", key, &TOP_KEYS))),
             }
         }
         let complete = |host: Option<HostConfig>, role: Role| {
             let missing =
-                Complaint::new(format!("there is no [{role}] section"), "add one, with `ssh` and `nic`");
+                Diagnostic::new(format!("there is no [{role}] section"), "add one, with `ssh` and `nic`");
             let host = host.ok_or_else(|| document.mistake(None, missing))?;
             anyhow::Ok(HostConfig {
                 allow_local_changes: host.allow_local_changes || allow_local_changes,
@@ -161,11 +162,11 @@ impl HostConfig {
         for entry in section.table()? {
             let checked = |is_valid: fn(&str) -> bool, expected: &str| {
                 let text = entry.text()?.trim().to_owned();
-                let complaint = Complaint::new(
+                let diagnostic = Diagnostic::new(
                     format!("`{}` cannot be `{text}`", entry.key),
                     format!("expected {expected}"),
                 );
-                if is_valid(&text) { Ok(text) } else { Err(entry.bad_value(complaint)) }
+                if is_valid(&text) { Ok(text) } else { Err(entry.bad_value(diagnostic)) }
             };
             let local_path = || anyhow::Ok(Some(folder.join(expand_home(&entry.text()?))));
             let remote_folder = || {
@@ -183,12 +184,14 @@ impl HostConfig {
             match entry.key.as_str() {
                 key @ ("ssh" | "nic") if entry.text()?.is_empty() => {
                     let cure = "fill it in, or run `iommu-lab init --dut HOST --generator HOST`";
-                    return Err(entry.bad_value(Complaint::new(format!("`{key}` is empty"), cure)));
+                    return Err(entry.bad_value(Diagnostic::new(format!("`{key}` is empty"), cure)));
                 }
-                "ssh" => host.ssh = entry.text()?.parse().map_err(|complaint| entry.bad_value(complaint))?,
+                "ssh" => {
+                    host.ssh = entry.text()?.parse().map_err(|diagnostic| entry.bad_value(diagnostic))?
+                }
                 "jump" => {
-                    host.jump =
-                        Destination::chain(&entry.text()?).map_err(|complaint| entry.bad_value(complaint))?
+                    host.jump = Destination::chain(&entry.text()?)
+                        .map_err(|diagnostic| entry.bad_value(diagnostic))?
                 }
                 "boot" => host.boot = entry.accept(BOOT)?.as_name().unwrap_or(host.boot),
                 "power_cycle" => {
@@ -218,7 +221,7 @@ impl HostConfig {
                     host.allow_local_changes = entry.accept(Kind::Switch)? == Value::Bool(true)
                 }
                 key => {
-                    return Err(entry.bad_key(Complaint::unknown(
+                    return Err(entry.bad_key(Diagnostic::unknown(
                         "key",
                         key,
                         &HOST_KEYS.map(|(name, ..)| name),
@@ -228,7 +231,7 @@ impl HostConfig {
         }
         for (key, value, example) in [("ssh", &host.ssh.host, "ada@server-a"), ("nic", &host.nic, "ens1f0")] {
             if value.is_empty() {
-                return Err(section.bad_key(Complaint::new(
+                return Err(section.bad_key(Diagnostic::new(
                     format!("[{role}] has no `{key}`"),
                     format!("add {key} = \"{example}\""),
                 )));

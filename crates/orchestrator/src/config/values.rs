@@ -6,7 +6,8 @@ use anyhow::Result;
 use iommu_lab_types::Value;
 
 use super::document::Entry;
-use crate::factor::{self, Complaint, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::factor::{self, Kind};
 
 const RANGE_KEYS: [&str; 3] = ["from", "to", "step"];
 const ANY_NUMBER: Kind = Kind::Number { min: -1e12, max: 1e12 };
@@ -52,11 +53,11 @@ pub fn of<'a>(entry: &Entry<'a>, kind: Kind) -> Result<Vec<(Value, Rc<Entry<'a>>
     }
     if values.is_empty() {
         let problem = format!("`{}` has no values", entry.key);
-        return Err(entry.bad_value(Complaint::new(problem, "give at least one, or remove the line")));
+        return Err(entry.bad_value(Diagnostic::new(problem, "give at least one, or remove the line")));
     }
     if entry.count_values(values.len()) > MAX_VALUES_IN_A_FILE {
         let problem = "with these values the plan is far past the limit of 100,000 trials";
-        return Err(entry.bad_key(Complaint::new(problem, "sweep fewer values")));
+        return Err(entry.bad_key(Diagnostic::new(problem, "sweep fewer values")));
     }
     Ok(values)
 }
@@ -64,12 +65,12 @@ pub fn of<'a>(entry: &Entry<'a>, kind: Kind) -> Result<Vec<(Value, Rc<Entry<'a>>
 /// `to` is part of it if a step lands there.
 fn range(entry: &Entry<'_>, kind: Kind, most: usize) -> Result<Vec<Value>> {
     let refuse = |problem: &str, cure: &str| {
-        entry.bad_value(Complaint::new(format!("the range of `{}` {problem}", entry.key), cure))
+        entry.bad_value(Diagnostic::new(format!("the range of `{}` {problem}", entry.key), cure))
     };
     let mut given = [None; 3];
     for part in entry.table()? {
         let place = RANGE_KEYS.iter().position(|key| *key == part.key);
-        let place = place.ok_or_else(|| part.bad_key(Complaint::unknown("key", &part.key, &RANGE_KEYS)))?;
+        let place = place.ok_or_else(|| part.bad_key(Diagnostic::unknown("key", &part.key, &RANGE_KEYS)))?;
         given[place] = part.accept(ANY_NUMBER)?.as_f64();
     }
     let [Some(from), Some(to), Some(step)] = given else {
@@ -85,7 +86,7 @@ fn range(entry: &Entry<'_>, kind: Kind, most: usize) -> Result<Vec<Value>> {
     }
     let value = |index: u32| {
         let number = Value::number(((from + step * f64::from(index)) * 1e9).round() / 1e9);
-        kind.accept(&entry.key, &number).map_err(|complaint| entry.bad_value(complaint))
+        kind.accept(&entry.key, &number).map_err(|diagnostic| entry.bad_value(diagnostic))
     };
     (0..=steps as u32).map(value).collect()
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use iommu_lab_types::{Value, did_you_mean, parse_grouped};
+use iommu_lab_types::{Value, parse_grouped};
 
-use crate::boot::cmdline;
+use crate::base::diagnostic::Diagnostic;
+use crate::host::boot::cmdline;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Kind {
@@ -43,35 +44,9 @@ pub enum Kind {
     BootParameters,
 }
 
-/// What is wrong with a value, and what to write instead.
-#[derive(Debug, Clone)]
-pub struct Complaint {
-    pub problem: String,
-    pub cure: String,
-}
-
-impl Complaint {
-    pub fn new(problem: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { problem: problem.into(), cure: cure.into() }
-    }
-
-    /// For a name that is not among `known`.
-    pub fn unknown(what: &str, typed: &str, known: &[impl AsRef<str>]) -> Self {
-        let known = known.iter().map(AsRef::as_ref).collect::<Vec<_>>();
-        let all = || {
-            format!(
-                "expected one of {}",
-                known.iter().filter(|name| !name.contains('.')).copied().collect::<Vec<_>>().join(", ")
-            )
-        };
-        let cure = did_you_mean(typed, &known).map_or_else(all, |name| format!("did you mean `{name}`?"));
-        Self::new(format!("unknown {what} `{typed}`"), cure)
-    }
-}
-
 impl Kind {
     /// The value in its one canonical form.
-    pub fn accept(self, key: &str, given: &Value) -> Result<Value, Complaint> {
+    pub fn accept(self, key: &str, given: &Value) -> Result<Value, Diagnostic> {
         let text = given.to_string();
         let text = text.trim();
         let number = text.parse::<f64>().ok();
@@ -111,7 +86,7 @@ impl Kind {
                 let name = names.iter().find(|name| name.eq_ignore_ascii_case(text));
                 return name
                     .map(Value::text)
-                    .ok_or_else(|| Complaint::unknown(&format!("`{key}` value"), text, names));
+                    .ok_or_else(|| Diagnostic::unknown(&format!("`{key}` value"), text, names));
             }
             Self::NumberOr { word, .. } if text.eq_ignore_ascii_case(word) => Some(Value::text(word)),
             Self::NumberOr { min, max, .. } => within(number, min, max),
@@ -149,7 +124,7 @@ impl Kind {
                 }
                 _ => format!("expected {self}"),
             };
-            Complaint::new(format!("`{key}` cannot be `{text}`"), cure)
+            Diagnostic::new(format!("`{key}` cannot be `{text}`"), cure)
         })
     }
 }

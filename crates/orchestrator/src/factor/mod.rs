@@ -10,26 +10,15 @@ pub mod traffic;
 pub mod tuning;
 
 use iommu_lab_counters::ethtool::listed_name;
-use iommu_lab_types::{Settings, Value};
+use iommu_lab_types::{GENERATOR_PREFIX, Role, Settings, Value};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use crate::host::{Nic, NicSettings};
 
 pub use iommu_lab_types::column::{CORES, FLOWS, WORKLOAD};
-pub use kind::{Complaint, Kind};
+pub use kind::Kind;
 pub use table::{CMDLINE, HARDWARE_GRO, PROTOCOL, RESET, Reset, check_lro, pause_remark};
 use tuning::Tuner;
-
-const GENERATOR_PREFIX: &str = "generator.";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Role {
-    Dut,
-    Generator,
-}
 
 pub struct Factor {
     pub name: &'static str,
@@ -119,38 +108,18 @@ pub fn all() -> impl Iterator<Item = &'static Factor> {
     [table::CORE, tuning::TUNING, traffic::TRAFFIC].into_iter().flatten()
 }
 
-impl Role {
-    pub fn peer(self) -> Self {
-        if self == Self::Dut { Self::Generator } else { Self::Dut }
-    }
-
-    /// The name under which an experiment sets `factor` on this host.
-    pub fn key(self, factor: &str) -> String {
-        match self {
-            Self::Dut => factor.to_owned(),
-            Self::Generator => format!("{GENERATOR_PREFIX}{factor}"),
-        }
-    }
-
-    /// The settings that fall on this host, by plain factor name.
-    pub fn share_of(self, settings: &Settings) -> Settings {
-        let value_of = |factor: &Factor| {
-            let value = settings
-                .get(&self.key(factor.name))
-                .or(settings.get(factor.name).filter(|_| factor.is_shared()));
-            Some((factor.name.to_owned(), value?.clone()))
-        };
-        let own_member = |(key, value): (&String, &Value)| {
-            let name = key.strip_prefix(&self.key(""))?;
-            all().any(|factor| factor.member(name).is_some()).then(|| (name.to_owned(), value.clone()))
-        };
-        all().filter_map(value_of).chain(settings.iter().filter_map(own_member)).collect()
-    }
-
-    /// The key of `point` by which `factor` falls on this host.
-    pub fn key_in(self, point: &Settings, factor: &str) -> String {
-        Some(self.key(factor)).filter(|key| point.contains_key(key)).unwrap_or_else(|| factor.to_owned())
-    }
+/// The settings that fall on the host of `role`, by plain factor name.
+pub fn settings_of(role: Role, settings: &Settings) -> Settings {
+    let value_of = |factor: &Factor| {
+        let value =
+            settings.get(&role.key(factor.name)).or(settings.get(factor.name).filter(|_| factor.is_shared()));
+        Some((factor.name.to_owned(), value?.clone()))
+    };
+    let own_member = |(key, value): (&String, &Value)| {
+        let name = key.strip_prefix(&role.key(""))?;
+        all().any(|factor| factor.member(name).is_some()).then(|| (name.to_owned(), value.clone()))
+    };
+    all().filter_map(value_of).chain(settings.iter().filter_map(own_member)).collect()
 }
 
 /// The factor behind a key such as `mtu` or `generator.mtu`.
@@ -299,7 +268,7 @@ mod tests {
             pairs.iter().map(|(key, value)| ((*key).to_owned(), Value::from(*value))).collect::<Settings>()
         };
         let all = settings(&[("mtu", 9000), ("rx_ring", 256), ("generator.cores", 4)]);
-        assert_eq!(Role::Dut.share_of(&all), settings(&[("mtu", 9000), ("rx_ring", 256)]));
-        assert_eq!(Role::Generator.share_of(&all), settings(&[("mtu", 9000), ("cores", 4)]));
+        assert_eq!(settings_of(Role::Dut, &all), settings(&[("mtu", 9000), ("rx_ring", 256)]));
+        assert_eq!(settings_of(Role::Generator, &all), settings(&[("mtu", 9000), ("cores", 4)]));
     }
 }

@@ -4,9 +4,9 @@ use iommu_lab_counters::ethtool;
 use iommu_lab_types::Value;
 use itertools::Itertools;
 
-use super::Complaint;
 use super::table::set_feature;
 use super::tuning::Target;
+use crate::base::diagnostic::Diagnostic;
 use crate::host::{Knob, Nic, NicSettings, Setting};
 use crate::shell::Sections;
 
@@ -71,7 +71,7 @@ pub fn set_private_flag(wanted: &mut NicSettings, nic: &Nic, name: &str, on: &Va
     if !nic.settings.private_flags.contains_key(name) {
         return Err(format!(
             "its driver has no such flag; {}",
-            Complaint::unknown("flag", name, &known).cure
+            Diagnostic::unknown("flag", name, &known).cure
         ));
     }
     wanted.private_flags.insert(name.into(), *on == Value::Bool(true));

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use iommu_lab_types::IommuMode;
+use iommu_lab_types::{IommuMode, Role};
 
-use crate::boot::{BootEntry, Scheme, cmdline};
+use crate::base::deadline::Deadline;
+use crate::commands::init::hosts::Inventory;
 use crate::config::HostConfig;
-use crate::deadline::Deadline;
-use crate::factor::Role;
+use crate::host::boot::{BootEntry, Scheme, cmdline};
 use crate::host::{Claim, Host, IommuVendor, holder_of};
 use crate::shell::{Command, Destination, Output, Shell};
-use crate::starter::Inventory;
 
 /// Runs nothing, and gives every command the same answer.
 struct Parrot(String);
@@ -48,6 +47,6 @@ async fn ask(text: &str) -> Result<()> {
     let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));
     let spelling = host.machine.spelling_for(&kernel);
     let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, spelling).unwrap_or(own);
-    let loader = loader.map_err(|complaint| anyhow::Error::msg(complaint.problem))?;
+    let loader = loader.map_err(|diagnostic| anyhow::Error::msg(diagnostic.problem))?;
     loader.arm(&mut host, &BootEntry { kernel, parameters }).await
 }

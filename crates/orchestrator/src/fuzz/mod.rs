@@ -34,7 +34,7 @@ pub const TARGETS: [(&str, Target); 9] = [
 
 fn experiment(text: &str) -> Option<()> {
     let parsed = parse_experiment(&Document::new("", text), &Overrides::default());
-    let experiment = parsed.inspect_err(|error| _ = crate::ui::drawn(error)).ok()?;
+    let experiment = parsed.inspect_err(|error| _ = crate::base::ui::drawn(error)).ok()?;
     // A large plan only takes the fuzzer's time.
     let size = experiment.factors.values().map(|values| values.len() as f64).product::<f64>();
     if size * f64::from(experiment.runs) < 500.0 {

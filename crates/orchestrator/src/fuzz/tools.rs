@@ -15,14 +15,14 @@ use iommu_lab_report::Traces;
 use iommu_lab_types::Seconds;
 
 use crate::shell::Sections;
-use crate::testbed::Edge;
+use crate::testbed::CounterSnapshot;
 
 /// `@@` parts an earlier reading from a later one.
 pub fn read(text: &str) -> Option<()> {
     let (earlier, later) = text.split_once("@@").unwrap_or((text, text));
     let sockets = [earlier, later].map(Sockets::parse);
     _ = (sockets[1].since(&sockets[0]), sockets[1].total_since(&sockets[0]), snmp_counters(text, "Tcp:"));
-    _ = (Edge::parse(&Sections::of(text), "ens1"), NicCounts::across(text, "ens1"));
+    _ = (CounterSnapshot::parse(&Sections::of(text), "ens1"), NicCounts::across(text, "ens1"));
     _ = CpuTimes::parse(later).since(&CpuTimes::parse(earlier), Seconds(1.0), None);
     _ = (monitor::nic_change(text, Ipv4Addr::LOCALHOST, 1500), monitor::has_firewall_changed(text));
     if let [Some(then), Some(now)] =

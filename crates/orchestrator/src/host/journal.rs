@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::converge::{Converged, interrupt_steps, steps};
 use super::snapshot::{Occasion, Part, Snapshot};
 use super::{Host, NicSettings};
-use crate::boot::Loader;
+use crate::base::error::{both, fatal, is_disconnection};
+use crate::base::ui;
+use crate::host::boot::Loader;
 use crate::shell::Command;
-use crate::trouble::{both, fatal, is_disconnection};
-use crate::ui;
 
 const FORMAT_VERSION: u32 = 4;
 /// The first format that a release wrote.
@@ -269,7 +269,7 @@ impl Host {
     /// Keeps a journal that cannot be undone from holding up every later run. Returns its new path.
     async fn set_journal_aside(&mut self) -> Result<String> {
         let (path, aside) =
-            (self.journal_path(), format!("{}.{}", self.journal_path(), crate::run_folder::now()));
+            (self.journal_path(), format!("{}.{}", self.journal_path(), crate::base::clock::now()));
         self.run(Command::new("set the journal aside", r#"mv "$1" "$2""#).args([&path, &aside])).await?;
         self.journal = None;
         Ok(aside)

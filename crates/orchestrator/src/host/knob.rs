@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::Host;
+use crate::base::ui;
 use crate::shell::{Command, Sections};
-use crate::ui;
 
 const SCRIPT: &str = concat!(include_str!("scripts/knob-kinds.sh"), include_str!("scripts/knobs.sh"));
 /// Taking a hundred CPUs offline, or finding hugepages, is slow.
@@ -24,7 +24,7 @@ pub enum Knob {
     /// Under /proc or /sys.
     File(String),
     /// The same, for one trial.
-    Lent(String),
+    PerTrialFile(String),
     /// By the root port's configuration space.
     Ddio(String),
     /// By the NIC's name.
@@ -67,7 +67,7 @@ impl Knob {
     }
 
     pub fn for_one_trial(self) -> Self {
-        if let Self::File(path) = self { Self::Lent(path) } else { self }
+        if let Self::File(path) = self { Self::PerTrialFile(path) } else { self }
     }
 
     pub fn at(self, value: impl ToString) -> Setting {
@@ -79,7 +79,7 @@ impl fmt::Display for Knob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => f.write_str(path),
-            Self::Lent(path) => write!(f, "lent {path}"),
+            Self::PerTrialFile(path) => write!(f, "lent {path}"),
             Self::Ddio(config) => write!(f, "ddio {config}"),
             Self::Link(nic) => write!(f, "link {nic}"),
             Self::Drops(nic) => write!(f, "drops {nic}"),
@@ -198,14 +198,14 @@ impl Host {
         self.journal.as_ref().map(|journal| journal.knobs.clone()).unwrap_or_default()
     }
 
-    async fn turn(&mut self, manner: &str, pairs: Vec<(String, String)>) -> Result<Readings> {
+    async fn turn(&mut self, probe_mode: &str, pairs: Vec<(String, String)>) -> Result<Readings> {
         if pairs.is_empty() {
             return Ok(Readings { values: Vec::new(), complaints: String::new() });
         }
         let purpose =
-            if manner == "read" { "read the host's settings" } else { "change the host's settings" };
+            if probe_mode == "read" { "read the host's settings" } else { "change the host's settings" };
         let count = pairs.len();
-        let command = Command::new(purpose, SCRIPT).limit(LIMIT).arg(manner);
+        let command = Command::new(purpose, SCRIPT).limit(LIMIT).arg(probe_mode);
         let output = self.run(command.args(pairs.into_iter().flat_map(<[String; 2]>::from))).await?;
         let sections = Sections::of(&output);
         let value = |place: usize| sections.get(&place.to_string()).strip_prefix('=').map(String::from);

@@ -4,16 +4,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
+use iommu_lab_types::Role;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::Host;
-use crate::factor::Role;
-use crate::process::{self, ProcessId};
+use crate::base::clock;
+use crate::base::error::fatal;
+use crate::base::process::{self, ProcessId};
+use crate::base::{interrupt, ui};
 use crate::shell::Command;
-use crate::trouble::fatal;
-use crate::{interrupt, run_folder, ui};
 
 /// Added to the time that the next step is known to take.
 const MARGIN: Duration = Duration::from_secs(10 * 60);
@@ -45,7 +46,7 @@ struct Holder {
 
 impl Holder {
     fn we(role: Role) -> Self {
-        static SINCE: LazyLock<String> = LazyLock::new(run_folder::now);
+        static SINCE: LazyLock<String> = LazyLock::new(clock::now);
         Self { who: process::who(), since: SINCE.clone(), role, process: ProcessId::of(std::process::id()) }
     }
 }

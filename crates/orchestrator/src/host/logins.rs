@@ -7,9 +7,9 @@ use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::Host;
+use crate::base::error::fatal;
+use crate::base::ui;
 use crate::shell::{Command, Sections};
-use crate::trouble::fatal;
-use crate::ui;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(2);
@@ -39,11 +39,11 @@ impl Host {
             ));
             sleep(POLL).await;
         }
-        self.spare_other_users().await
+        self.fail_if_others_logged_in().await
     }
 
     /// Fails if a reboot would end another user's login, unless we were told to go on.
-    pub async fn spare_other_users(&mut self) -> Result<()> {
+    pub async fn fail_if_others_logged_in(&mut self) -> Result<()> {
         if self.config.ignore_logins {
             return Ok(());
         }

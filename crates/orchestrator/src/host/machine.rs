@@ -11,10 +11,10 @@ use iommu_lab_types::{Facts, IommuMode, PciAddress, Source};
 use itertools::Itertools;
 
 use super::{Host, Tunables};
-use crate::boot::cmdline::Spelling;
+use crate::base::error::fatal;
+use crate::host::boot::cmdline::Spelling;
 use crate::provision;
 use crate::shell::{Command, Sections};
-use crate::trouble::fatal;
 
 const VIRTUAL_DRIVERS: [&str; 8] =
     ["veth", "virtio_net", "vmxnet3", "hv_netvsc", "vif", "tun", "netdevsim", "dummy"];

@@ -1,6 +1,7 @@
 //! One Linux host: what it is, how it is changed, and how it is put back.
 
 mod activity;
+pub mod boot;
 mod converge;
 mod jobs;
 mod journal;
@@ -16,11 +17,10 @@ pub mod snapshot;
 mod tunables;
 
 use anyhow::{Result, bail};
-use iommu_lab_types::PciAddress;
+use iommu_lab_types::{PciAddress, Role};
 
+use crate::base::process;
 use crate::config::HostConfig;
-use crate::factor::Role;
-use crate::process;
 use crate::shell::{Command, Output, Shell, Ssh};
 
 pub use activity::{Activity, FOREIGN_LOAD_PCT};

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::machine::is_boot_id;
 use super::{Host, TIMED_OUT};
+use crate::base::error::{RunError, fatal, is_disconnection};
+use crate::base::{text_file, ui};
 use crate::config::HostConfig;
 use crate::shell::Command;
-use crate::trouble::{Trouble, fatal, is_disconnection};
-use crate::{text_file, ui};
 
 const POLL: Duration = Duration::from_secs(1);
 /// A key that is simply wrong should not take a whole `boot_timeout` to show.
@@ -40,7 +40,7 @@ impl Host {
     pub async fn once_it_answers(config: HostConfig) -> Result<Self> {
         let (began, mut refusals) = (Instant::now(), 0);
         let mut may_pass = |error: &anyhow::Error| {
-            refusals += u32::from(matches!(Trouble::of(error), Some(Trouble::LoginRefused(_))));
+            refusals += u32::from(matches!(RunError::of(error), Some(RunError::LoginRefused(_))));
             is_disconnection(error) && refusals <= MAX_EARLY_REFUSALS && began.elapsed() < config.boot_timeout
         };
         loop {
@@ -121,10 +121,10 @@ impl Host {
             let absence = match self.probe_boot(old).await {
                 Ok(true) => return Ok(None),
                 Ok(false) => Absence::StillUp,
-                Err(error) => match Trouble::of(&error) {
-                    Some(Trouble::Fatal(_)) => return Err(error),
-                    Some(Trouble::Disconnected(_)) => Absence::Silent(error),
-                    Some(Trouble::NoRoute(_)) => Absence::CutOff(error),
+                Err(error) => match RunError::of(&error) {
+                    Some(RunError::Fatal(_)) => return Err(error),
+                    Some(RunError::Disconnected(_)) => Absence::Silent(error),
+                    Some(RunError::NoRoute(_)) => Absence::CutOff(error),
                     _ => Absence::Refusing(error),
                 },
             };

@@ -3,17 +3,18 @@
 mod blockers;
 
 use anyhow::{Context, Result, bail};
+use blockers::RebootPurpose;
 use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::Host;
 use super::journal::OriginalBoot;
 use super::presence::Comeback;
-use crate::boot::{BootEntry, Loader, cmdline};
-use crate::plan::short_hash;
-use crate::trouble::{fatal, is_disconnection};
-use crate::{run_folder, ui};
-use blockers::RebootPurpose;
+use crate::base::clock;
+use crate::base::error::{fatal, is_disconnection};
+use crate::base::hash::short_hash;
+use crate::base::ui;
+use crate::host::boot::{BootEntry, Loader, cmdline};
 
 impl Host {
     /// Journals the running boot as the one to return to.
@@ -27,7 +28,7 @@ impl Host {
 
     /// Boots `entry` once, and checks that it is what came up.
     pub async fn boot_once(&mut self, entry: &BootEntry) -> Result<()> {
-        let token = format!("{}={}", cmdline::TOKEN_KEY, short_hash(run_folder::now()));
+        let token = format!("{}={}", cmdline::TOKEN_KEY, short_hash(clock::now()));
         let mut entry = entry.clone();
         entry.parameters.extend(self.loader()?.own_parameter());
         entry.parameters = cmdline::with_fallback(&entry.parameters, &token);
@@ -136,7 +137,7 @@ impl Host {
         self.outwait_other_users().await?;
         let overruled = self.outwait_reboot_blockers(purpose).await?;
         // That wait can be long enough for someone to log in.
-        self.spare_other_users().await?;
+        self.fail_if_others_logged_in().await?;
         if let Some(entry) = entry {
             let armed = loader.arm(self, entry).await;
             if armed.as_ref().is_err_and(|error| !is_disconnection(error)) {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
+use crate::base::ui;
 use crate::config::Experiment;
 use crate::host::Host;
 use crate::shell::{Command, join};
-use crate::ui;
 
 pub use tools::{BASICS, Manager, Need, debian_package, needed, programs};
 
@@ -142,7 +142,7 @@ async fn take(host: &mut Host, steps: impl Iterator<Item = &Step>) -> Result<()>
             }
             _ => "",
         };
-        if step.is_required() || crate::trouble::is_disconnection(&error) {
+        if step.is_required() || crate::base::error::is_disconnection(&error) {
             bail!("{error:#} (`{}`){hint}", step.line());
         }
         ui::warn(format_args!("{error:#} (`{}`); runs can do without it", step.line()));
@@ -152,8 +152,9 @@ async fn take(host: &mut Host, steps: impl Iterator<Item = &Step>) -> Result<()>
 
 #[cfg(test)]
 mod tests {
+    use iommu_lab_types::Role;
+
     use super::*;
-    use crate::factor::Role;
     use crate::shell::scripted::Scripted;
 
     async fn lines(answers: &[(&'static str, &str)]) -> Result<Vec<String>> {
@@ -179,7 +180,7 @@ mod tests {
 
     #[tokio::test]
     async fn our_own_machine_gets_no_package_and_the_nic_of_ssh_no_change() {
-        let own = crate::process::boot_id().unwrap();
+        let own = crate::base::process::boot_id().unwrap();
         let refusal = lines(&[("tools", "apt-get"), ("boot_id", &own)]).await.unwrap_err();
         assert!(refusal.to_string().contains("allow_local_changes"));
         let down = ("link", "2: ens1: <BROADCAST> mtu 1500");

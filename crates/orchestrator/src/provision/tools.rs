@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use iommu_lab_types::column;
+use iommu_lab_types::{Role, column};
 
 use crate::config::{BootChoice, CounterChoice, Experiment, Extra};
-use crate::factor::Role;
 use crate::host::{Host, Machine};
 use crate::workload::Load;
 

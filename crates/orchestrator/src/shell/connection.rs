@@ -16,10 +16,10 @@ use super::login::{Login, login};
 use super::target::Target;
 use super::wire::RECHECK_MS;
 use super::{Output, sections};
-use crate::plan::short_hash;
-use crate::prompt;
-use crate::run_folder::now;
-use crate::trouble::Trouble;
+use crate::base::clock::now;
+use crate::base::error::RunError;
+use crate::base::hash::short_hash;
+use crate::base::prompt;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
@@ -64,7 +64,7 @@ impl Connection {
             anyhow::Ok(connection.send(&environment).await?)
         };
         let stalled = "the login reached no shell in 30 s; a login file may be waiting for input";
-        prompt::within(START_LIMIT, start).await.ok_or(Trouble::LoginRefused(stalled.into()))??;
+        prompt::within(START_LIMIT, start).await.ok_or(RunError::LoginRefused(stalled.into()))??;
         Ok(connection)
     }
 

@@ -5,11 +5,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
+use iommu_lab_types::Role;
 use itertools::Itertools;
 
 use super::{Command, Output, PRELUDE, join};
-use crate::factor::Role;
-use crate::ui::{self, Verbosity};
+use crate::base::ui::{self, Verbosity};
 
 /// A command that has been shown, and has not ended.
 pub(super) struct Echo {

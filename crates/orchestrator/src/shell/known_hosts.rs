@@ -14,8 +14,8 @@ use ssh2::{CheckResult, KnownHostFileKind, Session};
 
 use super::quote;
 use super::target::{Target, UnknownKey};
-use crate::trouble::fatal;
-use crate::{prompt, ui};
+use crate::base::error::fatal;
+use crate::base::{prompt, ui};
 
 const USUAL_ALGORITHMS: &str = "ssh-ed25519,ecdsa-sha2-nistp256,rsa-sha2-512,rsa-sha2-256";
 

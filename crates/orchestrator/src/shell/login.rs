@@ -14,8 +14,8 @@ use ssh2::{ErrorCode, MethodType, Session};
 use super::known_hosts::KnownKeys;
 use super::target::Target;
 use super::wire::Wire;
-use crate::prompt;
-use crate::trouble::Trouble;
+use crate::base::error::RunError;
+use crate::base::prompt;
 
 const HANDSHAKE_LIMIT_MS: u32 = 10_000;
 /// sshd can wait this long for a name server that is down.
@@ -91,7 +91,7 @@ fn authenticate(session: &Session, target: &Target) -> Result<()> {
         Some(file) => format!("type the passphrase at a terminal, or run `ssh-add {}`", file.display()),
         None => format!("run `ssh-copy-id -p {port} {user}@{host}`, or give a key to ssh-add"),
     };
-    Err(Trouble::LoginRefused(format!("no key logs in as {user} ({tried}); {cure}")).into())
+    Err(RunError::LoginRefused(format!("no key logs in as {user} ({tried}); {cure}")).into())
 }
 
 fn is_locked(key_file: &Path) -> bool {

@@ -31,7 +31,7 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
 pub trait Shell {
     /// Drops any connection and makes a new one.
     async fn connect(&mut self) -> Result<()>;
-    /// Fails only if the command's outcome is unknown, with `Trouble::Disconnected`.
+    /// Fails only if the command's outcome is unknown, with `RunError::Disconnected`.
     async fn run(&mut self, command: &Command) -> Result<Output>;
 }
 
@@ -104,7 +104,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 48, ..crate::plan::tests::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 48, ..crate::base::testing::seeded() })]
 
         #[test]
         fn any_argument_reaches_the_script_as_the_same_text(text in "[ a-c'\"`$()\\\\;&|<>*?!#~{}\n\té-]{0,24}") {

@@ -8,12 +8,12 @@ use std::rc::Rc;
 use anyhow::Result;
 use async_trait::async_trait;
 use indexmap::IndexMap;
+use iommu_lab_types::Role;
 
 use super::{Command, Output, Shell};
+use crate::base::error::RunError;
 use crate::config::HostConfig;
-use crate::factor::Role;
 use crate::host::Host;
-use crate::trouble::Trouble;
 
 pub const MENU: &str =
     "save_env next_entry\nmenuentry 'Debian' {\n linux /vmlinuz-6.1.0 ro\n}\nsource $prefix/custom.cfg";
@@ -194,9 +194,9 @@ impl Shell for Scripted {
         }
         match (stage.is_away, stage.on_reboot) {
             (false, _) => Ok(()),
-            (true, OnReboot::LocksUsOut) => Err(Trouble::LoginRefused("no key logs in".into()).into()),
-            (true, OnReboot::LosesItsRoute) => Err(Trouble::NoRoute("no jump host".into()).into()),
-            (true, _) => Err(Trouble::Disconnected("no answer".into()).into()),
+            (true, OnReboot::LocksUsOut) => Err(RunError::LoginRefused("no key logs in".into()).into()),
+            (true, OnReboot::LosesItsRoute) => Err(RunError::NoRoute("no jump host".into()).into()),
+            (true, _) => Err(RunError::Disconnected("no answer".into()).into()),
         }
     }
 

@@ -79,7 +79,7 @@ mod tests {
     const TEXT: &str = "(\n|@@ |@|a|b| \\+1|é){0,12}";
 
     proptest! {
-        #![proptest_config(crate::plan::tests::seeded())]
+        #![proptest_config(crate::base::testing::seeded())]
 
         #[test]
         fn no_text_passes_for_a_heading(opening in TEXT, first in TEXT, second in TEXT) {

@@ -10,9 +10,9 @@ use super::connection::Connection;
 use super::echo::Echo;
 use super::target::Target;
 use super::{Command, Output, Shell};
+use crate::base::error::RunError;
+use crate::base::prompt;
 use crate::config::HostConfig;
-use crate::prompt;
-use crate::trouble::Trouble;
 
 /// How long past a command's own limit a silent host is waited for.
 const GRACE: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ impl Ssh {
         let (target, answers) = (Target::resolve(&self.config).await?, prompt::answers_so_far());
         let connection = match Connection::as_root(&target).await {
             // sshd hangs up on a login that waits too long for the user.
-            Err(error) if Trouble::of(&error).is_none() && prompt::answers_so_far() > answers => {
+            Err(error) if RunError::of(&error).is_none() && prompt::answers_so_far() > answers => {
                 Connection::as_root(&target).await
             }
             outcome => outcome,
@@ -46,7 +46,7 @@ impl Ssh {
 
     async fn exchange(&mut self, command: &Command) -> Result<Output> {
         let lost = |cause: &dyn std::fmt::Display| {
-            Trouble::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.config.role))
+            RunError::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.config.role))
         };
         // It is put back only after a whole answer, so that no later command reads this one's rest.
         let mut connection = self.connection.take().ok_or_else(|| lost(&"the connection is lost"))?;
@@ -66,11 +66,11 @@ impl Shell for Ssh {
         let connection = self.open().await.map_err(|error| {
             let message =
                 format!("cannot log in to the {} ({}): {error:#}", self.config.role, self.config.ssh);
-            match Trouble::of(&error) {
-                None => Trouble::Disconnected(message),
-                Some(Trouble::NoRoute(_)) => Trouble::NoRoute(message),
-                Some(Trouble::LoginRefused(_)) => Trouble::LoginRefused(message),
-                Some(_) => Trouble::Fatal(message),
+            match RunError::of(&error) {
+                None => RunError::Disconnected(message),
+                Some(RunError::NoRoute(_)) => RunError::NoRoute(message),
+                Some(RunError::LoginRefused(_)) => RunError::LoginRefused(message),
+                Some(_) => RunError::Fatal(message),
             }
         })?;
         self.connection = Some(connection);

@@ -8,8 +8,8 @@ use super::connection::Connection;
 use super::passwords::{Account, Passwords};
 use super::quote;
 use super::target::Target;
-use crate::prompt;
-use crate::trouble::{Trouble, fatal};
+use crate::base::error::{RunError, fatal};
+use crate::base::prompt;
 
 /// Succeeds in the first 90 s of a boot that systemd has not finished.
 const IS_BOOTING: &str = r#"{ IFS=. read -r uptime _ </proc/uptime && [ "$uptime" -lt 90 ] &&
@@ -50,7 +50,7 @@ impl Connection {
     async fn find_password(&mut self, target: &Target) -> Result<String> {
         // There is only one try, and a directory server may be out of reach this early.
         if !target.may_ask && self.exchange(IS_BOOTING).await?.status == 0 {
-            return Err(Trouble::LoginRefused("the host is still booting".into()).into());
+            return Err(RunError::LoginRefused("the host is still booting".into()).into());
         }
         // Held throughout, so that the other host waits for this answer and does not ask too.
         let mut passwords = PASSWORDS.lock().await;
@@ -121,5 +121,5 @@ fn refusal(target: &Target, said: &str) -> anyhow::Error {
         "sudo does not give {user} a root shell: {said}; log in as root,{or} or as root there run `echo '{rule}' >>/etc/sudoers.d/iommu-lab`"
     );
     // It worked before, and a directory server may not be in reach this early in a boot.
-    if target.may_ask { Trouble::Fatal(message) } else { Trouble::LoginRefused(message) }.into()
+    if target.may_ask { RunError::Fatal(message) } else { RunError::LoginRefused(message) }.into()
 }

@@ -11,9 +11,9 @@ use itertools::Itertools;
 use nix::unistd::{Uid, User};
 use tokio::process::Command;
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::fatal;
 use crate::config::HostConfig;
-use crate::factor::Complaint;
-use crate::trouble::fatal;
 
 /// More can only be a jump host that is configured to be reached through itself.
 const MAX_HOPS: usize = 8;
@@ -62,12 +62,12 @@ pub(super) enum UnknownKey {
 }
 
 impl FromStr for Destination {
-    type Err = Complaint;
+    type Err = Diagnostic;
 
-    fn from_str(text: &str) -> Result<Self, Complaint> {
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().trim_start_matches("ssh://");
         let invalid = || {
-            Complaint::new(
+            Diagnostic::new(
                 format!("`{text}` is no SSH destination"),
                 "write [user@]host[:port], or a Host of ~/.ssh/config",
             )
@@ -94,7 +94,7 @@ impl FromStr for Destination {
 
 impl Destination {
     /// Jump hosts, as `ProxyJump` lists them.
-    pub fn chain(text: &str) -> Result<Vec<Self>, Complaint> {
+    pub fn chain(text: &str) -> Result<Vec<Self>, Diagnostic> {
         text.split(',').map(str::parse).collect()
     }
 }

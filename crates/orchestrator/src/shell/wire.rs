@@ -17,8 +17,8 @@ use ssh2::{BlockDirections, Channel};
 
 use super::login::{Login, login};
 use super::target::{Route, Target};
-use crate::text_file;
-use crate::trouble::Trouble;
+use crate::base::error::RunError;
+use crate::base::text_file;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// libssh2 can hold data that it has read and not yet handed over, which no event announces.
@@ -35,7 +35,7 @@ impl Wire {
         let silent = || format!("no answer from {} port {}", target.host, target.port);
         match &target.route {
             Route::Direct => {
-                let no_route = |error: io::Error| Trouble::NoRoute(format!("{}: {error}", silent()));
+                let no_route = |error: io::Error| RunError::NoRoute(format!("{}: {error}", silent()));
                 let addresses = (target.host.as_str(), target.port).to_socket_addrs().map_err(no_route)?;
                 match connect(&addresses.collect_vec()) {
                     Err(error) if error.kind() == io::ErrorKind::NetworkUnreachable => {
@@ -47,10 +47,10 @@ impl Wire {
             Route::Jump(jump) => {
                 let hop = login(jump).map_err(|error| {
                     let message = format!("at the jump host {}: {error:#}", jump.host);
-                    if matches!(Trouble::of(&error), Some(Trouble::Fatal(_))) {
-                        Trouble::Fatal(message)
+                    if matches!(RunError::of(&error), Some(RunError::Fatal(_))) {
+                        RunError::Fatal(message)
                     } else {
-                        Trouble::NoRoute(message)
+                        RunError::NoRoute(message)
                     }
                 })?;
                 hop.session.set_timeout(CONNECT_LIMIT.as_millis() as u32);

@@ -8,10 +8,10 @@ use iommu_lab_sim::preset_text;
 use iommu_lab_types::did_you_mean;
 
 use super::vm::Guests;
-use crate::booking::Allowance;
+use crate::base::error::bad_input;
 use crate::config::{BootChoice, SimulatedMachine, TestbedConfig};
-use crate::plan::Pace;
-use crate::trouble::bad_input;
+use crate::plan::TimeEstimates;
+use crate::plan::time_budget::Allowance;
 
 pub const DEFAULT_FILE: &str = "testbed.toml";
 
@@ -90,13 +90,13 @@ impl Choice {
     }
 
     /// A guess, which the run's own times replace as it goes. Without a choice, that for two servers.
-    pub fn pace(choice: Option<&Self>) -> Pace {
+    pub fn pace(choice: Option<&Self>) -> TimeEstimates {
         let (overhead_ms, reboot_s, is_real_time) = match choice {
             Some(Self::Sim(_)) => (50, 0, false),
             Some(Self::Lab(Lab::Vm)) => (8000, 20, true),
             _ => (3000, 180, true),
         };
-        Pace {
+        TimeEstimates {
             trial_overhead: Duration::from_millis(overhead_ms),
             reboot: Duration::from_secs(reboot_s),
             is_real_time,

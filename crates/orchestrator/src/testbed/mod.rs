@@ -6,7 +6,7 @@ pub mod sim;
 pub mod vm;
 
 #[cfg(any(test, feature = "fuzz"))]
-pub use hosts::edge::Edge;
+pub use hosts::snapshot::CounterSnapshot;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -20,7 +20,7 @@ use crate::plan::{Group, Plan, Trial};
 pub use choice::{Choice, DEFAULT_FILE, Lab};
 pub use hosts::{Hosts, refuse_unsafe};
 
-/// The steps of a run, in their order. An error that is no `Trouble` fails one trial or one boot's.
+/// The steps of a run, in their order. An error that is no `RunError` fails one trial or one boot's.
 #[async_trait(?Send)]
 pub trait Testbed {
     /// Refuses what would be unsafe, then claims the hosts and notes how to restore them.
@@ -28,17 +28,17 @@ pub trait Testbed {
     fn source(&self) -> Source;
     fn facts(&self) -> IndexMap<String, Facts>;
     /// For each point of the plan, why this testbed cannot give it, as far as is known without a reboot.
-    async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>>;
+    async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>>;
     async fn boot(&mut self, group: &Group) -> Result<()>;
     /// Hears of trials that were not in the plan, before it is asked for them.
-    fn foresee(&mut self, _: &[Trial], _: &Experiment) {}
+    fn prefetch(&mut self, _: &[Trial], _: &Experiment) {}
     /// Fills in `evidence` as it goes, so that a failed trial keeps its raw output.
     async fn trial(
         &mut self,
         trial: &Trial,
         settings: &Settings,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()>;
     /// Goes on after a lost connection. True if a host has rebooted by itself.
     async fn reconnect(&mut self) -> Result<bool>;
@@ -52,7 +52,7 @@ pub trait Testbed {
 
 /// What a trial found.
 #[derive(Debug, Default)]
-pub struct Evidence {
+pub struct TrialOutput {
     pub observed: Settings,
     pub boot_id: Option<String>,
     pub metrics: Metrics,
@@ -62,7 +62,7 @@ pub struct Evidence {
     pub raw: IndexMap<String, String>,
 }
 
-impl Evidence {
+impl TrialOutput {
     /// Writes `series.csv`, given each step's middle. A single step is no series.
     fn keep_series(&mut self, source: Source, steps: &[(Seconds, Metrics)]) -> Result<()> {
         if steps.len() < 2 {

@@ -10,11 +10,11 @@ use iommu_lab_sim::{Fault, MODEL_REVISION, Outcome, Scenario, Schedule, simulate
 use iommu_lab_types::{Facts, Settings, Source, column};
 use tokio::sync::oneshot;
 
-use super::{Evidence, Testbed};
+use super::{Testbed, TrialOutput};
+use crate::base::error::unsupported;
+use crate::base::{interrupt, ui};
 use crate::config::{Experiment, Extra, SimulatedMachine};
 use crate::plan::{Group, Plan, Trial};
-use crate::trouble::unsupported;
-use crate::{interrupt, ui};
 
 /// Its name among a run's hosts.
 pub const HOST: &str = "simulator";
@@ -81,7 +81,7 @@ impl Testbed for Simulator {
         facts(&self.machine)
     }
 
-    async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
+    async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
         for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
             ui::warn(format_args!(
                 "the simulator has no `{extra}` to collect, so those columns are left out"
@@ -98,7 +98,7 @@ impl Testbed for Simulator {
         Ok(())
     }
 
-    fn foresee(&mut self, trials: &[Trial], experiment: &Experiment) {
+    fn prefetch(&mut self, trials: &[Trial], experiment: &Experiment) {
         for trial in trials {
             if let (Ok(scenario), false) =
                 (self.scenario(&self.points[trial.point]), self.begun.contains_key(&trial.id))
@@ -114,7 +114,7 @@ impl Testbed for Simulator {
         trial: &Trial,
         settings: &Settings,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
         let scenario = self.scenario(settings)?;
         evidence.observed = scenario.settings().clone();

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use iommu_lab_counters::apps::latency;
 use iommu_lab_types::column::{self, MAPPING_KIB, PACKET_BYTES};
-use iommu_lab_types::{ByteRate, Direction, IommuMode, Metrics, Value};
+use iommu_lab_types::{ByteRate, Direction, IommuMode, Metrics, Role, Value};
 use itertools::Itertools;
 
-use super::{Arrangement, End, Goodput, Load, Program, Ready, Side, Stage, Workload, stdout};
+use super::{End, Goodput, Load, Program, Ready, Side, Workload, WorkloadContext, WorkloadPlan, stdout};
 use crate::factor::traffic::DPDK_DRIVER;
 use crate::factor::tuning::HUGEPAGES;
-use crate::factor::{self, RESET, Role, kernel};
+use crate::factor::{self, RESET, kernel};
 use crate::host::{JobOutput, Knob};
 
 /// Their DPDK drivers work through the kernel's.
@@ -57,12 +57,12 @@ impl Workload for Testpmd {
         if role == Role::Dut { vec!["dpdk-testpmd"] } else { Vec::new() }
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, dut, generator, port, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, dut, generator, port, .. } = context;
         let (bytes, page_kib) = (load.whole(PACKET_BYTES), load.whole(MAPPING_KIB));
-        if stage.window < MIN_WINDOW {
+        if context.window < MIN_WINDOW {
             return Err("testpmd reports once a second, so `duration` must be 3 s or more".into());
-        } else if bytes > stage.mtu + FRAMING_BYTES {
+        } else if bytes > context.mtu + FRAMING_BYTES {
             return Err(format!(
                 "{PACKET_BYTES}={bytes}: such a frame needs an MTU of {}; set `mtu`",
                 bytes - FRAMING_BYTES
@@ -71,9 +71,9 @@ impl Workload for Testpmd {
             return Err(format!("{MAPPING_KIB}={page_kib}: pages have 4, 2048 or 1048576 KiB"));
         }
         let mut arrangement =
-            Arrangement { ports: 1, goodput: Goodput::Frames(bytes), ..Arrangement::default() };
-        let driver = bind(stage, Role::Dut, &mut arrangement)?;
-        let server = forwarder(stage, &driver, &mut arrangement)?;
+            WorkloadPlan { ports: 1, goodput: Goodput::Frames(bytes), ..WorkloadPlan::default() };
+        let driver = bind(context, Role::Dut, &mut arrangement)?;
+        let server = forwarder(context, &driver, &mut arrangement)?;
 
         let (queues, cpus) = (
             generator.nic.receive_queues(),
@@ -92,13 +92,13 @@ impl Workload for Testpmd {
             bytes - CHECKSUM_BYTES,
             cpus.iter().join(" ")
         );
-        let source = stage.program(Role::Generator, Side::Client, *port, &source).behind([
+        let source = context.program(Role::Generator, Side::Client, *port, &source).behind([
             "sh",
             "-c",
             include_str!("pktgen.sh"),
             "pktgen",
         ]);
-        let ping = stage.program(
+        let ping = context.program(
             Role::Generator,
             Side::Meter,
             *port,
@@ -128,8 +128,13 @@ fn mode(load: &Load, end: &End<'_>) -> Option<IommuMode> {
 }
 
 /// Hands a host's NIC to the point's `dpdk_driver`, or to the one that suits, and returns its name.
-pub(super) fn bind(stage: &Stage<'_>, role: Role, arrangement: &mut Arrangement) -> Result<String, String> {
-    let (end, key, share) = (stage.end(role), role.key(DPDK_DRIVER), role.share_of(&stage.load.point));
+pub(super) fn bind(
+    context: &WorkloadContext<'_>,
+    role: Role,
+    arrangement: &mut WorkloadPlan,
+) -> Result<String, String> {
+    let (end, key, share) =
+        (context.end(role), role.key(DPDK_DRIVER), factor::settings_of(role, &context.load.point));
     let machine = &end.host.machine;
     let device = machine.pci().ok_or(format!("DPDK needs a PCI device, which the {role}'s NIC is not"))?;
     let is_for_the_kernel = |name: &&String| {
@@ -137,12 +142,12 @@ pub(super) fn bind(stage: &Stage<'_>, role: Role, arrangement: &mut Arrangement)
             && !CARRIED_OVER.contains(&name.as_str())
     };
     if let Some(name) = share.keys().find(is_for_the_kernel) {
-        let key = role.key_in(&stage.load.point, name);
+        let key = role.key_in(&context.load.point, name);
         return Err(format!(
             "{key}: it is a setting of the {role}'s kernel, which DPDK passes by; add --unset {key}"
         ));
     }
-    let (mode, is_bifurcated) = (mode(stage.load, end), BIFURCATED.contains(&machine.driver.as_str()));
+    let (mode, is_bifurcated) = (mode(context.load, end), BIFURCATED.contains(&machine.driver.as_str()));
     let suited = match mode {
         _ if is_bifurcated => KERNEL,
         Some(IommuMode::Off) => "uio_pci_generic",
@@ -177,8 +182,12 @@ pub(super) fn bind(stage: &Stage<'_>, role: Role, arrangement: &mut Arrangement)
 }
 
 /// It takes the rings and queues that the kernel's driver was given, which makes their labels true.
-fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> Result<Program, String> {
-    let Stage { load, dut, .. } = stage;
+fn forwarder(
+    context: &WorkloadContext<'_>,
+    driver: &str,
+    arrangement: &mut WorkloadPlan,
+) -> Result<Program, String> {
+    let WorkloadContext { load, dut, .. } = context;
     let (machine, page_kib, queues) = (&dut.host.machine, load.whole(MAPPING_KIB), dut.nic.receive_queues());
     let is_physical = driver.contains("uio");
     let [rx_ring, tx_ring] = ["rx", "tx"].map(|way| dut.nic.settings.rings.get(way).copied().unwrap_or(256));
@@ -231,7 +240,7 @@ fn forwarder(stage: &Stage<'_>, driver: &str, arrangement: &mut Arrangement) -> 
         load.whole(PACKET_BYTES).max(1518),
         machine.tunables.nic_node.unwrap_or(0),
     );
-    let server = stage.program(Role::Dut, Side::Server, stage.port, &line);
+    let server = context.program(Role::Dut, Side::Server, context.port, &line);
     let server = if page_kib == 4 {
         server
     } else {

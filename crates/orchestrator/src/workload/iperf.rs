@@ -1,11 +1,11 @@
 //! iperf2 and iperf3, which share a name and little else.
 
-use iommu_lab_types::{ByteRate, Direction, Gbps, Value, column};
+use iommu_lab_types::{ByteRate, Direction, Gbps, Role, Value, column};
 use itertools::Itertools;
 
-use super::{Arrangement, Goodput, Load, Pacing, Protocol, Sender, Side, Stage, Workload};
+use super::{Goodput, Load, Pacing, Protocol, Sender, Side, Workload, WorkloadContext, WorkloadPlan};
 use crate::factor::traffic::{BLOCK_BYTES, PACING};
-use crate::factor::{FLOWS, PROTOCOL, Role};
+use crate::factor::{FLOWS, PROTOCOL};
 
 const IPERF3_MAX_STREAMS: u32 = 128;
 const IPERF3_MAX_PROCESSES: u32 = 64;
@@ -49,8 +49,8 @@ impl Workload for Iperf {
         vec![if *self == Self::Two { "iperf" } else { "iperf3" }]
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        self.bulk(stage, stage.load.whole(FLOWS), stage.load.protocol)
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        self.bulk(context, context.load.whole(FLOWS), context.load.protocol)
     }
 }
 
@@ -58,14 +58,14 @@ impl Iperf {
     /// `flows` in each of the load's directions.
     pub(super) fn bulk(
         self,
-        stage: &Stage<'_>,
+        context: &WorkloadContext<'_>,
         flows: u32,
         protocol: Protocol,
-    ) -> Result<Arrangement, String> {
-        let ways = stage.load.ways();
+    ) -> Result<WorkloadPlan, String> {
+        let ways = context.load.ways();
         let total = flows * ways.len() as u32;
-        let flow_rate = stage.load.rate.map(|rate| Gbps(rate.0 / f64::from(total)));
-        let block = block_bytes(stage, flows, protocol, flow_rate)?;
+        let flow_rate = context.load.rate.map(|rate| Gbps(rate.0 / f64::from(total)));
+        let block = block_bytes(context, flows, protocol, flow_rate)?;
         if self == Self::Three && block > IPERF3_MAX_BLOCK_BYTES {
             return Err(format!("{BLOCK_BYTES}={block}: iperf3 writes at most {IPERF3_MAX_BLOCK_BYTES}"));
         }
@@ -73,25 +73,25 @@ impl Iperf {
             Protocol::Tcp => ("", flow_rate),
             Protocol::Udp => ("-u", flow_rate.or(Some(UNLIMITED_UDP))),
         };
-        let pacing = flow_rate.map(|rate| self.pacing(stage, protocol, rate)).transpose()?;
+        let pacing = flow_rate.map(|rate| self.pacing(context, protocol, rate)).transpose()?;
         // In plain bits a second, because the two tools read the suffix M differently.
         let rate = match (rate, pacing) {
-            (Some(rate), Some(Pacing::Kernel)) if step_bytes(stage, rate) < KERNEL_BURST_BYTES => {
-                format!("--fq-rate {:.0} -w {:.0}", rate.0 * 1e9, step_bytes(stage, rate))
+            (Some(rate), Some(Pacing::Kernel)) if step_bytes(context, rate) < KERNEL_BURST_BYTES => {
+                format!("--fq-rate {:.0} -w {:.0}", rate.0 * 1e9, step_bytes(context, rate))
             }
             (Some(rate), Some(Pacing::Kernel)) => format!("--fq-rate {:.0}", rate.0 * 1e9),
             (Some(rate), _) => format!("-b {:.0}", rate.0 * 1e9),
             (None, _) => String::new(),
         };
-        let processes = self.processes(flows, stage.dut.cpus().len().max(1) as u32);
+        let processes = self.processes(flows, context.dut.cpus().len().max(1) as u32);
         let mut programs = Vec::new();
-        for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(stage.port..) {
+        for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(context.port..) {
             let role = if *way == Direction::Rx { Role::Dut } else { Role::Generator };
-            let (receiver, sender) = (stage.end(role).address, stage.end(role.peer()).address);
+            let (receiver, sender) = (context.end(role).address, context.end(role.peer()).address);
             let flows = flows / processes + u32::from(process < flows % processes);
             let (options, seconds) = (
                 format!("-c {receiver} -p {port} -P {flows} -l {block} {udp} {rate}"),
-                stage.limit.as_secs(),
+                context.limit.as_secs(),
             );
             let (server, client) = if self == Self::Two {
                 // The server would cut a longer datagram to its own default.
@@ -111,12 +111,12 @@ impl Iperf {
                 )
             };
             programs.extend([
-                stage.program(role, Side::Server, port, &server),
-                stage.program(role.peer(), Side::Client, port, &client),
+                context.program(role, Side::Server, port, &server),
+                context.program(role.peer(), Side::Client, port, &client),
             ]);
         }
         let (sessions, is_tcp) = (programs.len() / 2, protocol == Protocol::Tcp);
-        Ok(Arrangement {
+        Ok(WorkloadPlan {
             programs,
             ports: sessions as u16,
             // iperf3 has a control connection too.
@@ -129,15 +129,20 @@ impl Iperf {
                 _ => Sender::Plain,
             },
             chosen: pacing.map(|pacing| (PACING.to_owned(), Value::text(pacing))).into_iter().collect(),
-            ..Arrangement::default()
+            ..WorkloadPlan::default()
         })
     }
 
     /// The point's own, else the kernel's wherever that can hold the rate evenly.
-    fn pacing(self, stage: &Stage<'_>, protocol: Protocol, flow_rate: Gbps) -> Result<Pacing, String> {
+    fn pacing(
+        self,
+        context: &WorkloadContext<'_>,
+        protocol: Protocol,
+        flow_rate: Gbps,
+    ) -> Result<Pacing, String> {
         let smallest_burst = match self {
             // A small send buffer brings the kernel's bursts down to two segments.
-            Self::Two => 2.0 * f64::from(stage.mtu.saturating_sub(TCP_HEADER_BYTES)),
+            Self::Two => 2.0 * f64::from(context.mtu.saturating_sub(TCP_HEADER_BYTES)),
             // Its option for that would shrink the receiver's window too.
             Self::Three => KERNEL_BURST_BYTES,
         };
@@ -145,12 +150,12 @@ impl Iperf {
             Some("the kernel paces only TCP by itself".to_owned())
         } else if flow_rate > MAX_KERNEL_PACED {
             Some(format!("iperf can ask for at most {} Gbps for each flow", MAX_KERNEL_PACED.0))
-        } else if step_bytes(stage, flow_rate) < smallest_burst {
+        } else if step_bytes(context, flow_rate) < smallest_burst {
             Some("each flow is so slow that the window would hold too few of the kernel's bursts".to_owned())
         } else {
             None
         };
-        match (stage.load.point.get(PACING).and_then(Value::as_name), obstacle) {
+        match (context.load.point.get(PACING).and_then(Value::as_name), obstacle) {
             (Some(Pacing::Kernel), Some(cause)) => {
                 Err(format!("{PACING}=kernel: {cause}; add --unset {PACING}"))
             }
@@ -170,33 +175,34 @@ impl Iperf {
 }
 
 /// The bytes that a flow sends in a hundredth of the window, or in half a second if that is less.
-fn step_bytes(stage: &Stage<'_>, flow_rate: Gbps) -> f64 {
-    ByteRate::from(flow_rate).0 * (stage.window.as_secs_f64() / 100.0).min(0.5)
+fn step_bytes(context: &WorkloadContext<'_>, flow_rate: Gbps) -> f64 {
+    ByteRate::from(flow_rate).0 * (context.window.as_secs_f64() / 100.0).min(0.5)
 }
 
 /// A slow flow writes smaller blocks, so that a window holds a hundred and its edges cost 1% at most.
 /// A datagram keeps its size, since that is what the MTU is swept for, and so does a block that is named.
 fn block_bytes(
-    stage: &Stage<'_>,
+    context: &WorkloadContext<'_>,
     flows: u32,
     protocol: Protocol,
     flow_rate: Option<Gbps>,
 ) -> Result<u32, String> {
     // The bytes that one flow writes in the longest time that may lie between its writes.
     let most = |writes: f64| {
-        flow_rate
-            .map_or(f64::MAX, |rate| ByteRate::from(rate).0 * (stage.window.as_secs_f64() / writes).min(0.5))
+        flow_rate.map_or(f64::MAX, |rate| {
+            ByteRate::from(rate).0 * (context.window.as_secs_f64() / writes).min(0.5)
+        })
     };
-    let (block, most) = match (protocol, stage.load.whole(BLOCK_BYTES)) {
+    let (block, most) = match (protocol, context.load.whole(BLOCK_BYTES)) {
         (Protocol::Tcp, 0) => (most(100.0).min(USUAL_BLOCK_BYTES) as u32, USUAL_BLOCK_BYTES),
         (Protocol::Tcp, named) => (named, most(100.0 / f64::from(flows))),
         (Protocol::Udp, _) => (
-            stage.mtu.min(u16::MAX.into()).saturating_sub(DATAGRAM_HEADER_BYTES),
+            context.mtu.min(u16::MAX.into()).saturating_sub(DATAGRAM_HEADER_BYTES),
             most(MIN_DATAGRAMS as f64 / f64::from(flows)),
         ),
     };
     if protocol == Protocol::Udp && block < MIN_BLOCK_BYTES {
-        return Err(format!("mtu={}: a datagram of that size cannot hold iperf's header", stage.mtu));
+        return Err(format!("mtu={}: a datagram of that size cannot hold iperf's header", context.mtu));
     }
     if block < MIN_BLOCK_BYTES || f64::from(block) > most {
         return Err("each flow would be too slow to pace; raise rate_gbps or duration, or lower flows".into());

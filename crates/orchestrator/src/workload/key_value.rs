@@ -1,11 +1,11 @@
 //! memcached and redis, each with its server on the DUT.
 
 use iommu_lab_counters::apps::requests;
-use iommu_lab_types::{Direction, Metrics};
+use iommu_lab_types::{Direction, Metrics, Role};
 
-use super::{Arrangement, Load, Program, RequestShape, Side, Stage, Workload, counted, stdout};
+use super::{Load, Program, RequestShape, Side, Workload, WorkloadContext, WorkloadPlan, counted, stdout};
+use crate::factor::FLOWS;
 use crate::factor::traffic::{PIPELINE, SET_PCT, VALUE_BYTES};
-use crate::factor::{FLOWS, Role};
 use crate::host::JobOutput;
 
 /// As in both papers that ran memcached.
@@ -39,8 +39,8 @@ impl Workload for Memcached {
         vec![if role == Role::Dut { "memcached" } else { "memcaslap" }]
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, dut, port, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, dut, port, .. } = context;
         let [flows, value, set_pct] = [FLOWS, VALUE_BYTES, SET_PCT].map(|factor| load.whole(factor));
         let wanted_mib = 2 * KEYS_PER_FLOW * u64::from(flows) * u64::from(value + 2 * KEY_BYTES) / (1 << 20);
         let mib =
@@ -55,19 +55,19 @@ impl Workload for Memcached {
             "key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{value} {value} 1\ncmd\n0 {sets:.2}\n1 {:.2}\n",
             1.0 - sets
         );
-        let threads = stage.threads(Role::Generator, flows);
+        let threads = context.threads(Role::Generator, flows);
         let client = format!(
             "memcaslap -s {address}:{port} -F mix -T {threads} -c {flows} -w 1k -S 1s -t {}s",
-            stage.limit.as_secs()
+            context.limit.as_secs()
         );
         let programs = vec![
-            stage.program(Role::Dut, Side::Server, *port, &server).unprivileged(),
-            stage
+            context.program(Role::Dut, Side::Server, *port, &server).unprivileged(),
+            context
                 .program(Role::Generator, Side::Meter, *port, &client)
                 .saying("Total Statistics")
                 .with_file("mix", &mix),
         ];
-        Ok(Arrangement { programs, ports: 1, connections: flows as usize, ..Arrangement::default() })
+        Ok(WorkloadPlan { programs, ports: 1, connections: flows as usize, ..WorkloadPlan::default() })
     }
 
     fn figures(&self, _: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
@@ -104,8 +104,8 @@ impl Workload for Redis {
         vec![if role == Role::Dut { "redis-server" } else { "redis-benchmark" }]
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, dut, password, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, dut, password, .. } = context;
         if load.direction == Direction::Both {
             return Err(format!(
                 "{SET_PCT}={}: redis-benchmark does not mix SETs and GETs; use 0 or 100",
@@ -115,10 +115,10 @@ impl Workload for Redis {
         let [flows, value, pipeline] = [FLOWS, VALUE_BYTES, PIPELINE].map(|factor| load.whole(factor));
         let (servers, address, test) = (flows.min(dut.cpus().len() as u32), dut.address, redis_test(load));
         let mut programs = Vec::new();
-        for ((index, port), cpu) in (0..servers).zip(stage.port..).zip(dut.cpus()) {
+        for ((index, port), cpu) in (0..servers).zip(context.port..).zip(dut.cpus()) {
             let server =
                 format!("redis-server --bind {address} --port {port} --requirepass {password} --save");
-            let mut server = stage.program(Role::Dut, Side::Server, port, &server).unprivileged();
+            let mut server = context.program(Role::Dut, Side::Server, port, &server).unprivileged();
             server.argv.push(String::new());
             let own = flows / servers + u32::from(index < flows % servers);
             let benchmark = format!("redis-benchmark -h {address} -p {port} -a {password} -d {value} -q");
@@ -126,17 +126,17 @@ impl Workload for Redis {
             let script = format!(
                 "{benchmark} -t set -n 1 -c 1 >/dev/null && exec {benchmark} -t {test} -c {own} -P {pipeline} -n 2000000000 -l"
             );
-            let client = stage
+            let client = context
                 .program(Role::Generator, Side::Meter, port, "")
                 .behind(["sh", "-c", &script])
                 .saying("rps=");
             programs.extend([Program { cpus: Some(vec![*cpu]), ..server }, client]);
         }
-        Ok(Arrangement {
+        Ok(WorkloadPlan {
             programs,
             ports: servers as u16,
             connections: flows as usize,
-            ..Arrangement::default()
+            ..WorkloadPlan::default()
         })
     }
 

@@ -2,14 +2,15 @@
 
 use iommu_lab_counters::apps::latency;
 use iommu_lab_types::column::{self, BULK_FLOWS};
-use iommu_lab_types::{Direction, Metrics};
+use iommu_lab_types::{Direction, Metrics, Role};
 
 use super::iperf::Iperf;
 use super::{
-    Arrangement, Goodput, Load, Program, Protocol, RequestShape, Side, Stage, Workload, counted, stdout,
+    Goodput, Load, Program, Protocol, RequestShape, Side, Workload, WorkloadContext, WorkloadPlan, counted,
+    stdout,
 };
+use crate::factor::PROTOCOL;
 use crate::factor::traffic::{BLOCK_BYTES, MESSAGE_BYTES, PACING};
-use crate::factor::{PROTOCOL, Role};
 use crate::host::JobOutput;
 
 /// sockperf's own header.
@@ -49,18 +50,18 @@ impl Workload for RoundTrips {
         [own].into_iter().chain((load.whole(BULK_FLOWS) > 0).then_some("iperf")).collect()
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, .. } = context;
         let (bytes, bulk_flows, is_tcp) =
             (load.whole(MESSAGE_BYTES), load.whole(BULK_FLOWS), load.protocol == Protocol::Tcp);
         let mut arrangement = if bulk_flows > 0 {
-            Iperf::Two.bulk(stage, bulk_flows, Protocol::Tcp)?
+            Iperf::Two.bulk(context, bulk_flows, Protocol::Tcp)?
         } else {
             let goodput = if is_tcp { Goodput::Streams } else { Goodput::Datagrams(bytes) };
-            Arrangement { connections: is_tcp.into(), goodput, ..Arrangement::default() }
+            WorkloadPlan { connections: is_tcp.into(), goodput, ..WorkloadPlan::default() }
         };
         // The second port is netperf's, for control.
-        let (address, port) = (stage.dut.address, stage.port + arrangement.ports);
+        let (address, port) = (context.dut.address, context.port + arrangement.ports);
         (arrangement.ports, arrangement.side_ports) =
             (arrangement.ports + 2, if bulk_flows > 0 { 2 } else { 1 });
         let (server, client, started) = match self {
@@ -72,7 +73,7 @@ impl Workload for RoundTrips {
             Self::Sockperf => {
                 let (place, seconds) = (
                     format!("-i {address} -p {port} {}", if is_tcp { "--tcp" } else { "" }),
-                    stage.span.as_secs() + SOCKPERF_SPARE_S,
+                    context.span.as_secs() + SOCKPERF_SPARE_S,
                 );
                 let client = format!(
                     "sockperf ping-pong {place} -m {bytes} -t {seconds} --mps {SOCKPERF_MAX_RATE} --full-rtt"
@@ -81,7 +82,7 @@ impl Workload for RoundTrips {
             }
             Self::Netperf => {
                 let (test, control, seconds) =
-                    (if is_tcp { "TCP_RR" } else { "UDP_RR" }, port + 1, stage.limit.as_secs());
+                    (if is_tcp { "TCP_RR" } else { "UDP_RR" }, port + 1, context.limit.as_secs());
                 let client = format!(
                     "netperf -4 -H {address} -p {control} -t {test} -l {seconds} -j -- -P ,{port} -r {bytes},{bytes} -k {}",
                     latency::NETPERF_KEYS
@@ -89,9 +90,10 @@ impl Workload for RoundTrips {
                 (format!("netserver -4 -D -N -L {address} -p {control}"), client, "REQUEST/RESPONSE TEST")
             }
         };
-        let client = stage.program(Role::Generator, Side::Meter, port, &client).saying(started).interrupted();
-        for program in [stage.program(Role::Dut, Side::Server, port, &server).unprivileged(), client] {
-            let (end, role) = (stage.end(program.role), program.role);
+        let client =
+            context.program(Role::Generator, Side::Meter, port, &client).saying(started).interrupted();
+        for program in [context.program(Role::Dut, Side::Server, port, &server).unprivileged(), client] {
+            let (end, role) = (context.end(program.role), program.role);
             let spare = end
                 .host
                 .machine

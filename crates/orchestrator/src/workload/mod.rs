@@ -6,17 +6,16 @@ mod key_value;
 mod latency;
 mod load;
 mod own;
-mod stage;
+mod plan;
 mod storage;
 mod web;
 
-use iommu_lab_types::{Direction, Metrics};
+use iommu_lab_types::{Direction, Metrics, Role};
 
-use crate::factor::Role;
 use crate::host::JobOutput;
 
 pub use load::{Load, Pacing, Protocol};
-pub use stage::{Arrangement, End, Goodput, Program, Ready, RequestShape, Sender, Side, Stage};
+pub use plan::{End, Goodput, Program, Ready, RequestShape, Sender, Side, WorkloadContext, WorkloadPlan};
 
 pub const OWN: &str = "command";
 pub const NAMES: &[&str] =
@@ -55,7 +54,7 @@ pub trait Workload {
     fn tools(&self, load: &Load, role: Role) -> Vec<&'static str>;
 
     /// What to run, or why these hosts cannot.
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String>;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String>;
 
     /// Its own columns, from what its meters printed. An error fails the trial.
     fn figures(&self, _load: &Load, _meters: &[JobOutput]) -> Result<Metrics, String> {

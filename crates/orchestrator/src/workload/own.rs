@@ -1,12 +1,12 @@
 //! The user's own server and client.
 
 use iommu_lab_counters::apps::custom;
-use iommu_lab_types::{Metrics, column};
+use iommu_lab_types::{Metrics, Role, column};
 use itertools::Itertools;
 
-use super::{Arrangement, Goodput, Load, Program, Ready, Side, Stage, Workload, dpdk, stdout};
+use super::{Goodput, Load, Program, Ready, Side, Workload, WorkloadContext, WorkloadPlan, dpdk, stdout};
+use crate::factor;
 use crate::factor::traffic::DPDK_DRIVER;
-use crate::factor::{self, Role};
 use crate::host::{JobOutput, StopSignal, ending};
 
 /// The window opens a moment after the client has started, and must close before it ends.
@@ -28,8 +28,9 @@ impl Workload for Own {
         Vec::new()
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let (own, point) = (stage.own.ok_or("the experiment has no [command] section")?, &stage.load.point);
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let (own, point) =
+            (context.own.ok_or("the experiment has no [command] section")?, &context.load.point);
         let variable = |key: &str| key.replace(['.', '-'], "_");
         let is_unused = |key: &&String| {
             let shapes_traffic =
@@ -45,19 +46,19 @@ impl Workload for Own {
                 variable(key)
             ));
         }
-        let mut arrangement = Arrangement { ports: 1, goodput: Goodput::Claimed, ..Arrangement::default() };
+        let mut arrangement = WorkloadPlan { ports: 1, goodput: Goodput::Claimed, ..WorkloadPlan::default() };
         for role in
             [Role::Dut, Role::Generator].into_iter().filter(|role| point.contains_key(&role.key(DPDK_DRIVER)))
         {
-            dpdk::bind(stage, role, &mut arrangement)?;
+            dpdk::bind(context, role, &mut arrangement)?;
         }
         let program = |role: Role, side, script: &str, says: &Option<String>| {
-            let (end, peer) = (stage.end(role), stage.end(role.peer()));
+            let (end, peer) = (context.end(role), context.end(role.peer()));
             let facts = [
-                ("server_address", stage.end(own.server_on).address.to_string()),
-                ("client_address", stage.end(own.server_on.peer()).address.to_string()),
-                ("port", stage.port.to_string()),
-                ("seconds", (stage.span.as_secs_f64().ceil() as u64 + SPARE_S).to_string()),
+                ("server_address", context.end(own.server_on).address.to_string()),
+                ("client_address", context.end(own.server_on.peer()).address.to_string()),
+                ("port", context.port.to_string()),
+                ("seconds", (context.span.as_secs_f64().ceil() as u64 + SPARE_S).to_string()),
                 ("nic", end.host.machine.nic.clone()),
                 ("pci", end.host.machine.pci().map(|device| device.to_string()).unwrap_or_default()),
                 ("peer_mac", peer.nic.mac.clone()),
@@ -66,8 +67,12 @@ impl Workload for Own {
             ];
             let factors = point.iter().map(|(key, value)| format!("{}={value}", variable(key)));
             let variables = factors.chain(facts.map(|(name, fact)| format!("{name}={fact}"))).collect_vec();
-            let program =
-                stage.program(role, side, stage.port, "").behind(["sh", "-euc", script, &format!("{side}")]);
+            let program = context.program(role, side, context.port, "").behind([
+                "sh",
+                "-euc",
+                script,
+                &format!("{side}"),
+            ]);
             let program = program.behind(["env"].into_iter().chain(variables.iter().map(String::as_str)));
             if let Some(words) = says { program.saying(words) } else { program }
         };

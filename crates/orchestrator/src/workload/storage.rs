@@ -1,11 +1,11 @@
 //! fio on the DUT, over NVMe/TCP to the generator's kernel.
 
 use iommu_lab_counters::apps::requests;
-use iommu_lab_types::{Direction, Metrics, column};
+use iommu_lab_types::{Direction, Metrics, Role, column};
 
-use super::{Arrangement, Load, RequestShape, Side, Stage, Workload, counted, stdout};
+use super::{Load, RequestShape, Side, Workload, WorkloadContext, WorkloadPlan, counted, stdout};
+use crate::factor::FLOWS;
 use crate::factor::traffic::{BLOCK_BYTES, QUEUE_DEPTH};
-use crate::factor::{FLOWS, Role};
 use crate::host::{JobOutput, Knob};
 
 const SECTOR_BYTES: u32 = 512;
@@ -33,8 +33,8 @@ impl Workload for Fio {
         if role == Role::Dut { vec!["fio"] } else { Vec::new() }
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, port, dut, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, port, dut, .. } = context;
         let [flows, block, depth] = [FLOWS, BLOCK_BYTES, QUEUE_DEPTH].map(|factor| load.whole(factor));
         let cpus = dut.cpus().len() as u32;
         if load.direction == Direction::Both {
@@ -54,11 +54,11 @@ impl Workload for Fio {
              --cpus_allowed_policy=split --ioengine=libaio --direct=1 --thread --norandommap --group_reporting --time_based \
              --runtime={} --allow_file_create=0 --output-format=json --status-interval=1 --percentile_list=50:90:99:99.9:99.99",
             way(load),
-            stage.limit.as_secs()
+            context.limit.as_secs()
         );
-        let client = stage.program(Role::Dut, Side::Meter, *port, &client).saying("\"jobs\"").interrupted();
-        let target = format!("{} {port}", stage.generator.address);
-        Ok(Arrangement {
+        let client = context.program(Role::Dut, Side::Meter, *port, &client).saying("\"jobs\"").interrupted();
+        let target = format!("{} {port}", context.generator.address);
+        Ok(WorkloadPlan {
             programs: vec![client.behind([
                 "sh",
                 "-c",
@@ -78,7 +78,7 @@ impl Workload for Fio {
                 (Role::Generator, Knob::NvmeTarget.at(&target)),
                 (Role::Dut, Knob::NvmeHost.at(format!("{target} {queues}"))),
             ],
-            ..Arrangement::default()
+            ..WorkloadPlan::default()
         })
     }
 

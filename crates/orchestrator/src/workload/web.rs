@@ -1,11 +1,11 @@
 //! nginx, serving one page to wrk.
 
 use iommu_lab_counters::apps::requests;
-use iommu_lab_types::{Direction, Metrics, column};
+use iommu_lab_types::{Direction, Metrics, Role, column};
 
-use super::{Arrangement, Load, RequestShape, Side, Stage, Workload, stdout};
+use super::{Load, RequestShape, Side, Workload, WorkloadContext, WorkloadPlan, stdout};
+use crate::factor::FLOWS;
 use crate::factor::traffic::FILE_BYTES;
-use crate::factor::{FLOWS, Role};
 use crate::host::JobOutput;
 
 /// Real bytes, since a file with holes would be sent from one page of zeros.
@@ -37,14 +37,14 @@ impl Workload for Nginx {
         vec![if role == server_role(load) { "nginx" } else { "wrk" }]
     }
 
-    fn arrange(&self, stage: &Stage<'_>) -> Result<Arrangement, String> {
-        let Stage { load, port, .. } = stage;
+    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        let WorkloadContext { load, port, .. } = context;
         if load.direction == Direction::Both {
             return Err("direction=both: pages go one way; use tx to serve them from the DUT, or rx to fetch them there".into());
         }
-        let (role, flows, seconds) = (server_role(load), load.whole(FLOWS), stage.limit.as_secs());
-        let (address, workers) = (stage.end(role).address, stage.end(role).cpus().len());
-        let client_address = stage.end(role.peer()).address;
+        let (role, flows, seconds) = (server_role(load), load.whole(FLOWS), context.limit.as_secs());
+        let (address, workers) = (context.end(role).address, context.end(role).cpus().len());
+        let client_address = context.end(role.peer()).address;
         let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .join(" ");
@@ -56,7 +56,7 @@ impl Workload for Nginx {
              server {{ listen {address}:{port} reuseport backlog=8192; root .; allow {client_address}; deny all; }} }}\n",
             2 * flows + 64
         );
-        let server = stage.program(role, Side::Server, *port, "nginx -p ./ -c nginx.conf");
+        let server = context.program(role, Side::Server, *port, "nginx -p ./ -c nginx.conf");
         let server = server.with_file("nginx.conf", &config).behind([
             "sh",
             "-c",
@@ -66,12 +66,12 @@ impl Workload for Nginx {
         // It keeps a counter for each microsecond up to its timeout, and leaves slower requests out.
         let client = format!(
             "wrk -t {} -c {flows} -d {seconds}s --timeout 30s -s report.lua http://{address}:{port}/page",
-            stage.threads(role.peer(), flows)
+            context.threads(role.peer(), flows)
         );
         let client =
-            stage.program(role.peer(), Side::Meter, *port, &client).saying("connections").interrupted();
+            context.program(role.peer(), Side::Meter, *port, &client).saying("connections").interrupted();
         let programs = vec![server, client.with_file("report.lua", requests::WRK_SCRIPT)];
-        Ok(Arrangement { programs, ports: 1, connections: flows as usize, ..Arrangement::default() })
+        Ok(WorkloadPlan { programs, ports: 1, connections: flows as usize, ..WorkloadPlan::default() })
     }
 
     /// A page can take longer than the window, so that none is finished although data moves.

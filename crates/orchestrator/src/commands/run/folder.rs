@@ -8,10 +8,10 @@ use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Source};
 
 use super::Run;
-use crate::run_folder::{Claim, Manifest, RESULTS, RunFolder};
+use crate::base::error::bad_input;
+use crate::base::ui;
+use crate::run::folder::{Claim, Manifest, RESULTS, RunFolder};
 use crate::testbed::{Testbed, sim};
-use crate::trouble::bad_input;
-use crate::ui;
 
 impl Run {
     fn results(&self) -> PathBuf {

@@ -6,23 +6,23 @@ mod outline;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use folder::{changed_facts, refuse_to_mix};
 use iommu_lab_sim::DEFAULT_PRESET;
 use iommu_lab_types::{Source, Status, TrialRecord};
 use itertools::Itertools;
 
-use crate::agenda::Agenda;
-use crate::booking::Booking;
+use crate::base::deadline::Deadline;
+use crate::base::error::{RunError, bad_input, first_of, is_disconnection};
+use crate::base::{interrupt, ui};
 use crate::cli::RunArgs;
 use crate::config::{Experiment, Overrides, SimulatedMachine, load_experiment};
-use crate::deadline::Deadline;
-use crate::plan::{Pace, Plan};
-use crate::run_folder::{Claim, Invocation, RunFolder};
-use crate::runner::{MAX_ATTEMPTS, Runner};
+use crate::plan::scheduler::Scheduler;
+use crate::plan::time_budget::TimeBudget;
+use crate::plan::{Plan, TimeEstimates};
+use crate::run::folder::{Claim, Invocation, RunFolder};
+use crate::run::runner::{MAX_ATTEMPTS, Runner};
 use crate::testbed::sim::Simulator;
 use crate::testbed::{Choice, Hosts, Testbed};
-use crate::trouble::{Trouble, bad_input, first_of, is_disconnection};
-use crate::{interrupt, ui};
-use folder::{changed_facts, refuse_to_mix};
 
 const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
 const DRY_RUN_WITHOUT_TESTBED: &str = "there is no testbed.toml here, so `run` would use the simulator; the reboots and the time below are two servers'";
@@ -33,11 +33,11 @@ struct Run {
     experiment: Experiment,
     overrides: Overrides,
     invocation: Invocation,
-    agenda: Agenda,
+    scheduler: Scheduler,
     /// The trials that are due at the start.
     plan: Plan,
-    pace: Pace,
-    booking: Booking,
+    pace: TimeEstimates,
+    budget: TimeBudget,
     /// Set if the testbed is the simulator.
     simulated: Option<SimulatedMachine>,
     out: Option<PathBuf>,
@@ -56,8 +56,8 @@ pub async fn run(args: RunArgs) -> Result<()> {
     if is_unchosen && !args.dry_run {
         choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
     }
-    let (agenda, pace) = (Agenda::new(&experiment), Choice::pace(choice.as_ref()));
-    let booking = Booking::new(args.until.clone(), Choice::allowance(choice.as_ref()));
+    let (scheduler, pace) = (Scheduler::new(&experiment), Choice::pace(choice.as_ref()));
+    let budget = TimeBudget::new(args.until.clone(), Choice::allowance(choice.as_ref()));
     let simulated = if let Some(Choice::Sim(machine)) = &choice { Some(*machine.clone()) } else { None };
     let invocation = Invocation {
         experiment: Some(args.experiment.display().to_string()),
@@ -66,15 +66,15 @@ pub async fn run(args: RunArgs) -> Result<()> {
     };
     let baseline = args.baseline.baseline.as_ref();
     baseline.map(|(key, value)| experiment.check_baseline(key, value)).transpose()?;
-    let (plan, out) = (plan_of(&agenda, simulated.is_some()), args.out);
+    let (plan, out) = (plan_of(&scheduler, simulated.is_some()), args.out);
     let mut run = Run {
         experiment,
         overrides,
         invocation,
-        agenda,
+        scheduler,
         plan,
         pace,
-        booking,
+        budget,
         simulated,
         out,
         folder: None,
@@ -87,8 +87,8 @@ pub async fn run(args: RunArgs) -> Result<()> {
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
         let stands = |trial: &&TrialRecord| !args.retry_failed || trial.status == Status::Ok;
-        run.agenda = Agenda::after(&run.experiment, folder.trials()?.iter().filter(stands));
-        run.plan = plan_of(&run.agenda, run.simulated.is_some());
+        run.scheduler = Scheduler::after(&run.experiment, folder.trials()?.iter().filter(stands));
+        run.plan = plan_of(&run.scheduler, run.simulated.is_some());
         if run.plan.groups.is_empty() && !folder.is_unconcluded() {
             ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
             return conclude(folder, false, baseline);
@@ -116,21 +116,21 @@ pub async fn run(args: RunArgs) -> Result<()> {
     let mut ran = run.execute(testbed.as_mut()).await;
     let restored = testbed.restore().await;
     let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
-    let trouble = ran.as_ref().err().map(Trouble::of);
-    if let (Some(Some(Trouble::OutOfTime)), Some(until)) = (trouble, &args.until) {
+    let trouble = ran.as_ref().err().map(RunError::of);
+    if let (Some(Some(RunError::OutOfTime)), Some(until)) = (trouble, &args.until) {
         ui::alert(format_args!(
             "stopped unfinished, to have the hosts back by {until}; the same command with a later --until resumes the run"
         ));
         ran = Ok(());
-    } else if run.folder.is_some() && trouble.is_some_and(|kind| !matches!(kind, Some(Trouble::BadInput(_))))
+    } else if run.folder.is_some() && trouble.is_some_and(|kind| !matches!(kind, Some(RunError::BadInput(_))))
     {
         ui::alert("the finished trials are kept, and the same command resumes the run");
     }
     first_of([ran, restored, concluded])
 }
 
-fn plan_of(agenda: &Agenda, is_simulated: bool) -> Plan {
-    let mut plan = agenda.plan();
+fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {
+    let mut plan = scheduler.plan();
     if is_simulated {
         plan.skip_reboots();
     }
@@ -140,12 +140,12 @@ fn plan_of(agenda: &Agenda, is_simulated: bool) -> Plan {
 impl Run {
     /// With those that a search is expected to add.
     fn trials_left(&self) -> usize {
-        self.plan.trials().count() + self.agenda.trials_to_come()
+        self.plan.trials().count() + self.scheduler.trials_to_come()
     }
 
     fn check_time(&self, until: &Deadline) -> Result<()> {
         let Self { experiment, plan, pace, .. } = self;
-        let needed = self.booking.needed(pace.traffic(experiment), plan.reboots() > 0, *pace);
+        let needed = self.budget.needed(pace.traffic(experiment), plan.reboots() > 0, *pace);
         if !plan.groups.is_empty() && !until.allows(needed) {
             let why = if plan.reboots() > 0 {
                 "; until a reboot has been timed, each is allowed the whole `boot_timeout`"
@@ -183,7 +183,7 @@ impl Run {
             folder.add_facts(testbed.facts())?;
         }
         folder.mark_unconcluded()?;
-        Runner::run(testbed, folder, &mut self.agenda, &objections, self.pace, &mut self.booking).await
+        Runner::run(testbed, folder, &mut self.scheduler, &objections, self.pace, &mut self.budget).await
     }
 
     /// Claims the hosts, and returns the objection to each point.
@@ -192,7 +192,7 @@ impl Run {
         if let Some(earlier) = self.folder.as_ref().filter(|_| !self.plan.groups.is_empty()) {
             refuse_to_mix(earlier, "testbed", &changed_facts(&earlier.manifest.hosts, &testbed.facts()))?;
         }
-        testbed.screen(&self.plan, &self.experiment).await
+        testbed.preflight(&self.plan, &self.experiment).await
     }
 }
 

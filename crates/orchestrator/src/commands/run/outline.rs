@@ -6,8 +6,8 @@ use iommu_lab_types::{column, describe};
 use itertools::Itertools;
 
 use super::Run;
+use crate::base::ui;
 use crate::config::{SimulatedMachine, listed};
-use crate::ui;
 
 const MAX_LISTED_BOOTS: usize = 20;
 
@@ -92,7 +92,7 @@ impl Run {
                 "trials",
                 format!(
                     "{trials} ({} points, {} runs {}; {warmup} warm-up, {duration} {})",
-                    self.agenda.lines(),
+                    self.scheduler.lines(),
                     experiment.runs,
                     if experiment.search.is_some() { "at each rate tried" } else { "each" },
                     if self.simulated.is_some() { "simulated" } else { "measured" }

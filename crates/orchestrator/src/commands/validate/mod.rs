@@ -10,17 +10,17 @@ use iommu_lab_sim::{Outcome, Scenario, preset_text, simulate};
 use iommu_lab_types::{Metrics, Seconds, Settings, describe};
 use itertools::Itertools;
 use rayon::prelude::*;
+use score::{Comparison, Score, median};
 use serde::Serialize;
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::{bad_input, unsupported};
+use crate::base::ui;
 use crate::cli::ValidateArgs;
+use crate::commands::published::{self, Published};
 use crate::config::{Overrides, SimulatedMachine, bundled_experiment};
-use crate::factor::Complaint;
 use crate::plan::Plan;
-use crate::published::{self, Published};
 use crate::testbed::{Choice, sim};
-use crate::trouble::{bad_input, unsupported};
-use crate::ui;
-use score::{Comparison, Score, median};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -65,7 +65,7 @@ fn chosen(args: &ValidateArgs, own: Option<&SimulatedMachine>) -> Result<Vec<Pub
     }
     let known = points.iter().map(|point| &point.experiment).unique().collect_vec();
     if let Some(name) = args.experiments.iter().find(|name| !known.contains(name)) {
-        let cure = Complaint::unknown("experiment", name, &known).cure;
+        let cure = Diagnostic::unknown("experiment", name, &known).cure;
         return Err(bad_input(format!(
             "there are no published points of `{name}` to set this against; {cure}"
         )));

@@ -4,7 +4,7 @@ use iommu_lab_types::{Metrics, column};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::published::{Published, Role};
+use crate::commands::published::{Published, Role};
 
 pub struct Target {
     pub metric: &'static str,

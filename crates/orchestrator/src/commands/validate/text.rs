@@ -5,8 +5,8 @@ use iommu_lab_types::{describe, significant};
 use itertools::Itertools;
 
 use super::score::{Comparison, Score, TARGETS, error_pct};
-use crate::published::Role;
-use crate::ui;
+use crate::base::ui;
+use crate::commands::published::Role;
 
 pub fn render(comparisons: &[Comparison], scores: &[Score]) -> String {
     let sweeps = comparisons.chunk_by(|a, b| {

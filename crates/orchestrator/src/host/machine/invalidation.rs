@@ -7,7 +7,7 @@
 use iommu_lab_types::IommuMode;
 
 use super::IommuVendor;
-use crate::boot::cmdline;
+use crate::host::boot::cmdline;
 use crate::shell::Sections;
 
 /// It came with `DMA-FQ`. The mode that it names can be overruled later in the boot, so only its

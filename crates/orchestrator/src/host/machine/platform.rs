@@ -2,7 +2,7 @@
 
 use iommu_lab_counters::ethtool::pairs;
 
-use crate::boot::cmdline;
+use crate::host::boot::cmdline;
 use crate::shell::Sections;
 
 /// As the firmware tables of their guests name them.

@@ -7,10 +7,10 @@ use anyhow::Result;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
+use crate::base::error::fatal;
+use crate::base::{interrupt, ui};
 use crate::host::Host;
 use crate::shell::{Command, Sections};
-use crate::trouble::fatal;
-use crate::{interrupt, ui};
 
 const SCRIPT: &str = include_str!("../scripts/reboot-blockers.sh");
 /// apt holds the first between its calls of dpkg. dnf and zypper hold one of rpm's for a whole transaction.
@@ -166,7 +166,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::plan::tests::seeded())]
+        #![proptest_config(crate::base::testing::seeded())]
 
         #[test]
         fn only_a_block_of_shutdown_counts_whatever_its_reason_says(

@@ -14,14 +14,14 @@ mod tests;
 mod tuning_list;
 
 use anyhow::{Result, bail};
+use difference::{Boot, Comparison, Intended, Remedy, Weight};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Knob, NicSettings};
-use crate::boot::cmdline;
+use crate::base::ui;
+use crate::host::boot::cmdline;
 use crate::shell::Command;
-use crate::ui;
-use difference::{Boot, Comparison, Intended, Remedy, Weight};
 pub use difference::{Difference, listed};
 use state::State;
 

@@ -4,7 +4,7 @@ use iommu_lab_counters::ethtool::pairs;
 use itertools::Itertools;
 
 use super::entry::{Entry, Kind};
-use crate::plan::short_hash;
+use crate::base::hash::short_hash;
 
 /// No NIC has this many queues, and a list of weights is as long as the highest one.
 const MAX_QUEUE: usize = 4096;

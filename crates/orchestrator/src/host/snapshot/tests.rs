@@ -186,7 +186,7 @@ fn a_nic_that_carries_ssh_is_only_compared() {
 }
 
 proptest! {
-    #![proptest_config(crate::plan::tests::seeded())]
+    #![proptest_config(crate::base::testing::seeded())]
 
     #[test]
     fn any_table_that_gets_words_is_the_one_that_they_make(table in prop::collection::vec(0..3_usize, 1..6)) {

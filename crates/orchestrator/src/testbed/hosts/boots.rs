@@ -6,18 +6,19 @@ use anyhow::Result;
 use iommu_lab_types::{IommuMode, Settings, Value, column};
 use itertools::Itertools;
 
-use super::bench::{Baseline, Bench};
-use crate::boot::{BootEntry, Scheme, cmdline};
+use super::session::{HostSession, InitialState};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::{fatal, unsupported};
 use crate::factor::kernel::ModuleParameter;
-use crate::factor::{CMDLINE, Complaint};
+use crate::factor::{self, CMDLINE};
 use crate::host::Machine;
+use crate::host::boot::{BootEntry, Scheme, cmdline};
 use crate::plan::{Group, Plan};
-use crate::trouble::{fatal, unsupported};
 
 /// A fact of a host that is rebooted, and a column.
 pub(super) const BOOT_METHOD: &str = "boot_method";
 
-impl Baseline {
+impl InitialState {
     /// A host returns to its default boot first. If that is not the boot it was found in, a second
     /// reboot follows.
     pub fn reboots_to_restore(&self, now: &Machine) -> u32 {
@@ -28,7 +29,7 @@ impl Baseline {
     }
 }
 
-impl Bench<'_> {
+impl HostSession<'_> {
     /// Finds out how this host boots, if the plan reboots it, and refuses what is unsafe. Changes nothing.
     pub async fn survey_boot(&mut self, plan: &Plan) -> Result<()> {
         let role = self.role();
@@ -38,13 +39,13 @@ impl Bench<'_> {
         // An upgrade that is under way may yet change the kernels and the menu.
         self.host.wait_until_rebootable().await?;
         let scheme = Scheme::of(self.host).await?;
-        let loader = scheme.loader.clone().map_err(|Complaint { problem, cure }| {
+        let loader = scheme.loader.clone().map_err(|Diagnostic { problem, cure }| {
             fatal(format!(
                 "a boot of the {role} cannot be made one-shot: {problem}; {cure}. To measure the mode that it runs now, add {}",
                 plan.without_reboots(role)
             ))
         })?;
-        self.host.spare_other_users().await?;
+        self.host.fail_if_others_logged_in().await?;
         self.base.facts.insert(BOOT_METHOD.into(), loader.name().into());
         self.base.scheme = Some(scheme);
         let kernels = plan.points.iter().unique_by(|point| self.kernel_fact(point)).cloned().collect_vec();
@@ -90,7 +91,8 @@ impl Bench<'_> {
 
     /// What to boot for a point, or why this host cannot.
     pub fn entry(&self, point: &Settings) -> Result<BootEntry, String> {
-        let (role, machine, share) = (self.role(), &self.base.machine, self.role().share_of(point));
+        let (role, machine, share) =
+            (self.role(), &self.base.machine, factor::settings_of(self.role(), point));
         let kernel = self.release(point);
         let installed = self.base.scheme.iter().flat_map(|scheme| scheme.kernels.keys()).collect_vec();
         if let Some(name) = share.get(column::KERNEL).filter(|_| !installed.contains(&&kernel)) {

@@ -5,15 +5,14 @@
 
 use anyhow::{Result, bail};
 use iommu_lab_counters::monitor::NicChange;
-use iommu_lab_types::{ByteRate, Seconds};
+use iommu_lab_types::{ByteRate, Role, Seconds};
 use itertools::Itertools;
 use tokio::join;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
+use super::session::HostSession;
 use super::window::Window;
-use crate::factor::Role;
-use crate::trouble::{Trouble, both};
+use crate::base::error::{RunError, both};
 
 /// A trial fails if no flow moves for this long.
 const LONGEST_STALL: Seconds = Seconds(2.0);
@@ -39,7 +38,7 @@ pub(super) fn disturbed(role: Role, change: NicChange) -> anyhow::Error {
         ),
         NicChange::Mtu(mtu) => format!("something set the {role}'s MTU to {mtu} during the trial"),
     };
-    Trouble::Passing(cause).into()
+    RunError::Transient(cause).into()
 }
 
 /// The host whose link went down between the window's edges. The kernel counts even a flap that is
@@ -55,14 +54,14 @@ pub(super) fn flapped_link(window: &Window) -> Option<Role> {
         .map(|(role, _)| role)
 }
 
-impl Pair<'_> {
+impl LabSession<'_> {
     /// Reads both NICs after a failure, so that the next trial sets up whatever they have lost.
     /// Returns a change since the last reading, which no monitor sees if it came between two trials.
     pub(super) async fn look_for_nic_change(&mut self) -> Result<Option<(Role, NicChange)>> {
-        let look = async |bench: &mut Bench<'_>| {
-            let before = bench.base.nic.clone();
-            bench.refresh().await?;
-            let (now, address) = (&bench.base.nic, &bench.base.address);
+        let look = async |session: &mut HostSession<'_>| {
+            let before = session.base.nic.clone();
+            session.refresh().await?;
+            let (now, address) = (&session.base.nic, &session.base.address);
             let change = if before.has_carrier && !now.has_carrier {
                 Some(NicChange::LinkDown)
             } else if before.ipv4.contains(address) && !now.ipv4.contains(address) {
@@ -70,7 +69,7 @@ impl Pair<'_> {
             } else {
                 (before.settings.mtu != now.settings.mtu).then_some(NicChange::Mtu(now.settings.mtu))
             };
-            Ok(change.map(|change| (bench.role(), change)))
+            Ok(change.map(|change| (session.role(), change)))
         };
         *self.is_link_checked = false;
         let (dut, generator) = both(join!(look(&mut self.dut), look(&mut self.generator)))?;

@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use iommu_lab_types::{Direction, EventRate, Metrics};
+use iommu_lab_types::{Direction, EventRate, Metrics, Role};
 use tokio::time::Instant;
 
-use super::Pair;
-use super::edge::{length, nic_counts};
+use super::LabSession;
+use super::snapshot::{length, nic_counts};
 use super::traffic::Traffic;
 use super::window::Window;
+use crate::base::error::{RunError, both};
 use crate::collector::{Collected, profile, tracepoints};
 use crate::config::{Experiment, Extra};
-use crate::factor::Role;
 use crate::host::KEEPALIVE;
 use crate::shell::Command;
-use crate::testbed::Evidence;
-use crate::trouble::{Trouble, both};
+use crate::testbed::TrialOutput;
 
 /// For both, on a very slow host.
 pub(super) const LIMIT: Duration = Duration::from_secs(240);
@@ -30,21 +29,21 @@ pub(super) fn are_wanted(experiment: &Experiment) -> bool {
     experiment.collect.iter().any(|extra| *extra != Extra::Series)
 }
 
-impl Pair<'_> {
+impl LabSession<'_> {
     /// The measurement stands whatever goes wrong here, short of losing a host.
     pub(super) async fn collect_extras(
         &mut self,
         traffic: &Traffic,
         window: &Window,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Metrics> {
         let mut figures = Metrics::new();
         let usual = packet_rate(window, traffic.load.ways());
         for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
             match self.collect_under_load(*extra, usual, traffic, experiment, evidence).await {
                 Ok(collected) => figures.extend(collected),
-                Err(error) if matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) => {
+                Err(error) if matches!(RunError::of(&error), None | Some(RunError::Transient(_))) => {
                     evidence.warnings.push(format!("the columns of `{extra}` are left empty: {error:#}"));
                 }
                 Err(error) => return Err(error),
@@ -60,12 +59,12 @@ impl Pair<'_> {
         usual: Option<EventRate>,
         traffic: &Traffic,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Metrics> {
         let began = Instant::now();
         for _ in (0..ATTEMPTS).take_while(|_| began.elapsed() < RETRY_TIME) {
             let collected = self.collect_once(extra, traffic, experiment, evidence).await;
-            let stopped = traffic.stop_meters(self, false, &mut Evidence::default()).await;
+            let stopped = traffic.stop_meters(self, false, &mut TrialOutput::default()).await;
             let (collected, _) = both((collected, stopped))?;
             if let Some(figures) = for_the_windows_load(collected, usual) {
                 return Ok(figures);
@@ -79,7 +78,7 @@ impl Pair<'_> {
         extra: Extra,
         traffic: &Traffic,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Collected> {
         // The generator stops its jobs if it hears nothing for long.
         self.generator.host.run(Command::new("keep the connection", "true").limit(KEEPALIVE)).await?;

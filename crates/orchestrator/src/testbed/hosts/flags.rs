@@ -1,13 +1,12 @@
 //! What else held a trial back: the traffic tool itself, or load that is not ours.
 
 use iommu_lab_counters::processes::Usage;
-use iommu_lab_types::{Gbps, column};
+use iommu_lab_types::{Gbps, Role, column};
 
-use super::edge::{Edge, interrupt_pct};
 use super::metrics::Measurement;
-use crate::factor::Role;
+use super::snapshot::{CounterSnapshot, interrupt_pct};
 use crate::host::FOREIGN_LOAD_PCT;
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 /// A thread that is never idle still loses some of its CPU to interrupts.
 const BUSY_PCT: f64 = 90.0;
@@ -33,7 +32,7 @@ struct ToolTime {
 
 impl ToolTime {
     /// Of the busiest thread, and of all threads over `cpus`.
-    fn of(usage: &Usage, cpus: &[u32], edges: [&Edge; 2]) -> [Self; 2] {
+    fn of(usage: &Usage, cpus: &[u32], edges: [&CounterSnapshot; 2]) -> [Self; 2] {
         let interrupts = |cpu: u32| interrupt_pct(edges, cpu).unwrap_or(0.0);
         let room_pct: f64 = cpus.iter().map(|cpu| 100.0 - interrupts(*cpu)).sum();
         let count = cpus.len() as f64;
@@ -59,24 +58,24 @@ impl Rates {
 }
 
 impl Measurement<'_> {
-    pub(super) fn flag(&self, rates: Rates, evidence: &mut Evidence) {
+    pub(super) fn flag(&self, rates: Rates, evidence: &mut TrialOutput) {
         let [dut, generator] = &self.window.activity;
         let mut flag = |name: &str, is_set: bool| {
             if evidence.details.get(name).is_none_or(|earlier| earlier != "true") {
                 evidence.details.insert(name.into(), is_set.to_string());
             }
         };
-        for (bench, [open, close], [_, peer]) in
+        for (session, [open, close], [_, peer]) in
             [(&self.pair.dut, dut, generator), (&self.pair.generator, generator, dut)]
         {
-            let role = bench.role();
+            let role = session.role();
             let column =
                 |name: &str| if role == Role::Dut { name.to_owned() } else { format!("{role}_{name}") };
             // A forwarder polls, and so is always busy.
             if let Some(usage) =
                 close.tool_since(open).filter(|_| !self.traffic.arrangement.bypassed.contains(&role))
             {
-                let cpus = self.traffic.cpus(role).unwrap_or(&bench.host.machine.online_cpus);
+                let cpus = self.traffic.cpus(role).unwrap_or(&session.host.machine.online_cpus);
                 let span = self.window.whole();
                 let edges = if role == Role::Dut { span.dut } else { span.generator };
                 let [thread, all] = ToolTime::of(&usage, cpus, edges);

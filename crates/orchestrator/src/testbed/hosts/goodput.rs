@@ -3,16 +3,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use iommu_lab_counters::apps::forwarding::Forwarded;
 use iommu_lab_counters::sockets::Payload;
-use iommu_lab_types::{ByteRate, Direction, Gbps, Seconds, Value};
+use iommu_lab_types::{ByteRate, Direction, Gbps, Role, Seconds, Value};
 
 use super::disturbance::{Step, check_steps};
-use super::edge::{Edge, length, nic_counts};
 use super::metrics::{Measurement, goodput};
 use super::nic_check::NicBytes;
+use super::snapshot::{CounterSnapshot, length, nic_counts};
 use super::window::Span;
-use crate::factor::Role;
+use crate::base::error::RunError;
 use crate::factor::tuning::CONGESTION;
-use crate::trouble::Trouble;
 use crate::workload::Goodput;
 
 const IPV4_HEADER_BYTES: u32 = 20;
@@ -77,7 +76,7 @@ impl Measurement<'_> {
         })
     }
 
-    fn datagrams_read(&self, [open, close]: [&Edge; 2], bytes: u32) -> Option<u64> {
+    fn datagrams_read(&self, [open, close]: [&CounterSnapshot; 2], bytes: u32) -> Option<u64> {
         let discarded = open.induced.zip(close.induced).map_or(0, |(then, now)| now.1.saturating_sub(then.1));
         close.datagrams?.read_since(&open.datagrams?, self.frames(bytes), discarded)
     }
@@ -197,12 +196,12 @@ impl Measurement<'_> {
         let cause = format!(
             "{pct:.0}% of the bytes on the DUT's NIC ({way}) were not ours; keep other traffic off it"
         );
-        Err(Trouble::Passing(cause).into())
+        Err(RunError::Transient(cause).into())
     }
 
     /// At most, by either host.
     fn retransmitted_bytes(&self) -> f64 {
-        let segments = |[open, close]: [&Edge; 2]| {
+        let segments = |[open, close]: [&CounterSnapshot; 2]| {
             close.tcp.get("RetransSegs")?.checked_sub(*open.tcp.get("RetransSegs")?)
         };
         let span = self.window.whole();
@@ -228,7 +227,7 @@ impl Measurement<'_> {
         let most = by_iperf as f64 / f64::from(bytes) * (1.0 + DATAGRAM_TOLERANCE);
         if by_hosts > most + (flows * SETUP_DATAGRAMS) as f64 {
             let cause = "UDP that is not ours crossed the NIC under test; keep other traffic off it";
-            return Err(Trouble::Passing(cause.into()).into());
+            return Err(RunError::Transient(cause.into()).into());
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 use iommu_lab_types::{Settings, column};
 use tokio::join;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
+use super::session::HostSession;
+use crate::base::error::{both, unsupported};
 use crate::host::Reach;
-use crate::trouble::{both, unsupported};
 
 /// A switch that runs spanning tree blocks a port for up to 50 s after its link comes up.
 const AFTER_A_CHANGE: Duration = Duration::from_secs(60);
@@ -18,7 +18,7 @@ const WHEN_UNCHANGED: Duration = Duration::from_secs(5);
 const MAX_SETTLINGS: usize = 3;
 const SMALLEST_MTU: u32 = 68;
 
-impl Pair<'_> {
+impl LabSession<'_> {
     /// Fails if the two NICs do not reach each other at all.
     pub(super) async fn check_reach(&mut self) -> Result<()> {
         let changed = self.apply(&Settings::new()).await?;
@@ -71,12 +71,12 @@ impl Pair<'_> {
     }
 }
 
-async fn ping(bench: &mut Bench<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
-    let (role, nic) = (bench.role(), bench.host.machine.nic.clone());
-    if std::mem::take(&mut bench.base.has_changed_mtu) {
-        bench.host.forget_path_mtus().await?;
+async fn ping(session: &mut HostSession<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
+    let (role, nic) = (session.role(), session.host.machine.nic.clone());
+    if std::mem::take(&mut session.base.has_changed_mtu) {
+        session.host.forget_path_mtus().await?;
     }
-    match bench.host.reach(peer, mtu, patience).await? {
+    match session.host.reach(peer, mtu, patience).await? {
         Reach::Ok => Ok(()),
         Reach::SmallOnly => Err(unsupported(format!(
             "{}={mtu}: the path from the {role} drops packets of that size; raise the MTU of the switch",

@@ -5,23 +5,23 @@ use iommu_lab_counters::apps::forwarding::Periods;
 use iommu_lab_counters::cpu::FULL_PCT;
 use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow, ethtool};
-use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, Value, column};
+use iommu_lab_types::{ByteRate, EventRate, Gbps, IommuMode, Metrics, PAGE_BYTES, Role, Value, column};
 use itertools::Itertools;
 
-use super::edge::{Edge, cpu_use, length, nic_counts};
 use super::flags::Rates;
 use super::goodput::Delivery;
 use super::reports::Reports;
+use super::snapshot::{CounterSnapshot, cpu_use, length, nic_counts};
 use super::traffic::Traffic;
 use super::window::{Span, Window};
-use super::{Pair, client_figures};
+use super::{LabSession, client_figures};
+use crate::base::error::unsupported;
 use crate::collector::{Capture, NicTraffic};
 use crate::config::{CounterChoice, Experiment, Extra};
+use crate::factor;
 use crate::factor::tuning::CORE_GHZ;
-use crate::factor::{self, Role};
 use crate::host::{FrequencyDomain, JobOutput};
-use crate::testbed::Evidence;
-use crate::trouble::unsupported;
+use crate::testbed::TrialOutput;
 use crate::workload::Goodput;
 
 /// A core's frequency is sampled, and wavers.
@@ -29,7 +29,7 @@ const FREQUENCY_TOLERANCE: f64 = 0.05;
 const CORE_GHZ_SEEN: &str = "slowest_core_ghz";
 
 pub(super) struct Measurement<'a> {
-    pub pair: &'a Pair<'a>,
+    pub pair: &'a LabSession<'a>,
     pub traffic: &'a Traffic,
     pub window: &'a Window,
     pub reports: &'a Reports,
@@ -54,7 +54,7 @@ fn offered(deliveries: &[Delivery]) -> Option<ByteRate> {
 
 impl<'a> Measurement<'a> {
     pub fn new(
-        pair: &'a Pair<'a>,
+        pair: &'a LabSession<'a>,
         traffic: &'a Traffic,
         window: &'a Window,
         reports: &'a Reports,
@@ -77,7 +77,7 @@ impl<'a> Measurement<'a> {
     }
 
     /// Adds no figure unless the trial as a whole is sound.
-    pub fn record(&self, experiment: &Experiment, evidence: &mut Evidence) -> Result<()> {
+    pub fn record(&self, experiment: &Experiment, evidence: &mut TrialOutput) -> Result<()> {
         let (load, span) = (&self.traffic.load, self.window.whole());
         let mut own = load.workload().figures(load, &self.reports.meters).map_err(anyhow::Error::msg)?;
         let claimed = own.shift_remove(column::THROUGHPUT_GBPS).map(Gbps);
@@ -183,7 +183,7 @@ impl<'a> Measurement<'a> {
             .collect()
     }
 
-    fn warn(&self, Evidence { metrics, warnings, .. }: &mut Evidence) {
+    fn warn(&self, TrialOutput { metrics, warnings, .. }: &mut TrialOutput) {
         if metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= FULL_PCT)
             && !self.traffic.spins_on(Role::Generator)
         {
@@ -223,7 +223,7 @@ impl<'a> Measurement<'a> {
     }
 
     /// The frequencies of the CPUs in use, from the slowest.
-    fn core_ghz(&self, edge: &Edge) -> Vec<f64> {
+    fn core_ghz(&self, edge: &CounterSnapshot) -> Vec<f64> {
         let in_use = self.traffic.cpus_in_use(Role::Dut);
         let own =
             edge.core_khz.iter().filter(|(cpu, _)| in_use.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
@@ -234,9 +234,9 @@ impl<'a> Measurement<'a> {
     fn link(&self) -> Option<Gbps> {
         let real = [&self.pair.dut, &self.pair.generator]
             .into_iter()
-            .filter(|bench| !bench.host.machine.nic_is_software());
+            .filter(|session| !session.host.machine.nic_is_software());
         // A NIC that is just back from DPDK may have no link yet.
-        real.filter_map(|bench| bench.base.nic.speed.or(bench.base.found.speed))
+        real.filter_map(|session| session.base.nic.speed.or(session.base.found.speed))
             .reduce(|a, b| if b < a { b } else { a })
     }
 
@@ -252,7 +252,7 @@ impl<'a> Measurement<'a> {
         Some(100.0 * dropped / (dropped + self.kernels_counts(span)?.rx_packets as f64))
     }
 
-    fn iommu(&self, goodput: ByteRate, evidence: &mut Evidence) -> IommuMetrics {
+    fn iommu(&self, goodput: ByteRate, evidence: &mut TrialOutput) -> IommuMetrics {
         let (dut, span) = (&self.pair.dut, self.window.whole());
         let name = match &*self.pair.counters {
             Ok(collector) => collector.name(),
@@ -292,7 +292,7 @@ impl<'a> Measurement<'a> {
         job: &JobOutput,
         window: LineWindow,
         goodput: ByteRate,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<IommuRates, String> {
         let nic = match self.kernels_counts(span).zip(length(span.dut)) {
             Some((nic, seconds)) => NicTraffic {
@@ -311,6 +311,6 @@ impl<'a> Measurement<'a> {
     }
 }
 
-fn tcp_rate(edges: [&Edge; 2], counter: &str) -> Option<f64> {
+fn tcp_rate(edges: [&CounterSnapshot; 2], counter: &str) -> Option<f64> {
     Some(edges[1].tcp.get(counter)?.checked_sub(*edges[0].tcp.get(counter)?)? as f64 / length(edges)?.0)
 }

@@ -1,10 +1,8 @@
 //! Two Linux hosts, driven at once.
 
-mod bench;
 mod boots;
 mod client_figures;
 mod disturbance;
-pub mod edge;
 mod extras;
 mod flags;
 mod goodput;
@@ -15,12 +13,14 @@ mod nic_check;
 mod online_cpus;
 mod placement;
 mod ports;
+mod preflight;
 mod refusals;
 mod reports;
 mod reset;
 mod retuning;
-mod screen;
 mod series;
+mod session;
+pub mod snapshot;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -35,22 +35,22 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, IommuMode, Settings, Source};
+use iommu_lab_types::{Facts, IommuMode, Role, Settings, Source};
 use itertools::Itertools;
+use online_cpus::OnlineCpus;
+use session::HostSession;
 use tokio::join;
 
-use super::{Evidence, Testbed};
+use super::{Testbed, TrialOutput};
+use crate::base::error::{both, fatal, unsupported};
+use crate::base::ui;
 use crate::checks;
 use crate::collector::{self, Probed};
 use crate::config::{Experiment, HostConfig, TestbedConfig};
-use crate::factor::{Reset, Role};
+use crate::factor::Reset;
 use crate::host::Host;
 use crate::plan::{Group, Plan, Trial};
-use crate::trouble::{both, fatal, unsupported};
-use crate::ui;
 use crate::workload::Load;
-use bench::Bench;
-use online_cpus::OnlineCpus;
 pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
@@ -64,8 +64,8 @@ pub struct Hosts {
 }
 
 struct State {
-    dut: bench::Baseline,
-    generator: bench::Baseline,
+    dut: session::InitialState,
+    generator: session::InitialState,
     counters: Probed,
     /// For points that name none.
     default_reset: Reset,
@@ -75,17 +75,17 @@ struct State {
 }
 
 /// The hosts with what `prepare` learnt of them.
-struct Pair<'a> {
-    dut: Bench<'a>,
-    generator: Bench<'a>,
+struct LabSession<'a> {
+    dut: HostSession<'a>,
+    generator: HostSession<'a>,
     counters: &'a mut Probed,
     default_reset: &'a mut Reset,
     is_link_checked: &'a mut bool,
     online_cpus: &'a mut OnlineCpus,
 }
 
-impl<'a> Pair<'a> {
-    fn bench(&mut self, role: Role) -> &mut Bench<'a> {
+impl<'a> LabSession<'a> {
+    fn session(&mut self, role: Role) -> &mut HostSession<'a> {
         if role == Role::Dut { &mut self.dut } else { &mut self.generator }
     }
 }
@@ -104,15 +104,15 @@ impl Hosts {
         Ok(Self { dut, generator, kernels: config.kernels, trace, state: None })
     }
 
-    fn pair(&mut self) -> Result<Pair<'_>> {
+    fn pair(&mut self) -> Result<LabSession<'_>> {
         let Some(State { dut, generator, counters, default_reset, is_link_checked, online_cpus }) =
             &mut self.state
         else {
             return Err(fatal("the hosts are not prepared"));
         };
-        let dut = Bench { host: &mut self.dut, base: dut, kernels: &self.kernels };
-        let generator = Bench { host: &mut self.generator, base: generator, kernels: &self.kernels };
-        Ok(Pair { dut, generator, counters, default_reset, is_link_checked, online_cpus })
+        let dut = HostSession { host: &mut self.dut, base: dut, kernels: &self.kernels };
+        let generator = HostSession { host: &mut self.generator, base: generator, kernels: &self.kernels };
+        Ok(LabSession { dut, generator, counters, default_reset, is_link_checked, online_cpus })
     }
 
     /// Each host's lock must outlast the wait for the other.
@@ -137,8 +137,10 @@ impl Testbed for Hosts {
             refuse_unsafe(host, peer, plan)?;
         }
         both(join!(self.dut.restore_leftovers(false), self.generator.restore_leftovers(false)))?;
-        let (dut, generator) =
-            both(join!(bench::Baseline::of(&mut self.dut), bench::Baseline::of(&mut self.generator)))?;
+        let (dut, generator) = both(join!(
+            session::InitialState::of(&mut self.dut),
+            session::InitialState::of(&mut self.generator)
+        ))?;
         let default_reset = if dut.may_change_nic() && dut.nic.max_rings.contains_key("rx") {
             Reset::Queues
         } else {
@@ -152,17 +154,20 @@ impl Testbed for Hosts {
             is_link_checked: false,
             online_cpus: OnlineCpus::default(),
         });
-        let Pair { mut dut, mut generator, .. } = self.pair()?;
+        let LabSession { mut dut, mut generator, .. } = self.pair()?;
         both(join!(dut.survey_boot(plan), generator.survey_boot(plan)))?;
         both(join!(dut.journal(), generator.journal()))?;
-        for bench in [dut, generator] {
-            let fallback =
-                bench.base.scheme.as_ref().map(|scheme| checks::fallback(scheme, &bench.host.machine.kernel));
-            let advice = [checks::slot(&bench.host.machine, &bench.base.nic)]
+        for session in [dut, generator] {
+            let fallback = session
+                .base
+                .scheme
+                .as_ref()
+                .map(|scheme| checks::fallback(scheme, &session.host.machine.kernel));
+            let advice = [checks::slot(&session.host.machine, &session.base.nic)]
                 .into_iter()
                 .chain(fallback)
                 .filter(checks::Finding::needs_mending);
-            advice.for_each(|finding| ui::warn(format_args!("on the {}, {finding}", bench.role())));
+            advice.for_each(|finding| ui::warn(format_args!("on the {}, {finding}", session.role())));
         }
         if self.dut.machine.is_guest && self.source() == Source::Measured {
             ui::warn(
@@ -190,8 +195,8 @@ impl Testbed for Hosts {
             .into()
     }
 
-    async fn screen(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
-        let verdicts = self.pair()?.screen(plan, experiment).await?;
+    async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
+        let verdicts = self.pair()?.preflight(plan, experiment).await?;
         if plan.trials().all(|trial| verdicts[trial.point].is_some()) {
             return Ok(verdicts);
         }
@@ -208,11 +213,11 @@ impl Testbed for Hosts {
 
     async fn boot(&mut self, group: &Group) -> Result<()> {
         let wait = self.longest_absence();
-        let Pair { mut dut, mut generator, is_link_checked, online_cpus, .. } = self.pair()?;
+        let LabSession { mut dut, mut generator, is_link_checked, online_cpus, .. } = self.pair()?;
         *is_link_checked = false;
         both(join!(dut.boot(group, wait), generator.boot(group, wait)))?;
-        for bench in [dut, generator].iter().filter(|bench| group.reboots.contains(&bench.role())) {
-            online_cpus.check(bench, &group.boot).map_err(unsupported)?;
+        for session in [dut, generator].iter().filter(|session| group.reboots.contains(&session.role())) {
+            online_cpus.check(session, &group.boot).map_err(unsupported)?;
         }
         self.probe_counters().await
     }
@@ -222,7 +227,7 @@ impl Testbed for Hosts {
         _: &Trial,
         settings: &Settings,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
         evidence.observed = Load::of(settings).settings();
         self.pair()?.trial(settings, experiment, evidence).await
@@ -234,7 +239,7 @@ impl Testbed for Hosts {
                 .map(|(dut, generator)| dut || generator);
         }
         let wait = self.longest_absence();
-        let Pair { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
+        let LabSession { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
         *is_link_checked = false;
         let (dut_booted, generator_booted) = both(join!(dut.recover(wait), generator.recover(wait)))?;
         if dut_booted {

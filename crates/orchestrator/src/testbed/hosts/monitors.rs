@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::monitor::{self, NicChange};
+use iommu_lab_types::Role;
 use tokio::join;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
 use super::reports::keep;
+use super::session::HostSession;
 use super::traffic::Traffic;
-use crate::factor::Role;
+use crate::base::error::both;
 use crate::host::{Job, JobOutput, StopSignal};
-use crate::testbed::Evidence;
-use crate::trouble::both;
+use crate::testbed::TrialOutput;
 
 /// The job that notes the bytes of connections as they close.
 pub(super) const CLOSED_SOCKETS: &str = "closed-sockets";
@@ -30,7 +30,7 @@ pub(super) struct Changes {
 }
 
 /// The monitors of one host. The one for its NIC comes first.
-fn jobs(bench: &Bench<'_>, traffic: &Traffic) -> Vec<Job> {
+fn jobs(session: &HostSession<'_>, traffic: &Traffic) -> Vec<Job> {
     let job = |name: &str, script: &str, arguments: &[&str]| Job {
         name: name.into(),
         argv: ["sh", "-c", script, name].iter().chain(arguments).map(ToString::to_string).collect(),
@@ -39,8 +39,8 @@ fn jobs(bench: &Bench<'_>, traffic: &Traffic) -> Vec<Job> {
     let mut jobs = Vec::new();
     // DPDK takes both ends of the link down as it starts.
     if traffic.arrangement.bypassed.is_empty() {
-        jobs.push(job("monitor", include_str!("monitor.sh"), &[&bench.host.machine.nic]));
-        if bench.role() == Role::Dut && traffic.has_short_connections() {
+        jobs.push(job("monitor", include_str!("monitor.sh"), &[&session.host.machine.nic]));
+        if session.role() == Role::Dut && traffic.has_short_connections() {
             jobs.push(job(
                 CLOSED_SOCKETS,
                 include_str!("closed-sockets.sh"),
@@ -51,7 +51,7 @@ fn jobs(bench: &Bench<'_>, traffic: &Traffic) -> Vec<Job> {
     jobs
 }
 
-impl Pair<'_> {
+impl LabSession<'_> {
     /// `collector` starts on the DUT in the same step.
     pub(super) async fn start_monitors(&mut self, traffic: &Traffic, collector: &[Job]) -> Result<()> {
         let on_dut = [jobs(&self.dut, traffic), collector.to_vec()].concat();
@@ -69,7 +69,7 @@ impl Pair<'_> {
         traffic: &Traffic,
         collector: &[Job],
         changes: &mut Changes,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<JobOutput> {
         let on_dut = [jobs(&self.dut, traffic), collector.to_vec()].concat();
         let on_generator = jobs(&self.generator, traffic);
@@ -82,11 +82,11 @@ impl Pair<'_> {
             samples = by_dut.pop().unwrap_or_default();
             keep(evidence, Role::Dut, job, &samples);
         }
-        for (bench, outputs) in [(&self.dut, by_dut), (&self.generator, by_generator)] {
+        for (session, outputs) in [(&self.dut, by_dut), (&self.generator, by_generator)] {
             let Some(JobOutput { stdout: events, .. }) = outputs.into_iter().next() else { continue };
-            let role = bench.role();
+            let role = session.role();
             changes.is_watched = true;
-            let change = monitor::nic_change(&events, bench.base.address, bench.base.nic.settings.mtu);
+            let change = monitor::nic_change(&events, session.base.address, session.base.nic.settings.mtu);
             changes.nic = changes.nic.or(change.map(|change| (role, change)));
             changes.firewall = changes.firewall.or(monitor::has_firewall_changed(&events).then_some(role));
             evidence.raw.insert(format!("{role}.changes.txt"), events);

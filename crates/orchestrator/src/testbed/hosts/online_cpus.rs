@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use iommu_lab_types::{Settings, Value, describe};
 
-use super::bench::Bench;
-use crate::boot::cmdline;
+use super::session::HostSession;
 use crate::factor::CMDLINE;
+use crate::host::boot::cmdline;
 
 /// The number of CPUs that came online in the boots so far.
 #[derive(Default)]
@@ -17,9 +17,9 @@ pub(super) struct OnlineCpus {
 
 impl OnlineCpus {
     /// Says why the boot that this host has just made with `settings` is not to be measured.
-    pub fn check(&mut self, bench: &Bench<'_>, settings: &Settings) -> Result<(), String> {
-        let role = bench.role();
-        let online = bench.host.machine.online_cpus.len();
+    pub fn check(&mut self, session: &HostSession<'_>, settings: &Settings) -> Result<(), String> {
+        let role = session.role();
+        let online = session.host.machine.online_cpus.len();
         let refusal = |expected: usize, when: &str| {
             format!(
                 "with {} the {role} has {online} CPUs online, and had {expected} {when}, so its figures could not be compared; give every boot the same CPUs with {}=nr_cpus={}, or on AMD take passthrough instead of off",
@@ -28,7 +28,7 @@ impl OnlineCpus {
                 online.min(expected)
             )
         };
-        let found = bench.base.machine.online_cpus.len();
+        let found = session.base.machine.online_cpus.len();
         let added = settings.get(&role.key(CMDLINE)).map(Value::to_string);
         let limit = added.filter(|added| cmdline::limits_cpus(added));
         if online < found && limit.is_none() {

@@ -3,12 +3,12 @@
 use iommu_lab_types::{Settings, Value};
 use itertools::Itertools;
 
-use super::bench::Bench;
+use super::session::HostSession;
 use crate::factor::traffic::DPDK_DRIVER;
 use crate::factor::tuning::{IRQ_AFFINITY, IrqAffinity, NUMA, Node};
 use crate::factor::{CORES, WORKLOAD};
 
-impl Bench<'_> {
+impl HostSession<'_> {
     /// The CPUs that `cores` and `numa` confine this host's workload to.
     pub fn cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
         let Some(cpus) = self.chosen_cpus(point)? else { return Ok(None) };

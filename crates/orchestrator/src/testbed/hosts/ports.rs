@@ -9,11 +9,11 @@ use itertools::Itertools;
 use tokio::join;
 use tokio::time::Instant;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
+use super::session::HostSession;
+use crate::base::error::both;
 use crate::host::Host;
 use crate::shell::Command;
-use crate::trouble::both;
 
 /// What a firewall must let through between the two NICs.
 pub(super) const PORTS: RangeInclusive<u16> = 5201..=5712;
@@ -33,8 +33,14 @@ impl SocketList {
 }
 
 /// Of `count` in a row.
-pub(super) async fn first_free_port(pair: &mut Pair<'_>, count: usize, reuses_ports: bool) -> Result<u16> {
-    let left = |bench: &mut Bench<'_>| bench.base.sockets.take().filter(|list| list.taken.elapsed() < FRESH);
+pub(super) async fn first_free_port(
+    pair: &mut LabSession<'_>,
+    count: usize,
+    reuses_ports: bool,
+) -> Result<u16> {
+    let left = |session: &mut HostSession<'_>| {
+        session.base.sockets.take().filter(|list| list.taken.elapsed() < FRESH)
+    };
     // Such a list still has that trial's own sockets, so it may show no room where there is some.
     let lists = left(&mut pair.dut).zip(left(&mut pair.generator));
     if let Some(port) = lists.and_then(|lists| free_in(&lists.into(), count, reuses_ports)) {

@@ -1,16 +1,16 @@
 //! What is refused on a first look at the hosts. A boot loader's own refusals are in `boot`.
 
 use anyhow::Result;
-use iommu_lab_types::{Settings, Value, column};
+use iommu_lab_types::{Role, Settings, Value, column};
 use itertools::Itertools;
 
+use crate::base::error::fatal;
 use crate::factor::traffic::DPDK_DRIVER;
 use crate::factor::tuning::ARFS;
-use crate::factor::{self, Effect, RESET, Reach, Reset, Role, WORKLOAD};
+use crate::factor::{self, Effect, RESET, Reach, Reset, WORKLOAD};
 use crate::host::Host;
 use crate::plan::Plan;
 use crate::provision;
-use crate::trouble::fatal;
 
 pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
     let (role, machine) = (host.role(), &host.machine);
@@ -34,7 +34,7 @@ pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
         )));
     }
     for point in &plan.points {
-        let share = role.share_of(point);
+        let share = factor::settings_of(role, point);
         let reset = share.get(RESET).and_then(Value::as_name).unwrap_or(Reset::None);
         let is_bypassed = share.contains_key(DPDK_DRIVER) || (role == Role::Dut && runs(point, "testpmd"));
         let rebinding = is_bypassed.then_some("DPDK").or((reset == Reset::Driver).then_some("reset=driver"));

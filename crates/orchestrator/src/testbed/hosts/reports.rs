@@ -2,12 +2,12 @@
 
 use anyhow::anyhow;
 use iommu_lab_counters::{apps, iperf};
+use iommu_lab_types::Role;
 
-use crate::factor::Role;
+use crate::base::error::RunError;
 use crate::host::{Job, JobOutput};
 use crate::shell::join;
-use crate::testbed::Evidence;
-use crate::trouble::Trouble;
+use crate::testbed::TrialOutput;
 
 #[derive(Default)]
 pub(super) struct Reports {
@@ -49,15 +49,17 @@ impl Reports {
 
 /// A trial's failure, with its programs' own words.
 pub(super) fn explained(error: anyhow::Error, reports: &Reports) -> anyhow::Error {
-    match (Trouble::of(&error), reports.last_words()) {
+    match (RunError::of(&error), reports.last_words()) {
         (None, Some(said)) => anyhow!("{error:#}: {said}"),
-        (Some(Trouble::Passing(cause)), Some(said)) => Trouble::Passing(format!("{cause}: {said}")).into(),
+        (Some(RunError::Transient(cause)), Some(said)) => {
+            RunError::Transient(format!("{cause}: {said}")).into()
+        }
         _ => error,
     }
 }
 
 /// Stores a job's command and output among the trial's raw files.
-pub(super) fn keep(evidence: &mut Evidence, role: Role, job: &Job, output: &JobOutput) {
+pub(super) fn keep(evidence: &mut TrialOutput, role: Role, job: &Job, output: &JobOutput) {
     *evidence.raw.entry("commands.txt".into()).or_default() +=
         &format!("{role}.{}: {}\n", job.name, join(&job.argv));
     if output.is_cut() {

@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use iommu_lab_counters::ethtool;
 
-use super::bench::Bench;
+use super::session::HostSession;
 use crate::factor::Reset;
 use crate::shell::Command;
 
 /// The smallest ring that common drivers take.
 const MIN_RING: u32 = 64;
 
-impl Bench<'_> {
+impl HostSession<'_> {
     /// Makes the driver free its buffers. `configure` must follow, and brings new ones.
     pub async fn renew_buffers(&mut self, reset: Reset) -> Result<()> {
         match reset {

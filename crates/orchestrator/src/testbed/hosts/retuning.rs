@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use iommu_lab_types::Settings;
 use itertools::Itertools;
 
-use super::bench::Bench;
+use super::session::HostSession;
 use crate::host::snapshot::{Difference, Occasion, Outcome, Part, listed};
 use crate::host::{IPV6_MIN_MTU, Machine, Nic, Setting};
 
@@ -88,7 +88,7 @@ impl Retuning {
     }
 }
 
-impl Bench<'_> {
+impl HostSession<'_> {
     /// Does nothing unless the host has booted since the last call. A point's own tuning comes after it.
     pub async fn retune_host(&mut self) -> Result<()> {
         if self.base.retuning.boot_id == self.host.machine.boot_id {

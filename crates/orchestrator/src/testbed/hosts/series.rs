@@ -5,15 +5,15 @@ use iommu_lab_counters::IommuMetrics;
 use iommu_lab_types::{ByteRate, Seconds, column};
 use itertools::Itertools;
 
-use super::edge::length;
 use super::metrics::{Measurement, goodput};
+use super::snapshot::length;
 use super::window::Span;
 use crate::host::JobOutput;
-use crate::testbed::Evidence;
+use crate::testbed::TrialOutput;
 
 impl Measurement<'_> {
     /// With `is_claimed`, the goodput is known only for the whole trial.
-    pub(super) fn keep_series(&self, is_claimed: bool, evidence: &mut Evidence) -> Result<()> {
+    pub(super) fn keep_series(&self, is_claimed: bool, evidence: &mut TrialOutput) -> Result<()> {
         let lines = self.samples.samples.split_inclusive('\n').collect_vec();
         // Counts that were not believed for the whole window are not for a part of it.
         let is_counted = evidence.metrics.contains_key(column::MISSES_PER_S);
@@ -43,7 +43,7 @@ impl Measurement<'_> {
             .unwrap_or_default();
         let job = JobOutput { samples: [&lines[..head], near].concat().concat(), ..JobOutput::default() };
         let place = |line: usize| (head + line.saturating_sub(from) + 1) as u64;
-        let rates = self.rates(span, &job, place(open)..place(close), goodput, &mut Evidence::default());
+        let rates = self.rates(span, &job, place(open)..place(close), goodput, &mut TrialOutput::default());
         rates.unwrap_or_default().metrics(Some(goodput), &mut Vec::new())
     }
 }

@@ -8,30 +8,38 @@ use anyhow::{Context, Result};
 use iommu_lab_types::Settings;
 use itertools::Itertools;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
 use super::ports::{PORTS, first_free_port};
+use super::session::HostSession;
 use super::traffic::Traffic;
+use crate::base::error::unsupported;
 use crate::config::Experiment;
-use crate::trouble::unsupported;
-use crate::workload::{End, Load, Stage};
+use crate::workload::{End, Load, WorkloadContext};
 
 impl Traffic {
     /// Why the hosts, as they are, could not run this load over such an MTU.
-    pub fn try_out(pair: &Pair<'_>, load: &Load, experiment: &Experiment, mtu: u32) -> Result<(), String> {
-        load.workload().arrange(&Stage { mtu, ..stage(pair, load, experiment, Duration::ZERO)? }).map(drop)
+    pub fn try_out(
+        pair: &LabSession<'_>,
+        load: &Load,
+        experiment: &Experiment,
+        mtu: u32,
+    ) -> Result<(), String> {
+        load.workload()
+            .arrange(&WorkloadContext { mtu, ..stage(pair, load, experiment, Duration::ZERO)? })
+            .map(drop)
     }
 
     pub async fn plan(
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         point: &Settings,
         experiment: &Experiment,
         limit: Duration,
     ) -> Result<Self> {
         let (load, password) = (Load::of(point), &new_password()?);
-        let arrange = |pair: &Pair<'_>, port, span| {
-            let arranged = stage(pair, &load, experiment, limit)
-                .and_then(|stage| load.workload().arrange(&Stage { port, span, password, ..stage }));
+        let arrange = |pair: &LabSession<'_>, port, span| {
+            let arranged = stage(pair, &load, experiment, limit).and_then(|stage| {
+                load.workload().arrange(&WorkloadContext { port, span, password, ..stage })
+            });
             arranged.map_err(unsupported)
         };
         let count = arrange(pair, *PORTS.start(), experiment.duration())?.ports;
@@ -45,9 +53,9 @@ impl Traffic {
             let within = |end| format!("( {end} >= :{first} and {end} <= :{} )", first + count - 1);
             format!("( src {dut} or src {generator} ) and ( {} or {} )", within("sport"), within("dport"))
         };
-        let interrupts_of = |bench: &Bench<'_>| {
-            let cpus = bench.irq_cpus(point).ok().flatten().into_iter().flatten();
-            cpus.take(bench.base.nic.irqs.len()).map(|cpu| (bench.role(), cpu)).collect_vec()
+        let interrupts_of = |session: &HostSession<'_>| {
+            let cpus = session.irq_cpus(point).ok().flatten().into_iter().flatten();
+            cpus.take(session.base.nic.irqs.len()).map(|cpu| (session.role(), cpu)).collect_vec()
         };
         Ok(Self {
             irq_cpus: [&pair.dut, &pair.generator].map(interrupts_of).concat(),
@@ -65,22 +73,22 @@ impl Traffic {
 }
 
 fn stage<'a>(
-    pair: &'a Pair<'_>,
+    pair: &'a LabSession<'_>,
     load: &'a Load,
     experiment: &'a Experiment,
     limit: Duration,
-) -> Result<Stage<'a>, String> {
-    let end = |bench: &'a Bench<'_>| {
-        let confined_to = bench.cpus(&load.point)?;
+) -> Result<WorkloadContext<'a>, String> {
+    let end = |session: &'a HostSession<'_>| {
+        let confined_to = session.cpus(&load.point)?;
         Ok::<_, String>(End {
-            host: bench.host,
-            nic: &bench.base.nic,
-            address: bench.base.address,
+            host: session.host,
+            nic: &session.base.nic,
+            address: session.base.address,
             confined_to,
         })
     };
     let (window, own) = (experiment.duration(), experiment.command.as_ref());
-    Ok(Stage {
+    Ok(WorkloadContext {
         load,
         dut: end(&pair.dut)?,
         generator: end(&pair.generator)?,

@@ -3,22 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use iommu_lab_types::Direction;
+use iommu_lab_types::{Direction, Role};
 use itertools::Itertools;
 use tokio::join;
 use tokio::time::Instant;
 
-use super::Pair;
-use super::bench::Bench;
+use super::LabSession;
 use super::ports::PORTS;
 use super::reports::{Reports, keep};
-use crate::factor::Role;
+use super::session::HostSession;
+use crate::base::error::{RunError, both, unsupported};
+use crate::base::interrupt;
 use crate::host::{Job, JobOutput, STOP_GRACE, StopSignal, ending};
-use crate::interrupt;
 use crate::shell::Command;
-use crate::testbed::Evidence;
-use crate::trouble::{Trouble, both, unsupported};
-use crate::workload::{Arrangement, Goodput, Load, Program, Ready, Sender, Side};
+use crate::testbed::TrialOutput;
+use crate::workload::{Goodput, Load, Program, Ready, Sender, Side, WorkloadPlan};
 
 /// iperf's server reports once its clients' last bytes have arrived.
 pub(super) const REPORT_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,7 +28,7 @@ const END_PATIENCE: Duration = Duration::from_secs(45);
 
 pub(super) struct Traffic {
     pub load: Load,
-    pub arrangement: Arrangement,
+    pub arrangement: WorkloadPlan,
     /// The programs as they run during the warm-up.
     pub warming: Vec<Program>,
     /// Selects the sockets that carry the goodput, on either host, for `ss`.
@@ -77,13 +76,13 @@ impl Traffic {
     }
 
     /// Returns once the servers and clients run.
-    pub async fn start(&self, pair: &mut Pair<'_>, patience: Duration) -> Result<()> {
+    pub async fn start(&self, pair: &mut LabSession<'_>, patience: Duration) -> Result<()> {
         for (role, module) in &self.arrangement.modules {
-            pair.bench(*role).host.load_module(module).await?;
+            pair.session(*role).host.load_module(module).await?;
         }
         for (role, fixture) in &self.arrangement.fixtures {
             let fixture = std::slice::from_ref(fixture);
-            if let Some((_, cause)) = pair.bench(*role).host.set_knobs(fixture).await?.mismatch(fixture) {
+            if let Some((_, cause)) = pair.session(*role).host.set_knobs(fixture).await?.mismatch(fixture) {
                 return Err(unsupported(format!(
                     "the {role} cannot be readied for {}: {cause}",
                     self.load.name
@@ -117,7 +116,7 @@ impl Traffic {
     /// Returns when the traffic will be warm. Meters are run until then, and stopped.
     pub async fn warm_up(
         &self,
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         span: Duration,
         patience: Duration,
         reports: &mut Reports,
@@ -130,28 +129,28 @@ impl Traffic {
             pair.idle_until(Instant::now() + span).await
         };
         ran.await?;
-        let meters = self.stop_side(pair, Side::Meter, Duration::ZERO, &mut Evidence::default()).await?;
+        let meters = self.stop_side(pair, Side::Meter, Duration::ZERO, &mut TrialOutput::default()).await?;
         let Some(status) = meters.iter().find_map(|meter| meter.own_ending.clone()) else {
             // On a full link its last requests would otherwise arrive within the window.
             let command =
                 Command::new("wait for the warm-up's connections", include_str!("await-closing.sh"));
-            pair.bench(role).host.run(command.arg(&self.filter)).await?;
+            pair.session(role).host.run(command.arg(&self.filter)).await?;
             return Ok(Instant::now());
         };
         reports.meters = meters;
         bail!("the client ended {} during the warm-up", ending(&status))
     }
 
-    pub async fn start_meters(&self, pair: &mut Pair<'_>, patience: Duration) -> Result<()> {
+    pub async fn start_meters(&self, pair: &mut LabSession<'_>, patience: Duration) -> Result<()> {
         self.start_side(pair, &self.arrangement.programs, Side::Meter, patience).await
     }
 
     /// With `may_finish`, one that ends by itself is waited for.
     pub async fn stop_meters(
         &self,
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         may_finish: bool,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Vec<JobOutput>> {
         let ends = self.arrangement.programs.iter().any(|program| program.stop == StopSignal::AfterItsEnd);
         self.stop_side(
@@ -169,8 +168,8 @@ impl Traffic {
     }
 
     /// Tells the clients to end, which takes them a while. `stop` must follow.
-    pub async fn dismiss(&self, bench: &mut Bench<'_>) -> Result<()> {
-        bench.host.dismiss_jobs(&self.jobs(bench.role(), Side::Client)).await
+    pub async fn dismiss(&self, session: &mut HostSession<'_>) -> Result<()> {
+        session.host.dismiss_jobs(&self.jobs(session.role(), Side::Client)).await
     }
 
     fn jobs(&self, role: Role, side: Side) -> Vec<Job> {
@@ -180,10 +179,10 @@ impl Traffic {
     /// Stops the clients, then the servers, and undoes the fixtures.
     pub async fn stop(
         &self,
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         patience: Duration,
         reports: &mut Reports,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
         if self.arrangement.sender == Sender::Draining {
             // The servers' end resets the connections, and so lets the clients end too.
@@ -194,9 +193,9 @@ impl Traffic {
         } else if self.load.is_iperf() && self.arrangement.goodput == Goodput::Streams && !patience.is_zero()
         {
             // These servers end when their clients have, so neither host needs to wait for the other.
-            let stop = async |bench: &mut Bench<'_>| {
-                let clients = self.stop_on(bench, Side::Client, Duration::ZERO).await?;
-                Ok((clients, self.stop_on(bench, Side::Server, STOP_GRACE + patience).await?))
+            let stop = async |session: &mut HostSession<'_>| {
+                let clients = self.stop_on(session, Side::Client, Duration::ZERO).await?;
+                Ok((clients, self.stop_on(session, Side::Server, STOP_GRACE + patience).await?))
             };
             let (dut, generator) = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
             reports.clients = self.keep_all(Side::Client, [dut.0, generator.0], evidence);
@@ -208,9 +207,9 @@ impl Traffic {
         }
         // The DUT lets go of a disk before the generator removes it.
         for role in [Role::Dut, Role::Generator] {
-            if pair.bench(role).host.release_fixtures().await? {
+            if pair.session(role).host.release_fixtures().await? {
                 *pair.is_link_checked = false;
-                pair.bench(role).refresh().await?;
+                pair.session(role).refresh().await?;
             }
         }
         Ok(())
@@ -218,7 +217,7 @@ impl Traffic {
 
     async fn start_side(
         &self,
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         programs: &[Program],
         side: Side,
         patience: Duration,
@@ -228,8 +227,8 @@ impl Traffic {
         if programs.is_empty() {
             return Ok(());
         }
-        let launch = async |bench: &mut Bench<'_>| {
-            bench.host.start_jobs(&jobs_on(bench.role(), programs.iter().copied()), self.limit).await
+        let launch = async |session: &mut HostSession<'_>| {
+            session.host.start_jobs(&jobs_on(session.role(), programs.iter().copied()), self.limit).await
         };
         both(join!(launch(&mut pair.dut), launch(&mut pair.generator)))?;
         let mut is_first_look = true;
@@ -258,12 +257,12 @@ impl Traffic {
     /// What is still missing on a host, after a short wait for it.
     async fn lacking(
         &self,
-        bench: &mut Bench<'_>,
+        session: &mut HostSession<'_>,
         programs: &[&Program],
         side: Side,
         is_first_look: bool,
     ) -> Result<Option<String>> {
-        let role = bench.role();
+        let role = session.role();
         let own = programs.iter().filter(|program| program.role == role);
         let (state, count, selection, filter) = if side == Side::Server {
             let listeners = own.clone().filter(|program| program.ready == Ready::Listening).count();
@@ -295,15 +294,15 @@ impl Traffic {
             return Ok(None);
         }
         let command =
-            Command::new("wait for the flows", include_str!("await-ready.sh")).arg(bench.host.jobs_dir());
-        match bench
+            Command::new("wait for the flows", include_str!("await-ready.sh")).arg(session.host.jobs_dir());
+        match session
             .host
             .run(command.arg(selection).arg(count).arg(filter).args(awaited.iter().flatten()))
             .await?
             .trim()
         {
             "ready" => Ok(None),
-            ended if let Some(status) = ended.strip_prefix("ended ") => Err(Trouble::Passing(format!(
+            ended if let Some(status) = ended.strip_prefix("ended ") => Err(RunError::Transient(format!(
                 "the traffic tool on the {role} ended {} before its flows ran",
                 ending(status)
             ))
@@ -321,22 +320,32 @@ impl Traffic {
     /// Keeps what they wrote.
     async fn stop_side(
         &self,
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         side: Side,
         patience: Duration,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Vec<JobOutput>> {
-        let stop = async |bench: &mut Bench<'_>| self.stop_on(bench, side, patience).await;
+        let stop = async |session: &mut HostSession<'_>| self.stop_on(session, side, patience).await;
         let written = both(join!(stop(&mut pair.dut), stop(&mut pair.generator)))?;
         Ok(self.keep_all(side, written.into(), evidence))
     }
 
-    async fn stop_on(&self, bench: &mut Bench<'_>, side: Side, patience: Duration) -> Result<Vec<JobOutput>> {
-        bench.host.stop_jobs(&self.jobs(bench.role(), side), patience).await
+    async fn stop_on(
+        &self,
+        session: &mut HostSession<'_>,
+        side: Side,
+        patience: Duration,
+    ) -> Result<Vec<JobOutput>> {
+        session.host.stop_jobs(&self.jobs(session.role(), side), patience).await
     }
 
     /// `written` is the DUT's, then the generator's.
-    fn keep_all(&self, side: Side, written: [Vec<JobOutput>; 2], evidence: &mut Evidence) -> Vec<JobOutput> {
+    fn keep_all(
+        &self,
+        side: Side,
+        written: [Vec<JobOutput>; 2],
+        evidence: &mut TrialOutput,
+    ) -> Vec<JobOutput> {
         for (role, written) in [Role::Dut, Role::Generator].into_iter().zip(&written) {
             self.jobs(role, side)
                 .iter()

@@ -4,25 +4,25 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iommu_lab_counters::monitor::NicChange;
-use iommu_lab_types::{Metrics, Settings, Value, column};
+use iommu_lab_types::{Metrics, Role, Settings, Value, column};
 use tokio::join;
 
-use super::bench::Bench;
 use super::boots::BOOT_METHOD;
 use super::disturbance::{disturbed, flapped_link};
 use super::metrics::Measurement;
 use super::monitors::Changes;
 use super::ports::SocketList;
 use super::reports::{Reports, explained};
+use super::session::HostSession;
 use super::traffic::{REPORT_PATIENCE, Traffic};
 use super::window::{COLLECTOR_START, Window, sample_interval};
-use super::{Pair, extras};
+use super::{LabSession, extras};
+use crate::base::error::{RunError, both};
 use crate::config::Experiment;
 use crate::factor::tuning::CONGESTION;
-use crate::factor::{self, RESET, Reset, Role};
+use crate::factor::{self, RESET, Reset};
 use crate::host::{Job, StopSignal};
-use crate::testbed::Evidence;
-use crate::trouble::{Trouble, both};
+use crate::testbed::TrialOutput;
 
 /// For reading the edges and stopping, on a host that is very busy.
 const SLACK: Duration = Duration::from_secs(60);
@@ -38,7 +38,7 @@ struct Reread {
     readings: String,
 }
 
-impl Bench<'_> {
+impl HostSession<'_> {
     async fn reread(&mut self, point: &Settings) -> Result<Reread> {
         let before = self.observed();
         self.refresh().await?;
@@ -47,21 +47,21 @@ impl Bench<'_> {
     }
 }
 
-impl Pair<'_> {
+impl LabSession<'_> {
     /// A failure is put down to a change of either NIC if there was one, and the trial is then tried again.
     pub(super) async fn trial(
         &mut self,
         point: &Settings,
         experiment: &Experiment,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
         let mut changes = Changes::default();
         let Err(error) = self.measure(point, experiment, &mut changes, evidence).await else { return Ok(()) };
-        if !matches!(Trouble::of(&error), None | Some(Trouble::Passing(_))) {
+        if !matches!(RunError::of(&error), None | Some(RunError::Transient(_))) {
             return Err(error);
         }
         let found = match self.look_for_nic_change().await {
-            Err(loss) if Trouble::of(&loss).is_some() => return Err(loss),
+            Err(loss) if RunError::of(&loss).is_some() => return Err(loss),
             // A NIC that cannot be read says less than the failure itself.
             found => found.ok().flatten().filter(|_| changes.is_watched),
         };
@@ -73,7 +73,7 @@ impl Pair<'_> {
         point: &Settings,
         experiment: &Experiment,
         changes: &mut Changes,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
         let (patience, has_extras) = (experiment.start_timeout(), extras::are_wanted(experiment));
         let limit = patience * 3
@@ -147,10 +147,10 @@ impl Pair<'_> {
         point: &Settings,
         traffic: &Traffic,
     ) -> Result<(Reread, Reread)> {
-        let read = async |bench: &mut Bench<'_>| {
-            traffic.dismiss(bench).await?;
-            let reread = bench.reread(point).await?;
-            bench.base.sockets = Some(SocketList::of(bench.host).await?);
+        let read = async |session: &mut HostSession<'_>| {
+            traffic.dismiss(session).await?;
+            let reread = session.reread(point).await?;
+            session.base.sockets = Some(SocketList::of(session.host).await?);
             Ok(reread)
         };
         both(join!(read(&mut self.dut), read(&mut self.generator)))
@@ -162,20 +162,21 @@ impl Pair<'_> {
         point: &Settings,
         traffic: &Traffic,
         (dut, generator): (Reread, Reread),
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<()> {
-        for (bench, Reread { before, untuned, readings }) in [(&self.dut, dut), (&self.generator, generator)]
+        for (session, Reread { before, untuned, readings }) in
+            [(&self.dut, dut), (&self.generator, generator)]
         {
-            let (role, after) = (bench.role(), bench.observed());
+            let (role, after) = (session.role(), session.observed());
             evidence.raw.insert(format!("{role}.tuning.txt"), readings);
             let moved = before.iter().find(|(name, value)| after.get(*name) != Some(value));
             let moved = moved.map(|(name, value)| format!("{name} on the {role} is no longer {value}"));
             // A NIC that DPDK had comes back with its driver's defaults, and takes the peer's link down.
             let on_nic =
-                bench.check(point).err().or(moved).filter(|_| traffic.arrangement.bypassed.is_empty());
+                session.check(point).err().or(moved).filter(|_| traffic.arrangement.bypassed.is_empty());
             if let Some(mismatch) = on_nic.or(untuned) {
                 return Err(
-                    Trouble::Passing(format!("a setting changed during the trial: {mismatch}")).into()
+                    RunError::Transient(format!("a setting changed during the trial: {mismatch}")).into()
                 );
             }
         }
@@ -194,9 +195,9 @@ impl Pair<'_> {
         self.configure(point).await.map(|()| reset)
     }
 
-    fn keep_settings(&self, evidence: &mut Evidence) {
-        for bench in [&self.dut, &self.generator] {
-            let machine = &bench.host.machine;
+    fn keep_settings(&self, evidence: &mut TrialOutput) {
+        for session in [&self.dut, &self.generator] {
+            let machine = &session.host.machine;
             let boot = format!(
                 "@@ kernel\n{}\n\n@@ cmdline\n{}\n\n@@ cpus_online\n{}\n",
                 machine.kernel,
@@ -204,13 +205,13 @@ impl Pair<'_> {
                 machine.online_cpus.len()
             );
             evidence.raw.insert(
-                format!("{}.settings.txt", bench.role()),
-                boot + &machine.tunables.raw + &bench.base.nic.raw,
+                format!("{}.settings.txt", session.role()),
+                boot + &machine.tunables.raw + &session.base.nic.raw,
             );
         }
     }
 
-    fn note_settings(&self, point: &Settings, reset: Reset, evidence: &mut Evidence) {
+    fn note_settings(&self, point: &Settings, reset: Reset, evidence: &mut TrialOutput) {
         evidence.observed.extend(self.dut.observed());
         evidence.observed.insert(RESET.into(), Value::text(reset));
         let on_generator =
@@ -232,18 +233,20 @@ impl Pair<'_> {
         evidence.details.extend(
             self.generator.base.nic.iommu.map(|mode| (column::GENERATOR_IOMMU.into(), mode.to_string())),
         );
+        evidence.warnings.extend(
+            [&self.dut, &self.generator].into_iter().filter_map(|session| session.side_effects(point)),
+        );
         evidence
             .warnings
-            .extend([&self.dut, &self.generator].into_iter().filter_map(|bench| bench.side_effects(point)));
-        evidence.warnings.extend([&self.dut, &self.generator].into_iter().filter_map(Bench::lost_tuning));
-        let [dut, generator] = [&self.dut, &self.generator].map(|bench| bench.base.nic.settings.mtu);
+            .extend([&self.dut, &self.generator].into_iter().filter_map(HostSession::lost_tuning));
+        let [dut, generator] = [&self.dut, &self.generator].map(|session| session.base.nic.settings.mtu);
         if generator < dut {
             evidence.warnings.push(format!("the generator's MTU is {generator}, so packets are smaller than the DUT's MTU of {dut} allows"));
         }
     }
 }
 
-fn note_traffic(Traffic { arrangement, .. }: &Traffic, evidence: &mut Evidence) {
+fn note_traffic(Traffic { arrangement, .. }: &Traffic, evidence: &mut TrialOutput) {
     if arrangement.bypassed.contains(&Role::Dut) {
         evidence.observed.retain(|name, _| !KERNELS_OWN.contains(&name.as_str()));
     }

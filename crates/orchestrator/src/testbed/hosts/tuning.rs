@@ -4,12 +4,12 @@ use anyhow::Result;
 use iommu_lab_types::{Settings, Value, column};
 use itertools::Itertools;
 
-use super::bench::Bench;
+use super::session::HostSession;
+use crate::base::error::unsupported;
 use crate::factor::kernel::ModuleParameter;
 use crate::factor::tuning::{self, CONGESTION, SMT, Target};
 use crate::factor::{self, Effect};
 use crate::host::Setting;
-use crate::trouble::unsupported;
 
 /// A point's settings of one host, each with the words that name its factor.
 #[derive(Default)]
@@ -18,10 +18,10 @@ pub(super) struct Tuning {
     labels: Vec<String>,
 }
 
-impl Bench<'_> {
+impl HostSession<'_> {
     /// What a point asks of this host, or why it cannot give that.
     pub fn tuning(&self, point: &Settings) -> Result<Tuning, String> {
-        let (mut all, share) = (Tuning::default(), self.role().share_of(point));
+        let (mut all, share) = (Tuning::default(), factor::settings_of(self.role(), point));
         if share.get(CONGESTION) == Some(&Value::text("dctcp"))
             && share.get("ecn") == Some(&Value::Bool(false))
         {
@@ -53,7 +53,7 @@ impl Bench<'_> {
     /// Loads what a point's factors need, without which the host would seem to lack them.
     pub async fn load_modules(&mut self, point: &Settings) -> Result<()> {
         let mut has_loaded = false;
-        for (name, value) in self.role().share_of(point) {
+        for (name, value) in factor::settings_of(self.role(), point) {
             for module in tuning::modules(&name, &value, self.host) {
                 has_loaded |= self.host.load_module(&module).await?;
             }
@@ -97,7 +97,9 @@ impl Bench<'_> {
 
     /// A NIC can take a speed and then train at another.
     pub fn check_speed(&self, point: &Settings) -> Result<(), String> {
-        let Some(asked) = self.role().share_of(point).get(column::SPEED_GBPS).and_then(Value::as_f64) else {
+        let Some(asked) =
+            factor::settings_of(self.role(), point).get(column::SPEED_GBPS).and_then(Value::as_f64)
+        else {
             return Ok(());
         };
         match self.base.nic.speed.map(|speed| speed.0) {
@@ -117,7 +119,7 @@ impl Bench<'_> {
         point: &Settings,
         is_booted: bool,
     ) -> Result<Result<(), String>> {
-        for parameter in ModuleParameter::all_in(&self.role().share_of(point)) {
+        for parameter in ModuleParameter::all_in(&factor::settings_of(self.role(), point)) {
             if is_booted {
                 self.host.load_module(&parameter.module).await?;
             } else if !self.host.has_module(&parameter.module).await? {

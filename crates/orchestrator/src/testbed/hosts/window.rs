@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use iommu_lab_types::Role;
 use tokio::join;
 use tokio::time::Instant;
 
-use super::Pair;
-use super::edge::{Edge, Moment, read_edge};
+use super::LabSession;
+use super::snapshot::{CounterSnapshot, Moment, read_edge};
 use super::traffic::Traffic;
+use crate::base::error::both;
+use crate::base::interrupt;
 use crate::config::Experiment;
-use crate::factor::Role;
 use crate::host::{Activity, KEEPALIVE};
-use crate::interrupt;
 use crate::shell::Command;
-use crate::testbed::Evidence;
-use crate::trouble::both;
+use crate::testbed::TrialOutput;
 use crate::workload::Goodput;
 
 /// How long a collector may take to deliver its first sample.
@@ -26,9 +26,9 @@ const LISTING_LEAD: Duration = Duration::from_millis(40);
 
 pub(super) struct Window {
     /// The DUT's and the generator's: at the opening, about each second, and at the close.
-    edges: Vec<(Edge, Edge)>,
+    edges: Vec<(CounterSnapshot, CounterSnapshot)>,
     /// Likewise from before the traffic started, if that is iperf's UDP.
-    pub before_traffic: Option<(Edge, Edge)>,
+    pub before_traffic: Option<(CounterSnapshot, CounterSnapshot)>,
     /// The DUT's, then the generator's, each from about both edges. At most one listing lies within the window.
     pub activity: [[Activity; 2]; 2],
 }
@@ -36,8 +36,8 @@ pub(super) struct Window {
 /// The time between two of a window's edges.
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
-    pub dut: [&'a Edge; 2],
-    pub generator: [&'a Edge; 2],
+    pub dut: [&'a CounterSnapshot; 2],
+    pub generator: [&'a CounterSnapshot; 2],
     /// Their places in the window.
     pub places: [usize; 2],
 }
@@ -50,12 +50,12 @@ pub(super) fn sample_interval(window: Duration) -> Duration {
 impl Window {
     /// Opens once the traffic is `warm`. `interval` is that of a collector which runs on the DUT.
     pub async fn observe(
-        pair: &mut Pair<'_>,
+        pair: &mut LabSession<'_>,
         traffic: &Traffic,
         experiment: &Experiment,
         warm: Instant,
         interval: Option<Duration>,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<Self> {
         // A meter counts from its start, so the window must open at once.
         let early = if traffic.has_meters() {
@@ -121,7 +121,7 @@ impl Window {
     }
 }
 
-impl Pair<'_> {
+impl LabSession<'_> {
     pub(super) async fn idle_until(&mut self, end: Instant) -> Result<()> {
         while end.saturating_duration_since(Instant::now()) > KEEPALIVE + KEEPALIVE / 4 {
             interrupt::sleep(KEEPALIVE).await?;
@@ -135,8 +135,8 @@ impl Pair<'_> {
     pub(super) async fn edges_before(
         &mut self,
         traffic: &Traffic,
-        evidence: &mut Evidence,
-    ) -> Result<Option<(Edge, Edge)>> {
+        evidence: &mut TrialOutput,
+    ) -> Result<Option<(CounterSnapshot, CounterSnapshot)>> {
         if !traffic.load.is_iperf() || traffic.arrangement.goodput == Goodput::Streams {
             return Ok(None);
         }
@@ -150,8 +150,8 @@ impl Pair<'_> {
         place: usize,
         traffic: &Traffic,
         patience: Option<Duration>,
-        evidence: &mut Evidence,
-    ) -> Result<((Edge, Edge), Instant)> {
+        evidence: &mut TrialOutput,
+    ) -> Result<((CounterSnapshot, CounterSnapshot), Instant)> {
         let asked_at = Instant::now();
         let dut = async {
             let output = read_edge(&mut self.dut, moment, traffic, patience.unwrap_or_default()).await?;
@@ -164,9 +164,9 @@ impl Pair<'_> {
         // An edge that waits for a sample lies where that ends, and the generator's must follow it there.
         let ((dut, read_at), generator) =
             if patience.is_some() { (dut.await?, generator.await?) } else { both(join!(dut, generator))? };
-        let edges = [(&self.dut, dut), (&self.generator, generator)].map(|(bench, output)| {
-            *evidence.raw.entry(format!("{}.window-{moment}.txt", bench.role())).or_default() += &output;
-            Edge::of(bench, &output)
+        let edges = [(&self.dut, dut), (&self.generator, generator)].map(|(session, output)| {
+            *evidence.raw.entry(format!("{}.window-{moment}.txt", session.role())).or_default() += &output;
+            CounterSnapshot::of(session, &output)
         });
         Ok((both(edges.into())?, read_at))
     }
@@ -175,13 +175,13 @@ impl Pair<'_> {
         &mut self,
         due: Instant,
         edge: &str,
-        evidence: &mut Evidence,
+        evidence: &mut TrialOutput,
     ) -> Result<(Activity, Activity)> {
         self.idle_until(due.checked_sub(LISTING_LEAD).unwrap_or(due)).await?;
         self.activity(edge, evidence).await
     }
 
-    async fn activity(&mut self, edge: &str, evidence: &mut Evidence) -> Result<(Activity, Activity)> {
+    async fn activity(&mut self, edge: &str, evidence: &mut TrialOutput) -> Result<(Activity, Activity)> {
         let (dut, generator) = both(join!(self.dut.host.activity(), self.generator.host.activity()))?;
         for (role, activity) in [(Role::Dut, &dut), (Role::Generator, &generator)] {
             evidence.raw.insert(format!("{role}.tasks-{edge}.txt"), activity.raw.clone());

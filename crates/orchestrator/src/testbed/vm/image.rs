@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use tokio::process::Command;
 
-use crate::plan::short_hash;
-use crate::{interrupt, ui};
+use crate::base::hash::short_hash;
+use crate::base::{interrupt, ui};
 
 const RECIPE: [(&str, &str); 4] = [
     ("build-image.sh", include_str!("../../../guest/build-image.sh")),

@@ -10,17 +10,17 @@ use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail};
+use image::Image;
+use iommu_lab_types::Role;
 use nix::sys::stat::Mode;
+use qemu::{Guest, Lifetime, TRACE};
 use tempfile::TempDir;
 use tokio::time::Instant;
 
+use crate::base::error::{bad_input, both, is_disconnection};
+use crate::base::{interrupt, ui};
 use crate::config::{HostConfig, TestbedConfig};
-use crate::factor::Role;
 use crate::shell::{Shell, Ssh};
-use crate::trouble::{bad_input, both, is_disconnection};
-use crate::{interrupt, ui};
-use image::Image;
-use qemu::{Guest, Lifetime, TRACE};
 
 const GUESTS_FILE: &str = "guests.json";
 const TESTBED_FILE: &str = "testbed.toml";

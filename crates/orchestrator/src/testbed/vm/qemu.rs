@@ -10,17 +10,17 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use iommu_lab_types::Role;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, mkfifo};
 use serde::{Deserialize, Serialize};
 
 use super::image::Image;
-use crate::factor::Role;
-use crate::interrupt;
-use crate::process::ProcessId;
+use crate::base::error::bad_input;
+use crate::base::interrupt;
+use crate::base::process::ProcessId;
 use crate::shell::quote;
-use crate::trouble::bad_input;
 
 /// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
 pub(super) const TRACE: &str = "trace.pipe";

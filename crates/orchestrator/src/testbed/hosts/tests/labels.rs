@@ -28,7 +28,7 @@ async fn workload_cpus(lab: &Lab) -> Vec<u32> {
 
 fn assert_unsupported(error: &anyhow::Error, words: &str) {
     assert!(
-        matches!(Trouble::of(error), Some(Trouble::Unsupported(reason)) if reason.contains(words)),
+        matches!(RunError::of(error), Some(RunError::Unsupported(reason)) if reason.contains(words)),
         "{error}"
     );
 }

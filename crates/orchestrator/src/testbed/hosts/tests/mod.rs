@@ -9,10 +9,10 @@ mod way_back;
 use std::path::Path;
 
 use super::*;
+use crate::base::error::RunError;
+use crate::base::process;
 use crate::config::{BootChoice, Overrides, load_experiment};
-use crate::process;
 use crate::shell::scripted::{MENU, OnReboot, Scripted};
-use crate::trouble::Trouble;
 
 struct Lab {
     dut: Scripted,
@@ -65,7 +65,7 @@ impl Lab {
     }
 
     async fn objections(&self) -> Vec<String> {
-        let verdicts = self.prepared().await.screen(&self.plan, &self.experiment).await.unwrap();
+        let verdicts = self.prepared().await.preflight(&self.plan, &self.experiment).await.unwrap();
         assert!(!self.dut.changes().contains(&"reboot"));
         verdicts.into_iter().map(Option::unwrap_or_default).collect()
     }

@@ -34,7 +34,7 @@ async fn a_boot_that_goes_wrong_says_how() {
         lab.dut.stage().on_reboot = on_reboot;
         let error = lab.boot_failure().await;
         assert!(error.to_string().contains(cause), "{error}");
-        assert_eq!(matches!(Trouble::of(&error), Some(Trouble::Fatal(_))), ends_the_run);
+        assert_eq!(matches!(RunError::of(&error), Some(RunError::Fatal(_))), ends_the_run);
     }
 }
 
@@ -42,7 +42,7 @@ async fn a_boot_that_goes_wrong_says_how() {
 async fn a_mode_that_the_kernel_overruled_is_unsupported() {
     let error = Lab::new(&[("iommu", "strict")]).boot_failure().await;
     assert!(
-        matches!(Trouble::of(&error), Some(Trouble::Unsupported(reason)) if reason.contains("group shows lazy")),
+        matches!(RunError::of(&error), Some(RunError::Unsupported(reason)) if reason.contains("group shows lazy")),
         "{error}"
     );
 }
@@ -64,7 +64,7 @@ async fn a_kernel_without_the_nic_is_unsupported_and_the_host_can_still_be_resto
     lab.dut.set("nic", "");
     let error = hosts.boot(&lab.plan.groups[0]).await.unwrap_err();
     assert!(
-        matches!(Trouble::of(&error), Some(Trouble::Unsupported(reason)) if reason.contains("no NIC called ens1"))
+        matches!(RunError::of(&error), Some(RunError::Unsupported(reason)) if reason.contains("no NIC called ens1"))
     );
     assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
     assert_eq!(lab.dut.stage().answers["cmdline"], "BOOT_IMAGE=/vmlinuz-6.1.0 ro");

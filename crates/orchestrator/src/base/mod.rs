@@ -1,0 +1,14 @@
+//! What every other module needs: errors, terminal output, signals, files and the clock.
+
+pub mod clock;
+pub mod deadline;
+pub mod diagnostic;
+pub mod error;
+pub mod hash;
+pub mod interrupt;
+pub mod process;
+pub mod prompt;
+#[cfg(test)]
+pub mod testing;
+pub mod text_file;
+pub mod ui;

@@ -1,0 +1,187 @@
+//! What the user sees: results on standard output, progress and warnings on standard error.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use iommu_lab_report::DisplayTable;
+use miette::{GraphicalReportHandler, GraphicalTheme};
+
+use crate::base::diagnostic::ConfigError;
+
+/// How much goes to standard error.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Verbosity {
+    /// Only warnings, errors, and what must not be missed.
+    Quiet,
+    #[default]
+    Usual,
+    /// Also every remote command.
+    Verbose,
+}
+
+static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
+
+pub fn set_verbosity(verbosity: Verbosity) {
+    VERBOSITY.get_or_init(|| verbosity);
+}
+
+pub fn verbosity() -> Verbosity {
+    VERBOSITY.get().copied().unwrap_or_default()
+}
+
+struct Screen {
+    bar: Option<ProgressBar>,
+    warned: BTreeSet<String>,
+}
+
+fn screen() -> MutexGuard<'static, Screen> {
+    static SCREEN: Mutex<Screen> = Mutex::new(Screen { bar: None, warned: BTreeSet::new() });
+    SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Text from hosts and files must not steer the terminal.
+pub fn printable(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+/// Writes a result. A reader that has gone, as `head` does, is no error.
+pub fn result(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", printable(text)) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn note(text: impl Display) {
+    if verbosity() != Verbosity::Quiet {
+        alert(text);
+    }
+}
+
+/// A note that `--quiet` keeps.
+pub fn alert(text: impl Display) {
+    // A closed terminal must not keep the hosts from being restored.
+    let write = || drop(writeln!(io::stderr(), "{}", printable(&text)));
+    screen().bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
+}
+
+/// Each distinct warning is shown once.
+pub fn warn(text: impl Display) {
+    let is_new = screen().warned.insert(text.to_string());
+    if is_new {
+        alert(format_args!("warning: {text}"));
+    }
+}
+
+pub fn error(error: &anyhow::Error) {
+    alert(format_args!("error: {}", drawn(error)));
+}
+
+/// A mistake in a file is shown with its line.
+pub fn drawn(error: &anyhow::Error) -> String {
+    let mut drawn = String::new();
+    let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
+        .with_wrap_lines(false)
+        .with_links(false);
+    match error.downcast_ref::<ConfigError>() {
+        Some(mistake) if handler.render_report(&mut drawn, mistake).is_ok() => {
+            drawn.trim().trim_start_matches("× ").to_owned()
+        }
+        _ => format!("{error:#}"),
+    }
+}
+
+pub fn table(table: &DisplayTable) -> String {
+    let mut drawn = Table::new();
+    drawn.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
+    for (index, column) in drawn.column_iter_mut().enumerate() {
+        if table.is_numeric(index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        column.set_padding((0, 2));
+    }
+    drawn.trim_fmt()
+}
+
+/// Names and values in two aligned columns.
+pub fn pairs(pairs: &[(impl AsRef<str>, impl Display)]) -> String {
+    let width = pairs.iter().map(|(name, _)| name.as_ref().chars().count()).max().unwrap_or_default();
+    pairs
+        .iter()
+        .map(|(name, value)| format!("{:width$}  {value}", name.as_ref()))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// A span to the precision that an estimate deserves.
+pub fn roughly(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ ..90 => format!("{seconds} s"),
+        seconds @ ..3570 => format!("{} min", (seconds + 30) / 60),
+        seconds => format!("{} h {:02} min", (seconds + 30) / 3600, (seconds + 30) / 60 % 60),
+    }
+}
+
+/// A bar on a terminal. Elsewhere each finished step's line carries the time left.
+pub struct Progress {
+    done: usize,
+    total: usize,
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        if io::stderr().is_terminal() && verbosity() != Verbosity::Quiet {
+            let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {prefix} left  {wide_msg}");
+            screen().bar =
+                Some(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
+        }
+        Self { done: 0, total: 0 }
+    }
+
+    pub fn expect(&mut self, done: usize, total: usize, left: Duration) {
+        (self.done, self.total) = (done, total);
+        if let Some(bar) = &screen().bar {
+            bar.update(|state| {
+                state.set_len(total as u64);
+                state.set_pos(done as u64);
+            });
+            bar.set_prefix(roughly(left));
+        }
+    }
+
+    pub fn doing(&self, what: impl Display) {
+        if let Some(bar) = &screen().bar {
+            bar.set_message(printable(what));
+        }
+    }
+
+    pub fn finished(&mut self, what: impl Display, left: Duration) {
+        self.done += 1;
+        let bar = screen().bar.clone();
+        let mut line = format!("[{}/{}] {what}", self.done, self.total);
+        match bar {
+            Some(bar) if !bar.is_hidden() => {
+                bar.set_prefix(roughly(left));
+                bar.inc(1);
+            }
+            _ => line += &format!(" ({} left)", roughly(left)),
+        }
+        note(line);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some(bar) = screen().bar.take() {
+            bar.finish_and_clear();
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The trials that are due, in their order, and what they will take.
+
+pub mod scheduler;
+pub mod time_budget;
+
+use std::time::Duration;
+
+use iommu_lab_types::{Role, Settings, describe};
+use itertools::Itertools;
+
+use crate::base::hash::short_hash;
+use crate::config::Experiment;
+use crate::factor;
+use crate::plan::scheduler::Scheduler;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub points: Vec<Settings>,
+    pub groups: Vec<Group>,
+}
+
+/// Trials that run within one boot.
+#[derive(Debug, Clone)]
+pub struct Group {
+    /// The settings that take a reboot.
+    pub boot: Settings,
+    /// The hosts that boot before the first trial.
+    pub reboots: Vec<Role>,
+    pub trials: Vec<Trial>,
+    /// Its place among the experiment's boot configurations.
+    pub configuration: usize,
+    /// Which of that configuration's `boots` it is, from 0.
+    pub pass: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trial {
+    /// Follows from the settings, the repeat and the seed alone.
+    pub id: String,
+    /// An index into `Plan::points`.
+    pub point: usize,
+    /// From 1.
+    pub repeat: u32,
+}
+
+impl Trial {
+    pub fn new(point: usize, settings: &Settings, repeat: u32, seed: u32) -> Self {
+        Self { id: trial_id(settings, repeat, seed), point, repeat }
+    }
+
+    /// For whatever is random in it.
+    pub fn seed(&self) -> u64 {
+        u64::from_str_radix(&self.id, 16).unwrap_or_default()
+    }
+}
+
+/// What the steps of a run are expected to take.
+#[derive(Debug, Clone, Copy)]
+pub struct TimeEstimates {
+    pub trial_overhead: Duration,
+    pub reboot: Duration,
+    /// False where the warm-up and the duration pass only in a simulation.
+    pub is_real_time: bool,
+}
+
+impl Plan {
+    /// Before any trial has run.
+    pub fn new(experiment: &Experiment) -> Self {
+        Scheduler::new(experiment).plan()
+    }
+
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.groups.iter().flat_map(|group| &group.trials)
+    }
+
+    /// Drops trials, and the boots that are then left with none.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Trial) -> bool) {
+        self.groups.iter_mut().for_each(|group| group.trials.retain(&mut keep));
+        self.groups.retain(|group| !group.trials.is_empty());
+    }
+
+    pub fn skip_reboots(&mut self) {
+        self.groups.iter_mut().for_each(|group| group.reboots.clear());
+    }
+
+    pub fn reboots_host(&self, role: Role) -> bool {
+        self.groups.iter().any(|group| group.reboots.contains(&role))
+    }
+
+    /// The option that spares a host its reboots.
+    pub fn without_reboots(&self, role: Role) -> String {
+        let shares = self.groups.iter().take(1).flat_map(|group| factor::settings_of(role, &group.boot));
+        let keys = shares.map(|(name, _)| role.key(&name)).join(",");
+        if keys.is_empty() { "--set boots=1".into() } else { format!("--unset {keys}") }
+    }
+
+    /// With the last one, which restores. Two hosts that boot together count once.
+    pub fn reboots(&self) -> usize {
+        match self.groups.iter().filter(|group| !group.reboots.is_empty()).count() {
+            0 => 0,
+            boots => boots + 1,
+        }
+    }
+}
+
+impl TimeEstimates {
+    /// How long a trial's traffic keeps the testbed.
+    pub fn traffic(self, experiment: &Experiment) -> Duration {
+        if self.is_real_time { experiment.trial_length() } else { Duration::ZERO }
+    }
+
+    pub fn expect(self, experiment: &Experiment, trials: usize, reboots: usize) -> Duration {
+        let trial = self.traffic(experiment) + self.trial_overhead;
+        trial.mul_f64(trials as f64) + self.reboot.mul_f64(reboots as f64)
+    }
+}
+
+fn trial_id(settings: &Settings, repeat: u32, seed: u32) -> String {
+    let sorted = describe(settings.iter().sorted_by_key(|(key, _)| *key));
+    short_hash(format!("{seed} {repeat} {sorted}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use iommu_lab_types::Value;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::testing::seeded;
+
+    fn experiment(modes: usize, mtus: u32, runs: u32, boots: u32, seed: u32) -> Experiment {
+        let mut experiment = Experiment::default();
+        (experiment.runs, experiment.boots, experiment.seed) = (runs, boots, seed);
+        experiment.factors.insert("mtu".into(), (0..mtus).map(|step| Value::from(1500 + step)).collect());
+        if modes > 0 {
+            experiment
+                .factors
+                .insert("iommu".into(), ["off", "lazy", "strict"][..modes].iter().map(Value::text).collect());
+        }
+        experiment
+    }
+
+    #[test]
+    fn trial_ids_are_fixed_because_run_folders_are_named_by_them() {
+        let settings =
+            Settings::from([("mtu".into(), Value::Int(1500)), ("iommu".into(), Value::text("off"))]);
+        assert_eq!(trial_id(&settings, 1, 0), "9521c439648ec2ef");
+    }
+
+    #[test]
+    fn rounds_and_seeds_each_have_their_own_order() {
+        let order =
+            |seed| Plan::new(&experiment(0, 8, 2, 1, seed)).trials().map(|trial| trial.point).collect_vec();
+        assert_ne!(order(0)[..8], order(0)[8..]);
+        assert_ne!(order(0), order(1));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_trial_runs_once_in_whole_rounds_under_its_own_boot(
+            modes in 0..=3usize, mtus in 1..6u32, boots in 1..4u32, more_runs in 0..4u32, seed: u32,
+        ) {
+            let runs = boots + more_runs;
+            let plan = Plan::new(&experiment(modes, mtus, runs, boots, seed));
+            prop_assert_eq!(plan.trials().count(), modes.max(1) * (mtus * runs) as usize);
+            prop_assert!(plan.trials().map(|trial| &trial.id).all_unique());
+            prop_assert!(plan.trials().map(|trial| (trial.point, trial.repeat)).all_unique());
+            let expected = if modes == 0 && boots == 1 { 0 } else { modes.max(1) * boots as usize + 1 };
+            prop_assert_eq!(plan.reboots(), expected);
+            for group in &plan.groups {
+                prop_assert!(group.trials.iter().all(|trial| plan.points[trial.point].get("iommu") == group.boot.get("iommu")));
+                prop_assert!(group.trials.chunks(mtus as usize).all(|round| round.iter().map(|trial| trial.repeat).all_equal()));
+            }
+        }
+    }
+}

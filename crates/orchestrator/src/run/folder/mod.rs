@@ -1,0 +1,265 @@
+//! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
+
+mod claim;
+mod trials;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use iommu_lab_report::{Aims, Dataset, Setup, Summary, Traces};
+use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::now;
+use crate::base::error::bad_input;
+use crate::base::hash::short_hash;
+use crate::base::{process, text_file, ui};
+use crate::config::{Experiment, Overrides};
+use crate::factor;
+use crate::plan::scheduler::Scheduler;
+pub use claim::Claim;
+
+pub const RESULTS: &str = "results";
+const FORMAT_VERSION: u32 = 1;
+const MANIFEST: &str = "run.json";
+const TRIALS: &str = "trials";
+/// Present from a run's first trial until its hosts are restored and its tables written. It names the process.
+const OPEN_MARK: &str = "unconcluded";
+const MAX_NAMED_STRAYS: usize = 20;
+
+/// The content of `run.json`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub iommu_lab_version: String,
+    /// Tells this run's trials from those of any other. Runs of release 0.1.0 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    pub started_at: String,
+    pub source: Source,
+    pub experiment: Experiment,
+    pub overrides: Overrides,
+    #[serde(default)]
+    pub invocation: Invocation,
+    /// With a `precision` or a search, what was expected at the start.
+    pub planned_trials: usize,
+    /// By host, as they were before any change.
+    pub hosts: IndexMap<String, Facts>,
+}
+
+/// What `run` was given, as it was typed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    pub experiment: Option<String>,
+    pub testbed: Option<String>,
+    /// The testbed file's hosts, each as `[user@]host`, so that a report can leave them out.
+    pub logins: Vec<String>,
+}
+
+pub struct RunFolder {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl Manifest {
+    pub fn new(
+        experiment: &Experiment,
+        overrides: &Overrides,
+        invocation: &Invocation,
+        planned_trials: usize,
+        source: Source,
+        hosts: IndexMap<String, Facts>,
+    ) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            iommu_lab_version: env!("CARGO_PKG_VERSION").into(),
+            run_id: Some(short_hash(format!("{} {:?}", process::who(), SystemTime::now()))),
+            started_at: now(),
+            source,
+            experiment: experiment.clone(),
+            overrides: overrides.clone(),
+            invocation: invocation.clone(),
+            planned_trials,
+            hosts,
+        }
+    }
+}
+
+impl RunFolder {
+    pub fn exists(path: &Path) -> bool {
+        path.join(MANIFEST).is_file()
+    }
+
+    /// Whether `path` is free for a run or holds one, however damaged, and is nothing else of the user's.
+    pub fn may_use(path: &Path) -> bool {
+        if Self::exists(path) {
+            let manifest = read_json::<serde_json::Value>(&path.join(MANIFEST));
+            return manifest.ok().is_none_or(|manifest| manifest.get("iommu_lab_version").is_some());
+        }
+        // A run that is starting has these, and one that is killed just then leaves them.
+        let is_ours = |name: &str| name == claim::LOCK_FILE || name.starts_with("run.json.");
+        let Ok(entries) = path.read_dir() else { return path.symlink_metadata().is_err() };
+        entries.flatten().all(|entry| is_ours(&entry.file_name().to_string_lossy())) || Self::exists(path)
+    }
+
+    /// `path` is a folder that the caller has claimed.
+    pub fn create(path: PathBuf, manifest: Manifest) -> Result<Self> {
+        if Self::exists(&path) {
+            return Err(claim::in_use(&path));
+        }
+        let folder = Self { path, manifest };
+        folder.write_manifest().map(|()| folder)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let Version { format_version } = read_json(&path.join(MANIFEST))?;
+        if format_version > FORMAT_VERSION {
+            return Err(bad_input(format!(
+                "{} has format version {format_version}, from a later iommu-lab; upgrade to read it",
+                path.display()
+            )));
+        }
+        Ok(Self { path: path.to_owned(), manifest: read_json(&path.join(MANIFEST))? })
+    }
+
+    /// The run at or under `folder` that started last, of those whose source `counts`.
+    pub fn newest_under(folder: &Path, counts: impl Fn(Source) -> bool) -> Option<PathBuf> {
+        #[derive(Deserialize)]
+        struct Start {
+            started_at: String,
+            source: Source,
+        }
+        let children = |folder: &Path| {
+            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect_vec()
+        };
+        let within = children(folder)
+            .into_iter()
+            .flat_map(|child| if Self::exists(&child) { vec![child] } else { children(&child) });
+        let runs = if Self::exists(folder) {
+            vec![folder.to_owned()]
+        } else {
+            within.filter(|path| Self::exists(path)).collect()
+        };
+        // A run whose manifest cannot be read sorts last, so that it is reported and not passed over.
+        let started = |path: PathBuf| match read_json(&path.join(MANIFEST)) {
+            Ok(Start { started_at, source }) => counts(source).then_some((started_at, path)),
+            Err(_) => Some(("~".into(), path)),
+        };
+        runs.into_iter().filter_map(started).max().map(|(_, path)| path)
+    }
+
+    /// Takes facts that agree with those on file. They can be more, if a tool or a kernel was installed meanwhile.
+    pub fn add_facts(&mut self, hosts: IndexMap<String, Facts>) -> Result<()> {
+        let before = self.manifest.hosts.clone();
+        for (host, facts) in hosts {
+            self.manifest.hosts.entry(host).or_default().extend(facts);
+        }
+        if self.manifest.hosts == before { Ok(()) } else { self.write_manifest() }
+    }
+
+    fn write_manifest(&self) -> Result<()> {
+        text_file::replace(&self.path.join(MANIFEST), serde_json::to_vec_pretty(&self.manifest)?)
+    }
+
+    pub fn mark_unconcluded(&self) -> Result<()> {
+        text_file::replace(&self.path.join(OPEN_MARK), process::who() + "\n")
+    }
+
+    pub fn is_unconcluded(&self) -> bool {
+        self.path.join(OPEN_MARK).exists()
+    }
+
+    pub fn mark_concluded(&self) {
+        fs::remove_file(self.path.join(OPEN_MARK)).ok();
+    }
+
+    /// Whether these trials leave none due.
+    pub fn is_complete(&self, trials: &[TrialRecord]) -> bool {
+        let experiment = &self.manifest.experiment;
+        if experiment.precision_pct.is_none() && experiment.search.is_none() {
+            return trials.len() >= self.manifest.planned_trials;
+        }
+        Scheduler::after(experiment, trials).plan().groups.is_empty()
+    }
+
+    pub fn tables(&self, trials: &[TrialRecord]) -> Result<(Dataset, Summary)> {
+        let (experiment, mut dataset) =
+            (&self.manifest.experiment, Dataset::from_trials(trials, &factor::names()));
+        let traces = trials.par_iter().map(|trial| {
+            let read = |name| {
+                fs::read_to_string(self.path.join(TRIALS).join(&trial.id).join(name)).unwrap_or_default()
+            };
+            Traces::read(&read("series.csv"), &read("reuse.csv"))
+        });
+        dataset.add_traces(traces.collect::<Vec<_>>());
+        dataset.setup = Setup::new(experiment.boots, self.manifest.hosts.get("dut"));
+        let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
+        let (precision_pct, is_unfinished) = (experiment.precision_pct, !self.is_complete(trials));
+        dataset.aims = Aims {
+            precision_pct,
+            is_search: delivered_pct.is_some(),
+            is_unfinished,
+            delivered_pct,
+            pending_rates: Vec::new(),
+        };
+        if is_unfinished {
+            let rates = experiment.factors.get(column::RATE_GBPS).into_iter().flatten();
+            dataset.aims.pending_rates = rates.filter_map(Value::as_f64).collect();
+            let planned = self.manifest.planned_trials;
+            let of = if trials.len() < planned { format!(" of {planned}") } else { String::new() };
+            dataset.warnings.push(format!("the run is unfinished: it has {}{of} trials", trials.len()));
+        }
+        let strays = self.strays(trials);
+        if !strays.is_empty() {
+            let more = if strays.len() > MAX_NAMED_STRAYS { ", ..." } else { "" };
+            let names = strays.iter().take(MAX_NAMED_STRAYS).join(", ");
+            let warning = format!(
+                "folders under trials/ that are not this run's trials are not counted: {names}{more}"
+            );
+            ui::warn(&warning);
+            dataset.warnings.push(warning);
+        }
+        let summary = Summary::of(&dataset)?;
+        Ok((dataset, summary))
+    }
+
+    pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
+        text_file::replace(&self.path.join("trials.csv"), dataset.to_csv()?)?;
+        text_file::replace(&self.path.join("summary.csv"), summary.to_csv()?)
+    }
+}
+
+/// `base` followed by the present time, at which nothing is yet.
+pub fn timestamped(base: impl Fn(&str) -> PathBuf) -> PathBuf {
+    let stamp = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+    let mut path = base(&stamp);
+    for count in 2.. {
+        if path.symlink_metadata().is_err() {
+            break;
+        }
+        path = base(&format!("{stamp}-{count}"));
+    }
+    path
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes =
+        fs::read(path).map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
+    serde_json::from_slice(&bytes).map_err(|error| {
+        bad_input(format!(
+            "{} is damaged: {error}; restore it from a copy, or move its folder away",
+            path.display()
+        ))
+    })
+}

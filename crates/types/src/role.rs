@@ -1,0 +1,37 @@
+//! The part that a host plays in a trial.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Settings;
+
+/// Before a factor's name, it sets that factor on the generator alone.
+pub const GENERATOR_PREFIX: &str = "generator.";
+
+/// The device under test (DUT), or the host that gives it load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Dut,
+    Generator,
+}
+
+impl Role {
+    pub fn peer(self) -> Self {
+        if self == Self::Dut { Self::Generator } else { Self::Dut }
+    }
+
+    /// The name under which an experiment sets `factor` on this host.
+    pub fn key(self, factor: &str) -> String {
+        match self {
+            Self::Dut => factor.to_owned(),
+            Self::Generator => format!("{GENERATOR_PREFIX}{factor}"),
+        }
+    }
+
+    /// Returns the key of `point` by which `factor` falls on this host.
+    pub fn key_in(self, point: &Settings, factor: &str) -> String {
+        let own_key = self.key(factor);
+        if point.contains_key(&own_key) { own_key } else { factor.to_owned() }
+    }
+}
