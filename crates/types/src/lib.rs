@@ -1,5 +1,6 @@
-//! The vocabulary that every iommu-lab crate shares: units, factor values and the trial record.
+//! The vocabulary that every iommu-lab crate shares: the catalogue of columns, units, values and the trial record.
 
+pub mod catalogue;
 pub mod column;
 mod pci;
 mod record;
@@ -9,10 +10,14 @@ mod suggest;
 mod units;
 mod value;
 
+pub use catalogue::WorkloadName;
 pub use pci::PciAddress;
 pub use record::{Facts, Metrics, TrialRecord};
 pub use role::{GENERATOR_PREFIX, Role};
-pub use states::{Bottleneck, Direction, IommuMode, Source, Status};
+pub use states::{
+    Bottleneck, Direction, DpdkDriver, IommuMode, IrqAffinity, NumaNode, Pacing, Protocol, Reset, Source,
+    Status,
+};
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
 pub use value::{Settings, Value, describe, parse_grouped, significant};

@@ -13,7 +13,7 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
-    /// The id under which an IOMMU sees this function's DMA.
+    /// Returns the id under which an IOMMU sees this function's DMA.
     pub fn requester_id(self) -> u16 {
         u16::from(self.bus) << 8 | u16::from(self.device) << 3 | u16::from(self.function)
     }

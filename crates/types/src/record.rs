@@ -20,7 +20,7 @@ pub struct TrialRecord {
     pub repeat: u32,
     /// What the experiment asked for.
     pub requested: Settings,
-    /// What the hosts said was in force, factors that the experiment left alone included.
+    /// What the hosts said was in force, including factors that the experiment left alone.
     pub observed: Settings,
     pub source: Source,
     pub status: Status,
@@ -34,7 +34,7 @@ pub struct TrialRecord {
 }
 
 impl TrialRecord {
-    /// A first run that is `ok`, and has no figures yet.
+    /// Returns the record of a first run that is `ok` and has no figures yet.
     pub fn of(requested: Settings, source: Source) -> Self {
         Self {
             id: String::new(),

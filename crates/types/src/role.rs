@@ -17,11 +17,12 @@ pub enum Role {
 }
 
 impl Role {
+    /// Returns the other host.
     pub fn peer(self) -> Self {
         if self == Self::Dut { Self::Generator } else { Self::Dut }
     }
 
-    /// The name under which an experiment sets `factor` on this host.
+    /// Returns the name under which an experiment sets `factor` on this host.
     pub fn key(self, factor: &str) -> String {
         match self {
             Self::Dut => factor.to_owned(),
@@ -29,7 +30,7 @@ impl Role {
         }
     }
 
-    /// Returns the key of `point` by which `factor` falls on this host.
+    /// Returns the key of `point` that sets `factor` on this host: its own, or else the one for both hosts.
     pub fn key_in(self, point: &Settings, factor: &str) -> String {
         let own_key = self.key(factor);
         if point.contains_key(&own_key) { own_key } else { factor.to_owned() }

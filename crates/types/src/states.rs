@@ -39,6 +39,43 @@ names! {
     Bottleneck { Offered, Link, Cpu, Generator, Translation, Pcie, Loss }
 }
 
+names! {
+    /// The transport that a workload's payload travels on.
+    Protocol { Tcp, Udp }
+}
+
+names! {
+    /// What holds a flow to its share of `rate_gbps`.
+    Pacing { Kernel, Tool }
+}
+
+names! {
+    /// How the driver's buffer pools are renewed before a trial.
+    Reset { Queues, Driver, None }
+}
+
+names! {
+    /// The NUMA node that the workload runs on, as seen from the NIC.
+    NumaNode { Local, Remote }
+}
+
+names! {
+    /// The CPUs that take the NIC's interrupts. `Spare` are those of the NIC's node that the workload leaves free.
+    IrqAffinity { Workload, Spare, Local, Remote }
+}
+
+/// The driver that holds a NIC while DPDK uses it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum DpdkDriver {
+    #[strum(serialize = "vfio-pci")]
+    VfioPci,
+    UioPciGeneric,
+    IgbUio,
+    /// The NIC's usual driver, which Mellanox's DPDK drivers work through.
+    Kernel,
+}
+
 impl IommuMode {
     /// Whether DMA addresses are translated, so that the IOTLB is in use.
     pub fn translates(self) -> bool {

@@ -1,8 +1,8 @@
 //! Hints for misspelt names.
 
-/// The known name nearest to `typed`, if any is near enough to be what was meant.
+/// Returns the known name nearest to `typed`, if any is near enough to be what was meant.
 pub fn did_you_mean<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
-    // No name is this long, and the distance is quadratic in the length.
+    // No name is this long, and the time to find a distance grows with the square of the length.
     if typed.len() > 100 {
         return None;
     }
@@ -11,10 +11,10 @@ pub fn did_you_mean<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = 
         .into_iter()
         .map(|name| {
             let by_edits = strsim::normalized_damerau_levenshtein(&typed, name.as_ref());
-            let begun = typed.len() >= 3 && name.as_ref().starts_with(&typed);
-            (if begun { by_edits.max(0.7) } else { by_edits }, name)
+            let is_prefix = typed.len() >= 3 && name.as_ref().starts_with(&typed);
+            (if is_prefix { by_edits.max(0.7) } else { by_edits }, name)
         })
-        .filter(|(likeness, _)| *likeness >= 0.6)
+        .filter(|(similarity, _)| *similarity >= 0.6)
         .reduce(|best, next| if next.0 > best.0 { next } else { best })
         .map(|(_, name)| name)
 }

@@ -42,26 +42,28 @@ impl From<ByteRate> for Gbps {
 }
 
 impl Gbps {
-    /// The most TCP goodput that a link of this speed carries. IPv4 and TCP with timestamps take 52
+    /// Returns the most TCP goodput that a link of this speed carries. IPv4 and TCP with timestamps take 52
     /// bytes of each packet, and Ethernet adds 38 on the wire.
     pub fn tcp_goodput(self, mtu: f64) -> Self {
         Self(self.0 * (mtu - 52.0) / (mtu + 38.0))
     }
 
-    /// The same for whole frames, each of which has 20 bytes of preamble and gap beside it.
+    /// Returns the most that a link of this speed carries in whole frames. Each frame takes 20 more bytes
+    /// on the wire, for its preamble and the gap after it.
     pub fn frame_goodput(self, frame_bytes: f64) -> Self {
         Self(self.0 / (1.0 + 20.0 / frame_bytes))
     }
 }
 
 impl ByteRate {
+    /// Returns the mean rate of `bytes` that moved within `span`.
     pub fn over(bytes: u64, span: Seconds) -> Self {
         Self(bytes as f64 / span.0)
     }
 }
 
 impl EventRate {
-    /// Events for each `bytes` of traffic; undefined without traffic.
+    /// Returns the events for each `bytes` of traffic, or `None` if there was no traffic.
     pub fn per_bytes(self, bytes: f64, traffic: ByteRate) -> Option<f64> {
         (traffic.0 > 0.0).then(|| self.0 * bytes / traffic.0).filter(|ratio| ratio.is_finite())
     }

@@ -19,7 +19,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// A number in its one form: whole numbers are `Int`, so that 10 and 10.0 compare equal.
+    /// Returns a number in its canonical form: whole numbers are `Int`, so that 10 and 10.0 compare equal.
     pub fn number(number: f64) -> Self {
         if number.fract() == 0.0 && number.abs() < 1e15 {
             Self::Int(number as i64)
@@ -70,7 +70,7 @@ impl Value {
         }
     }
 
-    /// The value as one of a closed set of names, such as an IOMMU mode.
+    /// Returns the value as one of a closed set of names, such as an IOMMU mode.
     pub fn as_name<T: FromStr>(&self) -> Option<T> {
         self.as_str()?.parse().ok()
     }
@@ -93,7 +93,7 @@ impl fmt::Display for Value {
     }
 }
 
-/// Settings as people read them: `iommu=strict mtu=1500`.
+/// Returns settings as people read them: `iommu=strict mtu=1500`.
 pub fn describe<'a>(settings: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     let pairs = settings.into_iter().map(|(name, value)| match value.as_str() {
         Some(text) if text.is_empty() || text.contains(' ') => format!("{name}={text:?}"),
@@ -102,21 +102,21 @@ pub fn describe<'a>(settings: impl IntoIterator<Item = (&'a String, &'a Value)>)
     pairs.collect::<Vec<_>>().join(" ")
 }
 
-/// Reads a whole number whose thousands are set apart, such as `1,500` or `1 048 576`. Returns it with
+/// Reads a whole number with thousands separators, such as `1,500` or `1 048 576`. Returns it with
 /// the separator, since the caller must decide whether that can also mean something else.
 pub fn parse_grouped(text: &str) -> Option<(u64, char)> {
     const SEPARATORS: [char; 8] = [',', '.', '\'', '\u{2019}', ' ', '\u{a0}', '\u{2009}', '\u{202f}'];
     let separator = text.chars().find(|c| SEPARATORS.contains(c))?;
     let (first, rest) = text.split_once(separator)?;
     let is_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
-    let starts_well = (1..=3).contains(&first.len()) && is_digits(first) && !first.starts_with('0');
-    if !starts_well || !rest.split(separator).all(|group| group.len() == 3 && is_digits(group)) {
+    let is_first_group = (1..=3).contains(&first.len()) && is_digits(first) && !first.starts_with('0');
+    if !is_first_group || !rest.split(separator).all(|group| group.len() == 3 && is_digits(group)) {
         return None;
     }
     Some((text.replace(separator, "").parse().ok()?, separator))
 }
 
-/// A figure for display, with `digits` significant digits and never an exponent.
+/// Formats a figure for display, with `digits` significant digits and never an exponent.
 pub fn significant(number: f64, digits: i32) -> String {
     if number == 0.0 || !number.is_finite() {
         return number.abs().to_string();

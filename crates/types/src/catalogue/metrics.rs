@@ -1,0 +1,216 @@
+//! The table of metrics. A user's own client may add others, which are known only by the ends of their names.
+
+use super::Better::{Higher, Lower, Neither};
+use super::Unit::{Count, Gbps, Ghz, Kib, Microseconds, PerSecond, Percent, Seconds};
+use super::Use::{Compare, EveryTable, Fit, Interval, OutlierCheck, Precision};
+use super::{Metric, MetricGroup, Plausible};
+
+table! {
+    METRICS: Metric;
+
+    MetricGroup::Window => {
+        THROUGHPUT_GBPS = "throughput_gbps":
+            Metric::new(Gbps, Higher, "Goodput at the receiver. With both directions, the sum of `rx_gbps` and `tx_gbps`")
+                .label("Throughput (Gbps)")
+                .heading(10, "Gbps")
+                .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare, Precision])
+                .plausible(Plausible::LinkRate)
+                .reserved();
+        RX_GBPS = "rx_gbps":
+            Metric::new(Gbps, Higher, "With both directions, the goodput that the DUT received");
+        TX_GBPS = "tx_gbps":
+            Metric::new(Gbps, Higher, "With both directions, the goodput that the DUT sent");
+        OFFERED_GBPS = "offered_gbps":
+            Metric::new(Gbps, Neither, "With UDP or testpmd, the payload that was sent")
+                .plausible(Plausible::LinkRate);
+        LOSS_PCT = "loss_pct":
+            Metric::new(Percent, Lower, "The share of `offered_gbps` that the receiving program never read")
+                .heading(70, "packets lost %")
+                .plausible(Plausible::ShareOfPackets);
+        MISSES_PER_MIB = "iotlb_misses_per_mib":
+            Metric::new(Count("misses per MiB"), Lower, "IOTLB misses per 2^20 bytes of goodput")
+                .label("IOTLB misses per MiB")
+                .heading(80, "misses/MiB")
+                .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare])
+                .plausible(Plausible::CountUpTo(1e6))
+                .reserved();
+        MISSES_PER_PAGE = "iotlb_misses_per_page":
+            Metric::new(Count("misses per page"), Lower, "The same per 4096 bytes, as some papers and CSVs give it")
+                .plausible(Plausible::CountUpTo(1e5))
+                .reserved();
+        MISSES_PER_S = "iotlb_misses_per_s":
+            Metric::new(PerSecond, Lower, "IOTLB misses per second")
+                .reserved();
+        MEM_READS_PER_PAGE = "mem_reads_per_page":
+            Metric::new(Count("memory reads per page"), Lower, "M: memory reads by page walks per 4096 bytes of goodput")
+                .label("M (memory reads per page)")
+                .heading(90, "M")
+                .uses(&[EveryTable, Interval, Fit, Compare])
+                .plausible(Plausible::CountUpTo(1e5))
+                .reserved();
+        L1_MISSES_PER_PAGE = "l1_misses_per_page":
+            Metric::new(Count("misses per page"), Lower, "Misses of the first page-table cache per 4096 bytes, by pcm-iio's numbering. Only the Skylake family and the simulator count them");
+        L2_MISSES_PER_PAGE = "l2_misses_per_page":
+            Metric::new(Count("misses per page"), Lower, "The same of the second cache");
+        L3_MISSES_PER_PAGE = "l3_misses_per_page":
+            Metric::new(Count("misses per page"), Lower, "The same of the third cache");
+        CPU_PCT = "cpu_pct":
+            Metric::new(Percent, Lower, "The mean load of the DUT's CPUs, or of those that the workload and the interrupts were put on. A CPU is busy whenever it is not idle. Empty while the DUT's iperf2 spins")
+                .label("Load of the cores in use (%)")
+                .heading(100, "CPU %")
+                .uses(&[EveryTable, Interval])
+                .plausible(Plausible::CpuLoad)
+                .reserved();
+        CPU_MAX_CORE_PCT = "cpu_max_core_pct":
+            Metric::new(Percent, Lower, "The load of the busiest of those CPUs")
+                .heading(110, "top core %")
+                .uses(&[EveryTable])
+                .plausible(Plausible::CpuLoad)
+                .reserved();
+        CPU_FULL_CORES = "cpu_full_cores":
+            Metric::new(Count("CPUs"), Lower, "How many of those CPUs were 95% busy or more");
+        DROP_PCT = "drop_pct":
+            Metric::new(Percent, Lower, "Received packets that the NIC dropped, by its driver's own counters; empty for an unknown driver")
+                .label("Packets dropped by the NIC (%)")
+                .heading(120, "NIC drops %")
+                .uses(&[EveryTable])
+                .plausible(Plausible::ShareOfPackets)
+                .reserved();
+        GENERATOR_CPU_PCT = "generator_cpu_pct":
+            Metric::new(Percent, Lower, "The generator's `cpu_pct`");
+        GENERATOR_CPU_MAX_CORE_PCT = "generator_cpu_max_core_pct":
+            Metric::new(Percent, Lower, "The generator's `cpu_max_core_pct`. A warning says when its CPUs may be the limit")
+                .plausible(Plausible::CpuLoad);
+        GENERATOR_CPU_FULL_CORES = "generator_cpu_full_cores":
+            Metric::new(Count("CPUs"), Lower, "The generator's `cpu_full_cores`");
+        TX_PACKETS_PER_PAGE = "tx_packets_per_page":
+            Metric::new(Count("packets per page"), Lower, "Packets that the DUT's NIC sent, ACKs included, per 4096 bytes of goodput");
+        RETRANSMITS_PER_S = "retransmits_per_s":
+            Metric::new(PerSecond, Lower, "TCP segments that either host sent again, on any of its connections");
+        INDUCED_LOSS_PCT = "induced_loss_pct":
+            Metric::new(Percent, Neither, "The share of packets that `induced_drop_pct` did drop");
+        SLOWEST_CORE_GHZ = "slowest_core_ghz":
+            Metric::new(Ghz, Neither, "With `core_ghz`, the lowest frequency among the CPUs in use as the window closed");
+        LINK_GBPS = "link_gbps":
+            Metric::new(Gbps, Neither, "The slower end's link speed; empty for software NICs")
+                .setting_elsewhere()
+                .reserved();
+        WINDOW_S = "window_s":
+            Metric::new(Seconds, Neither, "The window's true length");
+        TOOL_THREAD_PCT = "tool_thread_pct":
+            Metric::new(Percent, Lower, "The busiest thread of the DUT's traffic tool, as a share of one CPU");
+        GENERATOR_TOOL_THREAD_PCT = "generator_tool_thread_pct":
+            Metric::new(Percent, Lower, "The same on the generator");
+        FOREIGN_CPU_PCT = "foreign_cpu_pct":
+            Metric::new(Percent, Lower, "What the DUT's other processes used between them, as a share of one CPU");
+        GENERATOR_FOREIGN_CPU_PCT = "generator_foreign_cpu_pct":
+            Metric::new(Percent, Lower, "The same on the generator");
+    }
+
+    MetricGroup::Workload => {
+        REQUESTS_PER_S = "requests_per_s":
+            Metric::new(PerSecond, Higher, "Requests that the client finished")
+                .label("Requests (per second)")
+                .heading(30, "requests/s")
+                .uses(&[Interval, Compare]);
+        PACKETS_PER_S = "packets_per_s":
+            Metric::new(PerSecond, Higher, "Frames that testpmd forwarded")
+                .label("Packets (per second)")
+                .heading(40, "packets/s")
+                .uses(&[Interval, Compare]);
+        LATENCY_MEAN_US = "latency_mean_us":
+            Metric::new(Microseconds, Lower, "The mean time of a round trip");
+        LATENCY_P50_US = "latency_p50_us":
+            Metric::new(Microseconds, Lower, "Its median")
+                .label("Median latency (µs)")
+                .heading(50, "p50 µs")
+                .uses(&[Interval, OutlierCheck, Compare, Precision]);
+        LATENCY_P90_US = "latency_p90_us":
+            Metric::new(Microseconds, Lower, "Its 90th percentile")
+                .uses(&[Interval]);
+        LATENCY_P99_US = "latency_p99_us":
+            Metric::new(Microseconds, Lower, "Its 99th percentile")
+                .label("99th percentile of latency (µs)")
+                .heading(60, "p99 µs")
+                .uses(&[Interval, Compare]);
+        LATENCY_P999_US = "latency_p999_us":
+            Metric::new(Microseconds, Lower, "Its 99.9th percentile")
+                .uses(&[Interval]);
+        LATENCY_P9999_US = "latency_p9999_us":
+            Metric::new(Microseconds, Lower, "Its 99.99th percentile")
+                .uses(&[Interval]);
+        GET_MISS_PCT = "get_miss_pct":
+            Metric::new(Percent, Lower, "The share of memcached's GETs that found no value");
+    }
+
+    MetricGroup::Collector => {
+        MAPS_PER_S = "maps_per_s":
+            Metric::new(PerSecond, Lower, "The kernel's IOMMU maps, for every device of the DUT");
+        UNMAPS_PER_S = "unmaps_per_s":
+            Metric::new(PerSecond, Lower, "Its unmaps");
+        MAPS_PER_PACKET = "maps_per_packet":
+            Metric::new(Count("maps per packet"), Lower, "Maps for each packet in the load's direction");
+        UNMAPS_PER_PACKET = "unmaps_per_packet":
+            Metric::new(Count("unmaps per packet"), Lower, "Unmaps for each such packet");
+        IOVA_REUSE_P50_REGIONS = "iova_reuse_p50_regions":
+            Metric::new(Count("regions"), Lower, "The median count of other 2 MiB regions that were mapped since a map's own last was");
+        IOVA_REUSE_P99_REGIONS = "iova_reuse_p99_regions":
+            Metric::new(Count("regions"), Lower, "Its 99th percentile");
+        IOVA_REUSE_P50_PAGES = "iova_reuse_p50_pages":
+            Metric::new(Count("pages"), Lower, "The same median, for 4 KiB pages");
+        IOVA_REUSE_P99_PAGES = "iova_reuse_p99_pages":
+            Metric::new(Count("pages"), Lower, "Its 99th percentile");
+        CYCLES_PER_PACKET = "cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The CPU's whole cost of a packet")
+                .label("CPU cost (cycles per packet)")
+                .uses(&[Interval]);
+        IOVA_ALLOC_CYCLES_PER_PACKET = "iova_alloc_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part of it that allocates IOVAs");
+        MAP_PAGE_TABLE_CYCLES_PER_PACKET = "map_page_table_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part that enters mappings in the page table");
+        MAP_OTHER_CYCLES_PER_PACKET = "map_other_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The rest of mapping");
+        IOVA_FIND_CYCLES_PER_PACKET = "iova_find_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part that looks IOVAs up");
+        IOVA_FREE_CYCLES_PER_PACKET = "iova_free_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part that frees IOVAs");
+        UNMAP_PAGE_TABLE_CYCLES_PER_PACKET = "unmap_page_table_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part that removes mappings from the page table");
+        IOTLB_INV_CYCLES_PER_PACKET = "iotlb_inv_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The part that invalidates the IOTLB");
+        UNMAP_OTHER_CYCLES_PER_PACKET = "unmap_other_cycles_per_packet":
+            Metric::new(Count("cycles per packet"), Lower, "The rest of unmapping");
+    }
+
+    MetricGroup::Simulator => {
+        ACKS_PER_PAGE = "acks_per_page":
+            Metric::new(Count("ACKs per page"), Lower, "ACKs per 4096 bytes of goodput");
+        EXPOSURE_US = "exposure_us":
+            Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device after the driver gave it up")
+                .heading(130, "exposed µs");
+        EXPOSURE_KIB = "exposure_kib":
+            Metric::new(Kib, Lower, "The most such memory at once")
+                .heading(140, "exposed KiB");
+    }
+
+    MetricGroup::Summary => {
+        THROUGHPUT_DROP_PCT = "throughput_drop_pct":
+            Metric::new(Percent, Lower, "The throughput lost against the median of the same point with `iommu=off`, else `passthrough`")
+                .label("Throughput drop (%)")
+                .heading(20, "% lost");
+    }
+
+    MetricGroup::Wall => {
+        WALL_GBPS = "wall_gbps":
+            Metric::new(Gbps, Higher, "The highest `rate_gbps` that was delivered")
+                .label("Highest rate delivered (Gbps)");
+        WALL_UPPER_GBPS = "wall_upper_gbps":
+            Metric::new(Gbps, Higher, "The next rate that was tried");
+        WALL_MISSES_PER_MIB = "wall_misses_per_mib":
+            Metric::new(Count("misses per MiB"), Lower, "The misses at `wall_gbps`");
+        WALL_UPPER_MISSES_PER_MIB = "wall_upper_misses_per_mib":
+            Metric::new(Count("misses per MiB"), Lower, "The misses at `wall_upper_gbps`");
+        WALL_DELIVERED_PCT = "wall_delivered_pct":
+            Metric::new(Percent, Neither, "The share of a rate that must arrive for it to count as delivered");
+    }
+}
