@@ -14,6 +14,8 @@ pub struct Metric {
     pub label: Option<&'static str>,
     /// Its position and its heading in a summary for people, if it is shown there.
     pub(super) heading: Option<(u32, &'static str)>,
+    /// Its position among the charts of a sweep, if it gets one.
+    pub(super) chart: Option<u32>,
     uses: &'static [Use],
     pub plausible: Option<Plausible>,
     /// Whether only iommu-lab fills it in, and never a user's own client.
@@ -94,6 +96,7 @@ impl Metric {
             better,
             label: None,
             heading: None,
+            chart: None,
             uses: &[],
             plausible: None,
             is_reserved: false,
@@ -113,6 +116,11 @@ impl Metric {
     /// Shows it in a summary for people. Lower positions stand further to the left.
     pub(super) const fn heading(self, position: u32, heading: &'static str) -> Self {
         Self { heading: Some((position, heading)), ..self }
+    }
+
+    /// Gives it a chart in a sweep's report. Lower positions come first.
+    pub(super) const fn chart(self, position: u32) -> Self {
+        Self { chart: Some(position), ..self }
     }
 
     pub(super) const fn uses(self, uses: &'static [Use]) -> Self {

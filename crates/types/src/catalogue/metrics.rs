@@ -12,6 +12,7 @@ table! {
         THROUGHPUT_GBPS = "throughput_gbps":
             Metric::new(Gbps, Higher, "Goodput at the receiver. With both directions, the sum of `rx_gbps` and `tx_gbps`")
                 .label("Throughput (Gbps)")
+                .chart(10)
                 .heading(10, "Gbps")
                 .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare, Precision])
                 .plausible(Plausible::LinkRate)
@@ -30,6 +31,7 @@ table! {
         MISSES_PER_MIB = "iotlb_misses_per_mib":
             Metric::new(Count("misses per MiB"), Lower, "IOTLB misses per 2^20 bytes of goodput")
                 .label("IOTLB misses per MiB")
+                .chart(30)
                 .heading(80, "misses/MiB")
                 .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare])
                 .plausible(Plausible::CountUpTo(1e6))
@@ -44,6 +46,7 @@ table! {
         MEM_READS_PER_PAGE = "mem_reads_per_page":
             Metric::new(Count("memory reads per page"), Lower, "M: memory reads by page walks per 4096 bytes of goodput")
                 .label("M (memory reads per page)")
+                .chart(40)
                 .heading(90, "M")
                 .uses(&[EveryTable, Interval, Fit, Compare])
                 .plausible(Plausible::CountUpTo(1e5))
@@ -57,6 +60,7 @@ table! {
         CPU_PCT = "cpu_pct":
             Metric::new(Percent, Lower, "The mean load of the DUT's CPUs, or of those that the workload and the interrupts were put on. A CPU is busy whenever it is not idle. Empty while the DUT's iperf2 spins")
                 .label("Load of the cores in use (%)")
+                .chart(90)
                 .heading(100, "CPU %")
                 .uses(&[EveryTable, Interval])
                 .plausible(Plausible::CpuLoad)
@@ -72,6 +76,7 @@ table! {
         DROP_PCT = "drop_pct":
             Metric::new(Percent, Lower, "Received packets that the NIC dropped, by its driver's own counters; empty for an unknown driver")
                 .label("Packets dropped by the NIC (%)")
+                .chart(110)
                 .heading(120, "NIC drops %")
                 .uses(&[EveryTable])
                 .plausible(Plausible::ShareOfPackets)
@@ -98,7 +103,7 @@ table! {
         WINDOW_S = "window_s":
             Metric::new(Seconds, Neither, "The window's true length");
         TOOL_THREAD_PCT = "tool_thread_pct":
-            Metric::new(Percent, Lower, "The busiest thread of the DUT's traffic tool, as a share of one CPU");
+            Metric::new(Percent, Lower, "The busiest thread of the DUT's traffic tool, as a share of one CPU and without interrupts");
         GENERATOR_TOOL_THREAD_PCT = "generator_tool_thread_pct":
             Metric::new(Percent, Lower, "The same on the generator");
         FOREIGN_CPU_PCT = "foreign_cpu_pct":
@@ -111,11 +116,13 @@ table! {
         REQUESTS_PER_S = "requests_per_s":
             Metric::new(PerSecond, Higher, "Requests that the client finished")
                 .label("Requests (per second)")
+                .chart(50)
                 .heading(30, "requests/s")
                 .uses(&[Interval, Compare]);
         PACKETS_PER_S = "packets_per_s":
             Metric::new(PerSecond, Higher, "Frames that testpmd forwarded")
                 .label("Packets (per second)")
+                .chart(60)
                 .heading(40, "packets/s")
                 .uses(&[Interval, Compare]);
         LATENCY_MEAN_US = "latency_mean_us":
@@ -123,6 +130,7 @@ table! {
         LATENCY_P50_US = "latency_p50_us":
             Metric::new(Microseconds, Lower, "Its median")
                 .label("Median latency (µs)")
+                .chart(70)
                 .heading(50, "p50 µs")
                 .uses(&[Interval, OutlierCheck, Compare, Precision]);
         LATENCY_P90_US = "latency_p90_us":
@@ -131,6 +139,7 @@ table! {
         LATENCY_P99_US = "latency_p99_us":
             Metric::new(Microseconds, Lower, "Its 99th percentile")
                 .label("99th percentile of latency (µs)")
+                .chart(80)
                 .heading(60, "p99 µs")
                 .uses(&[Interval, Compare]);
         LATENCY_P999_US = "latency_p999_us":
@@ -163,6 +172,7 @@ table! {
         CYCLES_PER_PACKET = "cycles_per_packet":
             Metric::new(Count("cycles per packet"), Lower, "The CPU's whole cost of a packet")
                 .label("CPU cost (cycles per packet)")
+                .chart(100)
                 .uses(&[Interval]);
         IOVA_ALLOC_CYCLES_PER_PACKET = "iova_alloc_cycles_per_packet":
             Metric::new(Count("cycles per packet"), Lower, "The part of it that allocates IOVAs");
@@ -197,6 +207,7 @@ table! {
         THROUGHPUT_DROP_PCT = "throughput_drop_pct":
             Metric::new(Percent, Lower, "The throughput lost against the median of the same point with `iommu=off`, else `passthrough`")
                 .label("Throughput drop (%)")
+                .chart(20)
                 .heading(20, "% lost");
     }
 

@@ -81,6 +81,13 @@ pub fn summary_headings() -> Vec<(&'static Metric, &'static str)> {
     shown.into_iter().map(|((_, heading), metric)| (metric, heading)).collect()
 }
 
+/// Returns the metrics that get a chart in a sweep's report, in the order of the charts.
+pub fn charted_metrics() -> Vec<&'static Metric> {
+    let mut charted: Vec<_> = METRICS.iter().filter(|metric| metric.chart.is_some()).collect();
+    charted.sort_by_key(|metric| metric.chart);
+    charted
+}
+
 /// Returns the names of the flags. A point has a flag if any of its runs has.
 pub fn flags() -> impl Iterator<Item = &'static str> + Clone {
     DETAILS.iter().filter(|detail| detail.group == DetailGroup::Flag).map(|detail| detail.name)
