@@ -22,7 +22,7 @@ const CASES: [(&str, &str, &str); 6] = [
     ("sandybridge-40g", "kernel", "riommu"),
 ];
 
-/// Millions a second. `work` returns how many it did.
+/// Returns millions a second. `work` returns how many it did.
 fn rate(work: impl FnOnce() -> u64) -> f64 {
     let began = Instant::now();
     work() as f64 / began.elapsed().as_secs_f64() / 1e6
@@ -51,7 +51,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         })
     };
 
-    let (mut baseline, mut parallel, mut rates) = (0.0_f64, 0.0_f64, [0.0_f64; CASES.len()]);
+    let mut baseline = 0.0_f64;
+    let mut parallel = 0.0_f64;
+    let mut rates = [0.0_f64; CASES.len()];
     for seed in 0..ROUNDS {
         baseline = baseline.max(rate(|| lookups() as u64));
         for (best, scenario) in rates.iter_mut().zip(&scenarios) {

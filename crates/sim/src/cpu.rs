@@ -1,28 +1,31 @@
-//! How much of what the flows could move their cores have the cycles for.
+//! Shares the cores' cycles among the flows, which gives the rate that the CPU allows.
 
 use std::collections::BTreeMap;
 
+use crate::direction::DIRECTIONS;
+use crate::direction::OneWay::{self, Rx, Tx};
 use crate::scenario::Scenario;
-use crate::steady_state::{RX, TX};
 
-/// Of the search for a flow's rate.
-const HALVINGS: u32 = 48;
+/// The steps of the binary search for a flow's rate.
+const SEARCH_STEPS: u32 = 48;
 
 /// One direction's traffic. Rates are in bytes a second.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Demand {
-    /// What the other limits allow all its flows together.
+    /// The rate that the other limits allow all its flows together.
     pub rate: f64,
-    /// Then no flow makes up for a slower one.
+    /// Paced flows keep to their share, so none makes up for a slower one.
     pub is_paced: bool,
     pub core_seconds_per_byte: f64,
 }
 
+/// What the cores deliver, and how busy that keeps them.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Share {
+pub struct CpuShare {
     pub rates: [f64; 2],
-    /// In cores.
+    /// The load of all cores together, where 1 is one full core.
     pub used: f64,
+    /// The load of the busiest core.
     pub busiest: f64,
 }
 
@@ -32,46 +35,66 @@ pub struct Cores(BTreeMap<[u32; 2], u32>);
 impl Cores {
     pub fn of(scenario: &Scenario) -> Self {
         let mut flows = vec![[0; 2]; scenario.cores as usize];
-        for way in [RX, TX] {
-            scenario.flows(way).for_each(|flow| flows[scenario.core_of(scenario.queue_of(flow))][way] += 1);
+        for direction in DIRECTIONS {
+            for flow in scenario.flows(direction) {
+                flows[scenario.core_of(scenario.queue_of(flow))][direction] += 1;
+            }
         }
-        let mut kinds = BTreeMap::new();
-        flows.into_iter().for_each(|mix| *kinds.entry(mix).or_default() += 1);
-        Self(kinds)
+        let mut cores_by_mix = BTreeMap::new();
+        for mix in flows {
+            *cores_by_mix.entry(mix).or_default() += 1;
+        }
+        Self(cores_by_mix)
     }
 
     /// A full core gives each of its flows the same time. Flows on other cores take up what that leaves.
-    pub fn share(&self, demands: [Demand; 2]) -> Share {
-        let flows = |way: usize| self.0.iter().map(|(mix, cores)| mix[way] * cores).sum::<u32>().max(1);
-        let even = [RX, TX].map(|way| demands[way].rate / f64::from(flows(way)));
-        let mut wishes = even;
-        // Each direction's wish changes what the other gets, and twice is near enough.
-        for way in [RX, TX, RX, TX].into_iter().filter(|way| !demands[*way].is_paced) {
-            let (mut low, mut high) = (even[way], demands[way].rate);
-            for _ in 0..HALVINGS {
-                wishes[way] = low.midpoint(high);
-                let is_short = self.serve(wishes, demands).rates[way] < demands[way].rate;
-                *if is_short { &mut low } else { &mut high } = wishes[way];
+    pub fn share(&self, demands: [Demand; 2]) -> CpuShare {
+        let flows =
+            |direction: OneWay| self.0.iter().map(|(mix, cores)| mix[direction] * cores).sum::<u32>().max(1);
+        let even = DIRECTIONS.map(|direction| demands[direction].rate / f64::from(flows(direction)));
+        let mut requested_rates = even;
+        // What one direction asks for changes what the other gets. Two rounds come near enough.
+        for direction in [Rx, Tx, Rx, Tx].into_iter().filter(|direction| !demands[*direction].is_paced) {
+            let mut low = even[direction];
+            let mut high = demands[direction].rate;
+            for _ in 0..SEARCH_STEPS {
+                requested_rates[direction] = low.midpoint(high);
+                let is_short =
+                    self.serve(requested_rates, demands).rates[direction] < demands[direction].rate;
+                if is_short {
+                    low = requested_rates[direction];
+                } else {
+                    high = requested_rates[direction];
+                }
             }
         }
-        self.serve(wishes, demands)
+        self.serve(requested_rates, demands)
     }
 
-    /// If each flow of a direction asks for this rate.
-    fn serve(&self, wishes: [f64; 2], demands: [Demand; 2]) -> Share {
-        let wanted = [RX, TX].map(|way| wishes[way] * demands[way].core_seconds_per_byte);
-        let (light, heavy) = if wanted[RX] <= wanted[TX] { (RX, TX) } else { (TX, RX) };
-        let mut share = Share::default();
+    /// Returns what the cores deliver if each flow asks for its direction's rate in `requested_rates`.
+    fn serve(&self, requested_rates: [f64; 2], demands: [Demand; 2]) -> CpuShare {
+        let wanted_time =
+            DIRECTIONS.map(|direction| requested_rates[direction] * demands[direction].core_seconds_per_byte);
+        let (light, heavy) = if wanted_time[Rx] <= wanted_time[Tx] { (Rx, Tx) } else { (Tx, Rx) };
+        let mut share = CpuShare::default();
         for (mix, cores) in &self.0 {
-            let (mix, cores, mut time) = (mix.map(f64::from), f64::from(*cores), [0.0; 2]);
-            time[light] = wanted[light].min(1.0 / (mix[RX] + mix[TX]));
-            time[heavy] = wanted[heavy].min((1.0 - mix[light] * time[light]) / mix[heavy].max(1.0));
-            for way in [RX, TX] {
-                let served = if time[way] < wanted[way] { time[way] / wanted[way] } else { 1.0 };
-                share.rates[way] += cores * mix[way] * wishes[way] * served;
+            let mix = mix.map(f64::from);
+            let cores = f64::from(*cores);
+            // The share of a core that one flow of each direction gets.
+            let mut time = [0.0; 2];
+            time[light] = wanted_time[light].min(1.0 / (mix[Rx] + mix[Tx]));
+            time[heavy] = wanted_time[heavy].min((1.0 - mix[light] * time[light]) / mix[heavy].max(1.0));
+            for direction in DIRECTIONS {
+                let served = if time[direction] < wanted_time[direction] {
+                    time[direction] / wanted_time[direction]
+                } else {
+                    1.0
+                };
+                share.rates[direction] += cores * mix[direction] * requested_rates[direction] * served;
             }
-            let load = mix[RX] * time[RX] + mix[TX] * time[TX];
-            (share.used, share.busiest) = (share.used + cores * load, share.busiest.max(load));
+            let load = mix[Rx] * time[Rx] + mix[Tx] * time[Tx];
+            share.used += cores * load;
+            share.busiest = share.busiest.max(load);
         }
         share
     }
@@ -81,14 +104,14 @@ impl Cores {
 mod tests {
     use super::*;
 
-    fn share(kinds: &[([u32; 2], u32)], rates: [f64; 2], is_paced: bool) -> [f64; 4] {
-        let demands = [RX, TX].map(|way| Demand {
-            rate: rates[way],
+    fn share(cores_by_mix: &[([u32; 2], u32)], rates: [f64; 2], is_paced: bool) -> [f64; 4] {
+        let demands = DIRECTIONS.map(|direction| Demand {
+            rate: rates[direction],
             is_paced,
-            core_seconds_per_byte: [0.1, 0.05][way],
+            core_seconds_per_byte: [0.1, 0.05][direction],
         });
-        let Share { rates, used, busiest } = Cores(kinds.iter().copied().collect()).share(demands);
-        [rates[RX], rates[TX], used, busiest].map(|figure| (figure * 1e6).round() / 1e6)
+        let CpuShare { rates, used, busiest } = Cores(cores_by_mix.iter().copied().collect()).share(demands);
+        [rates[Rx], rates[Tx], used, busiest].map(|figure| (figure * 1e6).round() / 1e6)
     }
 
     #[test]

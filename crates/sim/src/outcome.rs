@@ -5,26 +5,30 @@ use std::time::Duration;
 use iommu_lab_types::{Bottleneck, ByteRate, Gbps, MIB, Metrics, PAGE_BYTES, Seconds, column};
 use serde::Serialize;
 
-use crate::caution;
-use crate::data_path::Tally;
+use crate::data_path::TrafficCounts;
+use crate::direction::DIRECTIONS;
+use crate::direction::OneWay;
 use crate::kernel::Exposure;
 use crate::scenario::{Scenario, Traffic};
-use crate::steady_state::{RX, SteadyState, TX, Way};
+use crate::steady_state::{Limit, SteadyState};
+use crate::warnings;
 
-/// A window, and the part of the trial around it.
+/// A part of the trial, and the window that was simulated to stand for it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Slice {
-    /// Its middle, from the end of the warm-up.
+    /// Its middle, counted from the end of the warm-up.
     pub time_s: Seconds,
     pub state: SteadyState,
-    pub tallies: [Tally; 2],
+    #[serde(rename = "tallies")]
+    pub counts: [TrafficCounts; 2],
 }
 
+/// The result of a trial. What is serialised of it becomes the trial's `simulation.json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Outcome {
     #[serde(skip)]
     pub metrics: Metrics,
-    /// Of the slower direction, for most of the time.
+    /// What held the slower direction back for most of the time.
     #[serde(skip)]
     pub bottleneck: Bottleneck,
     /// The figures of each part of the trial, at its middle.
@@ -32,32 +36,35 @@ pub struct Outcome {
     pub series: Vec<(Seconds, Metrics)>,
     /// Where these figures deserve less trust.
     #[serde(skip)]
-    pub cautions: Vec<&'static str>,
-    /// All that were simulated, also while settling.
+    pub warnings: Vec<&'static str>,
+    /// All the DMA accesses that were simulated, including those before the windows.
     pub accesses: u64,
     exposure: Option<Exposure>,
     slices: Vec<Slice>,
 }
 
 impl Slice {
-    fn goodput(&self, way: usize) -> ByteRate {
-        self.state.ways[way].map(|way| way.goodput.into()).unwrap_or_default()
+    fn goodput(&self, direction: OneWay) -> ByteRate {
+        self.state.limits[direction].map(|limit| limit.goodput.into()).unwrap_or_default()
     }
 
-    pub fn per_second(&self, count: impl Fn(&Tally) -> f64) -> f64 {
-        [RX, TX]
-            .map(|way| self.goodput(way).0 * self.tallies[way].per_byte(count(&self.tallies[way])))
+    /// Scales something that was counted in the window to its rate at the goodput, in both directions together.
+    pub fn per_second(&self, count: impl Fn(&TrafficCounts) -> f64) -> f64 {
+        DIRECTIONS
+            .map(|direction| {
+                self.goodput(direction).0 * self.counts[direction].per_byte(count(&self.counts[direction]))
+            })
             .iter()
             .sum()
     }
 
     fn bottleneck(&self) -> Option<Bottleneck> {
-        self.state.ways.into_iter().flatten().reduce(Way::or_slower).map(|way| way.bottleneck)
+        self.state.limits.into_iter().flatten().reduce(Limit::or_slower).map(|limit| limit.bottleneck)
     }
 }
 
 impl Outcome {
-    /// `length` is the trial's, with its warm-up.
+    /// `length` is the length of the trial, including its warm-up.
     pub(crate) fn new(
         scenario: &Scenario,
         length: Duration,
@@ -65,22 +72,23 @@ impl Outcome {
         exposure: Option<Exposure>,
         accesses: u64,
     ) -> Self {
-        let (mut all, mut cautions) = (metrics(scenario, &slices), caution::about(scenario, &slices));
+        let mut figures = metrics(scenario, &slices);
+        let mut warnings = warnings::about(scenario, &slices);
         match exposure {
-            Some(seen) if seen.has_peaked() && seen.longest.0 <= length.as_nanos() as f64 => {
-                all.insert(column::EXPOSURE_US.into(), rounded(seen.longest.0 / 1e3));
-                all.insert(column::EXPOSURE_KIB.into(), seen.peak_bytes as f64 / 1024.0);
+            Some(exposure) if exposure.has_peaked() && exposure.longest.0 <= length.as_nanos() as f64 => {
+                figures.insert(column::EXPOSURE_US.into(), rounded(exposure.longest.0 / 1e3));
+                figures.insert(column::EXPOSURE_KIB.into(), exposure.peak_bytes as f64 / 1024.0);
             }
-            Some(_) => cautions.push(caution::EXPOSURE_UNKNOWN),
+            Some(_) => warnings.push(warnings::EXPOSURE_UNKNOWN),
             None => {}
         }
-        let held = || slices.iter().filter_map(Slice::bottleneck);
-        let commonest = held().max_by_key(|one| held().filter(|other| other == one).count());
+        let bottlenecks = || slices.iter().filter_map(Slice::bottleneck);
+        let commonest = bottlenecks().max_by_key(|one| bottlenecks().filter(|other| other == one).count());
         Self {
-            metrics: all,
+            metrics: figures,
             bottleneck: commonest.unwrap_or(Bottleneck::Link),
             series: slices.chunks(1).map(|slice| (slice[0].time_s, metrics(scenario, slice))).collect(),
-            cautions,
+            warnings,
             accesses,
             exposure,
             slices,
@@ -93,32 +101,35 @@ fn rounded(figure: f64) -> f64 {
     format!("{figure:.8e}").parse().unwrap_or(figure)
 }
 
-/// The slices are equally long.
+/// Returns the figures of some slices together. They are equally long, so plain means will do.
 fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
     let mean = |figure: &dyn Fn(&Slice) -> f64| slices.iter().map(figure).sum::<f64>() / slices.len() as f64;
-    let rate = |count: &dyn Fn(&Tally) -> f64| mean(&|slice| slice.per_second(count));
-    let [rx, tx] = [RX, TX].map(|way| mean(&|slice| slice.goodput(way).0));
-    // A forwarded packet counts once.
+    let rate = |count: &dyn Fn(&TrafficCounts) -> f64| mean(&|slice| slice.per_second(count));
+    let [rx, tx] = DIRECTIONS.map(|direction| mean(&|slice| slice.goodput(direction).0));
+    // A forwarded packet passes the NIC twice, and counts once.
     let is_tcp = matches!(scenario.traffic, Traffic::Tcp(_));
-    let (goodput, passes) = if is_tcp { (rx + tx, 1.0) } else { (tx, 2.0) };
-    let per_page = |count: &dyn Fn(&Tally) -> u64| rate(&|tally| count(tally) as f64) * PAGE_BYTES / goodput;
-    let walk_misses = |level: usize| per_page(&|tally| tally.work.lookups.walk_cache_misses[level]);
+    let goodput = if is_tcp { rx + tx } else { tx };
+    let passes = if is_tcp { 1.0 } else { 2.0 };
+    let per_page =
+        |count: &dyn Fn(&TrafficCounts) -> u64| rate(&|counts| count(counts) as f64) * PAGE_BYTES / goodput;
+    let walk_misses = |level: usize| per_page(&|counts| counts.work.lookups.walk_cache_misses[level]);
     let gbps = |bytes_per_s| Gbps::from(ByteRate(bytes_per_s)).0;
-    let each_way = |bytes_per_s| (is_tcp && rx > 0.0 && tx > 0.0).then(|| gbps(bytes_per_s));
+    let if_both_directions = |bytes_per_s| (is_tcp && rx > 0.0 && tx > 0.0).then(|| gbps(bytes_per_s));
 
-    let misses = rate(&|tally| tally.work.lookups.iotlb_misses as f64);
-    let cycles_per_packet = rate(&|tally| tally.work.cycles) * passes / rate(&|tally| tally.packets as f64);
+    let misses = rate(&|counts| counts.work.lookups.iotlb_misses as f64);
+    let cycles_per_packet =
+        rate(&|counts| counts.work.cycles) * passes / rate(&|counts| counts.packets as f64);
     let figures = [
         (column::THROUGHPUT_GBPS, Some(gbps(goodput))),
-        ("rx_gbps", each_way(rx)),
-        ("tx_gbps", each_way(tx)),
+        (column::RX_GBPS, if_both_directions(rx)),
+        (column::TX_GBPS, if_both_directions(tx)),
         (column::MISSES_PER_MIB, Some(misses * MIB / goodput)),
-        (column::MEM_READS_PER_PAGE, Some(per_page(&|tally| tally.work.lookups.memory_reads()))),
+        (column::MEM_READS_PER_PAGE, Some(per_page(&|counts| counts.work.lookups.memory_reads()))),
         (column::MISSES_PER_S, Some(misses)),
-        (column::LEVEL_MISSES_PER_PAGE[0], Some(walk_misses(0))),
-        (column::LEVEL_MISSES_PER_PAGE[1], Some(walk_misses(1))),
-        (column::LEVEL_MISSES_PER_PAGE[2], Some(walk_misses(2))),
-        ("acks_per_page", is_tcp.then(|| per_page(&|tally| tally.acks))),
+        (column::L1_MISSES_PER_PAGE, Some(walk_misses(0))),
+        (column::L2_MISSES_PER_PAGE, Some(walk_misses(1))),
+        (column::L3_MISSES_PER_PAGE, Some(walk_misses(2))),
+        (column::ACKS_PER_PAGE, is_tcp.then(|| per_page(&|counts| counts.acks))),
         (column::CYCLES_PER_PACKET, Some(cycles_per_packet)),
         (column::CPU_PCT, Some(100.0 * mean(&|slice| slice.state.cpu_used) / f64::from(scenario.cores))),
         (column::CPU_MAX_CORE_PCT, Some(100.0 * mean(&|slice| slice.state.busiest_core))),

@@ -5,80 +5,86 @@ use serde::Serialize;
 
 use crate::congestion::{self, Loss};
 use crate::cpu::{Cores, Demand};
-use crate::data_path::Tally;
+use crate::data_path::TrafficCounts;
+use crate::direction::DIRECTIONS;
+use crate::direction::OneWay::{self, Rx, Tx};
 use crate::scenario::{Scenario, Traffic};
 
-pub const RX: usize = 0;
-pub const TX: usize = 1;
-/// A share below it counts as none.
+/// A share below this is an error of rounding, and counts as none.
 const ROUNDING: f64 = 1e-9;
 
+/// One direction's goodput, and what holds it there.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Way {
+pub struct Limit {
     pub goodput: Gbps,
     pub bottleneck: Bottleneck,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct SteadyState {
-    /// Rx and Tx, where data goes that way.
-    pub ways: [Option<Way>; 2],
+    /// The limit of each direction that carries data.
+    #[serde(rename = "ways")]
+    pub limits: [Option<Limit>; 2],
     pub loss: Loss,
-    /// In cores.
+    /// The load of all cores together, where 1 is one full core.
     pub cpu_used: f64,
     pub busiest_core: f64,
 }
 
 impl SteadyState {
-    /// Empty tallies give the rate of a machine on which nothing costs anything.
-    pub fn of(scenario: &Scenario, cores: &Cores, tallies: &[Tally; 2]) -> Self {
-        let limits = Limits { scenario, tallies };
-        let mut ways = [RX, TX].map(|way| (!scenario.flows(way).is_empty()).then(|| limits.least(way)));
+    /// Returns the state that follows from what was counted in each direction.
+    /// Empty counts give the rate of a machine on which nothing costs anything.
+    pub fn of(scenario: &Scenario, cores: &Cores, counts: &[TrafficCounts; 2]) -> Self {
+        let model = LimitModel { scenario, counts };
+        let mut limits = DIRECTIONS
+            .map(|direction| (!scenario.flows(direction).is_empty()).then(|| model.lowest_limit(direction)));
         let is_forwarding = matches!(scenario.traffic, Traffic::Forward { .. });
-        if let (true, Some(rx)) = (is_forwarding, &mut ways[RX]) {
-            *rx = rx.or_slower(limits.least(TX));
+        // A forwarder receives no faster than it can send.
+        if is_forwarding && let Some(rx) = &mut limits[Rx] {
+            *rx = rx.or_slower(model.lowest_limit(Tx));
         }
-        let demand = |way: usize| {
-            ways[way].map_or_else(Demand::default, |Way { goodput, bottleneck }| Demand {
+        let demand = |direction: OneWay| {
+            limits[direction].map_or_else(Demand::default, |Limit { goodput, bottleneck }| Demand {
                 rate: ByteRate::from(goodput).0,
                 is_paced: bottleneck == Bottleneck::Offered,
-                core_seconds_per_byte: tallies[way].per_byte(tallies[way].work.cycles)
+                core_seconds_per_byte: counts[direction].per_byte(counts[direction].work.cycles)
                     / (scenario.machine.cpu.ghz.0 * 1e9),
             })
         };
-        let share = cores.share([RX, TX].map(demand));
-        for (way, rate) in ways.iter_mut().zip(share.rates) {
+        let share = cores.share(DIRECTIONS.map(demand));
+        for (limit, rate) in limits.iter_mut().zip(share.rates) {
             let goodput = Gbps::from(ByteRate(rate));
-            if way.is_some_and(|way| goodput.0 < way.goodput.0 * (1.0 - ROUNDING)) {
-                *way = Some(Way { goodput, bottleneck: Bottleneck::Cpu });
+            if limit.is_some_and(|limit| goodput.0 < limit.goodput.0 * (1.0 - ROUNDING)) {
+                *limit = Some(Limit { goodput, bottleneck: Bottleneck::Cpu });
             }
         }
         if is_forwarding {
-            ways[TX] = ways[RX];
+            limits[Tx] = limits[Rx];
         }
-        let loss = ways[RX].map_or_else(Loss::default, |rx| limits.loss(rx.goodput));
-        Self { ways, loss, cpu_used: share.used, busiest_core: share.busiest }
+        let loss = limits[Rx].map_or_else(Loss::default, |rx| model.loss(rx.goodput));
+        Self { limits, loss, cpu_used: share.used, busiest_core: share.busiest }
     }
 }
 
-impl Way {
+impl Limit {
     pub fn or_slower(self, other: Self) -> Self {
         if other.goodput < self.goodput { other } else { self }
     }
 }
 
-struct Limits<'a> {
+struct LimitModel<'a> {
     scenario: &'a Scenario,
-    tallies: &'a [Tally; 2],
+    counts: &'a [TrafficCounts; 2],
 }
 
-impl Limits<'_> {
-    /// Of the limits that each direction has to itself.
-    fn least(&self, way: usize) -> Way {
+impl LimitModel<'_> {
+    /// Returns a direction's lowest limit, leaving out the CPU, which both directions share.
+    fn lowest_limit(&self, direction: OneWay) -> Limit {
         let machine = &self.scenario.machine;
         let by_traffic = match self.scenario.traffic {
             Traffic::Tcp(tcp) => {
-                ((way == RX).then(|| congestion::loss_limit(machine, tcp)), Bottleneck::Loss)
+                let limit = if direction == Rx { Some(congestion::loss_limit(machine, tcp)) } else { None };
+                (limit, Bottleneck::Loss)
             }
             Traffic::Forward { packet_bytes, .. } => (
                 machine.nic.forward_mpps.map(|mpps| Gbps(mpps.0 * f64::from(8 * packet_bytes) / 1e3)),
@@ -86,43 +92,48 @@ impl Limits<'_> {
             ),
         };
         let dma = if self.scenario.mode.translates() { Bottleneck::Translation } else { Bottleneck::Pcie };
-        let others = [(self.offered(), Bottleneck::Offered), (Some(self.ceiling(way)), dma), by_traffic];
-        let by_link = Way { goodput: self.link(way), bottleneck: Bottleneck::Link };
         let others =
-            others.into_iter().filter_map(|(limit, bottleneck)| Some(Way { goodput: limit?, bottleneck }));
-        others.fold(by_link, Way::or_slower)
+            [(self.offered(), Bottleneck::Offered), (Some(self.ceiling(direction)), dma), by_traffic];
+        let by_link = Limit { goodput: self.link(direction), bottleneck: Bottleneck::Link };
+        let others =
+            others.into_iter().filter_map(|(limit, bottleneck)| Some(Limit { goodput: limit?, bottleneck }));
+        others.fold(by_link, Limit::or_slower)
     }
 
+    /// Returns the rate that is offered in each direction.
     fn offered(&self) -> Option<Gbps> {
         let is_split = matches!(self.scenario.traffic, Traffic::Tcp(tcp) if tcp.direction == Direction::Both);
         self.scenario.offered.map(|total| Gbps(total.0 / if is_split { 2.0 } else { 1.0 }))
     }
 
-    fn link(&self, way: usize) -> Gbps {
+    fn link(&self, direction: OneWay) -> Gbps {
         let link = Gbps(self.scenario.machine.nic.link_gbps.0);
         match self.scenario.traffic {
             Traffic::Tcp(tcp) => {
-                let kept = if way == RX { 1.0 - tcp.induced_loss } else { 1.0 };
+                let kept = if direction == Rx { 1.0 - tcp.induced_loss } else { 1.0 };
                 Gbps(link.tcp_goodput(tcp.mtu.into()).0 * kept)
             }
             Traffic::Forward { packet_bytes, .. } => link.frame_goodput(packet_bytes.into()),
         }
     }
 
-    /// p / (l0 + M·lm).
-    fn ceiling(&self, way: usize) -> Gbps {
-        let (latency, tally) = (&self.scenario.machine.latency, &self.tallies[way]);
-        let (l0, lm) = [(latency.rx_l0_ns, latency.rx_lm_ns), (latency.tx_l0_ns, latency.tx_lm_ns)][way];
-        let m = tally.per_byte(tally.work.lookups.memory_reads() as f64) * PAGE_BYTES;
+    /// Returns the most that DMA can move: p / (l0 + M·lm), a page in the time that it takes to translate.
+    fn ceiling(&self, direction: OneWay) -> Gbps {
+        let latency = &self.scenario.machine.latency;
+        let counts = &self.counts[direction];
+        let (l0, lm) =
+            [(latency.rx_l0_ns, latency.rx_lm_ns), (latency.tx_l0_ns, latency.tx_lm_ns)][direction];
+        let m = counts.per_byte(counts.work.lookups.memory_reads() as f64) * PAGE_BYTES;
         Gbps(8.0 * PAGE_BYTES / (l0.0 + m * lm.0))
     }
 
     /// A slow CPU closes TCP's receive window and drops nothing. A packet generator never slows down.
     fn loss(&self, received: Gbps) -> Loss {
-        let (link, machine) = (self.link(RX), &self.scenario.machine);
+        let link = self.link(Rx);
+        let machine = &self.scenario.machine;
         let (nic, induced) = match self.scenario.traffic {
             Traffic::Tcp(tcp) => {
-                (congestion::nic_loss(machine, tcp, received, self.ceiling(RX), link), tcp.induced_loss)
+                (congestion::nic_loss(machine, tcp, received, self.ceiling(Rx), link), tcp.induced_loss)
             }
             Traffic::Forward { .. } => {
                 (1.0 - received.0 / self.offered().map_or(link.0, |offered| offered.0.min(link.0)), 0.0)

@@ -5,20 +5,21 @@ use std::time::Duration;
 use iommu_lab_types::Seconds;
 
 use crate::cpu::Cores;
-use crate::data_path::{DataPath, Tally};
+use crate::data_path::{DataPath, TrafficCounts};
 use crate::outcome::{Outcome, Slice};
 use crate::scenario::{Scenario, Traffic};
 use crate::steady_state::SteadyState;
 
-/// Accesses between two updates of the rate and the loss.
-const EPOCH: u64 = 32_000;
+/// An epoch is the accesses between two updates of the rate and the loss.
+const EPOCH_ACCESSES: u64 = 32_000;
 const SETTLING_EPOCHS: u32 = 10;
 const WINDOW_EPOCHS: u32 = 16;
 /// Where the pools never settle, a window stands for this much of the trial, or more in a long one.
 const SLICE: Duration = Duration::from_secs(10);
-const MOST_SLICES: u32 = 72;
-const LEAST_SLICE_EPOCHS: u32 = 4;
-const MOST_EXTRA_EPOCHS: u32 = 128;
+const MAX_SLICES: u32 = 72;
+const MIN_SLICE_EPOCHS: u32 = 4;
+/// How long to go on after the last window, if the exposure has not reached its peak.
+const MAX_EXTRA_EPOCHS: u32 = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Schedule {
@@ -27,9 +28,10 @@ pub struct Schedule {
     pub seed: u64,
 }
 
+/// The count of accesses that were translated to the wrong memory, or to none.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} simulated accesses missed their buffer; this is a fault in iommu-lab")]
-pub struct Fault(u64);
+pub struct TranslationFault(u64);
 
 struct Trial<'a> {
     scenario: &'a Scenario,
@@ -39,61 +41,63 @@ struct Trial<'a> {
     accesses: u64,
 }
 
-/// The same arguments give the same outcome.
-pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, Fault> {
+/// Simulates one trial. The same arguments give the same outcome.
+pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, TranslationFault> {
     let keeps_shuffling = matches!(scenario.traffic, Traffic::Tcp(tcp) if tcp.pool_hugepages > 0);
-    let wanted = schedule.duration.div_duration_f64(SLICE).ceil() as u32;
-    let count = if keeps_shuffling && scenario.mode.translates() { wanted.clamp(1, MOST_SLICES) } else { 1 };
-    let (warmup, length) =
-        (schedule.warmup.as_secs_f64(), schedule.duration.as_secs_f64() / f64::from(count));
+    let wanted_slices = schedule.duration.div_duration_f64(SLICE).ceil() as u32;
+    let slice_count =
+        if keeps_shuffling && scenario.mode.translates() { wanted_slices.clamp(1, MAX_SLICES) } else { 1 };
+    let warmup = schedule.warmup.as_secs_f64();
+    let slice_s = schedule.duration.as_secs_f64() / f64::from(slice_count);
 
     let cores = Cores::of(scenario);
     let state = SteadyState::of(scenario, &cores, &Default::default());
     let mut trial =
         Trial { scenario, cores, path: DataPath::new(scenario, schedule.seed), state, accesses: 0 };
     trial.settle(SETTLING_EPOCHS / 2);
-    trial.path.age(Seconds(warmup + length / 2.0));
+    trial.path.age(Seconds(warmup + slice_s / 2.0));
     trial.path.dma.start_exposure();
     trial.settle(SETTLING_EPOCHS);
     let slice = |index: u32| {
         if index > 0 {
-            trial.path.age(Seconds(length));
+            trial.path.age(Seconds(slice_s));
             trial.settle(2);
         }
         trial.window(
-            (WINDOW_EPOCHS / count).max(LEAST_SLICE_EPOCHS),
-            Seconds(length * (f64::from(index) + 0.5)),
+            (WINDOW_EPOCHS / slice_count).max(MIN_SLICE_EPOCHS),
+            Seconds(slice_s * (f64::from(index) + 0.5)),
         )
     };
-    let slices = (0..count).map(slice).collect();
+    let slices = (0..slice_count).map(slice).collect();
     trial.await_peak_exposure();
     let Trial { path: DataPath { dma, .. }, accesses, .. } = trial;
     match dma.faults {
         0 => {
             Ok(Outcome::new(scenario, schedule.warmup + schedule.duration, slices, dma.exposure(), accesses))
         }
-        faults => Err(Fault(faults)),
+        faults => Err(TranslationFault(faults)),
     }
 }
 
 impl Trial<'_> {
-    fn epoch(&mut self) -> [Tally; 2] {
-        let tallies = self.path.run(EPOCH, &self.state);
-        self.accesses += tallies.iter().map(|tally| tally.work.lookups.accesses).sum::<u64>();
-        tallies
+    fn epoch(&mut self) -> [TrafficCounts; 2] {
+        let counts = self.path.run(EPOCH_ACCESSES, &self.state);
+        self.accesses += counts.iter().map(|counts| counts.work.lookups.accesses).sum::<u64>();
+        counts
     }
 
-    /// Misses slow the DMA, a slow DMA drops packets, and drops add misses.
+    /// Lets the feedback settle: misses slow the DMA, a slow DMA drops packets, and drops add misses.
     fn settle(&mut self, epochs: u32) {
         for _ in 0..epochs {
-            let tallies = self.epoch();
-            self.state = SteadyState::of(self.scenario, &self.cores, &tallies);
+            let counts = self.epoch();
+            self.state = SteadyState::of(self.scenario, &self.cores, &counts);
         }
     }
 
-    /// With small packets or a fast link, a window is over before the first flush.
+    /// Runs on until the exposure has peaked. With small packets or a fast link, a window is over before the
+    /// first flush.
     fn await_peak_exposure(&mut self) {
-        for _ in 0..MOST_EXTRA_EPOCHS {
+        for _ in 0..MAX_EXTRA_EPOCHS {
             if self.path.dma.exposure().is_none_or(|exposure| exposure.has_peaked()) {
                 return;
             }
@@ -101,13 +105,15 @@ impl Trial<'_> {
         }
     }
 
-    /// The state follows the counts so far, and so ends as the one that the whole window gives.
+    /// Counts one window. The state follows the counts so far, and so ends as that of the whole window.
     fn window(&mut self, epochs: u32, middle: Seconds) -> Slice {
-        let mut tallies = [Tally::default(); 2];
+        let mut counts = [TrafficCounts::default(); 2];
         for _ in 0..epochs {
-            tallies.iter_mut().zip(self.epoch()).for_each(|(sum, more)| *sum += more);
-            self.state = SteadyState::of(self.scenario, &self.cores, &tallies);
+            for (sum, more) in counts.iter_mut().zip(self.epoch()) {
+                *sum += more;
+            }
+            self.state = SteadyState::of(self.scenario, &self.cores, &counts);
         }
-        Slice { time_s: middle, state: self.state, tallies }
+        Slice { time_s: middle, state: self.state, counts }
     }
 }

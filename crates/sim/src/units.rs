@@ -3,7 +3,7 @@
 use std::ops::Add;
 
 pub const PAGE_BYTES: u32 = 4096;
-/// Entries of one page table, and so the 4 KiB pages in a 2 MiB one.
+/// The entries of one page table, and so the 4 KiB pages in a 2 MiB one.
 pub const HUGE_PAGES: u32 = 512;
 
 /// A 4 KiB page of the device's address space, by number.
@@ -39,6 +39,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// Returns one of its pages.
     pub fn page(self, index: u32) -> Self {
         Self { iova: self.iova + index, frame: self.frame + index, pages: 1 }
     }

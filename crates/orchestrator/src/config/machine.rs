@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use iommu_lab_sim::{DEFAULT_PRESET, Flaw, Machine, PRESETS, Scenario, preset_text};
+use iommu_lab_sim::{DEFAULT_PRESET, Machine, MachineError, PRESETS, Scenario, preset_text};
 use iommu_lab_types::Settings;
 use itertools::Itertools;
 
@@ -55,9 +55,10 @@ impl SimulatedMachine {
                 .ok_or_else(|| entry.bad_key(Diagnostic::unknown("factor", &entry.key, &factor::keys())))?;
             own.insert(entry.key.clone(), entry.accept(factor.kind)?);
         }
-        let mut machine = Machine::parse(document.text()).map_err(|Flaw { place, problem, cure }| {
-            document.mistake(place, Diagnostic::new(problem, cure))
-        })?;
+        let mut machine =
+            Machine::parse(document.text()).map_err(|MachineError { span: place, problem, cure }| {
+                document.mistake(place, Diagnostic::new(problem, cure))
+            })?;
         machine.defaults.extend(own.clone());
         Scenario::of(&machine, &own).map_err(|reason| {
             let diagnostic = Diagnostic::new(reason, format!("change it under [{DEFAULTS}]"));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use iommu_lab_counters::MSource;
-use iommu_lab_sim::{Fault, MODEL_REVISION, Outcome, Scenario, Schedule, simulate};
+use iommu_lab_sim::{MODEL_REVISION, Outcome, Scenario, Schedule, TranslationFault, simulate};
 use iommu_lab_types::{Facts, Settings, Source, column};
 use tokio::sync::oneshot;
 
@@ -16,31 +16,32 @@ use crate::base::{interrupt, ui};
 use crate::config::{Experiment, Extra, SimulatedMachine};
 use crate::plan::{Group, Plan, Trial};
 
-/// Its name among a run's hosts.
+/// The simulator's name among a run's hosts.
 pub const HOST: &str = "simulator";
 
-type Pending = oneshot::Receiver<Result<Outcome, Fault>>;
+type Pending = oneshot::Receiver<Result<Outcome, TranslationFault>>;
 
 pub struct Simulator {
     machine: SimulatedMachine,
     points: Vec<Settings>,
-    /// In the order that the runner will ask for them.
+    /// The trials that have not been started, in the order that the runner will ask for them.
     upcoming: VecDeque<Trial>,
-    /// By trial id.
-    begun: HashMap<String, Pending>,
+    /// The simulations that have been started, by trial id.
+    running: HashMap<String, Pending>,
 }
 
 pub fn schedule(trial: &Trial, experiment: &Experiment) -> Schedule {
     Schedule { warmup: experiment.warmup(), duration: experiment.duration(), seed: trial.seed() }
 }
 
+/// Returns what a run records of a simulated machine, in the place of its hosts' facts.
 pub fn facts(machine: &SimulatedMachine) -> IndexMap<String, Facts> {
     let heading = [("machine", machine.name.clone()), ("model revision", MODEL_REVISION.to_string())];
     let heading = heading.map(|(name, fact)| (name.to_owned(), fact));
     [(HOST.to_owned(), heading.into_iter().chain(machine.machine.facts()).collect())].into()
 }
 
-fn begin(scenario: Scenario, schedule: Schedule) -> Pending {
+fn start_simulation(scenario: Scenario, schedule: Schedule) -> Pending {
     let (sender, pending) = oneshot::channel();
     rayon::spawn_fifo(move || drop(sender.send(simulate(&scenario, schedule))));
     pending
@@ -48,20 +49,21 @@ fn begin(scenario: Scenario, schedule: Schedule) -> Pending {
 
 impl Simulator {
     pub fn new(machine: SimulatedMachine) -> Self {
-        Self { machine, points: Vec::new(), upcoming: VecDeque::new(), begun: HashMap::new() }
+        Self { machine, points: Vec::new(), upcoming: VecDeque::new(), running: HashMap::new() }
     }
 
     fn scenario(&self, settings: &Settings) -> Result<Scenario> {
         Scenario::of(&self.machine.machine, settings).map_err(unsupported)
     }
 
-    /// Twice the cores, so that none idles while the runner waits for a slow trial.
+    /// Keeps twice as many simulations running as there are cores, so that none idles while the runner waits for a slow trial.
     fn work_ahead(&mut self, experiment: &Experiment) -> Result<()> {
-        while self.begun.len() < 2 * rayon::current_num_threads()
+        while self.running.len() < 2 * rayon::current_num_threads()
             && let Some(trial) = self.upcoming.pop_front()
         {
-            let pending = begin(self.scenario(&self.points[trial.point])?, schedule(&trial, experiment));
-            self.begun.insert(trial.id, pending);
+            let pending =
+                start_simulation(self.scenario(&self.points[trial.point])?, schedule(&trial, experiment));
+            self.running.insert(trial.id, pending);
         }
         Ok(())
     }
@@ -87,11 +89,12 @@ impl Testbed for Simulator {
                 "the simulator has no `{extra}` to collect, so those columns are left out"
             ));
         }
-        let objections: Vec<_> =
+        let unsupported_reasons: Vec<_> =
             plan.points.iter().map(|point| Scenario::of(&self.machine.machine, point).err()).collect();
         self.points = plan.points.clone();
-        self.upcoming = plan.trials().filter(|trial| objections[trial.point].is_none()).cloned().collect();
-        Ok(objections)
+        self.upcoming =
+            plan.trials().filter(|trial| unsupported_reasons[trial.point].is_none()).cloned().collect();
+        Ok(unsupported_reasons)
     }
 
     async fn boot(&mut self, _: &Group) -> Result<()> {
@@ -100,11 +103,12 @@ impl Testbed for Simulator {
 
     fn prefetch(&mut self, trials: &[Trial], experiment: &Experiment) {
         for trial in trials {
-            if let (Ok(scenario), false) =
-                (self.scenario(&self.points[trial.point]), self.begun.contains_key(&trial.id))
+            if !self.running.contains_key(&trial.id)
+                && let Ok(scenario) = self.scenario(&self.points[trial.point])
             {
                 self.upcoming.retain(|other| other != trial);
-                self.begun.insert(trial.id.clone(), begin(scenario, schedule(trial, experiment)));
+                self.running
+                    .insert(trial.id.clone(), start_simulation(scenario, schedule(trial, experiment)));
             }
         }
     }
@@ -114,22 +118,24 @@ impl Testbed for Simulator {
         trial: &Trial,
         settings: &Settings,
         experiment: &Experiment,
-        evidence: &mut TrialOutput,
+        output: &mut TrialOutput,
     ) -> Result<()> {
         let scenario = self.scenario(settings)?;
-        evidence.observed = scenario.settings().clone();
+        output.observed = scenario.settings().clone();
         self.work_ahead(experiment)?;
-        let pending =
-            self.begun.remove(&trial.id).unwrap_or_else(|| begin(scenario, schedule(trial, experiment)));
+        let pending = self
+            .running
+            .remove(&trial.id)
+            .unwrap_or_else(|| start_simulation(scenario, schedule(trial, experiment)));
         let outcome =
             interrupt::abandonable(async { pending.await.context("the simulation stopped") }).await??;
 
-        evidence.raw.insert("simulation.json".into(), serde_json::to_string_pretty(&outcome)?);
-        evidence.keep_series(Source::Simulated, &outcome.series)?;
-        evidence.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
-        evidence.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
-        evidence.warnings.extend(outcome.cautions.iter().map(ToString::to_string));
-        evidence.metrics = outcome.metrics;
+        output.raw.insert("simulation.json".into(), serde_json::to_string_pretty(&outcome)?);
+        output.keep_series(Source::Simulated, &outcome.series)?;
+        output.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
+        output.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
+        output.warnings.extend(outcome.warnings.iter().map(ToString::to_string));
+        output.metrics = outcome.metrics;
         Ok(())
     }
 

@@ -19,7 +19,7 @@ pub struct Lookups {
     /// One for each page that a DMA touches, whether or not it is translated.
     pub accesses: u64,
     pub iotlb_misses: u64,
-    /// From L1, the root's, to L3.
+    /// The misses of each page-table cache, from L1, which holds the root's entries, to L3.
     pub walk_cache_misses: [u64; 3],
 }
 
@@ -33,6 +33,8 @@ impl AddAssign for Lookups {
     fn add_assign(&mut self, other: Self) {
         self.accesses += other.accesses;
         self.iotlb_misses += other.iotlb_misses;
-        self.walk_cache_misses.iter_mut().zip(other.walk_cache_misses).for_each(|(sum, more)| *sum += more);
+        for (sum, more) in self.walk_cache_misses.iter_mut().zip(other.walk_cache_misses) {
+            *sum += more;
+        }
     }
 }

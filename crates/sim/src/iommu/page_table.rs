@@ -23,7 +23,7 @@ pub struct PageTable {
     shortcuts: Vec<(u64, usize)>,
 }
 
-/// What the addresses under one entry of a table have in common. The root's `depth` is 0.
+/// Returns what the addresses under one entry of a table have in common. The root's `depth` is 0.
 pub fn prefix(iova: Iova, depth: usize) -> u64 {
     iova.0 >> (9 * (LEVELS - 1 - depth))
 }
@@ -45,7 +45,7 @@ impl PageTable {
         }
     }
 
-    /// An address keeps its page size for good, as the allocator sees to.
+    /// Enters a mapping, or removes it. The allocator ensures that an address never changes its page size.
     #[inline]
     pub fn write(&mut self, mapping: Mapping, size: PageSize, is_present: bool) {
         let mut page = 0;
@@ -71,7 +71,7 @@ impl PageTable {
         self.shortcuts[index].1
     }
 
-    /// Makes the tables that are missing on the way.
+    /// Returns the table for an address at `depth`, and creates those that are missing on the way.
     #[inline(never)]
     fn table_at(&mut self, iova: Iova, depth: usize) -> usize {
         (0..depth).fold(0, |table, depth| {

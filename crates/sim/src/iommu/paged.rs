@@ -3,7 +3,7 @@
 use super::Lookups;
 use super::cache::Cache;
 use super::page_table::{Entry, LEVELS, PageTable, prefix};
-use crate::machine::{self, Reach};
+use crate::machine::{self, InvalidationReach};
 use crate::units::{Frame, HUGE_PAGES, Iova, Mapping, PageSize};
 
 /// Tells the tag of a 2 MiB page from that of a 4 KiB one, in the IOTLB that they share.
@@ -19,9 +19,9 @@ pub enum WalkCaches {
 pub struct PagedIommu {
     table: PageTable,
     iotlb: Cache,
-    /// L1, of the root's entries, to L3, whose entries each cover 2 MiB.
+    /// From L1, which holds the root's entries, to L3, whose entries each cover 2 MiB.
     walk_caches: [Cache; LEVELS - 1],
-    reach: Reach,
+    reach: InvalidationReach,
     has_huge_pages: bool,
 }
 
@@ -51,13 +51,13 @@ impl PagedIommu {
         self.table.write(mapping, size, true);
     }
 
-    /// The caches keep what they hold until they are told.
+    /// Changes only the page table. The caches keep what they hold until they are invalidated.
     #[inline]
     pub fn unmap(&mut self, mapping: Mapping, size: PageSize) {
         self.table.write(mapping, size, false);
     }
 
-    /// Of adjacent 4 KiB pages, or of one hugepage.
+    /// Invalidates adjacent 4 KiB pages, or one hugepage.
     #[inline]
     pub fn invalidate(&mut self, first: Iova, pages: u32, size: PageSize, walk_caches: WalkCaches) {
         match size {
@@ -66,8 +66,10 @@ impl PagedIommu {
         }
         match (walk_caches, self.reach) {
             (WalkCaches::Preserve, _) => {}
-            (WalkCaches::Invalidate, Reach::All) => self.walk_caches.iter_mut().for_each(Cache::clear),
-            (WalkCaches::Invalidate, Reach::Range) => {
+            (WalkCaches::Invalidate, InvalidationReach::All) => {
+                self.walk_caches.iter_mut().for_each(Cache::clear)
+            }
+            (WalkCaches::Invalidate, InvalidationReach::Range) => {
                 for (depth, cache) in self.walk_caches.iter_mut().enumerate() {
                     (prefix(first, depth)..=prefix(first + (pages - 1), depth))
                         .for_each(|tag| cache.remove(tag));
@@ -97,20 +99,26 @@ impl PagedIommu {
             return Some(within_huge_page(Frame(first), iova));
         }
         lookups.iotlb_misses += 1;
-        let (l3, tag) = (&mut self.walk_caches[2], prefix(iova, 2));
+        let l3 = &mut self.walk_caches[2];
+        let tag = prefix(iova, 2);
         let Some(table) = l3.get_recent(tag).or_else(|| l3.get(tag)) else { return self.walk(iova, lookups) };
         let Entry::Leaf(frame) = self.table.read(table, iova, 3) else { return None };
         self.iotlb.insert(iova.0, frame.0);
         Some(frame)
     }
 
-    /// After a miss in L3, starts below the deepest cached entry. The last read counts as the IOTLB's
+    /// Walks the page table after a miss in L3, starting below the deepest cached entry. The last read counts as the IOTLB's
     /// miss, and each one before it as a miss of its level's cache.
     #[inline(never)]
     fn walk(&mut self, iova: Iova, lookups: &mut Lookups) -> Option<Frame> {
         let [l1, l2, _] = &mut self.walk_caches;
-        let cached = l2.get(prefix(iova, 1)).map(|table| (2, table));
-        let (start, mut table) = cached.or_else(|| Some((1, l1.get(prefix(iova, 0))?))).unwrap_or((0, 0));
+        let (start, mut table) = if let Some(table) = l2.get(prefix(iova, 1)) {
+            (2, table)
+        } else if let Some(table) = l1.get(prefix(iova, 0)) {
+            (1, table)
+        } else {
+            (0, 0)
+        };
         for depth in start..LEVELS {
             match self.table.read(table, iova, depth) {
                 Entry::Absent => break,

@@ -31,12 +31,13 @@ pub struct RingIommu {
     tables: Vec<Table>,
 }
 
+/// Returns the table, the entry and the page that an address stands for.
 fn split(iova: Iova) -> (usize, usize, u32) {
     ((iova.0 >> (2 * FIELD_BITS)) as usize, (iova.0 >> FIELD_BITS & FIELD) as usize, (iova.0 & FIELD) as u32)
 }
 
 impl RingIommu {
-    /// Returns the table's number. Its driver never has more than `entries` buffers mapped.
+    /// Adds a table and returns its number. Its driver never has more than `entries` buffers mapped.
     pub fn add_table(&mut self, entries: u32) -> usize {
         self.tables.push(Table { entries: vec![None; entries as usize], tail: 0, cached: None });
         self.tables.len() - 1
@@ -66,10 +67,10 @@ impl RingIommu {
         let Table { entries, cached, .. } = self.tables.get_mut(table)?;
         let after = |entry: usize| (entry + 1) % entries.len();
         let buffer = match *cached {
-            Some(held) if held.entry == entry => held.buffer,
-            held => {
+            Some(last) if last.entry == entry => last.buffer,
+            last => {
                 let prefetched =
-                    held.filter(|held| after(held.entry) == entry).and_then(|held| held.prefetched);
+                    last.filter(|last| after(last.entry) == entry).and_then(|last| last.prefetched);
                 lookups.iotlb_misses += u64::from(prefetched.is_none());
                 let buffer = prefetched.or_else(|| *entries.get(entry)?)?;
                 *cached = Some(Cached { entry, buffer, prefetched: entries[after(entry)] });

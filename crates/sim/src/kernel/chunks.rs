@@ -14,7 +14,7 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    /// The next pages of the ring's chunk, if they fit.
+    /// Takes the next pages of the ring's chunk, if they fit.
     pub fn take(&mut self, ring: usize, pages: u32) -> Option<Iova> {
         let (chunk, used) =
             self.open.get_mut(ring)?.as_mut().filter(|(_, used)| used + pages <= CHUNK_PAGES)?;

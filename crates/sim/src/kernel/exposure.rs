@@ -1,4 +1,4 @@
-//! Memory that the driver has given up and that the device is not yet shut out of.
+//! Memory that the driver has released and that the device can still reach.
 
 use iommu_lab_types::Nanos;
 use serde::Serialize;
@@ -7,9 +7,11 @@ use serde::Serialize;
 pub struct Exposure {
     #[serde(skip)]
     open_bytes: u64,
+    /// All that has been made unreachable again.
     pub closed_bytes: u64,
-    /// The most at one time.
+    /// The most that was exposed at one time.
     pub peak_bytes: u64,
+    /// The longest that any of it stayed exposed.
     pub longest: Nanos,
 }
 
@@ -24,7 +26,8 @@ impl Exposure {
         self.longest.0 = self.longest.0.max(now.0 - since.0);
     }
 
-    /// Called whenever time passes. What is closed within one step of the driver was never handed on.
+    /// Updates the peak, and is called whenever time passes. Memory that is opened and closed within one step of
+    /// the driver was never reused meanwhile, and so does not count.
     pub fn sample(&mut self) {
         self.peak_bytes = self.peak_bytes.max(self.open_bytes);
     }

@@ -9,9 +9,9 @@ pub struct FlushQueue {
     by_core: Vec<Vec<Mapping>>,
     capacity: usize,
     timeout: Nanos,
-    /// Set while anything waits.
+    /// When the timer will flush. It runs only while something waits.
     pub due: Option<Nanos>,
-    /// When the memory that has waited longest was given up.
+    /// When the memory that has waited longest was released.
     pub oldest: Nanos,
 }
 
@@ -26,10 +26,10 @@ impl FlushQueue {
         }
     }
 
-    /// True if that core's queue is now full.
-    pub fn push(&mut self, core: usize, mapping: Mapping, given_up: Nanos, now: Nanos) -> bool {
-        if self.due.is_none() || given_up < self.oldest {
-            self.oldest = given_up;
+    /// Queues an unmapped range. Returns true if that core's queue is now full.
+    pub fn push(&mut self, core: usize, mapping: Mapping, released_at: Nanos, now: Nanos) -> bool {
+        if self.due.is_none() || released_at < self.oldest {
+            self.oldest = released_at;
         }
         self.due.get_or_insert(Nanos(now.0 + self.timeout.0));
         self.by_core[core].push(mapping);

@@ -7,16 +7,16 @@ use crate::units::Iova;
 
 /// Sizes are powers of two, up to 2 MiB. Each range is aligned to its size.
 const ORDERS: usize = 10;
-// As in drivers/iommu/iova.c.
+// These three are as in drivers/iommu/iova.c.
 const CACHED_ORDERS: usize = 6;
 const MAGAZINE: usize = 127;
 const DEPOT_MAGAZINES: usize = 32;
-/// Of a 48-bit address space, in pages.
+/// The end of a 48-bit address space, in pages.
 pub const TOP: u64 = 1 << 36;
 
 /// Where a range came from or went to, which decides what that cost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Store {
     Cache,
     Tree,
 }
@@ -28,11 +28,11 @@ struct Magazines {
 }
 
 pub struct IovaAllocator {
-    /// Nothing below it has been used.
+    /// No address below this has been used.
     floor: u64,
     /// Freed ranges are not merged, so that an address never changes its page size.
     free: [BinaryHeap<Iova>; ORDERS],
-    /// Empty for a kernel without the caches.
+    /// Each core's caches. It is empty for a kernel that has none.
     by_core: Vec<[Magazines; CACHED_ORDERS]>,
     depots: [Vec<Vec<Iova>>; CACHED_ORDERS],
 }
@@ -48,22 +48,22 @@ impl IovaAllocator {
     }
 
     #[inline(always)]
-    pub fn allocate(&mut self, core: usize, pages: u32) -> (Iova, Place) {
+    pub fn allocate(&mut self, core: usize, pages: u32) -> (Iova, Store) {
         let order = order(pages);
         if let Some(iova) = self.take_cached(core, order) {
-            return (iova, Place::Cache);
+            return (iova, Store::Cache);
         }
-        (self.free[order].pop().unwrap_or_else(|| self.extend(order)), Place::Tree)
+        (self.free[order].pop().unwrap_or_else(|| self.extend(order)), Store::Tree)
     }
 
     #[inline(always)]
-    pub fn free(&mut self, core: usize, iova: Iova, pages: u32) -> Place {
+    pub fn free(&mut self, core: usize, iova: Iova, pages: u32) -> Store {
         let order = order(pages);
         let Some(Magazines { loaded, previous }) =
             self.by_core.get_mut(core).and_then(|all| all.get_mut(order))
         else {
             self.free[order].push(iova);
-            return Place::Tree;
+            return Store::Tree;
         };
         if loaded.len() == MAGAZINE {
             if previous.len() < MAGAZINE {
@@ -75,7 +75,7 @@ impl IovaAllocator {
             }
         }
         loaded.push(iova);
-        Place::Cache
+        Store::Cache
     }
 
     #[inline(always)]
@@ -91,7 +91,7 @@ impl IovaAllocator {
         loaded.pop()
     }
 
-    /// What alignment skips is free for smaller ranges.
+    /// Takes a new range below the floor. The addresses that its alignment skips are free for smaller ranges.
     fn extend(&mut self, order: usize) -> Iova {
         while (self.floor.trailing_zeros() as usize) < order {
             let gap = self.floor.trailing_zeros() as usize;
@@ -118,9 +118,9 @@ mod tests {
         let mut allocator = IovaAllocator::new(2);
         let iovas: Vec<Iova> = (0..=2 * MAGAZINE).map(|_| allocator.allocate(0, 1).0).collect();
         iovas[1..].iter().for_each(|iova| _ = allocator.free(0, *iova, 1));
-        assert_eq!(allocator.allocate(1, 1).1, Place::Tree);
+        assert_eq!(allocator.allocate(1, 1).1, Store::Tree);
         allocator.free(0, iovas[0], 1);
-        assert_eq!(allocator.allocate(1, 1), (iovas[2 * MAGAZINE], Place::Cache));
-        assert_eq!(allocator.allocate(0, 1), (iovas[0], Place::Cache));
+        assert_eq!(allocator.allocate(1, 1), (iovas[2 * MAGAZINE], Store::Cache));
+        assert_eq!(allocator.allocate(0, 1), (iovas[0], Store::Cache));
     }
 }

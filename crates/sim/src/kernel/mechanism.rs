@@ -33,12 +33,12 @@ impl Mechanism {
         }
     }
 
-    /// Both designs rest on buffers being mapped in the order of their use, which recycling would undo.
+    /// Fast & Safe and rIOMMU both depend on buffers being mapped in the order of their use, which recycling would undo.
     pub fn maps_in_order(self) -> bool {
         self.has_contiguous_iovas() || self.has_ring_tables()
     }
 
-    /// The one translating mode that the design has, if it has only one.
+    /// Returns the one translating mode that the design has, if it has only one.
     pub fn only_mode(self) -> Option<IommuMode> {
         (self.maps_in_order() || self == Self::FandsPreserve).then_some(IommuMode::Strict)
     }

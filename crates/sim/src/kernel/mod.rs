@@ -22,14 +22,14 @@ pub use exposure::Exposure;
 pub use mechanism::Mechanism;
 use paging::Paging;
 
-/// Frame numbers start again here, so that they fit an entry of the page table.
+/// Frame numbers wrap around here, so that they fit an entry of the page table.
 const FRAMES: u32 = 1 << 30;
 
 /// A ring that maps buffers, and the core that runs it.
 #[derive(Debug, Clone, Copy)]
-pub struct Lane {
+pub struct RingHandle {
     core: usize,
-    ring: usize,
+    index: usize,
 }
 
 /// What the IOMMU and the CPUs did for some traffic.
@@ -51,14 +51,15 @@ impl AddAssign for Work {
     }
 }
 
+/// The simulated time, and what has been counted.
 #[derive(Default)]
-struct Ledger {
+struct Accounts {
     now: Nanos,
     work: Work,
     exposure: Exposure,
 }
 
-/// Explicitly tagged, since each access matches on it.
+/// How addresses are translated. The explicit tag makes the match in each access quicker.
 #[repr(u8)]
 #[expect(clippy::large_enum_variant, reason = "there is one, and a box would cost each access a load")]
 enum Translation {
@@ -69,9 +70,9 @@ enum Translation {
 
 pub struct Dma {
     translation: Translation,
-    ledger: Ledger,
+    accounts: Accounts,
     pub costs: Cycles,
-    lanes: usize,
+    ring_count: usize,
     next_frame: u32,
     /// Accesses that did not arrive at their buffer. Any is a fault of the simulator.
     pub faults: u64,
@@ -90,27 +91,27 @@ impl Dma {
             }
             _ => Translation::Paged(Paging::new(machine, mode, mechanism, cores)),
         };
-        Self { translation, ledger: Ledger::default(), costs, lanes: 0, next_frame: 0, faults: 0 }
+        Self { translation, accounts: Accounts::default(), costs, ring_count: 0, next_frame: 0, faults: 0 }
     }
 
-    /// For a ring that has at most `mappings` at once.
-    pub fn lane(&mut self, core: usize, mappings: u32) -> Lane {
-        self.lanes += 1;
+    /// Registers a ring that has at most `mappings` at once.
+    pub fn add_ring(&mut self, core: usize, mappings: u32) -> RingHandle {
+        self.ring_count += 1;
         match &mut self.translation {
-            Translation::Rings { iommu, .. } => Lane { core, ring: iommu.add_table(mappings) },
-            _ => Lane { core, ring: self.lanes - 1 },
+            Translation::Rings { iommu, .. } => RingHandle { core, index: iommu.add_table(mappings) },
+            _ => RingHandle { core, index: self.ring_count - 1 },
         }
     }
 
-    /// Memory that stays mapped, such as a descriptor ring, in pieces of up to 2 MiB.
-    pub fn map_for_good(&mut self, pages: u32, size: PageSize) -> Region {
+    /// Maps memory that stays mapped, such as a descriptor ring, in pieces of up to 2 MiB.
+    pub fn map_permanently(&mut self, pages: u32, size: PageSize) -> Region {
         let pages = if size == PageSize::Huge { pages.next_multiple_of(HUGE_PAGES) } else { pages };
         let piece = |start: u32| {
             let pages = (pages - start).min(HUGE_PAGES);
             let frame = self.frames(pages);
             match &mut self.translation {
                 Translation::None { .. } => untranslated(frame, pages),
-                Translation::Paged(paging) => paging.map_for_good(frame, pages, size),
+                Translation::Paged(paging) => paging.map_permanently(frame, pages, size),
                 Translation::Rings { iommu, .. } => {
                     let table = iommu.add_table(1);
                     Mapping { iova: iommu.map(table, frame, pages), frame, pages }
@@ -122,63 +123,63 @@ impl Dma {
 
     /// Maps fresh memory: up to 64 pages, or 512 as one hugepage.
     #[inline(always)]
-    pub fn map(&mut self, lane: Lane, pages: u32) -> Mapping {
+    pub fn map(&mut self, ring: RingHandle, pages: u32) -> Mapping {
         let frame = self.frames(pages);
-        let ledger = &mut self.ledger;
-        ledger.work.maps += 1;
+        let accounts = &mut self.accounts;
+        accounts.work.maps += 1;
         match &mut self.translation {
             Translation::None { cycles_per_call } => {
-                ledger.work.cycles += *cycles_per_call;
+                accounts.work.cycles += *cycles_per_call;
                 untranslated(frame, pages)
             }
-            Translation::Paged(paging) => paging.map(lane, frame, pages, ledger),
+            Translation::Paged(paging) => paging.map(ring, frame, pages, accounts),
             Translation::Rings { iommu, cycles_per_call, .. } => {
-                ledger.work.cycles += *cycles_per_call;
-                Mapping { iova: iommu.map(lane.ring, frame, pages), frame, pages }
+                accounts.work.cycles += *cycles_per_call;
+                Mapping { iova: iommu.map(ring.index, frame, pages), frame, pages }
             }
         }
     }
 
     /// Gives memory back to the kernel. `end_batch` must follow a run of these.
     #[inline(always)]
-    pub fn unmap(&mut self, lane: Lane, mapping: Mapping) {
-        self.give_up(mapping.pages);
-        self.unmap_given_up(lane, mapping, self.now());
+    pub fn unmap(&mut self, ring: RingHandle, mapping: Mapping) {
+        self.release_pages(mapping.pages);
+        self.unmap_released(ring, mapping, self.now());
     }
 
-    /// Gives back pages of a mapping that has to stay for its others.
-    pub fn give_up(&mut self, pages: u32) {
+    /// Gives back some pages of a mapping, which has to stay because its other pages are in use.
+    pub fn release_pages(&mut self, pages: u32) {
         if !matches!(self.translation, Translation::None { .. }) {
-            self.ledger.exposure.open(u64::from(pages * PAGE_BYTES));
+            self.accounts.exposure.open(u64::from(pages * PAGE_BYTES));
         }
     }
 
-    /// For a mapping whose pages were all given up, the first of them at `since`.
+    /// Unmaps a mapping whose pages have all been released, the first of them at `since`.
     #[inline(always)]
-    pub fn unmap_given_up(&mut self, lane: Lane, mapping: Mapping, since: Nanos) {
+    pub fn unmap_released(&mut self, ring: RingHandle, mapping: Mapping, since: Nanos) {
         match &mut self.translation {
-            Translation::None { cycles_per_call } => self.ledger.work.cycles += *cycles_per_call,
-            Translation::Paged(paging) => paging.unmap(lane, mapping, since, &mut self.ledger),
+            Translation::None { cycles_per_call } => self.accounts.work.cycles += *cycles_per_call,
+            Translation::Paged(paging) => paging.unmap(ring, mapping, since, &mut self.accounts),
             Translation::Rings { iommu, cycles_per_call, batch } => {
                 iommu.unmap(mapping.iova);
-                self.ledger.work.cycles += *cycles_per_call;
+                self.accounts.work.cycles += *cycles_per_call;
                 batch.get_or_insert((mapping.iova, 0)).1 += mapping.bytes();
             }
         }
     }
 
-    /// Where invalidations are batched, this makes them.
-    pub fn end_batch(&mut self, lane: Lane) {
-        let ledger = &mut self.ledger;
+    /// Makes the invalidations that are due, if the mechanism batches them.
+    pub fn end_batch(&mut self, ring: RingHandle) {
+        let accounts = &mut self.accounts;
         match &mut self.translation {
             Translation::None { .. } => {}
-            Translation::Paged(paging) => paging.end_batch(lane, ledger),
+            Translation::Paged(paging) => paging.end_batch(ring, accounts),
             Translation::Rings { iommu, batch, .. } => {
                 let Some((iova, bytes)) = batch.take() else { return };
                 iommu.invalidate(iova);
-                ledger.work.invalidations += 1;
-                ledger.work.cycles += self.costs.invalidate.0;
-                ledger.exposure.close(bytes, ledger.now, ledger.now);
+                accounts.work.invalidations += 1;
+                accounts.work.cycles += self.costs.invalidate.0;
+                accounts.exposure.close(bytes, accounts.now, accounts.now);
             }
         }
     }
@@ -195,7 +196,7 @@ impl Dma {
 
     #[inline(always)]
     fn translate(&mut self, iova: Iova) -> Option<Frame> {
-        let lookups = &mut self.ledger.work.lookups;
+        let lookups = &mut self.accounts.work.lookups;
         lookups.accesses += 1;
         match &mut self.translation {
             Translation::None { .. } => Some(Frame(iova.0 as u32)),
@@ -204,38 +205,40 @@ impl Dma {
         }
     }
 
+    /// Counts CPU work.
     pub fn spend(&mut self, cycles: f64) {
-        self.ledger.work.cycles += cycles;
+        self.accounts.work.cycles += cycles;
     }
 
     pub fn now(&self) -> Nanos {
-        self.ledger.now
+        self.accounts.now
     }
 
+    /// Lets time pass, which may run the timer of lazy mode.
     pub fn pass(&mut self, time: Nanos) {
-        self.ledger.exposure.sample();
-        self.ledger.now.0 += time.0;
+        self.accounts.exposure.sample();
+        self.accounts.now.0 += time.0;
         if let Translation::Paged(paging) = &mut self.translation {
-            paging.run_timer(&mut self.ledger);
+            paging.run_timer(&mut self.accounts);
         }
     }
 
-    /// What was done since the last call.
+    /// Returns the work that was done since the last call.
     pub fn take_work(&mut self) -> Work {
-        mem::take(&mut self.ledger.work)
+        mem::take(&mut self.accounts.work)
     }
 
     /// Flushes what waits, so that no earlier unmap counts as exposure.
     pub fn start_exposure(&mut self) {
         if let Translation::Paged(paging) = &mut self.translation {
-            paging.flush(self.ledger.now, &mut self.ledger);
+            paging.flush(self.accounts.now, &mut self.accounts);
         }
-        self.ledger.exposure.restart();
+        self.accounts.exposure.restart();
     }
 
-    /// Since `start_exposure`. `None` without translation, when the device reaches all memory at all times.
+    /// Returns the exposure since `start_exposure`. It is `None` without translation, when the device reaches all memory at all times.
     pub fn exposure(&self) -> Option<Exposure> {
-        let mut exposure = self.ledger.exposure;
+        let mut exposure = self.accounts.exposure;
         match &self.translation {
             Translation::None { .. } => return None,
             Translation::Paged(paging) => {
@@ -247,6 +250,7 @@ impl Dma {
         Some(exposure)
     }
 
+    /// Returns the first of `pages` new frames.
     fn frames(&mut self, pages: u32) -> Frame {
         let first = self.next_frame;
         self.next_frame = (first + pages) % FRAMES;
@@ -258,7 +262,7 @@ fn untranslated(frame: Frame, pages: u32) -> Mapping {
     Mapping { iova: Iova(frame.0.into()), frame, pages }
 }
 
-/// Memory from `Dma::map_for_good`.
+/// Memory from `Dma::map_permanently`.
 pub struct Region(Vec<Mapping>);
 
 impl Region {

@@ -4,8 +4,8 @@ use iommu_lab_types::{IommuMode, Nanos};
 
 use super::chunks::{CHUNK_PAGES, Chunks};
 use super::flush_queue::FlushQueue;
-use super::iova::{IovaAllocator, Place};
-use super::{Lane, Ledger, Mechanism};
+use super::iova::{IovaAllocator, Store};
+use super::{Accounts, Mechanism, RingHandle};
 use crate::iommu::{PagedIommu, WalkCaches};
 use crate::machine::{Cycles, Machine};
 use crate::units::{Frame, HUGE_PAGES, Iova, Mapping, PageSize};
@@ -13,11 +13,11 @@ use crate::units::{Frame, HUGE_PAGES, Iova, Mapping, PageSize};
 pub struct Paging {
     pub iommu: PagedIommu,
     allocator: IovaAllocator,
-    /// With contiguous IOVAs.
+    /// Present only with contiguous IOVAs.
     chunks: Option<Chunks>,
     /// Adjacent mappings that one invalidation will cover.
     batch: Vec<Mapping>,
-    /// In lazy mode.
+    /// Present only in lazy mode.
     deferred: Option<FlushQueue>,
     walk_caches: WalkCaches,
     costs: Cycles,
@@ -42,113 +42,120 @@ impl Paging {
         }
     }
 
-    /// Takes at most 2 MiB.
-    pub fn map_for_good(&mut self, frame: Frame, pages: u32, size: PageSize) -> Mapping {
+    /// Maps at most 2 MiB. It bypasses the caches of the allocator, by naming a core that has none.
+    pub fn map_permanently(&mut self, frame: Frame, pages: u32, size: PageSize) -> Mapping {
         let mapping = Mapping { iova: self.allocator.allocate(usize::MAX, pages).0, frame, pages };
         self.iommu.map(mapping, size);
         mapping
     }
 
     #[inline(always)]
-    pub fn map(&mut self, lane: Lane, frame: Frame, pages: u32, ledger: &mut Ledger) -> Mapping {
-        let iova = match self.chunks.as_mut().map(|chunks| chunks.take(lane.ring, pages)) {
-            None => self.allocate(lane.core, pages, ledger),
+    pub fn map(&mut self, ring: RingHandle, frame: Frame, pages: u32, accounts: &mut Accounts) -> Mapping {
+        let iova = match self.chunks.as_mut().map(|chunks| chunks.take(ring.index, pages)) {
+            None => self.allocate(ring.core, pages, accounts),
             Some(Some(iova)) => iova,
             Some(None) => {
-                let chunk = self.allocate(lane.core, CHUNK_PAGES, ledger);
-                if let Some(old) = self.chunks.as_mut().and_then(|all| all.replace(lane.ring, chunk, pages)) {
-                    self.free(lane.core, old, CHUNK_PAGES, ledger);
+                let chunk = self.allocate(ring.core, CHUNK_PAGES, accounts);
+                if let Some(old) = self.chunks.as_mut().and_then(|all| all.replace(ring.index, chunk, pages))
+                {
+                    self.free(ring.core, old, CHUNK_PAGES, accounts);
                 }
                 chunk
             }
         };
         let mapping = Mapping { iova, frame, pages };
         self.iommu.map(mapping, size_of(pages));
-        ledger.work.cycles += self.costs.map.0;
+        accounts.work.cycles += self.costs.map.0;
         mapping
     }
 
     #[inline(always)]
-    pub fn unmap(&mut self, lane: Lane, mapping: Mapping, given_up: Nanos, ledger: &mut Ledger) {
+    pub fn unmap(&mut self, ring: RingHandle, mapping: Mapping, released_at: Nanos, accounts: &mut Accounts) {
         self.iommu.unmap(mapping, size_of(mapping.pages));
-        ledger.work.cycles += self.costs.unmap.0;
+        accounts.work.cycles += self.costs.unmap.0;
         if let Some(queue) = &mut self.deferred {
-            ledger.work.cycles += self.costs.defer.0;
-            if queue.push(lane.core, mapping, given_up, ledger.now) {
-                self.flush(ledger.now, ledger);
+            accounts.work.cycles += self.costs.defer.0;
+            if queue.push(ring.core, mapping, released_at, accounts.now) {
+                self.flush(accounts.now, accounts);
             }
         } else if self.chunks.is_some() {
             if self.batch.last().is_some_and(|last| last.iova + last.pages != mapping.iova) {
-                self.end_batch(lane, ledger);
+                self.end_batch(ring, accounts);
             }
             self.batch.push(mapping);
         } else {
-            self.invalidate(mapping.iova, mapping.pages, size_of(mapping.pages), ledger);
-            ledger.exposure.close(mapping.bytes(), given_up, ledger.now);
-            self.free(lane.core, mapping.iova, mapping.pages, ledger);
+            self.invalidate(mapping.iova, mapping.pages, size_of(mapping.pages), accounts);
+            accounts.exposure.close(mapping.bytes(), released_at, accounts.now);
+            self.free(ring.core, mapping.iova, mapping.pages, accounts);
         }
     }
 
-    pub fn end_batch(&mut self, lane: Lane, ledger: &mut Ledger) {
+    pub fn end_batch(&mut self, ring: RingHandle, accounts: &mut Accounts) {
         let Some(first) = self.batch.first().map(|mapping| mapping.iova) else { return };
-        self.invalidate(first, self.batch.iter().map(|mapping| mapping.pages).sum(), PageSize::Small, ledger);
+        self.invalidate(
+            first,
+            self.batch.iter().map(|mapping| mapping.pages).sum(),
+            PageSize::Small,
+            accounts,
+        );
         while let Some(mapping) = self.batch.pop() {
-            ledger.exposure.close(mapping.bytes(), ledger.now, ledger.now);
+            accounts.exposure.close(mapping.bytes(), accounts.now, accounts.now);
             if let Some(chunk) = self.chunks.as_mut().and_then(|chunks| chunks.release(mapping.iova)) {
-                self.free(lane.core, chunk, CHUNK_PAGES, ledger);
+                self.free(ring.core, chunk, CHUNK_PAGES, accounts);
             }
         }
     }
 
-    /// Flushes if the timer has run out by the ledger's time.
-    pub fn run_timer(&mut self, ledger: &mut Ledger) {
-        if let Some(due) = self.deferred.as_ref().and_then(|queue| queue.due).filter(|due| *due <= ledger.now)
+    /// Flushes if the timer has run out by now.
+    pub fn run_timer(&mut self, accounts: &mut Accounts) {
+        if let Some(due) = self.deferred.as_ref().and_then(|queue| queue.due)
+            && due <= accounts.now
         {
-            self.flush(due, ledger);
+            self.flush(due, accounts);
         }
     }
 
-    /// How long the memory that waits for a flush has been exposed.
+    /// Returns how long the memory that waits for a flush has been exposed.
     pub fn longest_wait(&self, now: Nanos) -> Option<Nanos> {
         self.deferred.as_ref().filter(|queue| queue.due.is_some()).map(|queue| Nanos(now.0 - queue.oldest.0))
     }
 
-    pub fn flush(&mut self, at: Nanos, ledger: &mut Ledger) {
+    pub fn flush(&mut self, at: Nanos, accounts: &mut Accounts) {
         let Some(mut queue) = self.deferred.take() else { return };
         self.iommu.flush();
-        ledger.work.invalidations += 1;
-        ledger.work.cycles += self.costs.invalidate.0;
+        accounts.work.invalidations += 1;
+        accounts.work.cycles += self.costs.invalidate.0;
         let oldest = queue.oldest;
         for (core, mapping) in queue.drain() {
-            ledger.exposure.close(mapping.bytes(), oldest, at);
-            self.free(core, mapping.iova, mapping.pages, ledger);
+            accounts.exposure.close(mapping.bytes(), oldest, at);
+            self.free(core, mapping.iova, mapping.pages, accounts);
         }
         self.deferred = Some(queue);
     }
 
     #[inline(always)]
-    fn invalidate(&mut self, first: Iova, pages: u32, size: PageSize, ledger: &mut Ledger) {
+    fn invalidate(&mut self, first: Iova, pages: u32, size: PageSize, accounts: &mut Accounts) {
         self.iommu.invalidate(first, pages, size, self.walk_caches);
-        ledger.work.invalidations += 1;
-        ledger.work.cycles += self.costs.invalidate.0;
+        accounts.work.invalidations += 1;
+        accounts.work.cycles += self.costs.invalidate.0;
     }
 
     #[inline(always)]
-    fn allocate(&mut self, core: usize, pages: u32, ledger: &mut Ledger) -> Iova {
-        let (iova, place) = self.allocator.allocate(core, pages);
-        ledger.work.cycles += match place {
-            Place::Cache => self.costs.cached_alloc.0,
-            Place::Tree if self.deferred.is_some() => self.costs.tree_alloc_lazy.0,
-            Place::Tree => self.costs.tree_alloc.0,
+    fn allocate(&mut self, core: usize, pages: u32, accounts: &mut Accounts) -> Iova {
+        let (iova, store) = self.allocator.allocate(core, pages);
+        accounts.work.cycles += match store {
+            Store::Cache => self.costs.cached_alloc.0,
+            Store::Tree if self.deferred.is_some() => self.costs.tree_alloc_lazy.0,
+            Store::Tree => self.costs.tree_alloc.0,
         };
         iova
     }
 
     #[inline(always)]
-    fn free(&mut self, core: usize, iova: Iova, pages: u32, ledger: &mut Ledger) {
-        ledger.work.cycles += match self.allocator.free(core, iova, pages) {
-            Place::Cache => self.costs.cached_free.0,
-            Place::Tree => self.costs.tree_free.0,
+    fn free(&mut self, core: usize, iova: Iova, pages: u32, accounts: &mut Accounts) {
+        accounts.work.cycles += match self.allocator.free(core, iova, pages) {
+            Store::Cache => self.costs.cached_free.0,
+            Store::Tree => self.costs.tree_free.0,
         };
     }
 }

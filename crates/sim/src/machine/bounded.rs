@@ -10,13 +10,13 @@ pub struct Whole<const MIN: u32, const MAX: u32>(pub u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
-pub struct Amount<const MAX: u32>(pub f64);
+pub struct NonNegative<const MAX: u32>(pub f64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Positive<const MAX: u32>(pub f64);
 
-/// The size of a cache.
+/// The size of a cache, which is a whole number of sets.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Entries(pub u32);
@@ -34,7 +34,7 @@ impl<const MIN: u32, const MAX: u32> TryFrom<f64> for Whole<MIN, MAX> {
     }
 }
 
-impl<const MAX: u32> TryFrom<f64> for Amount<MAX> {
+impl<const MAX: u32> TryFrom<f64> for NonNegative<MAX> {
     type Error = String;
 
     fn try_from(number: f64) -> Result<Self, String> {

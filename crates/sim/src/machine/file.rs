@@ -15,7 +15,7 @@ macro_rules! presets {
 }
 
 pub const DEFAULT_PRESET: &str = "icelake-200g";
-/// Each one's name and text.
+/// Each preset's name and text.
 pub const PRESETS: &[(&str, &str)] =
     presets!("icelake-200g", "icelake-100g", "icelake-100g-ice", "cascadelake-100g", "sandybridge-40g");
 
@@ -26,37 +26,38 @@ pub fn preset_text(name: &str) -> Option<&'static str> {
 /// What is wrong in a machine's file.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
-pub struct Flaw {
-    /// In bytes.
-    pub place: Option<Range<usize>>,
+pub struct MachineError {
+    /// The bytes of the file to point at.
+    pub span: Option<Range<usize>>,
     pub problem: String,
     pub cure: String,
 }
 
-impl From<toml::de::Error> for Flaw {
+impl From<toml::de::Error> for MachineError {
     fn from(error: toml::de::Error) -> Self {
         let problem = error.message().replace(" field ", " key ").replace("f64", "a number");
         if problem.starts_with("missing key") {
-            // Its place is the section's, which may be in no line of this file.
+            // toml points at the section, which may come from the base and so be in no line of this file.
             let cure =
                 format!("add it, or take what is left out from a preset with base = \"{DEFAULT_PRESET}\"");
-            return Self { place: None, problem, cure };
+            return Self { span: None, problem, cure };
         }
-        Self { place: error.span(), problem, cure: String::new() }
+        Self { span: error.span(), problem, cure: String::new() }
     }
 }
 
 impl Machine {
-    pub fn parse(text: &str) -> Result<Self, Flaw> {
+    pub fn parse(text: &str) -> Result<Self, MachineError> {
         Ok(Self::deserialize(Deserializer::from(with_base(text)?))?)
     }
 }
 
-fn with_base(text: &str) -> Result<Spanned<DeTable<'_>>, Flaw> {
+/// Parses a file, and fills in what it leaves out from the preset that its `base` names.
+fn with_base(text: &str) -> Result<Spanned<DeTable<'_>>, MachineError> {
     let mut table = DeTable::parse(text)?;
     let Some(name) = table.get_ref().get("base") else { return Ok(table) };
-    let base = name.get_ref().as_str().and_then(preset_text).ok_or_else(|| Flaw {
-        place: Some(name.span()),
+    let base = name.get_ref().as_str().and_then(preset_text).ok_or_else(|| MachineError {
+        span: Some(name.span()),
         problem: "`base` names no preset".into(),
         cure: format!(
             "expected one of {}",
@@ -64,7 +65,7 @@ fn with_base(text: &str) -> Result<Spanned<DeTable<'_>>, Flaw> {
         ),
     })?;
     let mut base = with_base(base)?.into_inner();
-    // It would describe another machine.
+    // The base's description is of another machine.
     base.remove("description");
     fill_in(table.get_mut(), base);
     Ok(table)

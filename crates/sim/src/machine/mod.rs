@@ -8,8 +8,8 @@ pub mod tests;
 use iommu_lab_types::{Facts, Settings};
 use serde::{Deserialize, Serialize};
 
-use bounded::{Amount, Entries, Positive, Whole};
-pub use file::{DEFAULT_PRESET, Flaw, PRESETS, preset_text};
+use bounded::{Entries, NonNegative, Positive, Whole};
+pub use file::{DEFAULT_PRESET, MachineError, PRESETS, preset_text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,7 @@ pub struct Machine {
     pub(crate) network: Network,
     pub(crate) kernel: Kernel,
     pub(crate) cycles: Cycles,
-    /// For the factors that an experiment leaves alone.
+    /// The values of the factors that an experiment leaves alone.
     #[serde(default)]
     pub defaults: Settings,
 }
@@ -38,7 +38,8 @@ macro_rules! sections {
     )*};
 }
 
-type Cost = Amount<1_000_000>;
+/// A cost in cycles.
+type Cost = NonNegative<1_000_000>;
 
 sections! {
     Cpu {
@@ -50,13 +51,13 @@ sections! {
         l1_entries: Entries,
         l2_entries: Entries,
         l3_entries: Entries,
-        invalidation_reach: Reach,
+        invalidation_reach: InvalidationReach,
     }
     Latency {
         rx_l0_ns: Positive<100_000>,
-        rx_lm_ns: Amount<100_000>,
+        rx_lm_ns: NonNegative<100_000>,
         tx_l0_ns: Positive<100_000>,
-        tx_lm_ns: Amount<100_000>,
+        tx_lm_ns: NonNegative<100_000>,
     }
     Nic {
         driver: Driver,
@@ -75,7 +76,7 @@ sections! {
         recycles_mappings: bool,
         flush_entries: Whole<1, 65_536>,
         flush_timeout_ms: Positive<10_000>,
-        stuck_pct: Amount<50>,
+        stuck_pct: NonNegative<50>,
     }
     Cycles {
         packet: Cost,
@@ -101,7 +102,7 @@ sections! {
 /// Which entries of the page-table caches an invalidation of some addresses removes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Reach {
+pub enum InvalidationReach {
     Range,
     All,
 }
@@ -116,7 +117,7 @@ pub enum Driver {
 }
 
 impl Machine {
-    /// Every value that a result depends on, as `section.key`.
+    /// Returns every value that a result depends on, as `section.key`.
     pub fn facts(&self) -> Facts {
         let sections = toml::Table::try_from(self).unwrap_or_default();
         let sections = sections.iter().filter_map(|(name, section)| Some((name, section.as_table()?)));

@@ -41,17 +41,17 @@ fn a_base_gives_what_a_file_leaves_out() {
 }
 
 #[test]
-fn a_flaw_points_at_its_place() {
-    for (line, problem, place) in [
+fn an_error_points_at_its_place() {
+    for (line, problem, span) in [
         ("iotlb_entries = 12", "a multiple of 8", "12"),
         ("iotlb_entries = 'many'", "expected a number", "'many'"),
         ("iotlb_entrys = 8", "unknown key `iotlb_entrys`", "iotlb_entrys"),
         ("[cpu]\nghz = nan", "0.01 to 100", "nan"),
     ] {
         let text = format!("base = 'icelake-200g'\n[iommu]\n{line}");
-        let flaw = Machine::parse(&text).unwrap_err();
-        assert!(flaw.problem.contains(problem), "{flaw}");
-        assert_eq!(&text[flaw.place.unwrap()], place);
+        let error = Machine::parse(&text).unwrap_err();
+        assert!(error.problem.contains(problem), "{error}");
+        assert_eq!(&text[error.span.unwrap()], span);
     }
     assert!(Machine::parse("[cpu]\ncores = 4").unwrap_err().cure.contains("base = "));
 }
@@ -62,11 +62,11 @@ proptest! {
     })]
 
     #[test]
-    fn any_file_gives_a_machine_or_a_flaw_within_it(
+    fn any_file_gives_a_machine_or_an_error_within_it(
         text in "(base='(icelake-100g|é)'\n)?((\\[(cpu|nic|defaults)\\]|(cpu|base|cores|ghz|driver|é) ?= ?(-1|0|2|1e99|nan|true|'ice'|\"é|\\[1\\]|\\{a=1\\}))\n){0,4}",
     ) {
-        if let Some(place) = Machine::parse(&text).err().and_then(|flaw| flaw.place) {
-            prop_assert!(place.end <= text.len());
+        if let Some(span) = Machine::parse(&text).err().and_then(|error| error.span) {
+            prop_assert!(span.end <= text.len());
         }
     }
 }

@@ -16,10 +16,11 @@ struct Ring {
 impl Ring {
     fn new(dma: &mut Dma, entries: u32, entry_bytes: u32, size: PageSize) -> Self {
         let bytes = entries * entry_bytes;
-        let memory = dma.map_for_good(bytes.div_ceil(PAGE_BYTES), size);
+        let memory = dma.map_permanently(bytes.div_ceil(PAGE_BYTES), size);
         Self { page: memory.page(0), memory, entry_bytes, bytes, offset: 0 }
     }
 
+    /// The NIC touches the next entry.
     #[inline(always)]
     fn advance(&mut self, dma: &mut Dma) {
         dma.access(Mapping { pages: 1, ..self.page });
@@ -33,13 +34,13 @@ impl Ring {
     }
 }
 
-pub struct Control {
+pub struct ControlRings {
     descriptors: Ring,
-    /// ice writes a completion back into its descriptor.
+    /// ice has no such ring, since it writes a completion back into its descriptor.
     completions: Option<Ring>,
 }
 
-impl Control {
+impl ControlRings {
     pub fn new(dma: &mut Dma, driver: Driver, entries: u32, size: PageSize) -> Self {
         let has_completions = driver != Driver::Ice;
         Self {

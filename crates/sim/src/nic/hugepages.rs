@@ -5,24 +5,25 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use iommu_lab_types::Nanos;
 
-use crate::kernel::{Dma, Lane, Region};
+use crate::kernel::{Dma, Region, RingHandle};
 use crate::units::{HUGE_PAGES, Mapping, PageSize};
 
 /// Recycles nothing. A hugepage stays mapped until the last of its pages has gone back to the kernel.
 #[derive(Default)]
 pub struct FreshHugepages {
     mapped: VecDeque<Mapping>,
-    /// Of the newest.
+    /// The pages of the newest hugepage that have not been taken.
     left: u32,
-    /// Of the oldest, and when the first of them was.
+    /// The pages of the oldest hugepage that have been released.
     released: u32,
+    /// When the first of those was released.
     since: Nanos,
 }
 
 impl FreshHugepages {
-    pub fn take(&mut self, dma: &mut Dma, lane: Lane) -> Mapping {
+    pub fn take(&mut self, dma: &mut Dma, ring: RingHandle) -> Mapping {
         if self.left == 0 {
-            self.mapped.push_back(dma.map(lane, HUGE_PAGES));
+            self.mapped.push_back(dma.map(ring, HUGE_PAGES));
             self.left = HUGE_PAGES;
         }
         self.left -= 1;
@@ -30,16 +31,16 @@ impl FreshHugepages {
     }
 
     /// Pages come back in the order that they were taken.
-    pub fn release(&mut self, dma: &mut Dma, lane: Lane) {
+    pub fn release(&mut self, dma: &mut Dma, ring: RingHandle) {
         if self.released == 0 {
             self.since = dma.now();
         }
-        dma.give_up(1);
+        dma.release_pages(1);
         self.released = (self.released + 1) % HUGE_PAGES;
         if self.released == 0
             && let Some(oldest) = self.mapped.pop_front()
         {
-            dma.unmap_given_up(lane, oldest, self.since);
+            dma.unmap_released(ring, oldest, self.since);
         }
     }
 }
@@ -53,10 +54,10 @@ pub struct HugepagePool {
 impl HugepagePool {
     pub fn new(dma: &mut Dma, hugepages: u32) -> Self {
         let pages = hugepages * HUGE_PAGES;
-        Self { memory: dma.map_for_good(pages, PageSize::Huge), free: (0..pages).collect() }
+        Self { memory: dma.map_permanently(pages, PageSize::Huge), free: (0..pages).collect() }
     }
 
-    /// The pool is larger than its ring.
+    /// The pool is larger than its ring, so a page is always free.
     pub fn take(&mut self) -> Mapping {
         self.memory.page(self.free.pop_front().unwrap_or_default())
     }
@@ -69,7 +70,7 @@ impl HugepagePool {
         }
     }
 
-    /// As if so many pages had come back late. Beyond a few for each page, more change nothing.
+    /// Shuffles the pool as if `late_pages` had come back late. Beyond a few for each page, more change nothing.
     pub fn age(&mut self, late_pages: usize, rng: &mut Rng) {
         for _ in 0..late_pages.min(4 * self.free.len()) {
             self.displace(rng.usize(..self.free.len()), rng);

@@ -23,14 +23,14 @@ pub enum Packing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Layout {
     pub packing: Packing,
-    /// A power of two.
+    /// The pages of one descriptor, which is a power of two.
     pub descriptor_pages: u32,
-    /// Of the whole ring.
+    /// The pages of the whole ring.
     pub pages: u32,
 }
 
 impl Packing {
-    /// How far a frame moves the NIC on through its ring's pages.
+    /// Returns how many bytes a frame moves the NIC on through its ring's pages.
     pub fn taken_by(self, frame_bytes: u32) -> u32 {
         match self {
             Self::Fixed(bytes) => bytes,

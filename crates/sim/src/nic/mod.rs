@@ -16,7 +16,7 @@ pub use tcp::{SEGMENT_BYTES, TcpQueue};
 
 /// What one visit to a queue moved.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Moved {
+pub struct Transfer {
     pub bytes: u32,
     pub packets: u32,
     pub acks: u32,

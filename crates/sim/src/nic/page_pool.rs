@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::pool::Hold;
-use crate::kernel::{Dma, Lane};
+use super::pool::PageState;
+use crate::kernel::{Dma, RingHandle};
 use crate::units::Mapping;
 
 const CACHE_PAGES: usize = 128;
@@ -15,7 +15,7 @@ pub struct PagePool {
     /// First in, first out; for pages that the reader returns, and the cache's overflow.
     ring: VecDeque<Mapping>,
     ring_pages: usize,
-    /// They reach the ring before the next poll.
+    /// Pages that the reader still has, and that will reach the ring before the next poll.
     being_read: Vec<Mapping>,
 }
 
@@ -30,39 +30,40 @@ impl PagePool {
     }
 
     #[inline(always)]
-    pub fn take(&mut self, dma: &mut Dma, lane: Lane) -> Mapping {
+    pub fn take(&mut self, dma: &mut Dma, rx_ring: RingHandle) -> Mapping {
         loop {
             match self.cache.pop() {
                 Some(page) => return page,
-                None => self.refill(dma, lane),
+                None => self.refill(dma, rx_ring),
             }
         }
     }
 
     #[cold]
-    fn refill(&mut self, dma: &mut Dma, lane: Lane) {
+    fn refill(&mut self, dma: &mut Dma, rx_ring: RingHandle) {
         match self.ring.len().min(REFILL_PAGES) {
-            0 => self.cache.extend((0..REFILL_PAGES).map(|_| dma.map(lane, 1))),
+            0 => self.cache.extend((0..REFILL_PAGES).map(|_| dma.map(rx_ring, 1))),
             pages => self.cache.extend(self.ring.drain(..pages)),
         }
     }
 
-    /// True if the page leaks: the pool cannot wait for it, and will map another.
+    /// Takes a page back. Returns true if it leaks: the pool cannot wait for it, and will map another.
     #[inline(always)]
-    pub fn release(&mut self, dma: &mut Dma, lane: Lane, page: Mapping, hold: Hold) -> bool {
+    pub fn release(&mut self, dma: &mut Dma, rx_ring: RingHandle, page: Mapping, state: PageState) -> bool {
         let has_room = self.ring.len() + self.being_read.len() < self.ring_pages;
-        match hold {
-            Hold::Read if self.cache.len() < CACHE_PAGES => self.cache.push(page),
-            Hold::Read if has_room => self.ring.push_back(page),
-            Hold::BeingRead if has_room => self.being_read.push(page),
+        match state {
+            PageState::Read if self.cache.len() < CACHE_PAGES => self.cache.push(page),
+            PageState::Read if has_room => self.ring.push_back(page),
+            PageState::BeingRead if has_room => self.being_read.push(page),
             _ => {
-                dma.unmap(lane, page);
+                dma.unmap(rx_ring, page);
                 return true;
             }
         }
         false
     }
 
+    /// Takes back the pages that the reader has finished with.
     pub fn collect(&mut self) {
         self.ring.extend(self.being_read.drain(..));
     }

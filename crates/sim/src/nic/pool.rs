@@ -4,13 +4,13 @@ use fastrand::Rng;
 
 use super::hugepages::{FreshHugepages, HugepagePool};
 use super::page_pool::PagePool;
-use crate::kernel::{Dma, Lane, Mechanism};
+use crate::kernel::{Dma, Mechanism, RingHandle};
 use crate::scenario::{Scenario, Tcp};
 use crate::units::Mapping;
 
-/// What keeps a page's data when the NIC is done with its descriptor.
+/// What has become of a page's data when the NIC is done with its descriptor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hold {
+pub enum PageState {
     Read,
     BeingRead,
     /// It waits a round trip for a packet that was lost before it.
@@ -40,26 +40,33 @@ impl Pool {
     }
 
     #[inline(always)]
-    pub fn take(&mut self, dma: &mut Dma, lane: Lane) -> Mapping {
+    pub fn take(&mut self, dma: &mut Dma, ring: RingHandle) -> Mapping {
         match self {
-            Self::None => dma.map(lane, 1),
-            Self::Pages(pool) => pool.take(dma, lane),
-            Self::FreshHugepages(pool) => pool.take(dma, lane),
+            Self::None => dma.map(ring, 1),
+            Self::Pages(pool) => pool.take(dma, ring),
+            Self::FreshHugepages(pool) => pool.take(dma, ring),
             Self::Hugepages(pool) => pool.take(),
         }
     }
 
-    /// True if a recycling pool lost the page or its order.
+    /// Takes a page back. Returns true if a recycling pool lost the page or its order.
     #[inline(always)]
-    pub fn release(&mut self, dma: &mut Dma, lane: Lane, page: Mapping, hold: Hold, rng: &mut Rng) -> bool {
+    pub fn release(
+        &mut self,
+        dma: &mut Dma,
+        ring: RingHandle,
+        page: Mapping,
+        state: PageState,
+        rng: &mut Rng,
+    ) -> bool {
         match self {
-            Self::None => dma.unmap(lane, page),
-            Self::Pages(pool) => return pool.release(dma, lane, page, hold),
-            Self::FreshHugepages(pool) => pool.release(dma, lane),
+            Self::None => dma.unmap(ring, page),
+            Self::Pages(pool) => return pool.release(dma, ring, page, state),
+            Self::FreshHugepages(pool) => pool.release(dma, ring),
             Self::Hugepages(pool) => {
                 // A round trip moves a page by far less than a hugepage.
-                pool.release(page, hold == Hold::Stuck, rng);
-                return hold == Hold::Stuck;
+                pool.release(page, state == PageState::Stuck, rng);
+                return state == PageState::Stuck;
             }
         }
         false

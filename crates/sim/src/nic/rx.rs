@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-use super::control::Control;
+use super::control::ControlRings;
 use super::layout::Layout;
-use super::pool::{Hold, Pool};
-use crate::kernel::{Dma, Lane};
+use super::pool::{PageState, Pool};
+use crate::kernel::{Dma, RingHandle};
 use crate::scenario::{Scenario, Tcp};
 use crate::units::{Frame, Iova, Mapping, PAGE_BYTES, PageSize};
 
 /// After so many replacements for each of its pages, a ring is as shuffled as it gets.
 const SHUFFLED_AFTER: usize = 3;
 
-/// A count of a queue's bursts.
+/// A moment in a queue's life, as the count of its bursts so far.
 pub type Turn = u32;
 pub const NEVER: Turn = Turn::MAX;
 
@@ -36,33 +36,34 @@ impl Page {
 }
 
 pub struct RxRing {
-    lane: Lane,
+    handle: RingHandle,
     layout: Layout,
-    control: Control,
+    control: ControlRings,
     pool: Pool,
     stuck_share: f64,
-    /// Drawn ahead, which is quicker than a draw for each page.
+    /// It is drawn ahead, which is quicker than a draw for each page.
     pages_until_stuck: u64,
     posted: VecDeque<Page>,
     /// The page that the NIC writes next, and how far into it.
     filled: usize,
     offset: u32,
-    /// Events that moved a page or its address out of order.
+    /// The count of events that moved a page or its address out of order.
     pub shuffles: u64,
 }
 
-/// A geometric draw, from 1.
+/// Draws how many pages pass until the next of a `share` of them, which is geometric and at least 1.
 fn pages_until(share: f64, rng: &mut Rng) -> u64 {
     if share > 0.0 { 1 + ((1.0 - rng.f64()).ln() / (-share).ln_1p()).min(1e18) as u64 } else { u64::MAX }
 }
 
 impl RxRing {
     pub fn new(scenario: &Scenario, tcp: Tcp, core: usize, dma: &mut Dma, rng: &mut Rng) -> Self {
-        let (layout, stuck_share) = (Layout::of(scenario, tcp), scenario.machine.kernel.stuck_pct.0 / 100.0);
+        let layout = Layout::of(scenario, tcp);
+        let stuck_share = scenario.machine.kernel.stuck_pct.0 / 100.0;
         Self {
-            lane: dma.lane(core, layout.pages),
+            handle: dma.add_ring(core, layout.pages),
             layout,
-            control: Control::new(dma, scenario.machine.nic.driver, scenario.rx_ring, PageSize::Small),
+            control: ControlRings::new(dma, scenario.machine.nic.driver, scenario.rx_ring, PageSize::Small),
             pool: Pool::of(scenario, tcp, layout.pages, dma),
             stuck_share,
             pages_until_stuck: pages_until(stuck_share, rng),
@@ -73,11 +74,12 @@ impl RxRing {
         }
     }
 
-    /// False if the ring is full already.
+    /// Gives the NIC one more descriptor of pages. Returns false if the ring is full already.
     pub fn post_descriptor(&mut self, dma: &mut Dma) -> bool {
         let has_room = self.posted.len() < self.layout.pages as usize;
         if has_room {
-            let pages = (0..self.layout.descriptor_pages).map(|_| Page::new(self.pool.take(dma, self.lane)));
+            let pages =
+                (0..self.layout.descriptor_pages).map(|_| Page::new(self.pool.take(dma, self.handle)));
             self.posted.extend(pages);
         }
         has_room
@@ -85,7 +87,8 @@ impl RxRing {
 
     /// The NIC writes frames of one size. A ring holds more than the longest burst.
     pub fn receive(&mut self, dma: &mut Dma, frames: u32, frame_bytes: u32, read_at: Turn) {
-        let (first, taken_bytes) = (self.filled, self.layout.packing.taken_by(frame_bytes));
+        let first = self.filled;
+        let taken_bytes = self.layout.packing.taken_by(frame_bytes);
         for _ in 0..frames {
             let mut left = taken_bytes;
             while left > 0 {
@@ -107,7 +110,8 @@ impl RxRing {
         dma.access(self.posted[self.filled].mapping());
         self.offset += bytes;
         if self.offset == PAGE_BYTES {
-            (self.filled, self.offset) = (self.filled + 1, 0);
+            self.filled += 1;
+            self.offset = 0;
         }
     }
 
@@ -122,21 +126,22 @@ impl RxRing {
         }
         let done = self.filled - self.pages_into_descriptor();
         for page in self.posted.drain(..done) {
-            let (mapping, read_at) = (page.mapping(), page.read_at);
+            let mapping = page.mapping();
+            let read_at = page.read_at;
             self.pages_until_stuck -= 1;
             let is_stuck = self.pages_until_stuck == 0;
             if is_stuck {
                 self.pages_until_stuck = pages_until(self.stuck_share, rng);
             }
-            let hold = match read_at.saturating_sub(now) {
-                _ if is_stuck || read_at == NEVER => Hold::Stuck,
-                0 => Hold::Read,
-                1 => Hold::BeingRead,
-                _ => Hold::Reordering,
+            let state = match read_at.saturating_sub(now) {
+                _ if is_stuck || read_at == NEVER => PageState::Stuck,
+                0 => PageState::Read,
+                1 => PageState::BeingRead,
+                _ => PageState::Reordering,
             };
-            self.shuffles += u64::from(self.pool.release(dma, self.lane, mapping, hold, rng));
+            self.shuffles += u64::from(self.pool.release(dma, self.handle, mapping, state, rng));
         }
-        dma.end_batch(self.lane);
+        dma.end_batch(self.handle);
         self.filled -= done;
         // The next ACK takes one of the freed addresses, and leaves another in its place.
         self.shuffles += u64::from(done > 0 && matches!(self.pool, Pool::None));
@@ -153,8 +158,8 @@ impl RxRing {
                 for _ in 0..shuffles.min(SHUFFLED_AFTER * pages) / 2 {
                     let first = rng.usize(..pages);
                     let pair = [first, (first + rng.usize(1..pages)) % pages];
-                    pair.iter().for_each(|index| dma.unmap(self.lane, self.posted[*index].mapping()));
-                    pair.iter().for_each(|index| self.posted[*index] = Page::new(dma.map(self.lane, 1)));
+                    pair.iter().for_each(|index| dma.unmap(self.handle, self.posted[*index].mapping()));
+                    pair.iter().for_each(|index| self.posted[*index] = Page::new(dma.map(self.handle, 1)));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::Moved;
+use super::Transfer;
 use super::rx::{NEVER, RxRing, Turn};
 use super::tx::TxRing;
 use crate::congestion::Loss;
@@ -32,8 +32,8 @@ pub struct TcpQueue {
 
 impl TcpQueue {
     pub fn new(scenario: &Scenario, tcp: Tcp, core: usize, dma: &mut Dma, rng: &mut Rng) -> Self {
-        // The share of bursts that find their core's caches filled by another flow.
         let flows = scenario.all_flows();
+        // The share of bursts that find their core's caches filled by another flow.
         let crowding = 1.0 - f64::from(scenario.cores.min(scenario.queues).min(flows)) / f64::from(flows);
         Self {
             rx: RxRing::new(scenario, tcp, core, dma, rng),
@@ -48,40 +48,50 @@ impl TcpQueue {
     }
 
     /// One flow's packets arrive back to back: a segment, its window if that is smaller, or a retransmission.
-    pub fn receive(&mut self, dma: &mut Dma, loss: Loss, rng: &mut Rng) -> Moved {
+    pub fn receive(&mut self, dma: &mut Dma, loss: Loss, rng: &mut Rng) -> Transfer {
         self.turn += 1;
         let packets = if self.retransmissions_due > 0 {
             self.retransmissions_due -= 1;
             1
         } else {
-            let most = (SEGMENT_BYTES / self.tcp.mss()).min(BURST_PACKETS);
-            (loss.window() + rng.f64()).clamp(1.0, most.into()) as u32
+            let max_packets = (SEGMENT_BYTES / self.tcp.mss()).min(BURST_PACKETS);
+            (loss.window() + rng.f64()).clamp(1.0, max_packets.into()) as u32
         };
-        let (mut moved, mut run, mut read_at) = (Moved::default(), 0, self.turn + 1);
-        let lost = loss.total();
+        let mut transfer = Transfer::default();
+        // The packets that have arrived since the last loss.
+        let mut run = 0;
+        let mut read_at = self.turn + 1;
+        let loss_share = loss.total();
         for _ in 0..packets {
-            let fate = if lost > 0.0 { rng.f64() } else { 1.0 };
-            if fate >= lost {
+            let draw = if loss_share > 0.0 { rng.f64() } else { 1.0 };
+            if draw >= loss_share {
                 run += 1;
                 continue;
             }
-            self.deliver(dma, std::mem::take(&mut run), read_at, &mut moved, rng);
+            self.deliver(dma, std::mem::take(&mut run), read_at, &mut transfer, rng);
             // The kernel's drops come after the DMA, and the NIC's before it.
-            if fate < loss.induced {
+            if draw < loss.induced {
                 self.rx.receive(dma, 1, self.tcp.mss() + HEADER_BYTES, self.turn);
                 dma.spend(dma.costs.packet.0);
                 self.poll(dma, 0, rng);
             }
             self.retransmissions_due += 1;
-            let is_lost_again = rng.f64() < lost;
+            let is_lost_again = rng.f64() < loss_share;
             read_at = if is_lost_again { NEVER } else { read_at.max(self.turn + 1 + self.round_trip) };
         }
-        self.deliver(dma, run, read_at, &mut moved, rng);
-        moved
+        self.deliver(dma, run, read_at, &mut transfer, rng);
+        transfer
     }
 
-    /// A run of packets with no gap, which is as much as can be merged and acknowledged at once.
-    fn deliver(&mut self, dma: &mut Dma, packets: u32, read_at: Turn, moved: &mut Moved, rng: &mut Rng) {
+    /// Delivers a run of packets with no gap, which is as much as can be merged and acknowledged at once.
+    fn deliver(
+        &mut self,
+        dma: &mut Dma,
+        packets: u32,
+        read_at: Turn,
+        transfer: &mut Transfer,
+        rng: &mut Rng,
+    ) {
         if packets == 0 {
             return;
         }
@@ -93,12 +103,13 @@ impl TcpQueue {
         self.charge(dma, bytes, frames, segments);
         let acks = segments.div_ceil(2);
         self.poll(dma, acks, rng);
-        *moved =
-            Moved { bytes: moved.bytes + bytes, packets: moved.packets + packets, acks: moved.acks + acks };
+        transfer.bytes += bytes;
+        transfer.packets += packets;
+        transfer.acks += acks;
     }
 
     /// One flow sends a write, and the peer acknowledges each segment of it.
-    pub fn send(&mut self, dma: &mut Dma, rng: &mut Rng) -> Moved {
+    pub fn send(&mut self, dma: &mut Dma, rng: &mut Rng) -> Transfer {
         self.turn += 1;
         let packets = SEGMENTS_PER_WRITE * (SEGMENT_BYTES / self.tcp.mss());
         let bytes = packets * self.tcp.mss();
@@ -108,10 +119,10 @@ impl TcpQueue {
         self.rx.receive(dma, SEGMENTS_PER_WRITE, HEADER_BYTES, self.turn);
         self.charge(dma, bytes, frames, SEGMENTS_PER_WRITE);
         self.poll(dma, 0, rng);
-        Moved { bytes, packets, acks: SEGMENTS_PER_WRITE }
+        Transfer { bytes, packets, acks: SEGMENTS_PER_WRITE }
     }
 
-    /// In the driver's order: finished sends, received packets with their ACKs, new buffers.
+    /// Polls in the driver's order: finished sends, then received packets with their ACKs, then new buffers.
     fn poll(&mut self, dma: &mut Dma, acks: u32, rng: &mut Rng) {
         self.tx.reap(dma);
         self.rx.release(dma, self.turn, rng);
@@ -120,6 +131,7 @@ impl TcpQueue {
         while self.rx.post_descriptor(dma) {}
     }
 
+    /// Counts the network stack's cycles for some data.
     fn charge(&self, dma: &mut Dma, bytes: u32, frames: u32, segments: u32) {
         let per_packet = f64::from(frames) * dma.costs.packet.0 + f64::from(segments) * dma.costs.segment.0;
         dma.spend(per_packet + f64::from(bytes) * self.cycles_per_byte);

@@ -1,24 +1,24 @@
 //! A transmit ring. Every buffer is mapped for one packet.
 
-use super::control::Control;
-use crate::kernel::{Dma, Lane};
+use super::control::ControlRings;
+use crate::kernel::{Dma, RingHandle};
 use crate::scenario::Scenario;
 use crate::units::{Mapping, PAGE_BYTES, PageSize};
 
 /// A socket copies its data into compound pages of this size.
 const FRAGMENT_BYTES: u32 = 32 * 1024;
-/// A header, and 64 KiB that start anywhere in a fragment.
-const MOST_BUFFERS: u32 = 4;
+/// A packet has a buffer for its header, and up to three for 64 KiB that start anywhere in a fragment.
+const MAX_BUFFERS_PER_PACKET: u32 = 4;
 
 pub struct TxRing {
-    lane: Lane,
-    control: Control,
+    handle: RingHandle,
+    control: ControlRings,
     capacity: u32,
     packets: u32,
     in_flight: Vec<Mapping>,
     /// For each packet that the NIC has yet to read, where its buffers end in `in_flight`.
     unsent: Vec<usize>,
-    /// The buffers that it has read.
+    /// How many buffers of `in_flight` the NIC has read.
     sent: usize,
     fragment_offset: u32,
 }
@@ -26,8 +26,8 @@ pub struct TxRing {
 impl TxRing {
     pub fn new(scenario: &Scenario, core: usize, dma: &mut Dma) -> Self {
         Self {
-            lane: dma.lane(core, scenario.tx_ring * MOST_BUFFERS),
-            control: Control::new(dma, scenario.machine.nic.driver, scenario.tx_ring, PageSize::Small),
+            handle: dma.add_ring(core, scenario.tx_ring * MAX_BUFFERS_PER_PACKET),
+            control: ControlRings::new(dma, scenario.machine.nic.driver, scenario.tx_ring, PageSize::Small),
             capacity: scenario.tx_ring,
             packets: 0,
             in_flight: Vec::new(),
@@ -44,13 +44,13 @@ impl TxRing {
         }
         self.packets += 1;
         if !is_header_inline {
-            self.in_flight.push(dma.map(self.lane, 1));
+            self.in_flight.push(dma.map(self.handle, 1));
         }
         let mut left = payload_bytes;
         while left > 0 {
             let piece = left.min(FRAGMENT_BYTES - self.fragment_offset);
             let pages = (self.fragment_offset % PAGE_BYTES + piece).div_ceil(PAGE_BYTES);
-            self.in_flight.push(dma.map(self.lane, pages));
+            self.in_flight.push(dma.map(self.handle, pages));
             self.fragment_offset = (self.fragment_offset + piece) % FRAGMENT_BYTES;
             left -= piece;
         }
@@ -70,8 +70,9 @@ impl TxRing {
     /// Unmaps what has been sent.
     pub fn reap(&mut self, dma: &mut Dma) {
         self.transmit(dma);
-        self.in_flight.drain(..).for_each(|buffer| dma.unmap(self.lane, buffer));
-        dma.end_batch(self.lane);
-        (self.packets, self.sent) = (0, 0);
+        self.in_flight.drain(..).for_each(|buffer| dma.unmap(self.handle, buffer));
+        dma.end_batch(self.handle);
+        self.packets = 0;
+        self.sent = 0;
     }
 }

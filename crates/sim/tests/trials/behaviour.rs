@@ -1,7 +1,7 @@
 //! What follows from the model itself.
 
 use iommu_lab_sim::{Schedule, simulate};
-use iommu_lab_types::{Bottleneck, Value};
+use iommu_lab_types::{Bottleneck, Value, catalogue};
 
 use super::*;
 
@@ -44,8 +44,9 @@ fn each_limit_is_named_and_gives_its_own_rate() {
 #[test]
 fn misses_follow_the_caches_of_the_machine() {
     let with = |line: &str, factors| run(&format!("{ICELAKE}\n[iommu]\n{line}"), factors).metrics;
-    let calm = "rate_gbps=50 rx_ring=64 tx_ring=64 queues=4";
-    let [small, large] = ["iotlb_entries = 64", "iotlb_entries = 16384"].map(|line| with(line, calm));
+    let below_the_wall = "rate_gbps=50 rx_ring=64 tx_ring=64 queues=4";
+    let [small, large] =
+        ["iotlb_entries = 64", "iotlb_entries = 16384"].map(|line| with(line, below_the_wall));
     assert!(large["iotlb_misses_per_mib"] < 0.1 * small["iotlb_misses_per_mib"]);
     let [small, large] = ["l3_entries = 8", "l3_entries = 512"].map(|line| with(line, ""));
     assert!(small["l3_misses_per_page"] > 0.5 && large["l3_misses_per_page"] < 0.05);
@@ -63,26 +64,26 @@ fn a_longer_trial_finds_the_addresses_more_shuffled() {
 fn both_directions_share_the_offered_rate_and_add_up_their_misses() {
     let both = run(ICELAKE, "direction=both rate_gbps=50").metrics;
     assert_eq!([both["throughput_gbps"], both["rx_gbps"], both["tx_gbps"]], [50.0, 25.0, 25.0]);
-    let alone = ["rx", "tx"].map(|way| misses(ICELAKE, &format!("direction={way} rate_gbps=25")));
+    let alone = ["rx", "tx"].map(|direction| misses(ICELAKE, &format!("direction={direction} rate_gbps=25")));
     assert!((both["iotlb_misses_per_mib"] / alone[0].midpoint(alone[1]) - 1.0).abs() < 0.05);
 }
 
 #[test]
 fn a_sending_flow_on_another_core_does_not_change_a_receiving_one() {
-    let [rx, tx, both] =
-        ["rx", "tx", "both"].map(|way| run(ICELAKE, &format!("iommu=off flows=1 direction={way}")).metrics);
+    let [rx, tx, both] = ["rx", "tx", "both"]
+        .map(|direction| run(ICELAKE, &format!("iommu=off flows=1 direction={direction}")).metrics);
     assert_eq!([both["rx_gbps"], both["tx_gbps"]], [rx["throughput_gbps"], tx["throughput_gbps"]]);
     assert_eq!(rx["drop_pct"], 0.0);
 }
 
 #[test]
 fn an_exposure_that_outlasts_the_trial_or_the_window_is_left_empty() {
-    let patient = format!("{ICELAKE}\n[kernel]\nflush_entries = 65536\nflush_timeout_ms = 10000");
-    for outcome in [run(ICELAKE, "kernel=hpa rate_gbps=0.001"), run(&patient, "")] {
+    let rarely_flushing = format!("{ICELAKE}\n[kernel]\nflush_entries = 65536\nflush_timeout_ms = 10000");
+    for outcome in [run(ICELAKE, "kernel=hpa rate_gbps=0.001"), run(&rarely_flushing, "")] {
         assert!(
             !outcome.metrics.contains_key("exposure_us") && !outcome.metrics.contains_key("exposure_kib")
         );
-        assert!(outcome.cautions[0].starts_with("exposure is left empty"));
+        assert!(outcome.warnings[0].starts_with("exposure is left empty"));
     }
 }
 
@@ -94,12 +95,12 @@ fn a_trial_warns_where_the_simulator_is_known_to_be_off() {
         ("workload=testpmd mapping_kib=4 packet_bytes=128", "small frames"),
         ("rx_ring=64", "run dry"),
     ] {
-        assert!(run(ICELAKE, factors).cautions.concat().contains(words), "{factors}");
+        assert!(run(ICELAKE, factors).warnings.concat().contains(words), "{factors}");
     }
     for (machine, factors) in
         [(ICELAKE, "iommu=strict"), (ICELAKE, "kernel=hpa"), (CASCADELAKE, ""), (SANDYBRIDGE, "")]
     {
-        assert_eq!(run(machine, factors).cautions, [""; 0]);
+        assert_eq!(run(machine, factors).warnings, [""; 0]);
     }
 }
 
@@ -108,6 +109,19 @@ fn exposure_is_absent_without_translation_and_present_with_hugepages_even_in_str
     let exposure = |factors| run(ICELAKE, factors).metrics.get("exposure_kib").copied();
     assert_eq!(["iommu=off", "iommu=passthrough", "iommu=strict"].map(exposure), [None, None, Some(0.0)]);
     assert!(exposure("iommu=lazy") > Some(0.0) && exposure("iommu=strict kernel=hpa") > Some(0.0));
+}
+
+#[test]
+fn every_figure_and_every_setting_is_a_column_of_the_catalogue() {
+    for factors in ["direction=both generator.queues=4", "kernel=hpa", "workload=testpmd"] {
+        let scenario = scenario(ICELAKE, factors).unwrap();
+        for (key, value) in scenario.settings() {
+            assert!(catalogue::factor(key).is_some(), "{key}={value}");
+        }
+        for name in simulate(&scenario, MINUTE).unwrap().metrics.keys() {
+            assert!(catalogue::metric(name).is_some(), "{name}");
+        }
+    }
 }
 
 #[test]

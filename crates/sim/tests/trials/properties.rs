@@ -18,7 +18,7 @@ const KERNELS: [&str; 8] = [
     "riommu-noncoherent",
 ];
 
-/// Each line or factor is there or not, with one of its values.
+/// Picks at most one value from each list of options.
 fn some_of(options: &'static [&'static [&'static str]]) -> impl Strategy<Value = Vec<&'static str>> {
     let each: Vec<_> = options.iter().map(|values| prop::option::weighted(0.4, select(*values))).collect();
     each.prop_map(|chosen| chosen.into_iter().flatten().collect())
@@ -70,9 +70,9 @@ proptest! {
         let metrics = simulate(&scenario, Schedule { seed, ..MINUTE }).unwrap().metrics;
         let setting = |key: &str| scenario.settings().get(key).map(ToString::to_string).unwrap_or_default();
         prop_assert!(metrics.values().all(|figure| figure.is_finite() && *figure >= 0.0), "{metrics:?}");
-        let ways = if setting("direction") == "both" { 2.0 } else { 1.0 };
-        let most = setting("rate_gbps").parse().unwrap_or(f64::MAX).min(ways * metrics["link_gbps"]);
-        prop_assert!(metrics["throughput_gbps"] > 0.0 && metrics["throughput_gbps"] <= most);
+        let directions = if setting("direction") == "both" { 2.0 } else { 1.0 };
+        let max_gbps = setting("rate_gbps").parse().unwrap_or(f64::MAX).min(directions * metrics["link_gbps"]);
+        prop_assert!(metrics["throughput_gbps"] > 0.0 && metrics["throughput_gbps"] <= max_gbps);
         prop_assert!(metrics["cpu_pct"] <= metrics["cpu_max_core_pct"] && metrics["cpu_max_core_pct"] <= 100.0);
 
         let exposure = || [metrics["exposure_us"], metrics["exposure_kib"]];

@@ -7,11 +7,12 @@ use iommu_lab_types::Bottleneck;
 
 use super::*;
 
-/// The lowest offered rate, in steps of 2 Gbps, at which the misses have stepped up by a tenth.
+/// Returns the lowest offered rate, in steps of 2 Gbps, at which the misses have stepped up by a tenth.
 fn wall(mtu: u32) -> u32 {
     let at = |rate: u32| misses(ICELAKE, &format!("mtu={mtu} rate_gbps={rate}"));
-    let (calm, rates) = (at(20), (100..200).step_by(2).collect::<Vec<_>>());
-    rates[rates.partition_point(|rate| at(*rate) < 1.1 * calm)]
+    let below_the_wall = at(20);
+    let rates: Vec<u32> = (100..200).step_by(2).collect();
+    rates[rates.partition_point(|rate| at(*rate) < 1.1 * below_the_wall)]
 }
 
 #[test]
@@ -26,8 +27,9 @@ fn the_wall_stands_at_130_to_140_gbps_and_moves_past_150_with_whole_pages() {
 
 #[test]
 fn the_step_in_misses_comes_from_the_drops() {
-    let (calm, paused) = (misses(ICELAKE, "rate_gbps=50"), run(ICELAKE, "pause=true").metrics);
-    assert!((paused["iotlb_misses_per_mib"] / calm - 1.0).abs() < 0.01);
+    let below_the_wall = misses(ICELAKE, "rate_gbps=50");
+    let paused = run(ICELAKE, "pause=true").metrics;
+    assert!((paused["iotlb_misses_per_mib"] / below_the_wall - 1.0).abs() < 0.01);
     assert_eq!(paused["drop_pct"], 0.0);
     assert!(run(ICELAKE, "pause=false").metrics["acks_per_page"] > 1.5 * paused["acks_per_page"]);
 }
@@ -84,7 +86,7 @@ fn a_recycled_pool_of_hugepages_shuffles_and_a_smaller_one_sooner() {
             simulate(&scenario(ICELAKE, &format!("kernel=hpa pool_hugepages={pool}")).unwrap(), schedule);
         outcome.unwrap().series.iter().map(|(_, metrics)| metrics["iotlb_misses_per_mib"]).collect::<Vec<_>>()
     };
-    let (fresh, small, large) = (series(0), series(256), series(512));
+    let [fresh, small, large] = [0, 256, 512].map(series);
     assert!(small[29] > 1.2 * large[29] && large[29] > 2.0 * large[0] && large[0] < 1.2 * fresh[0]);
 }
 
