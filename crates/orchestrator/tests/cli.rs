@@ -62,7 +62,7 @@ fn the_lists_give_each_question_with_its_time_and_each_factor_with_its_values() 
 }
 
 #[test]
-fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
+fn an_error_in_an_experiment_is_shown_at_its_line_with_the_cure() {
     for (body, line, cure) in [
         ("durration = '5s'", 2, "did you mean `duration`?"),
         ("[sweep]\nmut = [1500]", 3, "did you mean `mtu`?"),
@@ -88,6 +88,8 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
         ("[set]\nmtu = { from = 1500, to = 9000, step = 1500 }", 3, "belongs under [sweep]"),
         ("[[together]]\nmtu = [1500, 9000]\nrx_ring = [256]", 4, "one value each"),
         ("[sweep]\nmtu = [1500, 9000]\n[[exclude]]\nmtu = 900", 5, "it has 1500, 9000"),
+        ("[set]\nworkload = 'iperf4'", 3, "unknown `workload` value"),
+        ("[set]\nfeature._sg = true", 3, "unknown factor"),
         ("[set]\nworkload = 'command'", 3, "add a [command] section"),
         ("[command]\nclient = 'true'", 2, "add `client_says`"),
         ("[set]\nmodule.ice.x = 'a b'", 3, "a word of letters"),
@@ -114,7 +116,7 @@ fn a_mistake_in_an_experiment_is_shown_at_its_line_with_the_cure() {
 }
 
 #[test]
-fn a_mistake_in_the_arguments_or_the_testbed_is_refused_before_any_host_is_contacted() {
+fn an_error_in_the_arguments_or_the_testbed_is_refused_before_any_host_is_contacted() {
     for (line, cure) in [
         ("run mtu_swep", "did you mean the bundled experiment `mtu_sweep`?"),
         ("doctor", "--testbed vm"),
@@ -155,7 +157,7 @@ fn a_missing_package_is_named_with_its_install_command() {
     expect(1, &mut up).says("sudo apt-get install qemu-system-x86 qemu-utils").says("mmdebstrap");
 }
 
-/// The figures that an independent fit of these points gives.
+/// Checks the fits against the figures that an independent fit of these points gives.
 fn assert_fits_of_fast_and_safe(csv: &Path, options: &str) {
     let fit =
         |more: &str| expect(0, iommu_lab("/", &format!("fit-model --json {options} {more}")).arg(csv)).json();
@@ -176,7 +178,8 @@ fn assert_fits_of_fast_and_safe(csv: &Path, options: &str) {
             .all(|words| warnings.contains(words)),
         "{warnings}"
     );
-    assert_eq!((default["excluded"].as_array().unwrap().len(), &default["source"]), (7, &"published".into()));
+    assert_eq!(default["excluded"].as_array().unwrap().len(), 7);
+    assert_eq!(default["source"], "published");
 }
 
 #[test]
@@ -260,10 +263,8 @@ fn a_run_folder_of_format_1_opens_and_its_tables_are_rebuilt() {
     expect(0, &mut iommu_lab(&folder, "report run")).says("run/report.html").says("is unfinished");
     let summary = rows(run.join("summary.csv"));
     let cells = |column: &str| summary.iter().map(|row| row[column].as_str()).collect::<Vec<_>>();
-    assert_eq!(
-        (cells("iommu"), cells("status")),
-        (vec!["off", "strict", "off", "strict"], vec!["ok", "ok", "unsupported", "unsupported"])
-    );
+    assert_eq!(cells("iommu"), ["off", "strict", "off", "strict"]);
+    assert_eq!(cells("status"), ["ok", "ok", "unsupported", "unsupported"]);
     assert_near(number(&summary[1], "throughput_drop_pct"), 100.0 * (1.0 - 0.07352 / 0.1201), 0.001);
 
     let manifest = fs::read_to_string(run.join("run.json")).unwrap();
@@ -273,16 +274,16 @@ fn a_run_folder_of_format_1_opens_and_its_tables_are_rebuilt() {
 }
 
 #[test]
-fn init_writes_a_starter_that_names_no_host_and_replaces_nothing() {
+fn init_writes_templates_that_name_no_host_and_replace_nothing() {
     let folder = TempDir::new().unwrap();
     let file = |name| folder.path().join("lab").join(name);
     expect(0, &mut iommu_lab(&folder, "init lab")).says("wrote lab/testbed.toml");
     expect(2, &mut iommu_lab(file(""), "doctor")).says("`ssh` is empty");
 
     // Every key that the comments offer is one that the file takes.
-    let is_offer = |line: &&str| line.split(' ').nth(1) == Some("=");
+    let is_commented_key = |line: &&str| line.split(' ').nth(1) == Some("=");
     let blank = fs::read_to_string(file("testbed.toml")).unwrap().replace("= \"\"", "= \"lab\"");
-    let lines = blank.lines().map(|line| line.strip_prefix("# ").filter(is_offer).unwrap_or(line));
+    let lines = blank.lines().map(|line| line.strip_prefix("# ").filter(is_commented_key).unwrap_or(line));
     let filled = lines.collect::<Vec<_>>().join("\n");
     assert!(filled.contains("\npower_cycle = "));
     fs::write(file("testbed.toml"), &filled).unwrap();

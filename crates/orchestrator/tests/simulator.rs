@@ -16,8 +16,8 @@ use tempfile::tempdir;
 
 const SMALL: &str = "run mtu_sweep --set runs=2 --set mtu=1500 --set iommu=lazy";
 
-/// What a run's trials found, without when they ran.
-fn findings(run: impl AsRef<Path>) -> Vec<Row> {
+/// Returns a run's trials, without the one column that differs between two equal runs.
+fn trials_without_times(run: impl AsRef<Path>) -> Vec<Row> {
     let mut trials = rows(run.as_ref().join("trials.csv"));
     trials.iter_mut().for_each(|row| _ = row.remove("started_at").unwrap());
     trials
@@ -73,7 +73,7 @@ fn a_trials_figures_follow_from_its_raw_counts() {
     let raw: serde_json::Value =
         serde_json::from_slice(&fs::read(trial.join("simulation.json")).unwrap()).unwrap();
     let count = |name: &str| raw["slices"][0]["tallies"][0][name].as_f64().unwrap();
-    let stated = number(&findings(folder.path().join("run"))[0], "iotlb_misses_per_mib");
+    let stated = number(&trials_without_times(folder.path().join("run"))[0], "iotlb_misses_per_mib");
     assert_near(stated, count("iotlb_misses") / count("bytes") * 1_048_576.0, 1e-6);
 }
 
@@ -99,9 +99,10 @@ fn runs_repeat_exactly_on_any_number_of_cores_and_repeats_and_seeds_differ() {
             0,
             iommu_lab(&folder, &format!("{SMALL} --out {out} {more}")).env("RAYON_NUM_THREADS", threads),
         );
-        findings(folder.path().join(out))
+        trials_without_times(folder.path().join(out))
     };
-    let (first, other) = (run("a", "1", ""), run("c", "2", "--set seed=1"));
+    let first = run("a", "1", "");
+    let other = run("c", "2", "--set seed=1");
     assert_eq!(first, run("b", "3", "--testbed sim:icelake-200g"));
     let figures: HashSet<_> = first.iter().chain(&other).map(|row| &row["iotlb_misses_per_mib"]).collect();
     assert_eq!(figures.len(), 4);
@@ -124,7 +125,10 @@ fn an_interrupted_run_resumes_to_the_same_figures() {
 
     expect(0, &mut iommu_lab(&folder, &format!("{line} cut"))).says("resuming");
     expect(0, &mut iommu_lab(&folder, &format!("{line} whole")));
-    assert_eq!(findings(folder.path().join("cut")), findings(folder.path().join("whole")));
+    assert_eq!(
+        trials_without_times(folder.path().join("cut")),
+        trials_without_times(folder.path().join("whole"))
+    );
 }
 
 #[test]
@@ -137,7 +141,7 @@ fn a_copied_preset_is_a_machine_of_ones_own_and_is_never_mixed_with_another() {
     };
     write("link_gbps = 25");
     expect(0, &mut iommu_lab(&folder, &format!("{SMALL} --testbed sim:mine.toml --out run")));
-    assert_near(number(&findings(folder.path().join("run"))[0], "throughput_gbps"), 23.537, 1e-4);
+    assert_near(number(&trials_without_times(folder.path().join("run"))[0], "throughput_gbps"), 23.537, 1e-4);
     expect(0, &mut iommu_lab(&folder, &format!("{SMALL} --testbed mine.toml --out run"))).says("is finished");
     write("link_gbps = 40");
     expect(2, &mut iommu_lab(&folder, &format!("{SMALL} --testbed mine.toml --out run")))
@@ -162,7 +166,7 @@ fn a_simulation_neither_resumes_nor_hides_a_labs_unfinished_run() {
 }
 
 #[test]
-fn a_mistake_in_a_machine_is_shown_with_its_cure() {
+fn an_error_in_a_machine_is_shown_with_its_cure() {
     let folder = tempdir().unwrap();
     let refused = |testbed: &str| expect(2, &mut iommu_lab(&folder, &format!("{SMALL} --testbed {testbed}")));
     refused("sim:icelake").says("did you mean `icelake-200g`?").says("unknown preset");
@@ -220,8 +224,8 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
     let errors = report["errors"].as_array().unwrap();
     for error in errors.iter().filter(|error| error["role"] == "held-out") {
         let figure = |name: &str| error[name].as_f64().unwrap();
-        let (median, worst, constant) =
-            (figure("median_error_pct"), figure("worst_error_pct"), figure("constant_error_pct"));
+        let [median, worst, constant] =
+            ["median_error_pct", "worst_error_pct", "constant_error_pct"].map(figure);
         if error["experiment"].is_null() {
             let target = if error["metric"] == "throughput_gbps" { 10.0 } else { 15.0 };
             assert!(median <= target && median < 0.6 * constant, "{error}");

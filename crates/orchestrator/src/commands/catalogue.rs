@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use iommu_lab_types::catalogue::{FACTORS, Factor};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ use crate::plan::scheduler::Scheduler;
 use crate::testbed::Choice;
 
 #[derive(Serialize)]
-struct Listed {
+struct ListedExperiment {
     name: String,
     description: String,
     trials: usize,
@@ -27,9 +28,10 @@ pub fn experiments(args: &JsonArg) -> Result<()> {
         let experiment = bundled_experiment(Path::new(name), &Overrides::default())?;
         let scheduler = Scheduler::new(&experiment);
         let plan = scheduler.plan();
-        let (trials, reboots) = (plan.trials().count() + scheduler.trials_to_come(), plan.reboots());
+        let trials = plan.trials().count() + scheduler.trials_to_come();
+        let reboots = plan.reboots();
         let expected_s = Choice::pace(None).expect(&experiment, trials, reboots).as_secs();
-        anyhow::Ok(Listed {
+        anyhow::Ok(ListedExperiment {
             name: experiment.name,
             description: experiment.description,
             trials,
@@ -37,13 +39,13 @@ pub fn experiments(args: &JsonArg) -> Result<()> {
             expected_s,
         })
     };
-    let all: Vec<Listed> = BUNDLED.iter().map(|(name, _)| listed(name)).try_collect()?;
+    let all: Vec<ListedExperiment> = BUNDLED.iter().map(|(name, _)| listed(name)).try_collect()?;
     if args.json {
         return ui::result(serde_json::to_string_pretty(&all)?);
     }
-    let line = |it: &Listed| {
-        let time = ui::roughly(std::time::Duration::from_secs(it.expected_s));
-        (it.name.clone(), format!("{time:>11}  {}", it.description))
+    let line = |experiment: &ListedExperiment| {
+        let time = ui::roughly(std::time::Duration::from_secs(experiment.expected_s));
+        (experiment.name.clone(), format!("{time:>11}  {}", experiment.description))
     };
     ui::result(ui::pairs(&all.iter().map(line).collect_vec()))?;
     ui::note("the times are for two servers; `iommu-lab run NAME --dry-run` shows a plan");
@@ -54,7 +56,7 @@ pub fn factors(args: &JsonArg) -> Result<()> {
     if !args.json {
         return ui::result(factor::help());
     }
-    let entry = |factor: &factor::Factor| {
+    let entry = |factor: &Factor| {
         serde_json::json!({
             "name": factor.name,
             "values": factor.kind.to_string(),
@@ -62,5 +64,5 @@ pub fn factors(args: &JsonArg) -> Result<()> {
             "on_generator": factor.is_per_host(),
         })
     };
-    ui::result(serde_json::to_string_pretty(&factor::all().map(entry).collect_vec())?)
+    ui::result(serde_json::to_string_pretty(&FACTORS.iter().map(entry).collect_vec())?)
 }

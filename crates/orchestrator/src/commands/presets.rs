@@ -13,8 +13,9 @@ pub fn run(args: &PresetsArgs) -> Result<()> {
         let name = name.strip_prefix("sim:").unwrap_or(name);
         return ui::result(preset_text(name).ok_or_else(|| unknown_preset(name))?.trim_end());
     }
-    let line =
-        |name: &str| SimulatedMachine::preset(name).map(|it| (format!("sim:{name}"), it.machine.description));
+    let line = |name: &str| {
+        SimulatedMachine::preset(name).map(|preset| (format!("sim:{name}"), preset.machine.description))
+    };
     let lines: Vec<_> = PRESETS.iter().map(|(name, _)| line(name)).try_collect()?;
     ui::result(ui::pairs(&lines))
 }

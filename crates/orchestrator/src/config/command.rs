@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use iommu_lab_types::Role;
+use iommu_lab_types::catalogue::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::document::Entry;
 use crate::base::diagnostic::Diagnostic;
-use crate::factor::Kind;
 
 const SERVER_ON: Kind = Kind::OneOf(&["dut", "generator"]);
-/// Each with its kind, unless it is text, and its meaning.
+/// Each key's name, its kind (`None` for any text) and its meaning.
 pub(super) const KEYS: [(&str, Option<Kind>, &str); 5] = [
     ("server", None, "A shell script that serves until it is stopped"),
     ("client", None, "A shell script that makes the traffic, and prints a JSON object of metrics"),
@@ -20,48 +20,52 @@ pub(super) const KEYS: [(&str, Option<Kind>, &str); 5] = [
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnCommands {
-    /// Shell scripts. Factors reach them as variables, never as part of their text.
+    /// This and `client` are shell scripts. Factors reach them as variables, never as part of their text.
     pub server: Option<String>,
     pub client: String,
     /// The client runs on the other host.
     pub server_on: Role,
-    /// What each prints once it is ready, in place of listening on the port or connecting to it.
+    /// What each prints once it is ready. Without these, ready means listening on the port, and connected to it.
     pub server_says: Option<String>,
     pub client_says: Option<String>,
 }
 
 impl OwnCommands {
     pub(super) fn parse(section: &Entry<'_>) -> Result<Self> {
-        let (server, client, server_says, client_says) = Default::default();
-        let mut own = Self { server, client, server_on: Role::Dut, server_says, client_says };
+        let mut commands = Self {
+            server: None,
+            client: String::new(),
+            server_on: Role::Dut,
+            server_says: None,
+            client_says: None,
+        };
         for entry in section.table()? {
             let text = || {
                 anyhow::Ok(Some(entry.text()?.replace("\r\n", "\n")).filter(|text| !text.trim().is_empty()))
             };
             match entry.key.as_str() {
-                "server" => own.server = text()?,
-                "client" => own.client = text()?.unwrap_or_default(),
-                "server_says" => own.server_says = text()?,
-                "client_says" => own.client_says = text()?,
+                "server" => commands.server = text()?,
+                "client" => commands.client = text()?.unwrap_or_default(),
+                "server_says" => commands.server_says = text()?,
+                "client_says" => commands.client_says = text()?,
                 "server_on" => {
-                    let on_dut = entry.accept(SERVER_ON)?.as_str() == Some("dut");
-                    own.server_on = if on_dut { Role::Dut } else { Role::Generator };
+                    commands.server_on = entry.accept(SERVER_ON)?.as_name().unwrap_or(commands.server_on)
                 }
                 key => {
                     return Err(entry.bad_key(Diagnostic::unknown("key", key, &KEYS.map(|(name, ..)| name))));
                 }
             }
         }
-        let diagnostic = match &own {
-            Self { client, .. } if client.is_empty() => {
-                Diagnostic::new("[command] has no `client`", "add the command that makes the traffic")
-            }
-            Self { server: None, client_says: None, .. } => Diagnostic::new(
+        if commands.client.is_empty() {
+            let cure = "add the command that makes the traffic";
+            return Err(section.bad_key(Diagnostic::new("[command] has no `client`", cure)));
+        }
+        if commands.server.is_none() && commands.client_says.is_none() {
+            return Err(section.bad_key(Diagnostic::new(
                 "without a `server`, nothing shows when the client's traffic runs",
                 "add `client_says`, with words that it then prints",
-            ),
-            _ => return Ok(own),
-        };
-        Err(section.bad_key(diagnostic))
+            )));
+        }
+        Ok(commands)
     }
 }

@@ -4,18 +4,20 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use iommu_lab_types::{Value, column, did_you_mean};
+use iommu_lab_types::catalogue::{self, Kind};
+use iommu_lab_types::column::{self, RESET};
+use iommu_lab_types::{Value, WorkloadName, did_you_mean};
 use itertools::Itertools;
 
+use super::consistency::{self, Inconsistency};
 use super::document::{Document, Entry};
-use super::experiment::{COLLECT, EXTRA, SCHEDULE, listed_twice, unknown_factor};
+use super::hints::{listed_twice, unknown_factor};
+use super::schedule::{COLLECT, COLLECT_KIND, ScheduleKey};
 use super::sweep::Levels;
 use super::values::{self, flattened};
 use super::{Experiment, Overrides, OwnCommands, WallSearch};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::bad_input;
-use crate::factor::{self, Kind, RESET};
-use crate::workload;
 
 macro_rules! bundled {
     ($($name:literal),*) => {
@@ -23,6 +25,7 @@ macro_rules! bundled {
     };
 }
 
+/// Each bundled experiment's name and text.
 pub const BUNDLED: &[(&str, &str)] = bundled!(
     "command_moongen",
     "command_mutilate",
@@ -59,6 +62,7 @@ pub const BUNDLED: &[(&str, &str)] = bundled!(
     "wall_shuffling",
     "wall_tso"
 );
+/// The keys at the top of the file, besides those of the schedule.
 pub(super) const OTHER_KEYS: [&str; 10] =
     ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command", "search"];
 
@@ -70,7 +74,7 @@ pub fn load(path: &Path, overrides: &Overrides) -> Result<Experiment> {
     bundled(path, overrides)
 }
 
-/// Whatever files of that name there are.
+/// Loads a bundled experiment, even if there is a file of the same name.
 pub fn bundled(path: &Path, overrides: &Overrides) -> Result<Experiment> {
     if let Some((name, text)) = BUNDLED.iter().find(|(name, _)| path == Path::new(name)) {
         return parse(&Document::new(name, *text), overrides);
@@ -91,10 +95,16 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
         match entry.key.as_str() {
             "name" => experiment.name = entry.accept(Kind::Name)?.to_string(),
             "description" => experiment.description = entry.text()?,
-            RESET => add_factor(&mut experiment, entry, false)?,
-            section @ ("set" | "sweep") => {
+            RESET => add_constant(&mut experiment, entry)?,
+            "set" => {
                 for factor in flattened(entry)? {
-                    add_factor(&mut experiment, &factor, section == "sweep")?;
+                    add_constant(&mut experiment, &factor)?;
+                    factors.push(factor);
+                }
+            }
+            "sweep" => {
+                for factor in flattened(entry)? {
+                    add_factor(&mut experiment, &factor)?;
                     factors.push(factor);
                 }
             }
@@ -103,52 +113,54 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
             "exclude" | "search" => {}
             "command" => experiment.command = Some(OwnCommands::parse(entry)?),
             COLLECT => {
-                let names: Vec<Value> = entry.items().iter().map(|item| item.accept(EXTRA)).try_collect()?;
+                let names: Vec<Value> =
+                    entry.items().iter().map(|item| item.accept(COLLECT_KIND)).try_collect()?;
                 experiment.set_extras(&names);
             }
             key => {
-                let (_, kind, _) = SCHEDULE
-                    .iter()
-                    .find(|(name, ..)| *name == key)
-                    .ok_or_else(|| entry.bad_key(unknown_key(key)))?;
-                experiment.schedule(key, &entry.accept(*kind)?);
+                let key = ScheduleKey::find(key).ok_or_else(|| entry.bad_key(unknown_key(key)))?;
+                key.set(&mut experiment, &entry.accept(key.kind)?);
             }
         }
     }
     if experiment.name.is_empty() {
-        return Err(document.mistake(
+        return Err(document.error_at(
             None,
             Diagnostic::new("the experiment has no name", "add name = \"my_sweep\" at the top"),
         ));
     }
     if let Some(section) = entries.iter().find(|entry| entry.key == "search") {
         let (search, rates) = WallSearch::parse(section)?;
-        add_factor(&mut experiment, &rates, true)?;
+        add_factor(&mut experiment, &rates)?;
         experiment.search = Some(search);
     }
     for rule in entries.iter().filter(|entry| entry.key == "exclude").flat_map(Entry::items) {
         experiment.exclude.push(exclusion(&experiment, &rule)?);
     }
     if experiment.command.is_some() {
-        experiment.factors.entry(column::WORKLOAD.into()).or_insert_with(|| vec![Value::text(workload::OWN)]);
+        experiment
+            .factors
+            .entry(column::WORKLOAD.into())
+            .or_insert_with(|| vec![Value::text(WorkloadName::OF_COMMAND_SECTION)]);
     }
     experiment.apply(overrides)?;
     entries.append(&mut factors);
-    experiment.check().map_err(|(key, diagnostic)| {
+    consistency::check(&experiment).map_err(|Inconsistency { key, diagnostic }| {
+        // After a `--set`, the line in the file may not be what is at fault.
         match entries.iter().find(|entry| entry.key == key && overrides.set.is_empty()) {
             Some(entry) => entry.bad_key(diagnostic),
-            None => document.mistake(None, diagnostic),
+            None => document.error_at(None, diagnostic),
         }
     })?;
     Ok(experiment)
 }
 
 fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Rc<Entry<'a>>)>> {
-    let factor = factor::find(&entry.key).ok_or_else(|| entry.bad_key(unknown_factor(&entry.key)))?;
+    let factor = catalogue::factor(&entry.key).ok_or_else(|| entry.bad_key(unknown_factor(&entry.key)))?;
     values::of(entry, factor.kind)
 }
 
-fn refuse_second(known: &Levels, entry: &Entry<'_>) -> Result<()> {
+fn refuse_duplicate(known: &Levels, entry: &Entry<'_>) -> Result<()> {
     let diagnostic = || {
         Diagnostic::new(
             format!("`{}` is given twice", entry.key),
@@ -158,26 +170,34 @@ fn refuse_second(known: &Levels, entry: &Entry<'_>) -> Result<()> {
     if known.contains_key(&entry.key) { Err(entry.bad_key(diagnostic())) } else { Ok(()) }
 }
 
-fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>, is_swept: bool) -> Result<()> {
-    let (key, values) = (&entry.key, values_of(entry)?);
-    if !is_swept && (entry.is_list() || values::is_range(entry)) {
+/// Adds a factor that may have only one value.
+fn add_constant(experiment: &mut Experiment, entry: &Entry<'_>) -> Result<()> {
+    if entry.is_list() || values::is_range(entry) {
+        // A misspelt key or a bad value is the more useful thing to report.
+        values_of(entry)?;
         return Err(entry.bad_value(Diagnostic::new(
-            format!("`{key}` takes one value here"),
+            format!("`{}` takes one value here", entry.key),
             "a list or a range belongs under [sweep]",
         )));
     }
+    add_factor(experiment, entry)
+}
+
+fn add_factor(experiment: &mut Experiment, entry: &Entry<'_>) -> Result<()> {
+    let values = values_of(entry)?;
     if let Some((value, item)) = values.iter().duplicates_by(|(value, _)| value.to_string()).next() {
         return Err(item.bad_value(listed_twice(value)));
     }
-    refuse_second(&experiment.factors, entry)?;
-    experiment.factors.insert(key.clone(), values.into_iter().map(|(value, _)| value).collect());
+    refuse_duplicate(&experiment.factors, entry)?;
+    experiment.factors.insert(entry.key.clone(), values.into_iter().map(|(value, _)| value).collect());
     Ok(())
 }
 
+/// Reads one `[[together]]` section.
 fn add_group(experiment: &mut Experiment, section: &Entry<'_>) -> Result<()> {
     let mut group = Levels::new();
     for entry in flattened(section)? {
-        refuse_second(&experiment.factors, &entry).and(refuse_second(&group, &entry))?;
+        refuse_duplicate(&experiment.factors, &entry).and(refuse_duplicate(&group, &entry))?;
         let values = values_of(&entry)?.into_iter().map(|(value, _)| value).collect_vec();
         if let Some((first, others)) = group.first().filter(|(_, others)| others.len() != values.len()) {
             return Err(entry.bad_value(Diagnostic::new(
@@ -191,11 +211,13 @@ fn add_group(experiment: &mut Experiment, section: &Entry<'_>) -> Result<()> {
     Ok(())
 }
 
-/// A rule that can match nothing is refused, since the points that it was meant for would run.
+/// Reads one `[[exclude]]` rule. One that can match nothing is refused, since the points that it was meant
+/// for would run.
 fn exclusion(experiment: &Experiment, section: &Entry<'_>) -> Result<Levels> {
     let mut rule = Levels::new();
     for entry in flattened(section)? {
-        let (key, known) = (&entry.key, experiment.factors.get(&entry.key).cloned().unwrap_or_default());
+        let key = &entry.key;
+        let known = experiment.factors.get(key).cloned().unwrap_or_default();
         for (value, item) in values_of(&entry)? {
             if !known.contains(&value) {
                 let cure = if known.is_empty() {
@@ -217,13 +239,13 @@ fn exclusion(experiment: &Experiment, section: &Entry<'_>) -> Result<Levels> {
 }
 
 fn unknown_key(key: &str) -> Diagnostic {
-    if factor::find(key).is_some() {
+    if catalogue::factor(key).is_some() {
         return Diagnostic::new(
             format!("the factor `{key}` is outside a section"),
             "put it under [set] or [sweep]",
         );
     }
-    Diagnostic::unknown("key", key, &[&OTHER_KEYS[..], &SCHEDULE.map(|(name, ..)| name)].concat())
+    Diagnostic::unknown("key", key, &OTHER_KEYS.into_iter().chain(ScheduleKey::names()).collect_vec())
 }
 
 #[cfg(test)]
@@ -291,7 +313,7 @@ mod tests {
         #![proptest_config(crate::base::testing::seeded())]
 
         #[test]
-        fn any_file_gives_a_plannable_experiment_or_a_mistake(
+        fn any_file_gives_a_plannable_experiment_or_an_error_with_its_line(
             text in "name='a'\n((\\[set\\]|\\[sweep\\]|\\[\\[together\\]\\]|\\[\\[exclude\\]\\]|(runs|boots|warmup|mtu|iommu|cmdline|generator\\.lro|é) ?= ?(-1|0|2|1500|1e99|nan|true|'off'|'9999999999999y'|\"é|\\[\\]|\\[1500,9000\\]|\\{a=1\\}|\\{from=70,to=90,step=(0|7|1e-9)\\}))\n){0,5}",
         ) {
             match parsed(&text) {

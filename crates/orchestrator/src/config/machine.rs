@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use iommu_lab_sim::{DEFAULT_PRESET, Machine, MachineError, PRESETS, Scenario, preset_text};
-use iommu_lab_types::Settings;
+use iommu_lab_types::{Settings, catalogue};
 use itertools::Itertools;
 
 use super::document::Document;
@@ -16,13 +16,14 @@ const DEFAULTS: &str = "defaults";
 
 #[derive(Debug, Clone)]
 pub struct SimulatedMachine {
-    /// The preset's, or the file's without its folder.
+    /// The preset's name, or the file's without its folder.
     pub name: String,
     pub machine: Machine,
 }
 
 impl SimulatedMachine {
-    /// `None` if the argument is neither `sim` nor `sim:` with a preset or a file.
+    /// Loads the machine that `--testbed` names.
+    /// Returns `None` if the argument is neither `sim` nor `sim:` with a preset or a file.
     pub fn named_by(argument: &str) -> Option<Result<Self>> {
         let name = if argument == "sim" { DEFAULT_PRESET } else { argument.strip_prefix("sim:")? };
         let is_file = preset_text(name).is_none() && (Path::new(name).exists() || name.contains(['.', '/']));
@@ -49,22 +50,22 @@ impl SimulatedMachine {
     pub fn parse(name: String, document: &Document) -> Result<Self> {
         let entries = document.entries()?;
         let section = entries.iter().find(|entry| entry.key == DEFAULTS);
-        let mut own = Settings::new();
+        let mut defaults = Settings::new();
         for entry in section.map(|section| section.table_as_written()).transpose()?.into_iter().flatten() {
-            let factor = factor::find(&entry.key)
+            let factor = catalogue::factor(&entry.key)
                 .ok_or_else(|| entry.bad_key(Diagnostic::unknown("factor", &entry.key, &factor::keys())))?;
-            own.insert(entry.key.clone(), entry.accept(factor.kind)?);
+            defaults.insert(entry.key.clone(), entry.accept(factor.kind)?);
         }
         let mut machine =
-            Machine::parse(document.text()).map_err(|MachineError { span: place, problem, cure }| {
-                document.mistake(place, Diagnostic::new(problem, cure))
+            Machine::parse(document.text()).map_err(|MachineError { span, problem, cure }| {
+                document.error_at(span, Diagnostic::new(problem, cure))
             })?;
-        machine.defaults.extend(own.clone());
-        Scenario::of(&machine, &own).map_err(|reason| {
+        machine.defaults.extend(defaults.clone());
+        Scenario::of(&machine, &defaults).map_err(|reason| {
             let diagnostic = Diagnostic::new(reason, format!("change it under [{DEFAULTS}]"));
             match section {
                 Some(section) => section.bad_key(diagnostic),
-                None => document.mistake(None, diagnostic),
+                None => document.error_at(None, diagnostic),
             }
         })?;
         Ok(Self { name, machine })

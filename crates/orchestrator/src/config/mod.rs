@@ -1,11 +1,14 @@
-//! The files that users write. Every mistake in them is found here, before a host is touched.
+//! The files that users write. Every error in them is found here, before a host is touched.
 
 mod command;
+mod consistency;
 mod document;
 mod experiment;
 mod experiment_file;
+mod hints;
 mod machine;
 mod overrides;
+mod schedule;
 mod schema;
 mod search;
 mod sweep;
@@ -13,10 +16,11 @@ mod testbed;
 mod values;
 
 pub use command::OwnCommands;
-pub use experiment::{Experiment, Extra};
+pub use experiment::Experiment;
 pub use experiment_file::{BUNDLED, bundled as bundled_experiment, load as load_experiment};
 pub use machine::{SimulatedMachine, unknown_preset};
 pub use overrides::Overrides;
+pub use schedule::Extra;
 pub use schema::FileKind;
 pub use search::WallSearch;
 pub use sweep::listed;

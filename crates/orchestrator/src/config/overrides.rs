@@ -1,18 +1,20 @@
 //! `--set` and `--unset`.
 
 use anyhow::Result;
+use iommu_lab_types::catalogue::{self, Kind};
 use iommu_lab_types::{Value, column};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Experiment;
-use super::experiment::{COLLECT, EXTRA, PRECISION, SCHEDULE, listed_twice, unknown, unknown_factor};
-use super::search::DELIVERED;
+use super::hints::{listed_twice, unknown, unknown_factor};
+use super::schedule::{COLLECT, COLLECT_KIND, PRECISION, ScheduleKey};
+use super::search::{DELIVERED, DELIVERED_KIND};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::bad_input;
-use crate::factor::{self, Kind};
+use crate::factor;
 
-/// As they were typed.
+/// The keys and values of the two options, as they were typed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Overrides {
     pub set: Vec<(String, String)>,
@@ -27,12 +29,17 @@ impl Experiment {
         let before = self.clone();
         for key in &overrides.unset {
             if key == PRECISION {
-                (self.precision_pct, self.max_runs) = (None, None);
+                self.precision_pct = None;
+                self.max_runs = None;
                 continue;
             }
-            // Without rates there is nothing to search.
-            self.search.take_if(|_| key == column::RATE_GBPS);
-            factor::find(key).ok_or_else(|| refuse(format!("--unset {key}"), unknown_factor(key)))?;
+            if catalogue::factor(key).is_none() {
+                return Err(refuse(format!("--unset {key}"), unknown_factor(key)));
+            }
+            if key == column::RATE_GBPS {
+                // Without rates there is nothing to search.
+                self.search = None;
+            }
             self.drop_factor(key);
         }
         for (key, values) in &overrides.set {
@@ -43,7 +50,14 @@ impl Experiment {
             };
             outcome.map_err(|diagnostic| refuse(format!("--set {key}={values}"), diagnostic))?;
         }
-        let (then, now) = (before.terms(), self.terms());
+        self.deviations = self.deviations_from(&before);
+        Ok(())
+    }
+
+    /// Describes how the overrides have changed the experiment that the file gave.
+    fn deviations_from(&self, original: &Self) -> Vec<String> {
+        let then = original.definition();
+        let now = self.definition();
         let changed = then.keys().chain(now.keys()).unique().filter(|key| then.get(*key) != now.get(*key));
         let deviation = |key: &&str| match (then.get(key), now.get(key)) {
             (Some(then), Some(now)) => format!("{key} is {now}, where the experiment has {then}"),
@@ -52,51 +66,48 @@ impl Experiment {
                 format!("{key} is {}, which the experiment does not set", now.map_or("", String::as_str))
             }
         };
-        self.deviations =
-            changed.filter(|key| !["together", "exclude"].contains(key)).map(deviation).collect();
-        Ok(())
+        // These two change only along with a factor, which is named already.
+        changed.filter(|key| !["together", "exclude"].contains(key)).map(deviation).collect()
     }
 
-    fn set(&mut self, key: &str, values: &str) -> Result<(), Diagnostic> {
-        if values.contains(',') && (key == DELIVERED.0 || SCHEDULE.iter().any(|(name, ..)| *name == key)) {
+    fn set(&mut self, key: &str, text: &str) -> Result<(), Diagnostic> {
+        if text.contains(',') && (key == DELIVERED || ScheduleKey::find(key).is_some()) {
             return Err(Diagnostic::new(format!("`{key}` takes one value"), "write decimals with a point"));
         }
-        if let Some((_, kind, _)) = SCHEDULE.iter().find(|(name, ..)| *name == key) {
-            self.schedule(key, &kind.accept(key, &Value::text(values))?);
-            return Ok(());
+        let accept = |kind| factor::accept(kind, key, &Value::text(text));
+        if let Some(schedule_key) = ScheduleKey::find(key) {
+            schedule_key.set(self, &accept(schedule_key.kind)?);
+        } else if key == DELIVERED
+            && let Some(search) = &mut self.search
+        {
+            search.delivered_pct = accept(DELIVERED_KIND)?.as_f64().unwrap_or(search.delivered_pct);
+        } else if key == COLLECT {
+            self.set_extras(&accept_list(COLLECT_KIND, key, text)?);
+        } else if let Some(factor) = catalogue::factor(key) {
+            self.replace_factor(key, accept_list(factor.kind, key, text)?)?;
+        } else {
+            let mut known = factor::keys();
+            known.extend(ScheduleKey::names().chain([COLLECT]).map(String::from));
+            return Err(unknown("key", key, &known));
         }
-        if let Some(search) = self.search.as_mut().filter(|_| key == DELIVERED.0) {
-            search.delivered_pct =
-                DELIVERED.1.accept(key, &Value::text(values))?.as_f64().unwrap_or(search.delivered_pct);
-            return Ok(());
-        }
-        let kind = factor::find(key)
-            .map(|factor| factor.kind)
-            .or((key == COLLECT).then_some(EXTRA))
-            .ok_or_else(|| {
-                let known = factor::keys()
-                    .into_iter()
-                    .chain(SCHEDULE.map(|(name, ..)| name.to_owned()))
-                    .chain([COLLECT.into()]);
-                unknown("key", key, &known.collect_vec())
-            })?;
-        // `1,024` is one number, although the comma otherwise parts a list.
-        if let (Kind::Whole { .. }, Ok(value)) = (kind, kind.accept(key, &Value::text(values))) {
-            return self.replace_factor(key, vec![value]);
-        }
-        let texts = values
-            .replace("\\,", "\0")
-            .split(',')
-            .map(|text| Value::Text(text.replace('\0', ",")))
-            .collect_vec();
-        let values: Vec<Value> = texts.iter().map(|text| kind.accept(key, text)).try_collect()?;
-        if let Some(twice) = values.iter().duplicates_by(ToString::to_string).next() {
-            return Err(listed_twice(twice));
-        }
-        if key == COLLECT {
-            self.set_extras(&values);
-            return Ok(());
-        }
-        self.replace_factor(key, values)
+        Ok(())
+    }
+}
+
+/// Reads values that commas separate. `\,` is a comma within a value.
+fn accept_list(kind: Kind, key: &str, text: &str) -> Result<Vec<Value>, Diagnostic> {
+    // `1,024` is one number, and no list.
+    if matches!(kind, Kind::Whole { .. })
+        && let Ok(value) = factor::accept(kind, key, &Value::text(text))
+    {
+        return Ok(vec![value]);
+    }
+    // No argument of a command can hold a NUL, so one can stand in for each escaped comma.
+    let text = text.replace("\\,", "\0");
+    let items = text.split(',').map(|item| Value::Text(item.replace('\0', ",")));
+    let values: Vec<Value> = items.map(|item| factor::accept(kind, key, &item)).try_collect()?;
+    match values.iter().duplicates_by(ToString::to_string).next() {
+        Some(duplicate) => Err(listed_twice(duplicate)),
+        None => Ok(values),
     }
 }

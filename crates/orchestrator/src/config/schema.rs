@@ -1,17 +1,18 @@
 //! JSON schemas of the experiment and testbed files, from the tables that the readers use.
 //!
-//! A schema knows each key and value by itself. What takes several keys to see is left to the readers.
+//! A schema knows each key and value by itself. Checks that involve several keys are left to the readers.
 
-use iommu_lab_types::Role;
+use iommu_lab_types::GENERATOR_PREFIX;
+use iommu_lab_types::catalogue::{self, FACTORS, Factor, Kind};
+use iommu_lab_types::column::{RATE_GBPS, RESET};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 
-use super::experiment::{COLLECT, EXTRA, SCHEDULE};
-use super::search::DELIVERED;
+use super::schedule::{COLLECT, COLLECT_KIND, SCHEDULE};
+use super::search::{DELIVERED, DELIVERED_KIND};
 use super::{command, testbed};
-use crate::factor::{self, Factor, Kind, RESET};
 
-/// The newest that TOML editors know.
+/// The newest draft that TOML editors know.
 const DRAFT: &str = "http://json-schema.org/draft-07/schema#";
 const QUOTED_NUMBER: &str = r"^\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*$";
 
@@ -35,17 +36,17 @@ impl FileKind {
 }
 
 fn experiment() -> Json {
-    let rates = factor::find("rate_gbps").map_or(json!({}), swept);
+    let rates = catalogue::factor(RATE_GBPS).map_or(json!({}), swept);
     let search = [
-        ("rate_gbps", rates),
-        (DELIVERED.0, described(value(DELIVERED.1), "The share of the offered rate that must arrive")),
+        (RATE_GBPS, rates),
+        (DELIVERED, described(value(DELIVERED_KIND), "The share of the offered rate that must arrive")),
     ];
     let others = [
         ("name", described(value(Kind::Name), "Names the folder under results/")),
         ("description", described(text(), "Shown in the report")),
-        (RESET, factor::find(RESET).map_or(json!({}), held)),
-        (COLLECT, described(one_or_more(value(EXTRA)), "What is collected beside the counters")),
-        ("set", described(factors(held), "Factors that are held constant")),
+        (RESET, catalogue::factor(RESET).map_or(json!({}), constant)),
+        (COLLECT, described(one_or_more(value(COLLECT_KIND)), "What is collected beside the counters")),
+        ("set", described(factors(constant), "Factors that are held constant")),
         ("sweep", described(defined("levels"), "Factors of which every combination is run")),
         ("together", described(one_or_more(defined("levels")), "Factors that vary side by side")),
         (
@@ -53,9 +54,9 @@ fn experiment() -> Json {
             described(one_or_more(defined("levels")), "Leaves out each point that matches every line"),
         ),
         ("command", described(section(keys(&command::KEYS), &["client"]), "A workload of your own")),
-        ("search", described(section(search, &["rate_gbps"]), "Finds the highest rate that is delivered")),
+        ("search", described(section(search, &[RATE_GBPS]), "Finds the highest rate that is delivered")),
     ];
-    let schedule = SCHEDULE.map(|(name, kind, help)| (name, described(value(kind), help)));
+    let schedule = SCHEDULE.iter().map(|key| (key.name, described(value(key.kind), key.help)));
     let mut schema = section(others.into_iter().chain(schedule), &["name"]);
     let bounds = ["from", "to", "step"];
     let bound = json!({ "type": ["number", "string"], "pattern": QUOTED_NUMBER });
@@ -79,34 +80,45 @@ fn testbed() -> Json {
     section(sections.into_iter().chain(for_both), &["dut", "generator"])
 }
 
-/// TOML has `generator.mtu` as a table within the section, and `"generator.mtu"` as one key.
-fn factors(of: fn(&Factor) -> Json) -> Json {
-    let on = |role: Role, prefixes: &[&str]| {
-        let own = factor::all().filter(|factor| role == Role::Dut || factor.is_per_host());
-        let (mut properties, mut patterns) = (Map::new(), Map::new());
-        for (factor, prefix) in own.cartesian_product(prefixes) {
-            if !prefix.is_empty() && !factor.is_per_host() {
-                continue;
-            }
-            let Some((family, _)) = factor.name.split_once('.') else {
-                properties.insert(format!("{prefix}{}", factor.name), of(factor));
-                continue;
-            };
-            let members = json!({ "anyOf": [of(factor), { "type": "object" }] });
-            let members = json!({ "type": "object", "additionalProperties": members });
-            properties.insert(format!("{prefix}{family}"), described(members, factor.help));
-            patterns.insert(format!("^{prefix}{family}.").replace('.', r"\."), of(factor));
+/// Returns the schema of a section of factors. TOML reads `generator.mtu` as a table within the section, and
+/// `"generator.mtu"` as one key, so both are allowed.
+fn factors(schema_of: fn(&Factor) -> Json) -> Json {
+    let mut own_keys = Vec::new();
+    for factor in FACTORS {
+        own_keys.push(("", factor));
+        if factor.is_per_host() {
+            own_keys.push((GENERATOR_PREFIX, factor));
         }
-        json!({
-            "type": "object", "properties": properties, "patternProperties": patterns, "additionalProperties": false,
-        })
-    };
-    let mut schema = on(Role::Dut, &["", &Role::Generator.key("")]);
-    schema["properties"]["generator"] = described(on(Role::Generator, &[""]), "The generator's own settings");
+    }
+    let generator_keys = FACTORS.iter().filter(|factor| factor.is_per_host()).map(|factor| ("", factor));
+    let mut schema = factor_table(own_keys, schema_of);
+    schema["properties"]["generator"] =
+        described(factor_table(generator_keys, schema_of), "The generator's own settings");
     schema
 }
 
-fn held(factor: &Factor) -> Json {
+/// Returns the schema of a table that has these factors, each under its prefix.
+fn factor_table<'a>(
+    keys: impl IntoIterator<Item = (&'a str, &'a Factor)>,
+    schema_of: fn(&Factor) -> Json,
+) -> Json {
+    let mut properties = Map::new();
+    let mut patterns = Map::new();
+    for (host, factor) in keys {
+        if let Some(prefix) = factor.prefix() {
+            let members = json!({ "anyOf": [schema_of(factor), { "type": "object" }] });
+            let members = json!({ "type": "object", "additionalProperties": members });
+            properties
+                .insert(format!("{host}{}", prefix.trim_end_matches('.')), described(members, factor.help));
+            patterns.insert(format!("^{host}{prefix}").replace('.', r"\."), schema_of(factor));
+        } else {
+            properties.insert(format!("{host}{}", factor.name), schema_of(factor));
+        }
+    }
+    json!({ "type": "object", "properties": properties, "patternProperties": patterns, "additionalProperties": false })
+}
+
+fn constant(factor: &Factor) -> Json {
     described(value(factor.kind), factor.help)
 }
 
@@ -114,28 +126,31 @@ fn swept(factor: &Factor) -> Json {
     described(one_or_more(json!({ "anyOf": [value(factor.kind), defined("range")] })), factor.help)
 }
 
-/// The usual form comes first, since editors offer it; the second is the same as text.
+/// Returns the schema of one value. Its usual form comes first, since editors offer that. The other forms
+/// are the same value in quotes.
 fn value(kind: Kind) -> Json {
-    let like = |pattern: &str| json!({ "type": "string", "pattern": pattern });
+    let matching = |pattern: &str| json!({ "type": "string", "pattern": pattern });
     let number = |name: &str, min: f64, max: f64| json!({ "type": name, "minimum": min, "maximum": max });
     let forms = match kind {
         Kind::Switch => {
             vec![
                 json!({ "type": "boolean" }),
-                like(&in_any_case(&["true", "false", "on", "off", "yes", "no"])),
+                matching(&in_any_case(&["true", "false", "on", "off", "yes", "no"])),
             ]
         }
-        Kind::Whole { min, max } => vec![number("integer", min.into(), max.into()), like(QUOTED_NUMBER)],
-        Kind::Number { min, max } => vec![number("number", min, max), like(QUOTED_NUMBER)],
-        Kind::Span { min, max } => vec![like(r"^\s*[0-9.][0-9.,a-zA-Zµ ]*$"), number("number", min, max)],
-        Kind::Percent { .. } => vec![like(r"^\s*[0-9.,]+\s*%\s*$")],
-        Kind::OneOf(names) => vec![json!({ "enum": names }), like(&in_any_case(names))],
+        Kind::Whole { min, max } => vec![number("integer", min.into(), max.into()), matching(QUOTED_NUMBER)],
+        Kind::Number { min, max } => vec![number("number", min, max), matching(QUOTED_NUMBER)],
+        Kind::Duration { min, max } => {
+            vec![matching(r"^\s*[0-9.][0-9.,a-zA-Zµ ]*$"), number("number", min, max)]
+        }
+        Kind::Percent { .. } => vec![matching(r"^\s*[0-9.,]+\s*%\s*$")],
+        Kind::OneOf(names) => vec![json!({ "enum": names }), matching(&in_any_case(names))],
         Kind::NumberOr { min, max, word } => {
             vec![
                 json!({ "enum": [word] }),
                 number("number", min, max),
-                like(&in_any_case(&[word])),
-                like(QUOTED_NUMBER),
+                matching(&in_any_case(&[word])),
+                matching(QUOTED_NUMBER),
             ]
         }
         Kind::Any | Kind::Word => vec![json!({ "type": ["string", "number", "boolean"] })],
@@ -144,7 +159,7 @@ fn value(kind: Kind) -> Json {
     json!({ "anyOf": forms })
 }
 
-/// A schema's patterns take no flags.
+/// Returns a pattern that matches the names in any letter case. A schema's patterns have no flag for that.
 fn in_any_case(names: &[&str]) -> String {
     let either = |c: char| format!("[{c}{}]", c.to_ascii_uppercase());
     format!(r"^\s*({})\s*$", names.iter().map(|name| name.chars().map(either).join("")).join("|"))
@@ -163,7 +178,7 @@ fn one_or_more(item: Json) -> Json {
     json!({ "anyOf": [{ "type": "array", "items": item }, item] })
 }
 
-/// Beside a bare `$ref`, a description would be ignored.
+/// Refers to a definition. It is wrapped because, beside a bare `$ref`, a description would be ignored.
 fn defined(name: &str) -> Json {
     json!({ "allOf": [{ "$ref": format!("#/definitions/{name}") }] })
 }
@@ -183,7 +198,7 @@ mod tests {
     use crate::config::BUNDLED;
     use crate::config::experiment_file::OTHER_KEYS;
 
-    fn judge(kind: FileKind) -> impl Fn(&str) -> bool {
+    fn validator_of(kind: FileKind) -> impl Fn(&str) -> bool {
         let validator = jsonschema::draft7::new(&kind.schema()).unwrap();
         move |text| validator.is_valid(&toml::from_str::<Json>(text).unwrap())
     }
@@ -192,18 +207,21 @@ mod tests {
     fn the_schemas_have_the_keys_that_the_readers_know() {
         let keys =
             |kind: FileKind| kind.schema()["properties"].as_object().unwrap().keys().cloned().collect_vec();
-        assert_eq!(keys(FileKind::Experiment), [&OTHER_KEYS[..], &SCHEDULE.map(|(name, ..)| name)].concat());
+        assert_eq!(
+            keys(FileKind::Experiment),
+            OTHER_KEYS.into_iter().chain(SCHEDULE.iter().map(|key| key.name)).collect_vec()
+        );
         assert_eq!(keys(FileKind::Testbed), testbed::TOP_KEYS);
     }
 
     #[test]
-    fn the_schema_takes_good_experiments_and_refuses_slips() {
-        let is_valid = judge(FileKind::Experiment);
+    fn the_schema_takes_good_experiments_and_refuses_typos() {
+        let is_valid = validator_of(FileKind::Experiment);
         BUNDLED.iter().for_each(|(name, text)| assert!(is_valid(text), "{name}"));
         let typed = "name='a'\nduration=60\n[set]\nlro='Off'\n'generator.mtu'='9000'\n'sysctl.net.core.rmem_max'=1\n\
                      generator.feature.sg=false\n[sweep]\niommu='Strict'\nmtu=[3690,{from=1500,to=9000,step=1500}]";
         assert!(is_valid(typed));
-        for slip in [
+        for typo in [
             "durration = '5s'",
             "runs = 0",
             "precision = 2",
@@ -216,18 +234,18 @@ mod tests {
             "[[exclude]]\nmtu = 'large'",
             "[command]\nserver = 'true'",
         ] {
-            assert!(!is_valid(&format!("name='a'\n{slip}")), "{slip}");
+            assert!(!is_valid(&format!("name='a'\n{typo}")), "{typo}");
         }
     }
 
     #[test]
-    fn the_schema_takes_a_good_testbed_and_refuses_slips() {
-        let is_valid = judge(FileKind::Testbed);
+    fn the_schema_takes_a_good_testbed_and_refuses_typos() {
+        let is_valid = validator_of(FileKind::Testbed);
         let with =
             |key: &str| format!("[generator]\nssh='b'\nnic='a'\n[kernels]\nnew='6.1'\n[dut]\nssh='a'\n{key}");
         assert!(is_valid(&with("nic='a'\ncounters='pcm-iio'\nboot_timeout='5m'")));
-        for slip in ["", "nick='a'", "nic='a'\nboot='grub'"] {
-            assert!(!is_valid(&with(slip)), "{slip}");
+        for typo in ["", "nick='a'", "nic='a'\nboot='grub'"] {
+            assert!(!is_valid(&with(typo)), "{typo}");
         }
     }
 }

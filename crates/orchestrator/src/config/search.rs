@@ -2,32 +2,33 @@
 
 use anyhow::Result;
 use iommu_lab_model::wall::DELIVERED_PCT;
+use iommu_lab_types::catalogue::Kind;
 use iommu_lab_types::column;
 use serde::{Deserialize, Serialize};
 
 use super::document::Entry;
 use crate::base::diagnostic::Diagnostic;
-use crate::factor::Kind;
 
-pub(super) const DELIVERED: (&str, Kind) = ("delivered", Kind::Percent { min: 1.0, max: 100.0 });
+/// The key for the share of an offered rate that must arrive.
+pub(super) const DELIVERED: &str = "delivered";
+pub(super) const DELIVERED_KIND: Kind = Kind::Percent { min: 1.0, max: 100.0 };
 
-/// The rates to choose from are the values of the factor `rate_gbps`.
+/// A search for the highest rate that is delivered. The rates to choose from are the values of the factor `rate_gbps`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WallSearch {
     pub delivered_pct: f64,
 }
 
 impl WallSearch {
-    /// With the entry that gives the rates.
+    /// Returns the search, and the entry that gives its rates.
     pub(super) fn parse<'a>(section: &Entry<'a>) -> Result<(Self, Entry<'a>)> {
-        let (mut delivered_pct, mut rates) = (DELIVERED_PCT, None);
+        let mut delivered_pct = DELIVERED_PCT;
+        let mut rates = None;
         let write_rates = "write rate_gbps = { from = 10, to = 200, step = 10 }";
         for entry in section.table()? {
             match entry.key.as_str() {
                 column::RATE_GBPS => rates = Some(entry),
-                key if key == DELIVERED.0 => {
-                    delivered_pct = entry.accept(DELIVERED.1)?.as_f64().unwrap_or(delivered_pct)
-                }
+                DELIVERED => delivered_pct = entry.accept(DELIVERED_KIND)?.as_f64().unwrap_or(delivered_pct),
                 key @ ("from" | "to" | "step") => {
                     return Err(
                         entry.bad_key(Diagnostic::new(format!("`{key}` belongs to a range"), write_rates))
@@ -37,7 +38,7 @@ impl WallSearch {
                     return Err(entry.bad_key(Diagnostic::unknown(
                         "key",
                         key,
-                        &[column::RATE_GBPS, DELIVERED.0],
+                        &[column::RATE_GBPS, DELIVERED],
                     )));
                 }
             }

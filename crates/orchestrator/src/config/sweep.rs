@@ -1,7 +1,7 @@
-//! Which points an experiment has: every combination, but for factors that go together and exclusions.
+//! Which points an experiment has: every combination, except for factors that go together and exclusions.
 
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Value};
+use iommu_lab_types::{Settings, Value, catalogue};
 use itertools::Itertools;
 
 use super::Experiment;
@@ -13,7 +13,7 @@ use crate::factor;
 pub type Levels = IndexMap<String, Vec<Value>>;
 
 impl Experiment {
-    /// The last factor varies fastest.
+    /// Returns every point, with the last factor varying fastest.
     pub fn points(&self) -> Vec<Settings> {
         let in_order = |parts: Vec<Settings>| {
             let mut point: Settings = parts.into_iter().flatten().collect();
@@ -24,9 +24,10 @@ impl Experiment {
         all.filter(|point| !self.exclude.iter().any(|rule| matches(rule, point))).collect()
     }
 
-    /// So that a slip in `--baseline` is found before the run, and not after it.
+    /// Checks that `--baseline` names a value of the sweep, so that a typo is found before the run, and not after it.
     pub fn check_baseline(&self, key: &str, value: &str) -> anyhow::Result<()> {
-        let given = factor::find(key).and_then(|factor| factor.kind.accept(key, &Value::text(value)).ok());
+        let given = catalogue::factor(key)
+            .and_then(|factor| factor::accept(factor.kind, key, &Value::text(value)).ok());
         if self.is_swept(key) && given.is_some_and(|given| self.factors[key].contains(&given)) {
             return Ok(());
         }
@@ -34,31 +35,36 @@ impl Experiment {
         Err(bad_input(format!("--baseline {key}={value} is no value of the sweep, which is: {swept}")))
     }
 
-    /// Before any is excluded.
+    /// Returns the number of points before any is excluded. It can be too large for an integer.
     pub(super) fn combinations(&self) -> f64 {
         let alone = self.factors.iter().filter(|(key, _)| self.group_of(key).is_none());
         let steps = alone.map(|(_, values)| values.len()).chain(self.together.iter().map(Vec::len));
         steps.map(|steps| steps as f64).product()
     }
 
-    /// The steps of each factor, or of each group of them.
+    /// Returns the steps of each factor that varies by itself, and of each group.
     fn axes(&self) -> Vec<Vec<Settings>> {
-        let axis = |(key, values): (&String, &Vec<Value>)| match self.group_of(key) {
-            Some(group) => self.together[group]
-                .first()?
-                .first()
-                .filter(|(first, _)| *first == key)
-                .map(|_| self.together[group].clone()),
-            None => Some(values.iter().map(|value| [(key.clone(), value.clone())].into()).collect()),
-        };
-        self.factors.iter().filter_map(axis).collect()
+        let mut axes = Vec::new();
+        for (key, values) in &self.factors {
+            let Some(group) = self.group_of(key) else {
+                axes.push(values.iter().map(|value| [(key.clone(), value.clone())].into()).collect());
+                continue;
+            };
+            // A group takes the place of its first factor.
+            let steps = &self.together[group];
+            if steps.first().and_then(|step| step.keys().next()) == Some(key) {
+                axes.push(steps.clone());
+            }
+        }
+        axes
     }
 
+    /// Returns the index of the group that a factor varies with.
     fn group_of(&self, key: &str) -> Option<usize> {
         self.together.iter().position(|steps| steps.first().is_some_and(|step| step.contains_key(key)))
     }
 
-    /// Adds factors whose lists, all of one length, are gone through side by side.
+    /// Adds factors whose lists, all of one length, are stepped through side by side.
     pub(super) fn add_group(&mut self, group: &Levels) {
         let length = group.values().map(Vec::len).min().unwrap_or(0);
         let step =
@@ -69,7 +75,9 @@ impl Experiment {
 
     pub(super) fn drop_factor(&mut self, key: &str) {
         self.factors.shift_remove(key);
-        self.together.iter_mut().flatten().for_each(|step| _ = step.shift_remove(key));
+        for step in self.together.iter_mut().flatten() {
+            step.shift_remove(key);
+        }
         self.exclude.retain(|rule| !rule.contains_key(key));
         self.tidy_groups();
     }
@@ -81,11 +89,12 @@ impl Experiment {
             return Ok(());
         };
         let steps = &mut self.together[group];
-        if let Some(stray) = values.iter().find(|value| steps.iter().all(|step| step[key] != **value)) {
+        if let Some(unknown_value) = values.iter().find(|value| steps.iter().all(|step| step[key] != **value))
+        {
             let partners =
                 steps.iter().take(1).flat_map(Settings::keys).filter(|name| *name != key).join(",");
             return Err(Diagnostic::new(
-                format!("`{key}` goes together with {partners}, and no step has {stray}"),
+                format!("`{key}` goes together with {partners}, and no step has {unknown_value}"),
                 format!("choose among {}, or add --unset {partners}", self.factors[key].iter().join(", ")),
             ));
         }
@@ -111,7 +120,7 @@ fn matches(rule: &Levels, point: &Settings) -> bool {
     rule.iter().all(|(key, values)| point.get(key).is_some_and(|value| values.contains(value)))
 }
 
-/// `iommu=off mtu=1500,9000`.
+/// Describes factors and their values, as in `iommu=off mtu=1500,9000`.
 pub fn listed<'a>(levels: impl IntoIterator<Item = (&'a String, &'a Vec<Value>)>) -> String {
     levels.into_iter().map(|(key, values)| format!("{key}={}", values.iter().join(","))).join(" ")
 }

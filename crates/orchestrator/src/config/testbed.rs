@@ -17,7 +17,7 @@ use crate::shell::{Destination, expand_home};
 pub(super) const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
 const BOOT: Kind = Kind::OneOf(BootChoice::VARIANTS);
 const COUNTERS: Kind = Kind::OneOf(CounterChoice::VARIANTS);
-const BOOT_TIMEOUT: Kind = Kind::Span { min: 1.0, max: 7200.0 };
+const BOOT_TIMEOUT: Kind = Kind::Duration { min: 1.0, max: 7200.0 };
 /// Each with its kind, unless it is text, and its meaning.
 pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 15] = [
     ("ssh", None, "[user@]host[:port], or a Host of ~/.ssh/config"),

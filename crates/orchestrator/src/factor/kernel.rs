@@ -1,12 +1,12 @@
 //! Sysctls, module parameters and hugepages.
 
-use iommu_lab_types::{Settings, Value};
+use iommu_lab_types::{Settings, Value, catalogue, column};
 
-use super::tuning::{MODULE, Target};
+use super::Target;
 use crate::host::{Host, Knob, Setting};
 
 /// The kernel lets these be set and not put back.
-const ONE_WAY: [&str; 11] = [
+const IRREVERSIBLE_SYSCTLS: [&str; 11] = [
     "vm.overcommit_kbytes",
     "net.netfilter.nf_hooks_lwtunnel",
     "kernel.kexec_load_limit_panic",
@@ -20,27 +20,28 @@ const ONE_WAY: [&str; 11] = [
     "kernel.tainted",
 ];
 
-/// As the kernel takes it.
-fn written(value: &Value) -> String {
+/// Returns a value as the kernel takes it, with 1 and 0 for true and false.
+fn kernel_text(value: &Value) -> String {
     value.as_bool().map_or_else(|| value.to_string(), |on| u8::from(on).to_string())
 }
 
 pub fn sysctl(Target { host, member, .. }: &Target<'_>, value: &Value) -> Result<Vec<Setting>, String> {
-    if ONE_WAY.contains(member) {
+    if IRREVERSIBLE_SYSCTLS.contains(member) {
         return Err("it could not be put back".into());
     }
     let is_for_ssh = member.split('.').any(|part| host.machine.ssh_nics.iter().any(|nic| nic == part));
     if is_for_ssh || member.ends_with(".all.disable_ipv6") {
         return Err("it could cut the SSH connection".into());
     }
-    Ok(vec![Knob::sysctl(member).at(written(value))])
+    Ok(vec![Knob::sysctl(member).at(kernel_text(value))])
 }
 
 pub fn hugepages(Target { host, .. }: &Target<'_>, count: &Value) -> Result<Vec<Setting>, String> {
     Ok(vec![hugepage_pool(host, 2048).at(count)])
 }
 
-/// Grows the pool for one trial until so many pages are free. Pages that were given up may not be had again.
+/// Returns the setting that grows the pool, for one trial, until `pages` are free. It never shrinks the pool,
+/// because the kernel may not find the memory again.
 pub fn free_hugepages(host: &Host, kib: u32, pages: u64) -> Setting {
     let pool = hugepage_pool(host, kib);
     let count = |file: &str| {
@@ -50,17 +51,17 @@ pub fn free_hugepages(host: &Host, kib: u32, pages: u64) -> Setting {
     pool.for_one_trial().at(wanted)
 }
 
-/// The count of reserved pages of this size, on the NIC's node if it has one.
+/// Returns the knob that counts the reserved pages of this size, on the NIC's node if it has one.
 fn hugepage_pool(host: &Host, kib: u32) -> Knob {
-    let place = host
+    let folder = host
         .machine
         .tunables
         .nic_node
         .map_or("kernel/mm".into(), |node| format!("devices/system/node/node{node}"));
-    Knob::File(format!("{}/{place}/hugepages/hugepages-{kib}kB/nr_hugepages", host.config.sysfs_root))
+    Knob::File(format!("{}/{folder}/hugepages/hugepages-{kib}kB/nr_hugepages", host.config.sysfs_root))
 }
 
-/// Set at boot, because most drivers read their parameters only as they start.
+/// A parameter of a kernel module. It is set at boot, because most drivers read their parameters only as they start.
 pub struct ModuleParameter {
     pub key: String,
     pub module: String,
@@ -69,19 +70,19 @@ pub struct ModuleParameter {
 }
 
 impl ModuleParameter {
-    /// Those of one host's settings.
-    pub fn all_in(share: &Settings) -> Vec<Self> {
+    /// Returns the module parameters among one host's settings.
+    pub fn all_in(settings: &Settings) -> Vec<Self> {
         let parameter = |(key, value): (&String, &Value)| {
-            let factor = super::find(key).filter(|factor| factor.name == MODULE)?;
+            let factor = catalogue::factor(key).filter(|factor| factor.name == column::MODULE)?;
             let (module, name) = factor.member(key)?.split_once('.')?;
             Some(Self {
                 key: key.clone(),
                 module: module.replace('-', "_"),
                 name: name.into(),
-                value: written(value),
+                value: kernel_text(value),
             })
         };
-        share.iter().filter_map(parameter).collect()
+        settings.iter().filter_map(parameter).collect()
     }
 
     pub fn for_cmdline(&self) -> String {
@@ -92,9 +93,9 @@ impl ModuleParameter {
         Knob::File(format!("{}/module/{}/parameters/{}", host.config.sysfs_root, self.module, self.name))
     }
 
-    /// sysfs shows a switch as Y or N, and a number in decimal, however they were given.
+    /// Whether what sysfs shows is this value. It shows a switch as Y or N, and a number in decimal, however they were given.
     pub fn reads_as(&self, shown: &str) -> bool {
-        let plain = |text: &str| match text {
+        let canonical = |text: &str| match text {
             "Y" | "y" | "on" => "1".into(),
             "N" | "n" | "off" => "0".into(),
             _ => text
@@ -102,6 +103,6 @@ impl ModuleParameter {
                 .and_then(|hex| u64::from_str_radix(hex, 16).ok())
                 .map_or(text.into(), |number| number.to_string()),
         };
-        plain(shown) == plain(&self.value)
+        canonical(shown) == canonical(&self.value)
     }
 }

@@ -3,15 +3,15 @@
 use iommu_lab_types::Value;
 use itertools::Itertools;
 
-use super::tuning::Target;
-use crate::host::{FrequencyDomain, Knob, Setting};
+use super::Target;
+use crate::host::{FrequencyDomain, Host, Knob, Setting};
 
-/// Skylake, Cascade Lake and Cooper Lake, whose root ports have the switch.
+/// The CPU model of Skylake, Cascade Lake and Cooper Lake, whose root ports have a switch for DDIO.
 const DDIO_MODEL: u32 = 85;
-/// Those whose limits the kernel's documentation describes as binding.
+/// The cpufreq drivers whose limits the kernel's documentation describes as binding.
 const FREQUENCY_DRIVERS: [&str; 6] =
     ["intel_pstate", "intel_cpufreq", "acpi-cpufreq", "amd-pstate", "amd-pstate-epp", "cppc_cpufreq"];
-/// Intel's ratios are multiples of 100 MHz, and its drivers round without a word.
+/// Intel's ratios are multiples of 100 MHz, and its drivers round to them silently.
 const RATIO_KHZ: u32 = 100_000;
 
 pub fn ddio(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>, String> {
@@ -42,30 +42,41 @@ pub fn uncore_ghz(Target { host, .. }: &Target<'_>, ghz: &Value) -> Result<Vec<S
     hold(domains, ghz, ["min_freq_khz", "max_freq_khz"])
 }
 
+pub fn uncore_modules(host: &Host, _: &Value) -> Vec<String> {
+    let is_missing = host.machine.tunables.uncore.is_empty() && host.machine.intel_model.is_some();
+    if is_missing { vec!["intel_uncore_frequency".into()] } else { Vec::new() }
+}
+
+/// Holds every domain at one frequency, by setting the files of both its `limits` to that.
 fn hold(domains: &[FrequencyDomain], ghz: &Value, limits: [&str; 2]) -> Result<Vec<Setting>, String> {
-    let shown = |khz: &u32| f64::from(*khz) / 1e6;
-    let of_domain = |domain: &FrequencyDomain| {
-        let (FrequencyDomain { path, driver, range_khz, steps_khz }, highest) =
-            (domain, domain.highest_khz());
+    let in_ghz = |khz: &u32| f64::from(*khz) / 1e6;
+    let settings_of_domain = |domain: &FrequencyDomain| {
+        let FrequencyDomain { path, driver, range_khz, steps_khz } = domain;
+        let highest = domain.highest_khz();
+        // The one value that is no number is `max`.
         let khz = ghz.as_f64().map_or(highest, |ghz| (ghz * 1e6).round() as u32);
         if !range_khz.contains(&khz) {
-            return Err(format!("it runs at {} to {} GHz", shown(range_khz.start()), shown(range_khz.end())));
+            return Err(format!(
+                "it runs at {} to {} GHz",
+                in_ghz(range_khz.start()),
+                in_ghz(range_khz.end())
+            ));
         }
         if !steps_khz.is_empty() && !steps_khz.contains(&khz) {
-            return Err(format!("it runs at {} GHz", steps_khz.iter().map(shown).join(", ")));
+            return Err(format!("it runs at {} GHz", steps_khz.iter().map(in_ghz).join(", ")));
         }
         if driver.starts_with("intel") && khz != highest && !khz.is_multiple_of(RATIO_KHZ) {
             return Err("it runs at multiples of 0.1 GHz".into());
         }
         Ok(limits.map(|limit| Knob::File(format!("{path}/{limit}")).at(khz)))
     };
-    domains.iter().map(of_domain).flatten_ok().collect()
+    domains.iter().map(settings_of_domain).flatten_ok().collect()
 }
 
 pub fn smt(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>, String> {
     let file = |name| Knob::File(format!("{}/devices/system/cpu/smt/{name}", host.config.sysfs_root));
     match (host.machine.tunables.smt_control.as_str(), *on == Value::Bool(true)) {
-        // `active` only follows; it shows siblings that were taken offline by hand.
+        // `active` cannot be written. It is read back because it shows siblings that were taken offline by hand.
         ("on" | "off", on) => {
             Ok(vec![file("control").at(if on { "on" } else { "off" }), file("active").at(u8::from(on))])
         }

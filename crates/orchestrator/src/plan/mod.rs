@@ -27,7 +27,7 @@ pub struct Group {
     /// The hosts that boot before the first trial.
     pub reboots: Vec<Role>,
     pub trials: Vec<Trial>,
-    /// Its place among the experiment's boot configurations.
+    /// An index into the experiment's boot configurations.
     pub configuration: usize,
     /// Which of that configuration's `boots` it is, from 0.
     pub pass: u32,
@@ -35,11 +35,11 @@ pub struct Group {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Trial {
-    /// Follows from the settings, the repeat and the seed alone.
+    /// It follows from the settings, the repeat and the seed alone.
     pub id: String,
     /// An index into `Plan::points`.
     pub point: usize,
-    /// From 1.
+    /// Which of the point's runs this is, from 1.
     pub repeat: u32,
 }
 
@@ -48,7 +48,7 @@ impl Trial {
         Self { id: trial_id(settings, repeat, seed), point, repeat }
     }
 
-    /// For whatever is random in it.
+    /// Returns the seed for whatever is random in the trial.
     pub fn seed(&self) -> u64 {
         u64::from_str_radix(&self.id, 16).unwrap_or_default()
     }
@@ -64,7 +64,7 @@ pub struct TimeEstimates {
 }
 
 impl Plan {
-    /// Before any trial has run.
+    /// Returns the plan of an experiment before any trial has run.
     pub fn new(experiment: &Experiment) -> Self {
         Scheduler::new(experiment).plan()
     }
@@ -87,14 +87,16 @@ impl Plan {
         self.groups.iter().any(|group| group.reboots.contains(&role))
     }
 
-    /// The option that spares a host its reboots.
+    /// Returns the command-line option with which a host would not have to reboot.
     pub fn without_reboots(&self, role: Role) -> String {
-        let shares = self.groups.iter().take(1).flat_map(|group| factor::settings_of(role, &group.boot));
-        let keys = shares.map(|(name, _)| role.key(&name)).join(",");
+        let boot_settings =
+            self.groups.iter().take(1).flat_map(|group| factor::settings_of(role, &group.boot));
+        let keys = boot_settings.map(|(name, _)| role.key(&name)).join(",");
         if keys.is_empty() { "--set boots=1".into() } else { format!("--unset {keys}") }
     }
 
-    /// With the last one, which restores. Two hosts that boot together count once.
+    /// Returns the number of reboots, including the last one that restores the hosts.
+    /// Two hosts that boot together count once.
     pub fn reboots(&self) -> usize {
         match self.groups.iter().filter(|group| !group.reboots.is_empty()).count() {
             0 => 0,
@@ -104,11 +106,12 @@ impl Plan {
 }
 
 impl TimeEstimates {
-    /// How long a trial's traffic keeps the testbed.
+    /// Returns how long a trial's traffic occupies the testbed.
     pub fn traffic(self, experiment: &Experiment) -> Duration {
         if self.is_real_time { experiment.trial_length() } else { Duration::ZERO }
     }
 
+    /// Returns how long so many trials and reboots should take.
     pub fn expect(self, experiment: &Experiment, trials: usize, reboots: usize) -> Duration {
         let trial = self.traffic(experiment) + self.trial_overhead;
         trial.mul_f64(trials as f64) + self.reboot.mul_f64(reboots as f64)
@@ -130,7 +133,9 @@ mod tests {
 
     fn experiment(modes: usize, mtus: u32, runs: u32, boots: u32, seed: u32) -> Experiment {
         let mut experiment = Experiment::default();
-        (experiment.runs, experiment.boots, experiment.seed) = (runs, boots, seed);
+        experiment.runs = runs;
+        experiment.boots = boots;
+        experiment.seed = seed;
         experiment.factors.insert("mtu".into(), (0..mtus).map(|step| Value::from(1500 + step)).collect());
         if modes > 0 {
             experiment

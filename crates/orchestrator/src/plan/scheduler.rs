@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use iommu_lab_model::wall::{Probe, Search};
 use iommu_lab_model::{Repeats, SamplingUnit};
+use iommu_lab_types::catalogue::{self, Use};
 use iommu_lab_types::{Role, Settings, Status, TrialRecord, column, describe};
 use itertools::Itertools;
 
@@ -15,57 +16,72 @@ use crate::plan::{Group, Plan, Trial};
 pub struct Scheduler {
     experiment: Experiment,
     points: Vec<Settings>,
-    /// The settings that take a reboot, each with its lines: the points that differ only in a searched
-    /// rate, by rising rate. Without a search, each point is a line.
-    configurations: Vec<(Settings, Vec<Vec<usize>>)>,
-    /// For each point, by repeat.
+    configurations: Vec<BootConfiguration>,
+    /// The finished trials of each point, by repeat.
     finished: Vec<BTreeMap<u32, Finished>>,
 }
 
+/// The points that can run within one boot.
+struct BootConfiguration {
+    /// The settings that take a reboot.
+    boot: Settings,
+    series: Vec<RateSeries>,
+}
+
+/// The indices of the points that differ only in a searched rate, by rising rate. Without a search, each
+/// point is a series of its own.
+type RateSeries = Vec<usize>;
+
+/// What a finished trial contributes to deciding the next ones.
 struct Finished {
-    /// Those of `column::PRECISE`; `None` if the trial gave no result.
-    figures: Option<[Option<f64>; 2]>,
+    is_ok: bool,
+    /// Its throughput, and the other metrics that `precision` is about.
+    figures: Vec<(&'static str, f64)>,
     boot_id: Option<String>,
+}
+
+impl Finished {
+    fn of(trial: &TrialRecord) -> Self {
+        let is_ok = trial.status == Status::Ok;
+        let mut figures = Vec::new();
+        if is_ok {
+            let metrics = catalogue::metrics_for(Use::Precision);
+            figures
+                .extend(metrics.filter_map(|metric| Some((metric.name, *trial.metrics.get(metric.name)?))));
+        }
+        Self { is_ok, figures, boot_id: trial.boot_id.clone() }
+    }
+
+    fn figure(&self, metric: &str) -> Option<f64> {
+        self.figures.iter().find(|(name, _)| *name == metric).map(|(_, figure)| *figure)
+    }
 }
 
 impl Scheduler {
     pub fn new(experiment: &Experiment) -> Self {
         let points = experiment.points();
-        let mut configurations: IndexMap<String, (Settings, IndexMap<String, Vec<usize>>)> = IndexMap::new();
-        for (index, point) in points.iter().enumerate() {
-            let boot: Settings =
-                point.clone().into_iter().filter(|(key, _)| factor::needs_boot(key)).collect();
-            let line = describe(
-                point.iter().filter(|(key, _)| experiment.search.is_none() || *key != column::RATE_GBPS),
-            );
-            let (_, lines) = configurations.entry(describe(&boot)).or_insert((boot, IndexMap::new()));
-            lines.entry(line).or_default().push(index);
-        }
-        let by_rate = |line: Vec<usize>| {
-            line.into_iter().sorted_by(|a, b| rate(&points[*a]).total_cmp(&rate(&points[*b]))).collect()
-        };
-        let configurations = configurations
-            .into_values()
-            .map(|(boot, lines)| (boot, lines.into_values().map(by_rate).collect()));
         Self {
             experiment: experiment.clone(),
-            configurations: configurations.collect(),
+            configurations: boot_configurations(&points, experiment.search.is_some()),
             finished: points.iter().map(|_| BTreeMap::new()).collect(),
             points,
         }
     }
 
+    /// Returns the scheduler of a run in which `trials` have finished.
     pub fn after<'a>(experiment: &Experiment, trials: impl IntoIterator<Item = &'a TrialRecord>) -> Self {
         let mut scheduler = Self::new(experiment);
-        trials.into_iter().for_each(|trial| scheduler.note(trial));
+        for trial in trials {
+            scheduler.note(trial);
+        }
         scheduler
     }
 
+    /// Takes a finished trial into account.
     pub fn note(&mut self, trial: &TrialRecord) {
-        let figures = (trial.status == Status::Ok)
-            .then(|| column::PRECISE.map(|name| trial.metrics.get(name).copied()));
+        // A record counts its points from 1.
         if let Some(finished) = self.finished.get_mut(trial.point.wrapping_sub(1)) {
-            finished.insert(trial.repeat, Finished { figures, boot_id: trial.boot_id.clone() });
+            finished.insert(trial.repeat, Finished::of(trial));
         }
     }
 
@@ -73,68 +89,74 @@ impl Scheduler {
         &self.points[trial.point]
     }
 
-    /// The trials that are due now, under their boots. None are once the run is complete.
+    /// Returns the trials that are due now, under their boots. There are none once the run is complete.
     pub fn plan(&self) -> Plan {
-        let passes = (0..self.experiment.boots).cartesian_product(self.configurations.iter().enumerate());
-        let group = |(pass, (configuration, (boot, _))): (u32, (usize, &(Settings, _)))| {
-            let must_boot = |role: &Role| {
-                !factor::settings_of(*role, boot).is_empty()
-                    || (*role == Role::Dut && self.experiment.boots > 1)
-            };
-            let reboots = [Role::Dut, Role::Generator].into_iter().filter(must_boot).collect();
-            let mut group = Group { boot: boot.clone(), reboots, trials: Vec::new(), configuration, pass };
-            group.trials = self.due(&group);
-            group
-        };
-        Plan {
-            points: self.points.clone(),
-            groups: passes.map(group).filter(|group| !group.trials.is_empty()).collect(),
-        }
-    }
-
-    /// In whole rounds. Sorting a round by its ids shuffles it, and a resumed run finds the same order.
-    pub fn due(&self, group: &Group) -> Vec<Trial> {
-        let missing = |point: usize, runs: u32| {
-            let repeats = (group.pass + 1..=runs).step_by(self.experiment.boots as usize);
-            let missing = repeats.filter(move |repeat| !self.finished[point].contains_key(repeat));
-            missing.map(move |repeat| Trial::new(point, &self.points[point], repeat, self.experiment.seed))
-        };
-        let of_line = |line: &Vec<usize>| {
-            let begun = line
-                .iter()
-                .filter(|point| self.experiment.search.is_none() || !self.finished[**point].is_empty());
-            let unfinished = begun.flat_map(|point| missing(*point, self.runs_wanted(*point))).collect_vec();
-            match self.search().filter(|_| unfinished.is_empty()) {
-                Some(search) => search
-                    .next(&self.probes(line))
-                    .into_iter()
-                    .flat_map(|(at, runs)| missing(line[at], runs))
-                    .collect(),
-                None => unfinished,
+        let mut groups = Vec::new();
+        for pass in 0..self.experiment.boots {
+            for (configuration, BootConfiguration { boot, .. }) in self.configurations.iter().enumerate() {
+                let must_boot = |role: &Role| {
+                    !factor::settings_of(*role, boot).is_empty()
+                        || (*role == Role::Dut && self.experiment.boots > 1)
+                };
+                let reboots = [Role::Dut, Role::Generator].into_iter().filter(must_boot).collect();
+                let mut group =
+                    Group { boot: boot.clone(), reboots, trials: Vec::new(), configuration, pass };
+                group.trials = self.due(&group);
+                if !group.trials.is_empty() {
+                    groups.push(group);
+                }
             }
-        };
-        let lines = &self.configurations[group.configuration].1;
-        lines.iter().flat_map(of_line).sorted_by(|a, b| (a.repeat, &a.id).cmp(&(b.repeat, &b.id))).collect()
+        }
+        Plan { points: self.points.clone(), groups }
     }
 
-    /// Those that a search will add to the ones that are due, if nothing surprises it.
+    /// Returns the trials that are due within one boot, in rounds of one repeat each. Sorting a round by its
+    /// ids shuffles it, and a resumed run finds the same order.
+    pub fn due(&self, group: &Group) -> Vec<Trial> {
+        let all_series = &self.configurations[group.configuration].series;
+        let due = all_series.iter().flat_map(|series| self.due_in_series(series, group.pass));
+        due.sorted_by(|a, b| (a.repeat, &a.id).cmp(&(b.repeat, &b.id))).collect()
+    }
+
+    fn due_in_series(&self, series: &[usize], pass: u32) -> Vec<Trial> {
+        let complete = |point: &usize| self.missing_trials(*point, self.runs_wanted(*point), pass);
+        let Some(search) = self.search() else { return series.iter().flat_map(complete).collect() };
+        // A search finishes the rates that it has begun before it chooses another.
+        let begun = series.iter().filter(|point| !self.finished[**point].is_empty());
+        let unfinished = begun.flat_map(complete).collect_vec();
+        if !unfinished.is_empty() {
+            return unfinished;
+        }
+        let next = search.next(&self.probes(series)).into_iter();
+        next.flat_map(|(index, runs)| self.missing_trials(series[index], runs, pass)).collect()
+    }
+
+    /// Returns those of a point's first `runs` trials that belong to this pass and have not finished.
+    fn missing_trials(&self, point: usize, runs: u32, pass: u32) -> impl Iterator<Item = Trial> {
+        let repeats = (pass + 1..=runs).step_by(self.experiment.boots as usize);
+        let missing = repeats.filter(move |repeat| !self.finished[point].contains_key(repeat));
+        missing.map(move |repeat| Trial::new(point, &self.points[point], repeat, self.experiment.seed))
+    }
+
+    /// Returns how many trials a search will add to those that are due, if its results are consistent.
     pub fn trials_to_come(&self) -> usize {
         let Some(search) = self.search() else { return 0 };
-        let of_line = |line: &Vec<usize>| {
-            let probes = self.probes(line);
-            let due =
-                search.next(&probes).into_iter().map(|(at, runs)| runs.saturating_sub(probes[at].attempts));
+        let of_series = |series: &RateSeries| {
+            let probes = self.probes(series);
+            let next = search.next(&probes).into_iter();
+            let due = next.map(|(index, runs)| runs.saturating_sub(probes[index].attempts));
             search.trials_left(&probes).saturating_sub(due.sum()) as usize
         };
-        self.configurations.iter().flat_map(|(_, lines)| lines).map(of_line).sum()
+        self.configurations.iter().flat_map(|configuration| &configuration.series).map(of_series).sum()
     }
 
     pub fn finished_trials(&self) -> usize {
         self.finished.iter().map(BTreeMap::len).sum()
     }
 
+    /// Returns how many series of rates there are, each of which gets a search of its own.
     pub fn lines(&self) -> usize {
-        self.configurations.iter().map(|(_, lines)| lines.len()).sum()
+        self.configurations.iter().map(|configuration| configuration.series.len()).sum()
     }
 
     fn search(&self) -> Option<Search> {
@@ -142,34 +164,63 @@ impl Scheduler {
         Some(Search { delivered_pct, runs: self.experiment.runs })
     }
 
-    fn probes(&self, line: &[usize]) -> Vec<Probe> {
+    /// Returns what is known so far of each rate of a series.
+    fn probes(&self, series: &[usize]) -> Vec<Probe> {
         let probe = |point: &usize| {
-            let gbps = self.finished[*point].values().filter_map(|trial| trial.figures?[0]);
+            let finished = &self.finished[*point];
+            let gbps = finished.values().filter_map(|trial| trial.figure(column::THROUGHPUT_GBPS));
             let delivered_pct = gbps.map(|gbps| 100.0 * gbps / rate(&self.points[*point])).collect();
-            Probe { attempts: self.finished[*point].len() as u32, delivered_pct }
+            Probe { attempts: finished.len() as u32, delivered_pct }
         };
-        line.iter().map(probe).collect()
+        series.iter().map(probe).collect()
     }
 
-    /// One more than it has, for as long as its interval is too wide and its last run gave a result.
+    /// Returns how many runs a point should have. That is one more than it has, for as long as its interval
+    /// is too wide and its last run gave a result.
     fn runs_wanted(&self, point: usize) -> u32 {
-        let (finished, Experiment { runs, boots, precision_pct, .. }) =
-            (&self.finished[point], &self.experiment);
-        let Some((last, trial)) = finished.last_key_value() else { return *runs };
-        let is_wide = |pct: f64, metric: usize| {
-            let figures = finished
-                .values()
-                .filter_map(|trial| Some((trial.figures?[metric]?, trial.boot_id.as_deref())));
-            let repeats = Repeats::by(SamplingUnit::for_planned_boots(*boots), figures);
-            repeats.estimate().is_some_and(|estimate| !estimate.is_within(pct))
-        };
-        let may_grow =
-            last >= runs && finished.len() == *last as usize && *last < self.experiment.most_runs();
-        let grows = may_grow
-            && trial.figures.is_some()
-            && precision_pct.is_some_and(|pct| is_wide(pct, 0) || is_wide(pct, 1));
-        *runs.max(last) + u32::from(grows)
+        let finished = &self.finished[point];
+        let runs = self.experiment.runs;
+        let Some((&last_repeat, last_trial)) = finished.last_key_value() else { return runs };
+        let is_complete = last_repeat >= runs && finished.len() == last_repeat as usize;
+        let needs_another = is_complete
+            && last_repeat < self.experiment.most_runs()
+            && last_trial.is_ok
+            && self.is_imprecise(point);
+        runs.max(last_repeat) + u32::from(needs_another)
     }
+
+    /// Whether an interval of a point is wider than the experiment's `precision`.
+    fn is_imprecise(&self, point: usize) -> bool {
+        let Some(precision_pct) = self.experiment.precision_pct else { return false };
+        catalogue::metrics_for(Use::Precision).any(|metric| {
+            let trials = self.finished[point].values();
+            let figures =
+                trials.filter_map(|trial| Some((trial.figure(metric.name)?, trial.boot_id.as_deref())));
+            let repeats = Repeats::by(SamplingUnit::for_planned_boots(self.experiment.boots), figures);
+            repeats.estimate().is_some_and(|estimate| !estimate.is_within(precision_pct))
+        })
+    }
+}
+
+/// Groups the points by the settings that take a reboot, and within those into series.
+fn boot_configurations(points: &[Settings], is_search: bool) -> Vec<BootConfiguration> {
+    let mut by_boot: IndexMap<String, (Settings, IndexMap<String, RateSeries>)> = IndexMap::new();
+    for (index, point) in points.iter().enumerate() {
+        let boot: Settings = point.clone().into_iter().filter(|(key, _)| factor::needs_boot(key)).collect();
+        let series_name = describe(point.iter().filter(|(key, _)| !is_search || *key != column::RATE_GBPS));
+        let (_, by_series) = by_boot.entry(describe(&boot)).or_insert((boot, IndexMap::new()));
+        by_series.entry(series_name).or_default().push(index);
+    }
+    let by_rising_rate = |series: RateSeries| {
+        series.into_iter().sorted_by(|a, b| rate(&points[*a]).total_cmp(&rate(&points[*b]))).collect()
+    };
+    by_boot
+        .into_values()
+        .map(|(boot, by_series)| BootConfiguration {
+            boot,
+            series: by_series.into_values().map(by_rising_rate).collect(),
+        })
+        .collect()
 }
 
 fn rate(point: &Settings) -> f64 {
@@ -186,7 +237,8 @@ mod tests {
 
     fn experiment(runs: u32, boots: u32) -> Experiment {
         let mut experiment = Experiment::default();
-        (experiment.runs, experiment.boots) = (runs, boots);
+        experiment.runs = runs;
+        experiment.boots = boots;
         experiment.factors.insert("iommu".into(), ["off", "lazy"].map(Value::text).into());
         experiment
     }
@@ -200,14 +252,15 @@ mod tests {
         experiment
     }
 
-    /// As the runner does, but for at most `limit` trials. Returns the number of boots.
+    /// Runs trials as the runner does, until `limit` of them are done. Returns the number of boots.
     fn run(
         experiment: &Experiment,
         done: &mut Vec<TrialRecord>,
         limit: usize,
         gbps: impl Fn(&Settings, u32) -> Option<f64>,
     ) -> usize {
-        let (mut scheduler, mut boots) = (Scheduler::after(experiment, &*done), 0);
+        let mut scheduler = Scheduler::after(experiment, &*done);
+        let mut boots = 0;
         while let groups @ [_, ..] = &scheduler.plan().groups[..] {
             for group in groups {
                 boots += 1;
@@ -218,8 +271,9 @@ mod tests {
                         }
                         let gbps = gbps(scheduler.point(trial), trial.repeat);
                         let mut record = TrialRecord::of(scheduler.point(trial).clone(), Source::Simulated);
-                        (record.id, record.point, record.repeat) =
-                            (trial.id.clone(), trial.point + 1, trial.repeat);
+                        record.id = trial.id.clone();
+                        record.point = trial.point + 1;
+                        record.repeat = trial.repeat;
                         record.status = if gbps.is_some() { Status::Ok } else { Status::Failed };
                         record.metrics.extend(gbps.map(|gbps| (column::THROUGHPUT_GBPS.into(), gbps)));
                         scheduler.note(&record);
@@ -269,10 +323,12 @@ mod tests {
         fn a_search_brackets_any_wall_in_five_rates_wherever_it_is_stopped(
             wall in 0..=20u32, boots in 1..3u32, more_runs in 0..3u32, stop in 0..40usize, is_precise: bool,
         ) {
-            let (mut experiment, wall) = (searching(boots + more_runs, boots), f64::from(wall * 10));
-            experiment.precision_pct = Some(2.0).filter(|_| is_precise && boots == 1);
+            let mut experiment = searching(boots + more_runs, boots);
+            let wall = f64::from(wall * 10);
+            experiment.precision_pct = if is_precise && boots == 1 { Some(2.0) } else { None };
             let gbps = |point: &Settings, _| Some(rate(point).min(wall + 1.0));
-            let (mut whole, mut resumed) = (Vec::new(), Vec::new());
+            let mut whole = Vec::new();
+            let mut resumed = Vec::new();
             let boots_taken = run(&experiment, &mut whole, usize::MAX, gbps);
             run(&experiment, &mut resumed, stop, gbps);
             run(&experiment, &mut resumed, usize::MAX, gbps);

@@ -6,49 +6,22 @@ use iommu_lab_types::{Role, column};
 
 use crate::config::{BootChoice, CounterChoice, Experiment, Extra};
 use crate::host::{Host, Machine};
-use crate::workload::Load;
+use crate::workload::{self, Load, Tool};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tool {
-    pub program: &'static str,
-    apt: &'static str,
-    dnf: &'static str,
-}
-
-const fn tool(program: &'static str, apt: &'static str, dnf: &'static str) -> Tool {
-    Tool { program, apt, dnf }
-}
-
-/// What every run needs.
+/// The tools that every run needs.
 pub const BASICS: [Tool; 7] = [
-    tool("ethtool", "ethtool", "ethtool"),
-    tool("ip", "iproute2", "iproute"),
-    tool("ss", "iproute2", "iproute"),
-    tool("ping", "iputils-ping", "iputils"),
-    tool("flock", "util-linux", "util-linux"),
-    tool("setsid", "util-linux", "util-linux"),
-    tool("taskset", "util-linux", "util-linux"),
+    Tool::named("ethtool"),
+    Tool { program: "ip", apt: "iproute2", dnf: "iproute" },
+    Tool { program: "ss", apt: "iproute2", dnf: "iproute" },
+    Tool { program: "ping", apt: "iputils-ping", dnf: "iputils" },
+    Tool { program: "flock", apt: "util-linux", dnf: "util-linux" },
+    Tool { program: "setsid", apt: "util-linux", dnf: "util-linux" },
+    Tool { program: "taskset", apt: "util-linux", dnf: "util-linux" },
 ];
-/// The default workload's comes first, then the one that is useful to have beside it.
-const WORKLOADS: [Tool; 13] = [
-    tool("iperf", "iperf", "iperf"),
-    tool("iperf3", "iperf3", "iperf3"),
-    tool("memcached", "memcached", "memcached"),
-    tool("memcaslap", "libmemcached-tools", "libmemcached-awesome-tools"),
-    tool("redis-server", "redis-server", "redis"),
-    tool("redis-benchmark", "redis-tools", "redis"),
-    tool("nginx", "nginx", "nginx"),
-    tool("wrk", "wrk", "wrk"),
-    tool("sockperf", "sockperf", "sockperf"),
-    tool("netperf", "netperf", "netperf"),
-    tool("netserver", "netperf", "netperf"),
-    tool("fio", "fio", "fio"),
-    tool("dpdk-testpmd", "dpdk-dev", "dpdk"),
-];
-const NFT: Tool = tool("nft", "nftables", "nftables");
-const KEXEC: Tool = tool("kexec", "kexec-tools", "kexec-tools");
-pub const PCM: Tool = tool("pcm-iio", "pcm", "pcm");
-const PERF: Tool = tool("perf", "linux-perf", "perf");
+const NFT: Tool = Tool { program: "nft", apt: "nftables", dnf: "nftables" };
+const KEXEC: Tool = Tool { program: "kexec", apt: "kexec-tools", dnf: "kexec-tools" };
+pub const PCM: Tool = Tool { program: "pcm-iio", apt: "pcm", dnf: "pcm" };
+const PERF: Tool = Tool { program: "perf", apt: "linux-perf", dnf: "perf" };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -57,37 +30,57 @@ pub enum Need {
     Useful,
 }
 
-/// Those that a host is searched for by name.
+/// Returns the names of the programs that a host's `PATH` is searched for.
 pub fn programs() -> impl Iterator<Item = &'static str> {
-    BASICS.into_iter().chain(WORKLOADS).chain([KEXEC, NFT]).map(|tool| tool.program)
+    BASICS.into_iter().chain(workload::all_tools()).chain([KEXEC, NFT]).map(|tool| tool.program)
 }
 
-/// Debian's package for a workload's program.
+// INTERIM: use Load::tools and Tool::apt
 pub fn debian_package(program: &str) -> &str {
-    WORKLOADS.iter().find(|tool| tool.program == program).map_or(program, |tool| tool.apt)
+    workload::all_tools().find(|tool| tool.program == program).map_or(program, |tool| tool.apt)
 }
 
-/// The tools that a host needs for an experiment, or for any.
+/// Returns the tools that a host needs for an experiment, or for the usual ones if none is given.
 pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)> {
-    let (config, machine) = (&host.config, &host.machine);
     let mut tools = BASICS.map(|tool| (tool, Need::Required)).to_vec();
-    let points = experiment.map(Experiment::points).unwrap_or_default();
-    let programs: HashSet<&str> =
-        points.iter().map(Load::of).flat_map(|load| load.workload().tools(&load, host.role())).collect();
-    tools.extend(
-        WORKLOADS
-            .into_iter()
-            .filter(|tool| programs.contains(tool.program))
-            .map(|tool| (tool, Need::Required)),
-    );
-    if experiment.is_none() {
-        tools.extend(WORKLOADS.into_iter().zip([Need::Required, Need::Useful]));
+    match experiment {
+        Some(experiment) => {
+            // A point with an unknown workload never runs, and so needs nothing.
+            let points = experiment.points();
+            let loads = points.iter().filter_map(|point| Load::from_point(point).ok());
+            let loads: Vec<Load> = loads.filter(|load| load.needs(host.role())).collect();
+            if loads.is_empty() {
+                return Vec::new();
+            }
+            tools.extend(tools_for_loads(&loads, host.role()).into_iter().map(|tool| (tool, Need::Required)));
+        }
+        None => {
+            tools.extend([(workload::DEFAULT_TOOL, Need::Required), (workload::SPARE_TOOL, Need::Useful)])
+        }
     }
-    let drops = host.role().key(column::INDUCED_DROP_PCT);
-    tools.extend(points.iter().any(|point| point.contains_key(&drops)).then_some((NFT, Need::Required)));
-    tools.extend((config.boot == BootChoice::Kexec).then_some((KEXEC, Need::Required)));
-    let mut counters = match config.counters {
-        _ if host.role() == Role::Generator => vec![],
+    if host.config.boot == BootChoice::Kexec {
+        tools.push((KEXEC, Need::Required));
+    }
+    if host.role() == Role::Dut {
+        tools.extend(tools_for_counters(host, experiment).into_iter().map(|tool| (tool, Need::Useful)));
+    }
+    tools
+}
+
+fn tools_for_loads(loads: &[Load], role: Role) -> Vec<Tool> {
+    let used: HashSet<Tool> = loads.iter().flat_map(|load| load.tools(role)).collect();
+    let mut tools: Vec<Tool> = workload::all_tools().filter(|tool| used.contains(tool)).collect();
+    let drops = role.key(column::INDUCED_DROP_PCT);
+    if loads.iter().any(|load| load.point.contains_key(&drops)) {
+        tools.push(NFT);
+    }
+    tools
+}
+
+fn tools_for_counters(dut: &Host, experiment: Option<&Experiment>) -> Vec<Tool> {
+    let config = &dut.config;
+    let machine = &dut.machine;
+    let mut tools = match config.counters {
         CounterChoice::PcmIio => vec![PCM],
         CounterChoice::Perf => vec![PERF],
         CounterChoice::Auto if machine.nic_is_software() => vec![],
@@ -95,15 +88,16 @@ pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)>
         CounterChoice::Auto => vec![PERF],
         CounterChoice::None => vec![],
     };
-    let is_profiled = host.role() == Role::Dut
-        && experiment.is_some_and(|experiment| experiment.collect.contains(&Extra::Cycles));
-    counters.extend((is_profiled && !counters.contains(&PERF)).then_some(PERF));
+    let is_profiled = experiment.is_some_and(|experiment| experiment.collect.contains(&Extra::Cycles));
+    if is_profiled && !tools.contains(&PERF) {
+        tools.push(PERF);
+    }
     // No package would put a tool at a path that the testbed file names.
-    let is_packaged = |tool: &Tool| tool.program == if *tool == PCM { &config.pcm_iio } else { &config.perf };
-    tools.extend(counters.into_iter().filter(is_packaged).map(|tool| (tool, Need::Useful)));
+    tools.retain(|tool| tool.program == if *tool == PCM { &config.pcm_iio } else { &config.perf });
     tools
 }
 
+/// A distribution's package manager.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum Manager {
     #[strum(serialize = "apt-get")]
@@ -113,7 +107,7 @@ pub enum Manager {
 }
 
 impl Manager {
-    /// Each family can have the other's manager installed, so its own is asked for first.
+    /// Returns a machine's manager. Each family can have the other's installed too, so its own is looked for first.
     pub fn of(machine: &Machine) -> Option<Self> {
         let is_debian = machine.distributions.iter().any(|name| name == "debian");
         let order = if is_debian { [Self::Apt, Self::Dnf] } else { [Self::Dnf, Self::Apt] };

@@ -1,11 +1,13 @@
 //! iperf2 and iperf3, which share a name and little else.
 
-use iommu_lab_types::{ByteRate, Direction, Gbps, Role, Value, column};
+use iommu_lab_types::column::{self, BLOCK_BYTES, FLOWS, PACING, PROTOCOL};
+use iommu_lab_types::{ByteRate, Direction, Gbps, Pacing, Protocol, Role, Value, WorkloadName};
 use itertools::Itertools;
 
-use super::{Goodput, Load, Pacing, Protocol, Sender, Side, Workload, WorkloadContext, WorkloadPlan};
-use crate::factor::traffic::{BLOCK_BYTES, PACING};
-use crate::factor::{FLOWS, PROTOCOL};
+use super::{Goodput, Load, Sender, Side, Tool, Workload, WorkloadContext, WorkloadPlan};
+
+pub const IPERF2: Tool = Tool::named("iperf");
+pub const IPERF3: Tool = Tool::named("iperf3");
 
 const IPERF3_MAX_STREAMS: u32 = 128;
 const IPERF3_MAX_PROCESSES: u32 = 64;
@@ -18,15 +20,17 @@ const UNLIMITED_UDP: Gbps = Gbps(1000.0);
 const MAX_KERNEL_PACED: Gbps = Gbps(34.0);
 /// On a short path the kernel paces a flow in bursts of this size, however slow the flow is.
 const KERNEL_BURST_BYTES: f64 = 65_536.0;
-/// IPv4's, and TCP's with timestamps.
+/// The headers of IPv4, and of TCP with timestamps.
 const TCP_HEADER_BYTES: u32 = 52;
-/// In a window, so that its edges cost 1% at most.
-const MIN_DATAGRAMS: u64 = 100;
+/// A window must hold this many writes, so that the two which its ends cut through cost 1% at most.
+const MIN_WRITES: f64 = 100.0;
+/// A flow that pauses for longer between two writes could be taken for stalled.
+const MAX_WRITE_GAP_S: f64 = 0.5;
 /// The size of a write in the papers' experiments.
 const USUAL_BLOCK_BYTES: f64 = 131_072.0;
 /// Smaller writes cannot hold iperf's own header.
 const MIN_BLOCK_BYTES: u32 = 128;
-/// IPv4's and UDP's.
+/// The headers of IPv4 and UDP.
 const DATAGRAM_HEADER_BYTES: u32 = 28;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +40,15 @@ pub enum Iperf {
 }
 
 impl Workload for Iperf {
-    fn defaults(&self) -> &'static [(&'static str, u32)] {
-        &[(FLOWS, 1)]
+    fn all_tools(&self) -> &'static [Tool] {
+        match self {
+            Self::Two => &[IPERF2],
+            Self::Three => &[IPERF3],
+        }
+    }
+
+    fn numeric_factors(&self) -> &'static [&'static str] {
+        &[FLOWS]
     }
 
     fn takes(&self, load: &Load, factor: &str) -> bool {
@@ -45,39 +56,46 @@ impl Workload for Iperf {
             || (factor == BLOCK_BYTES && load.protocol == Protocol::Tcp)
     }
 
-    fn tools(&self, _: &Load, _: Role) -> Vec<&'static str> {
-        vec![if *self == Self::Two { "iperf" } else { "iperf3" }]
+    fn can_probe_the_link(&self) -> bool {
+        true
     }
 
-    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
-        self.bulk(context, context.load.whole(FLOWS), context.load.protocol)
+    fn servers_end_with_their_clients(&self) -> bool {
+        true
+    }
+
+    fn lighter_alternative(&self) -> Option<WorkloadName> {
+        (*self == Self::Three).then_some(WorkloadName::Iperf2)
+    }
+
+    fn plan(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        self.bulk(context, context.load.number(FLOWS), context.load.protocol)
     }
 }
 
 impl Iperf {
-    /// `flows` in each of the load's directions.
+    /// Plans `flows` bulk flows in each of the load's directions.
     pub(super) fn bulk(
         self,
         context: &WorkloadContext<'_>,
         flows: u32,
         protocol: Protocol,
     ) -> Result<WorkloadPlan, String> {
-        let ways = context.load.ways();
-        let total = flows * ways.len() as u32;
+        let directions = context.load.directions();
+        let total = flows * directions.len() as u32;
         let flow_rate = context.load.rate.map(|rate| Gbps(rate.0 / f64::from(total)));
         let block = block_bytes(context, flows, protocol, flow_rate)?;
         if self == Self::Three && block > IPERF3_MAX_BLOCK_BYTES {
             return Err(format!("{BLOCK_BYTES}={block}: iperf3 writes at most {IPERF3_MAX_BLOCK_BYTES}"));
         }
-        let (udp, rate) = match protocol {
-            Protocol::Tcp => ("", flow_rate),
-            Protocol::Udp => ("-u", flow_rate.or(Some(UNLIMITED_UDP))),
-        };
+        let is_tcp = protocol == Protocol::Tcp;
+        let udp_option = if is_tcp { "" } else { "-u" };
         let pacing = flow_rate.map(|rate| self.pacing(context, protocol, rate)).transpose()?;
-        // In plain bits a second, because the two tools read the suffix M differently.
-        let rate = match (rate, pacing) {
-            (Some(rate), Some(Pacing::Kernel)) if step_bytes(context, rate) < KERNEL_BURST_BYTES => {
-                format!("--fq-rate {:.0} -w {:.0}", rate.0 * 1e9, step_bytes(context, rate))
+        let asked_rate = if is_tcp { flow_rate } else { flow_rate.or(Some(UNLIMITED_UDP)) };
+        // Rates are in plain bits a second, because the two tools read the suffix M differently.
+        let rate_options = match (asked_rate, pacing) {
+            (Some(rate), Some(Pacing::Kernel)) if max_burst_bytes(context, rate) < KERNEL_BURST_BYTES => {
+                format!("--fq-rate {:.0} -w {:.0}", rate.0 * 1e9, max_burst_bytes(context, rate))
             }
             (Some(rate), Some(Pacing::Kernel)) => format!("--fq-rate {:.0}", rate.0 * 1e9),
             (Some(rate), _) => format!("-b {:.0}", rate.0 * 1e9),
@@ -85,18 +103,19 @@ impl Iperf {
         };
         let processes = self.processes(flows, context.dut.cpus().len().max(1) as u32);
         let mut programs = Vec::new();
-        for ((way, process), port) in ways.iter().cartesian_product(0..processes).zip(context.port..) {
-            let role = if *way == Direction::Rx { Role::Dut } else { Role::Generator };
-            let (receiver, sender) = (context.end(role).address, context.end(role.peer()).address);
+        for ((direction, process), port) in
+            directions.iter().cartesian_product(0..processes).zip(context.port..)
+        {
+            let role = if *direction == Direction::Rx { Role::Dut } else { Role::Generator };
+            let receiver = context.end(role).address;
+            let sender = context.end(role.peer()).address;
             let flows = flows / processes + u32::from(process < flows % processes);
-            let (options, seconds) = (
-                format!("-c {receiver} -p {port} -P {flows} -l {block} {udp} {rate}"),
-                context.limit.as_secs(),
-            );
+            let options =
+                format!("-c {receiver} -p {port} -P {flows} -l {block} {udp_option} {rate_options}");
+            let seconds = context.limit.as_secs();
             let (server, client) = if self == Self::Two {
                 // The server would cut a longer datagram to its own default.
-                let datagrams =
-                    if protocol == Protocol::Udp { format!("-u -l {block}") } else { String::new() };
+                let datagrams = if is_tcp { String::new() } else { format!("-u -l {block}") };
                 // With -P the server ends by itself after its last flow.
                 // -C skips the opening header, for which it waits only seconds before it drops a starved flow.
                 (
@@ -115,7 +134,7 @@ impl Iperf {
                 context.program(role.peer(), Side::Client, port, &client),
             ]);
         }
-        let (sessions, is_tcp) = (programs.len() / 2, protocol == Protocol::Tcp);
+        let sessions = programs.len() / 2;
         Ok(WorkloadPlan {
             programs,
             ports: sessions as u16,
@@ -133,7 +152,7 @@ impl Iperf {
         })
     }
 
-    /// The point's own, else the kernel's wherever that can hold the rate evenly.
+    /// Returns the pacing that the point names, or else the kernel's wherever that can hold the rate evenly.
     fn pacing(
         self,
         context: &WorkloadContext<'_>,
@@ -146,16 +165,16 @@ impl Iperf {
             // Its option for that would shrink the receiver's window too.
             Self::Three => KERNEL_BURST_BYTES,
         };
-        let obstacle = if protocol == Protocol::Udp {
+        let why_not_the_kernel = if protocol == Protocol::Udp {
             Some("the kernel paces only TCP by itself".to_owned())
         } else if flow_rate > MAX_KERNEL_PACED {
             Some(format!("iperf can ask for at most {} Gbps for each flow", MAX_KERNEL_PACED.0))
-        } else if step_bytes(context, flow_rate) < smallest_burst {
+        } else if max_burst_bytes(context, flow_rate) < smallest_burst {
             Some("each flow is so slow that the window would hold too few of the kernel's bursts".to_owned())
         } else {
             None
         };
-        match (context.load.point.get(PACING).and_then(Value::as_name), obstacle) {
+        match (context.load.point.get(PACING).and_then(Value::as_name), why_not_the_kernel) {
             (Some(Pacing::Kernel), Some(cause)) => {
                 Err(format!("{PACING}=kernel: {cause}; add --unset {PACING}"))
             }
@@ -165,6 +184,7 @@ impl Iperf {
         }
     }
 
+    /// Returns how many processes share the flows of one direction.
     /// iperf2 has a thread for each flow. Before 3.16 an iperf3 has one in all, which would be the bottleneck.
     fn processes(self, flows: u32, cpus: u32) -> u32 {
         match self {
@@ -174,37 +194,35 @@ impl Iperf {
     }
 }
 
-/// The bytes that a flow sends in a hundredth of the window, or in half a second if that is less.
-fn step_bytes(context: &WorkloadContext<'_>, flow_rate: Gbps) -> f64 {
-    ByteRate::from(flow_rate).0 * (context.window.as_secs_f64() / 100.0).min(0.5)
+/// Returns the bytes that a flow sends between two writes, if it makes `writes` of them in a window.
+fn bytes_per_write(context: &WorkloadContext<'_>, flow_rate: Gbps, writes: f64) -> f64 {
+    ByteRate::from(flow_rate).0 * (context.window.as_secs_f64() / writes).min(MAX_WRITE_GAP_S)
 }
 
-/// A slow flow writes smaller blocks, so that a window holds a hundred and its edges cost 1% at most.
-/// A datagram keeps its size, since that is what the MTU is swept for, and so does a block that is named.
+/// Returns the largest burst with which a flow still looks even within the window.
+fn max_burst_bytes(context: &WorkloadContext<'_>, flow_rate: Gbps) -> f64 {
+    bytes_per_write(context, flow_rate, MIN_WRITES)
+}
+
+/// Returns the size of a write. A slow flow writes smaller blocks, so that a window holds `MIN_WRITES`.
+/// A block that the point names keeps its size, and so does a datagram, since the MTU is swept for that.
 fn block_bytes(
     context: &WorkloadContext<'_>,
     flows: u32,
     protocol: Protocol,
     flow_rate: Option<Gbps>,
 ) -> Result<u32, String> {
-    // The bytes that one flow writes in the longest time that may lie between its writes.
-    let most = |writes: f64| {
-        flow_rate.map_or(f64::MAX, |rate| {
-            ByteRate::from(rate).0 * (context.window.as_secs_f64() / writes).min(0.5)
-        })
-    };
-    let (block, most) = match (protocol, context.load.whole(BLOCK_BYTES)) {
-        (Protocol::Tcp, 0) => (most(100.0).min(USUAL_BLOCK_BYTES) as u32, USUAL_BLOCK_BYTES),
-        (Protocol::Tcp, named) => (named, most(100.0 / f64::from(flows))),
-        (Protocol::Udp, _) => (
-            context.mtu.min(u16::MAX.into()).saturating_sub(DATAGRAM_HEADER_BYTES),
-            most(MIN_DATAGRAMS as f64 / f64::from(flows)),
-        ),
+    let largest = |writes: f64| flow_rate.map_or(f64::MAX, |rate| bytes_per_write(context, rate, writes));
+    let block = match (protocol, context.load.named_number(BLOCK_BYTES)) {
+        (Protocol::Tcp, None) => largest(MIN_WRITES).min(USUAL_BLOCK_BYTES) as u32,
+        (Protocol::Tcp, Some(named)) => named,
+        (Protocol::Udp, _) => context.mtu.min(u16::MAX.into()).saturating_sub(DATAGRAM_HEADER_BYTES),
     };
     if protocol == Protocol::Udp && block < MIN_BLOCK_BYTES {
         return Err(format!("mtu={}: a datagram of that size cannot hold iperf's header", context.mtu));
     }
-    if block < MIN_BLOCK_BYTES || f64::from(block) > most {
+    // Where the size is fixed, it is enough that all the flows together make that many writes.
+    if block < MIN_BLOCK_BYTES || f64::from(block) > largest(MIN_WRITES / f64::from(flows)) {
         return Err("each flow would be too slow to pace; raise rate_gbps or duration, or lower flows".into());
     }
     Ok(block)

@@ -1,46 +1,101 @@
-//! Workloads. Each says what is to run where; `testbed::hosts::traffic` runs it.
+//! Workloads. Each says which hosts and programs it needs and what is to run where, and reads its own
+//! figures from what those programs printed. The testbed does the starting, the waiting and the stopping.
 
+// INTERIM: until the testbed calls the new functions
+#![allow(dead_code, unused_imports)]
+
+mod command;
 mod dpdk;
 mod iperf;
 mod key_value;
 mod latency;
 mod load;
-mod own;
 mod plan;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod web;
 
-use iommu_lab_types::{Direction, Metrics, Role};
+use iommu_lab_types::{Direction, Metrics, Role, WorkloadName, column};
+use itertools::Itertools;
+use strum::IntoEnumIterator;
 
 use crate::host::JobOutput;
 
-pub use load::{Load, Pacing, Protocol};
+pub use iperf::{IPERF2 as DEFAULT_TOOL, IPERF3 as SPARE_TOOL};
+pub use load::Load;
 pub use plan::{End, Goodput, Program, Ready, RequestShape, Sender, Side, WorkloadContext, WorkloadPlan};
 
-pub const OWN: &str = "command";
-pub const NAMES: &[&str] =
-    &["iperf2", "iperf3", "memcached", "redis", "nginx", "sockperf", "netperf", "fio", "testpmd", OWN];
-
-fn named(name: &str) -> &'static dyn Workload {
+fn named(name: WorkloadName) -> &'static dyn Workload {
     match name {
-        "iperf3" => &iperf::Iperf::Three,
-        "memcached" => &key_value::Memcached,
-        "redis" => &key_value::Redis,
-        "nginx" => &web::Nginx,
-        "sockperf" => &latency::RoundTrips::Sockperf,
-        "netperf" => &latency::RoundTrips::Netperf,
-        "fio" => &storage::Fio,
-        "testpmd" => &dpdk::Testpmd,
-        OWN => &own::Own,
-        _ => &iperf::Iperf::Two,
+        WorkloadName::Iperf2 => &iperf::Iperf::Two,
+        WorkloadName::Iperf3 => &iperf::Iperf::Three,
+        WorkloadName::Memcached => &key_value::Memcached,
+        WorkloadName::Redis => &key_value::Redis,
+        WorkloadName::Nginx => &web::Nginx,
+        WorkloadName::Sockperf => &latency::RoundTrips::Sockperf,
+        WorkloadName::Netperf => &latency::RoundTrips::Netperf,
+        WorkloadName::Fio => &storage::Fio,
+        WorkloadName::Testpmd => &dpdk::Testpmd,
+        WorkloadName::Command => &command::UserCommands,
     }
 }
 
-pub trait Workload {
-    /// The whole numbers that it takes, with their defaults.
-    fn defaults(&self) -> &'static [(&'static str, u32)];
+/// Returns the programs of every workload, each once.
+pub fn all_tools() -> impl Iterator<Item = Tool> {
+    WorkloadName::iter().flat_map(|name| named(name).all_tools()).copied().unique()
+}
 
-    /// Whether it takes another of the factors that shape the traffic.
+/// A program that a host needs, with its package on each family of distributions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tool {
+    pub program: &'static str,
+    pub apt: &'static str,
+    pub dnf: &'static str,
+}
+
+impl Tool {
+    /// Returns a tool whose packages have the program's own name.
+    pub const fn named(program: &'static str) -> Self {
+        Self { program, apt: program, dnf: program }
+    }
+}
+
+/// When a workload loads kernel modules, or changes something else that a host's other users would feel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostWideChanges {
+    Never,
+    /// Only if the NIC is a PCI device. On any other it cannot run, and changes nothing.
+    WithPciDevice,
+    Always,
+}
+
+/// Only `all_tools` and `plan` have no default. The rest of the program asks through [`Load`].
+pub trait Workload: Sync {
+    /// The hosts that take part in its trials. The DUT always does.
+    fn hosts(&self) -> &'static [Role] {
+        &[Role::Dut, Role::Generator]
+    }
+
+    /// Every program that it may run, on either host.
+    fn all_tools(&self) -> &'static [Tool];
+
+    /// Whether the host of `role` runs one of those for this load.
+    fn uses_tool(&self, _tool: Tool, _load: &Load, _role: Role) -> bool {
+        true
+    }
+
+    /// The whole-number factors that it takes. Each trial records them, whether or not its point names them.
+    fn numeric_factors(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Its defaults for those, where they are not the catalogue's.
+    fn own_defaults(&self) -> &'static [(&'static str, u32)] {
+        &[]
+    }
+
+    /// Whether it takes one of the other factors that shape the traffic.
     fn takes(&self, _load: &Load, _factor: &str) -> bool {
         false
     }
@@ -50,31 +105,74 @@ pub trait Workload {
         Direction::Rx
     }
 
-    /// The programs that a host needs, as `provision` knows them.
-    fn tools(&self, load: &Load, role: Role) -> Vec<&'static str>;
+    /// Whether its payload is known to travel on TCP or UDP, so that a trial records its `protocol`.
+    fn has_known_protocol(&self) -> bool {
+        true
+    }
 
-    /// What to run, or why these hosts cannot.
-    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String>;
+    /// Whether it takes the NIC of `role` away from the kernel even if the point names no `dpdk_driver`.
+    fn bypasses_kernel(&self, _role: Role) -> bool {
+        false
+    }
 
-    /// Its own columns, from what its meters printed. An error fails the trial.
+    /// Whether it puts each of its threads on a CPU itself, and so can use those that `isolcpus` reserves.
+    fn pins_its_threads(&self) -> bool {
+        false
+    }
+
+    fn host_wide_changes(&self) -> HostWideChanges {
+        HostWideChanges::Never
+    }
+
+    /// Whether one flow of it starts quickly and changes nothing, so that it can be tried before the first reboot.
+    fn can_probe_the_link(&self) -> bool {
+        false
+    }
+
+    /// Whether its servers print a report and end by themselves, once their clients have ended.
+    fn servers_end_with_their_clients(&self) -> bool {
+        false
+    }
+
+    /// A workload that makes the same traffic and is less likely to run out of CPU.
+    fn lighter_alternative(&self) -> Option<WorkloadName> {
+        None
+    }
+
+    /// Returns what to run where, or says why these hosts cannot.
+    fn plan(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String>;
+
+    /// Returns its own metrics, from nothing but what its meters printed. An error fails the trial.
     fn figures(&self, _load: &Load, _meters: &[JobOutput]) -> Result<Metrics, String> {
         Ok(Metrics::new())
     }
 
-    /// What the requests behind those `figures` look like, if they are what the goodput consists of.
+    /// Describes the requests behind those `figures`, if they are all that the goodput consists of.
     fn request_shape(&self, _load: &Load, _figures: &Metrics) -> Option<RequestShape> {
         None
     }
 }
 
-/// The figures of a workload with one meter, which must have counted something.
-fn counted(program: &str, figures: Option<Metrics>) -> Result<Metrics, String> {
-    let has_counted = |figures: &Metrics| {
-        figures.get(iommu_lab_types::column::REQUESTS_PER_S).is_some_and(|rate| *rate > 0.0)
-    };
-    figures.filter(has_counted).ok_or_else(|| format!("{program} reported no finished request"))
+// INTERIM: use WorkloadContext::plan and Load::tools
+#[allow(dead_code)]
+impl dyn Workload {
+    pub fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+        context.plan()
+    }
+
+    pub fn tools(&self, load: &Load, role: Role) -> Vec<&'static str> {
+        load.tools(role).iter().map(|tool| tool.program).collect()
+    }
 }
 
+/// Returns a client's figures, or fails if it did not finish a single request.
+fn require_requests(program: &str, figures: Option<Metrics>) -> Result<Metrics, String> {
+    let has_requests =
+        |figures: &Metrics| figures.get(column::REQUESTS_PER_S).is_some_and(|rate| *rate > 0.0);
+    figures.filter(has_requests).ok_or_else(|| format!("{program} reported no finished request"))
+}
+
+/// Returns what a workload's only meter printed.
 fn stdout(meters: &[JobOutput]) -> &str {
     meters.first().map_or("", |meter| &meter.stdout)
 }

@@ -1,41 +1,52 @@
 //! fio on the DUT, over NVMe/TCP to the generator's kernel.
 
 use iommu_lab_counters::apps::requests;
-use iommu_lab_types::{Direction, Metrics, Role, column};
+use iommu_lab_types::column::{self, BLOCK_BYTES, FLOWS, QUEUE_DEPTH};
+use iommu_lab_types::{Direction, Metrics, Role};
 
-use super::{Load, RequestShape, Side, Workload, WorkloadContext, WorkloadPlan, counted, stdout};
-use crate::factor::FLOWS;
-use crate::factor::traffic::{BLOCK_BYTES, QUEUE_DEPTH};
+use super::{
+    HostWideChanges, Load, RequestShape, Side, Tool, Workload, WorkloadContext, WorkloadPlan,
+    require_requests, stdout,
+};
 use crate::host::{JobOutput, Knob};
 
+const FIO: Tool = Tool::named("fio");
 const SECTOR_BYTES: u32 = 512;
-/// At most, for NVMe/TCP's own headers around a block.
+/// The most that NVMe/TCP's headers add to a block.
 const HEADER_BYTES: u32 = 128;
-/// The most that the kernel's target grants.
+/// The most queues that the kernel's target grants.
 const MAX_QUEUES: usize = 128;
 
 pub struct Fio;
 
-fn way(load: &Load) -> &'static str {
+fn operation(load: &Load) -> &'static str {
     if load.direction == Direction::Rx { "read" } else { "write" }
 }
 
 impl Workload for Fio {
-    fn defaults(&self) -> &'static [(&'static str, u32)] {
-        &[(FLOWS, 1), (BLOCK_BYTES, 131_072), (QUEUE_DEPTH, 8)]
+    fn all_tools(&self) -> &'static [Tool] {
+        &[FIO]
+    }
+
+    fn uses_tool(&self, _: Tool, _: &Load, role: Role) -> bool {
+        role == Role::Dut
+    }
+
+    fn numeric_factors(&self) -> &'static [&'static str] {
+        &[FLOWS, BLOCK_BYTES, QUEUE_DEPTH]
     }
 
     fn takes(&self, _: &Load, factor: &str) -> bool {
         factor == column::DIRECTION
     }
 
-    fn tools(&self, _: &Load, role: Role) -> Vec<&'static str> {
-        if role == Role::Dut { vec!["fio"] } else { Vec::new() }
+    fn host_wide_changes(&self) -> HostWideChanges {
+        HostWideChanges::Always
     }
 
-    fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
+    fn plan(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
         let WorkloadContext { load, port, dut, .. } = context;
-        let [flows, block, depth] = [FLOWS, BLOCK_BYTES, QUEUE_DEPTH].map(|factor| load.whole(factor));
+        let [flows, block, depth] = [FLOWS, BLOCK_BYTES, QUEUE_DEPTH].map(|factor| load.number(factor));
         let cpus = dut.cpus().len() as u32;
         if load.direction == Direction::Both {
             return Err("direction=both: fio reads with rx, and writes with tx".into());
@@ -53,13 +64,16 @@ impl Workload for Fio {
             "fio --name=remote --rw=rand{} --bs={block} --iodepth={depth} --numjobs={flows} --cpus_allowed={own_cpus} \
              --cpus_allowed_policy=split --ioengine=libaio --direct=1 --thread --norandommap --group_reporting --time_based \
              --runtime={} --allow_file_create=0 --output-format=json --status-interval=1 --percentile_list=50:90:99:99.9:99.99",
-            way(load),
+            operation(load),
             context.limit.as_secs()
         );
-        let client = context.program(Role::Dut, Side::Meter, *port, &client).saying("\"jobs\"").interrupted();
+        let client = context
+            .program(Role::Dut, Side::Meter, *port, &client)
+            .ready_when_it_prints("\"jobs\"")
+            .stopped_by_sigint();
         let target = format!("{} {port}", context.generator.address);
         Ok(WorkloadPlan {
-            programs: vec![client.behind([
+            programs: vec![client.wrapped_in([
                 "sh",
                 "-c",
                 include_str!("on-our-disk.sh"),
@@ -67,7 +81,7 @@ impl Workload for Fio {
                 Knob::NVME_NAME,
             ])],
             ports: 1,
-            // One more is for administration.
+            // One more connection is NVMe's admin queue.
             connections: queues + 1,
             modules: vec![
                 (Role::Generator, "null_blk nr_devices=0"),
@@ -83,11 +97,11 @@ impl Workload for Fio {
     }
 
     fn figures(&self, load: &Load, meters: &[JobOutput]) -> Result<Metrics, String> {
-        counted("fio", requests::fio(stdout(meters), way(load)).transpose()?)
+        require_requests("fio", requests::fio(stdout(meters), operation(load)).transpose()?)
     }
 
     fn request_shape(&self, load: &Load, _: &Metrics) -> Option<RequestShape> {
-        let in_flight = load.whole(FLOWS) * load.whole(QUEUE_DEPTH);
-        Some(RequestShape::new(load.whole(BLOCK_BYTES), HEADER_BYTES, in_flight))
+        let in_flight = load.number(FLOWS) * load.number(QUEUE_DEPTH);
+        Some(RequestShape::new(load.number(BLOCK_BYTES), HEADER_BYTES, in_flight))
     }
 }
