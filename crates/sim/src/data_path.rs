@@ -93,14 +93,14 @@ impl<'a> DataPath<'a> {
                     } else {
                         queue.send(dma, rng)
                     };
-                    count(&mut counts[direction], transfer, dma)
+                    add_transfer(&mut counts[direction], transfer, dma)
                 }
                 Queues::Forward(queues) => {
                     let queue = &mut queues[rng.usize(..scenario.queues as usize)];
                     let sent = queue.send(dma);
-                    let sent = count(&mut counts[Tx], sent, dma);
+                    let sent = add_transfer(&mut counts[Tx], sent, dma);
                     let received = queue.receive(dma);
-                    sent + count(&mut counts[Rx], received, dma)
+                    sent + add_transfer(&mut counts[Rx], received, dma)
                 }
             };
             dma.pass(Nanos(8.0 * f64::from(bytes) / (rates[Rx] + rates[Tx])));
@@ -126,7 +126,7 @@ impl<'a> DataPath<'a> {
 }
 
 /// Adds a transfer, and the work that it took, to a direction's counts. Returns its bytes.
-fn count(counts: &mut TrafficCounts, transfer: Transfer, dma: &mut Dma) -> u32 {
+fn add_transfer(counts: &mut TrafficCounts, transfer: Transfer, dma: &mut Dma) -> u32 {
     *counts += TrafficCounts {
         bytes: transfer.bytes.into(),
         packets: transfer.packets.into(),

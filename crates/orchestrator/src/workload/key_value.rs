@@ -152,7 +152,7 @@ impl Workload for Redis {
             server.argv.push(String::new());
             let connections = flows / servers + u32::from(index < flows % servers);
             let benchmark = format!("redis-benchmark -h {address} -p {port} -a {password} -d {value} -q");
-            // It runs for a count and not for a time. One SET gives the GETs something to find.
+            // redis-benchmark runs for a count and not for a time. One SET gives the GETs something to find.
             let script = format!(
                 "{benchmark} -t set -n 1 -c 1 >/dev/null && exec {benchmark} -t {test} -c {connections} -P {pipeline} -n 2000000000 -l"
             );

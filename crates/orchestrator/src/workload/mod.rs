@@ -12,6 +12,7 @@ mod latency;
 mod load;
 mod plan;
 mod storage;
+mod testpmd;
 #[cfg(test)]
 mod tests;
 mod web;
@@ -36,7 +37,7 @@ fn named(name: WorkloadName) -> &'static dyn Workload {
         WorkloadName::Sockperf => &latency::RoundTrips::Sockperf,
         WorkloadName::Netperf => &latency::RoundTrips::Netperf,
         WorkloadName::Fio => &storage::Fio,
-        WorkloadName::Testpmd => &dpdk::Testpmd,
+        WorkloadName::Testpmd => &testpmd::Testpmd,
         WorkloadName::Command => &command::UserCommands,
     }
 }
