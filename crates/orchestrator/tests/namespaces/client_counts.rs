@@ -63,7 +63,9 @@ fn connections_that_the_warm_up_leaves_on_a_full_link_do_not_count() {
 #[ignore = "needs root, for network namespaces"]
 fn the_kernel_paces_by_default_and_a_sender_that_spins_is_no_limit() {
     let lab = Lab::switched(1500);
-    let options = "--fresh --set direction=tx --set flows=128 --set rate_gbps=0.2 --set duration=2s";
+    // A flow's first segments are not paced, and must leave before the window opens.
+    let options =
+        "--fresh --set direction=tx --set flows=128 --set rate_gbps=0.2 --set warmup=1s --set duration=2s";
     lab.run(0, options);
     let row = &lab.trials()[0];
     assert_near(number(row, "throughput_gbps"), 0.2, 0.05);

@@ -12,7 +12,8 @@ use self::rig::{M, MISSES_PER_MIB, Rig, errors_pct};
 use crate::common::{Row, assert_near, expect, in_repository, number, rows};
 use crate::lab::{Lab, wait_until};
 
-const PACED: &str = "--set rate_gbps=0.5 --set warmup=1s --set duration=2s";
+/// A shorter window has samples of under a second, in which a virtual machine's wake-ups can make pcm-iio late.
+const PACED: &str = "--set rate_gbps=0.5 --set warmup=500ms --set duration=3s";
 /// The bundled experiment's 384 flows take seconds to start and to stop, so CI's version has fewer.
 const SHORT: Length =
     Length { options: "--set warmup=1s --set duration=3s --set flows=8", tolerance_pct: 8.0 };
@@ -156,7 +157,7 @@ fn another_busy_device_under_the_iommu_never_passes_for_the_nic() {
     ] {
         let rig = Rig::new(hardware, counters);
         rig.set(&format!("RIG_NEIGHBOUR_PCT={neighbour_pct}"));
-        rig.lab.run(0, &format!("{PACED} --set duration=1s")).says(cause);
+        rig.lab.run(0, PACED).says(cause);
         assert_no_misses(&rig.lab);
     }
 
@@ -176,7 +177,7 @@ fn a_stack_that_did_not_carry_the_traffic_gives_no_misses_and_the_likely_one_is_
     // PCM's map has put devices under the wrong stack on real hosts.
     rig.set("RIG_MISPLACED_STACK=1");
     rig.lab
-        .run(0, &format!("{PACED} --set duration=1s"))
+        .run(0, PACED)
         .says("suspect: Socket1/IIO Stack 2 - PCIe1")
         .says("seems to be on Socket0/IIO Stack 2 - PCIe1");
     assert_no_misses(&rig.lab);
