@@ -17,6 +17,9 @@ use crate::common::{BINARY, Ran, Row, expect, rows};
 const HOSTS: [(&str, &str); 2] = [("dut", "10.201.1"), ("generator", "10.201.2")];
 const PORT: u16 = 2222;
 const BRIEF: &str = "name = 'test'\nruns = 1\nwarmup = '200ms'\nduration = '1s'\n";
+/// Prints the settings of TCP and the firewall that the tests change.
+pub const TCP_TUNING: &str =
+    "cd /proc/sys/net/ipv4; cat tcp_congestion_control tcp_ecn tcp_rmem; nft list ruleset";
 
 pub struct Lab {
     folder: TempDir,

@@ -1,12 +1,9 @@
 //! `init`, `doctor` and `provision`.
 
-use std::time::{Duration, Instant};
-
 use itertools::Itertools;
-use nix::sys::signal::Signal;
 
 use crate::common::expect;
-use crate::lab::{Lab, signal};
+use crate::lab::Lab;
 
 /// The findings of one level, each as its host and check.
 fn findings(lab: &Lab, status: i32, options: &str, level: &str) -> Vec<String> {
@@ -77,16 +74,4 @@ fn doctor_names_nics_that_do_not_reach_each_other_and_load_that_is_not_ours() {
     assert_eq!(findings(&lab, 1, "", "error"), ["dut reach", "generator reach"]);
     expect(1, &mut lab.command("doctor")).says("most of all `yes`").says("ethtool -p data");
     assert_eq!(lab.state(), before);
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn doctor_names_a_silent_host_within_30_s_and_still_examines_the_other() {
-    let lab = Lab::new();
-    // Its kernel still accepts the connection.
-    lab.processes("dut", "sshd").into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
-    let began = Instant::now();
-    let ran = expect(1, &mut lab.command("doctor"));
-    assert!(began.elapsed() < Duration::from_secs(30));
-    ran.says("cannot log in to the dut (root@10.201.1.2:2222)").says("ssh -v -p 2222").says("data is veth");
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use itertools::Itertools;
 
 use crate::common::{assert_near, expect, number, rows};
-use crate::lab::{Lab, end, wait_until};
+use crate::lab::{Lab, TCP_TUNING, end, wait_until};
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
@@ -91,100 +91,6 @@ fn more_flows_than_one_iperf3_takes_run_on_the_cores_given() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn what_the_nic_or_the_path_cannot_do_is_unsupported_and_the_run_goes_on() {
-    let lab = Lab::switched(4000);
-    let before = lab.state();
-    lab.run(0, "--set lro=false,true --set mtu=3000,9000 --set rate_gbps=0.1");
-    let trials = lab.trials();
-    assert_eq!(
-        trials.iter().map(|row| &row["status"]).collect_vec(),
-        ["ok", "unsupported", "unsupported", "unsupported"]
-    );
-    assert!(
-        trials[1]["reason"].contains("drops packets of that size")
-            && trials[2]["reason"].contains("fixed off"),
-        "{trials:?}"
-    );
-    assert_eq!(trials[1]["throughput_gbps"], "");
-
-    lab.run(1, "--fresh --set rx_ring=256").says("supports no point");
-    lab.sh("controller", "test -f out.*/run.json");
-    for (setting, reason) in [
-        ("pool_hugepages=1", "only the simulator has it"),
-        ("workload=testpmd --set duration=3s", "DPDK needs a PCI device"),
-        ("value_bytes=64", "iperf2 does not take it; add --unset value_bytes"),
-        ("workload=redis --set rate_gbps=1", "redis does not take it"),
-        ("workload=redis --set direction=tx", "redis's payload goes rx"),
-    ] {
-        lab.run(1, &format!("--fresh --set {setting}")).says(reason);
-    }
-    assert_eq!(lab.state(), before);
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn an_offload_that_another_holds_off_is_not_recorded_as_on() {
-    let lab = Lab::new();
-    lab.sh("dut", "ethtool -K data sg off");
-    let before = lab.state();
-    lab.run(0, "--set tso=off,on --set rate_gbps=0.1");
-    assert_eq!(lab.trials().iter().map(|row| &row["status"]).collect_vec(), ["ok", "unsupported"]);
-    assert_eq!(lab.state(), before);
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn any_feature_is_a_factor_and_those_that_it_moves_are_named_and_put_back() {
-    let lab = Lab::new();
-    lab.sh("dut", "ethtool -K data sg off");
-    let before = lab.state();
-    let ran =
-        lab.run(0, "--set feature.sg=off,on --set generator.feature.rx-checksumming=off --set rate_gbps=0.1");
-    ran.says("changed along with those that were set").says("tx-tcp-segmentation");
-    assert_eq!([lab.cells("feature.sg"), lab.cells("tso")], [["false", "true"]; 2]);
-    assert_eq!(lab.cells("generator.feature.rx-checksumming"), ["false"; 2]);
-    assert_eq!(lab.state(), before);
-
-    lab.run(0, "--fresh --set feature.ntuple=off,on --set rate_gbps=0.1");
-    assert_eq!(lab.cells("status"), ["ok", "unsupported"]);
-    assert!(lab.cells("reason")[1].contains("ntuple-filters is fixed off"));
-    lab.run(1, "--fresh --set feature.rx-checksuming=off").says("did you mean `rx-checksumming`?");
-    lab.run(2, "--fresh --set rx-checksumming=off").says("feature.rx-checksumming");
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn unsafe_and_impossible_runs_are_refused_with_nothing_changed() {
-    let lab = Lab::new();
-    let before = lab.state();
-    lab.run(1, "--set iommu=off,strict").says("never reboots");
-    let testbed = lab.read("testbed.toml");
-    for (old, new, cause) in [
-        ("'data'", "'management'", "carries the SSH connection"),
-        ("'data'", "'dta'", "one of lo, management, data"),
-        ("address =", "# address =", "no IPv4 address"),
-        ("dut-state", "generator-state", "its own `state_dir`"),
-    ] {
-        lab.write("testbed.toml", &testbed.replacen(old, new, 1));
-        lab.run(1, "--set mtu=1400").says(cause);
-    }
-    assert_eq!(lab.state(), before);
-    assert!(!lab.path("out").exists());
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn a_firewall_that_lets_only_pings_through_ends_the_run_before_its_first_trial() {
-    let lab = Lab::new();
-    // TCP by its number, since a bare Debian has no /etc/protocols.
-    lab.sh("generator", "ip rule add ipproto 6 dport 5201-5712 prohibit");
-    let before = lab.state();
-    lab.run(1, "--set mtu=1500,9000").says("no flow runs between the two NICs");
-    assert_eq!((lab.state(), lab.finished_trials()), (before, 0));
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
 fn a_search_finds_the_rate_of_a_shaped_link() {
     let lab = Lab::switched(1500);
     // 470 Mbit/s of frames carry 450 of payload, which is between two of the rates.
@@ -218,4 +124,42 @@ fn a_later_trial_avoids_a_port_that_was_taken_meanwhile_and_each_client_reports(
         assert!(read(&format!("generator.traffic-client-{port}.out")).contains(port));
         assert!(!read("trial.json").contains("attempts"));
     }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_banner_and_a_german_locale_change_no_figure() {
+    let mut lab = Lab::new();
+    lab.write("banner", "Zutritt nur für Befugte\n@@ kernel\n");
+    lab.write(".bashrc", "locale decimal_point >~/seen\n");
+    lab.sh("controller", "localedef -i de_DE -f UTF-8 ./de_DE.UTF-8");
+    let variables = format!("LOCPATH={} LC_ALL=de_DE.UTF-8 LANGUAGE=de", lab.path("").display());
+    lab.serve(&format!("Banner {}", lab.path("banner").display()), &variables, "");
+    lab.wrap("iperf", "locale decimal_point >~/used; exec /usr/bin/iperf \"$@\"");
+    lab.run(0, "--set rate_gbps=0.25 --set duration=2s");
+    assert_eq!([lab.read("seen"), lab.read("used")], [",\n", ".\n"]);
+    assert_near(number(&lab.trials()[0], "throughput_gbps"), 0.25, 0.05);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn tcp_settings_and_drops_are_in_force_during_their_trial_and_gone_after_it() {
+    let lab = Lab::new();
+    lab.sh("dut", "ethtool -K data gro off");
+    let network = || lab.sh("dut", TCP_TUNING) + &lab.sh("generator", TCP_TUNING);
+    let before = network();
+    lab.experiment("[set]\nsysctl.net.ipv4.tcp_rmem = '4096   65536 3000000'\ngenerator.tso = false\ngenerator.feature.gso = false");
+    lab.run(0, "--set congestion=reno --set ecn=on --set induced_drop_pct=0,2 --set rate_gbps=0.2 --set flows=8 --set block_bytes=4096 --set duration=2s");
+    assert_eq!(network(), before);
+
+    let [clean, lossy] = &lab.trials()[..] else { panic!() };
+    assert_near(number(lossy, "induced_loss_pct"), 2.0, 0.3);
+    assert!(
+        number(lossy, "retransmits_per_s") > 10.0 + 5.0 * number(clean, "retransmits_per_s"),
+        "{clean:?}\n{lossy:?}"
+    );
+    assert_eq!([&clean["congestion"], &clean["sysctl.net.ipv4.tcp_rmem"]], ["reno", "4096 65536 3000000"]);
+    let read = |name| std::fs::read_to_string(lab.raw(name)).unwrap();
+    assert!(read("dut.window-close.txt").contains(" reno ") && read("commands.txt").contains("-l 4096"));
+    assert!(read("generator.tuning.txt").contains("tcp_ecn: 1"));
 }

@@ -5,48 +5,23 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::common::{assert_near, expect, number};
-use crate::lab::{Lab, signal, wait_until};
-
-const NETWORK: &str = "cd /proc/sys/net/ipv4; cat tcp_congestion_control tcp_ecn tcp_rmem; nft list ruleset";
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn tcp_settings_and_drops_are_in_force_during_their_trial_and_gone_after_it() {
-    let lab = Lab::new();
-    lab.sh("dut", "ethtool -K data gro off");
-    let network = || lab.sh("dut", NETWORK) + &lab.sh("generator", NETWORK);
-    let before = network();
-    lab.experiment("[set]\nsysctl.net.ipv4.tcp_rmem = '4096   65536 3000000'\ngenerator.tso = false\ngenerator.feature.gso = false");
-    lab.run(0, "--set congestion=reno --set ecn=on --set induced_drop_pct=0,2 --set rate_gbps=0.2 --set flows=8 --set block_bytes=4096 --set duration=2s");
-    assert_eq!(network(), before);
-
-    let [clean, lossy] = &lab.trials()[..] else { panic!() };
-    assert_near(number(lossy, "induced_loss_pct"), 2.0, 0.3);
-    assert!(
-        number(lossy, "retransmits_per_s") > 10.0 + 5.0 * number(clean, "retransmits_per_s"),
-        "{clean:?}\n{lossy:?}"
-    );
-    assert_eq!([&clean["congestion"], &clean["sysctl.net.ipv4.tcp_rmem"]], ["reno", "4096 65536 3000000"]);
-    let read = |name| fs::read_to_string(lab.raw(name)).unwrap();
-    assert!(read("dut.window-close.txt").contains(" reno ") && read("commands.txt").contains("-l 4096"));
-    assert!(read("generator.tuning.txt").contains("tcp_ecn: 1"));
-}
+use crate::common::expect;
+use crate::lab::{Lab, TCP_TUNING, signal, wait_until};
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn a_killed_run_leaves_its_tuning_to_restore_and_a_change_under_a_trial_has_it_repeated() {
     let lab = Lab::new();
-    let before = lab.sh("dut", NETWORK);
+    let before = lab.sh("dut", TCP_TUNING);
     let options = "--fresh --set ecn=on --set induced_drop_pct=0.5 --set rate_gbps=0.1 --set duration=3s";
     let is_measuring =
-        || lab.sh("dut", NETWORK).contains("iommu_lab") && !lab.processes("dut", "iperf").is_empty();
+        || lab.sh("dut", TCP_TUNING).contains("iommu_lab") && !lab.processes("dut", "iperf").is_empty();
     let mut run = lab.spawn(options);
     wait_until(is_measuring);
     signal(run.id(), Signal::SIGKILL);
     run.wait().unwrap();
     expect(0, &mut lab.command("restore"));
-    assert_eq!(lab.sh("dut", NETWORK), before);
+    assert_eq!(lab.sh("dut", TCP_TUNING), before);
 
     let mut run = lab.spawn(options);
     wait_until(is_measuring);

@@ -1,7 +1,11 @@
 //! SSH as the user has it set up. `restore` logs in to both hosts and does little else.
 
-use crate::common::{assert_near, expect, number};
-use crate::lab::{Lab, wait_until};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::common::expect;
+use crate::lab::{Lab, signal, wait_until};
 use crate::terminal::Terminal;
 
 #[test]
@@ -225,21 +229,6 @@ fn a_sudo_password_that_is_changed_during_a_run_is_refused_once_and_locks_no_acc
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn a_banner_and_a_german_locale_change_no_figure() {
-    let mut lab = Lab::new();
-    lab.write("banner", "Zutritt nur für Befugte\n@@ kernel\n");
-    lab.write(".bashrc", "locale decimal_point >~/seen\n");
-    lab.sh("controller", "localedef -i de_DE -f UTF-8 ./de_DE.UTF-8");
-    let variables = format!("LOCPATH={} LC_ALL=de_DE.UTF-8 LANGUAGE=de", lab.path("").display());
-    lab.serve(&format!("Banner {}", lab.path("banner").display()), &variables, "");
-    lab.wrap("iperf", "locale decimal_point >~/used; exec /usr/bin/iperf \"$@\"");
-    lab.run(0, "--set rate_gbps=0.25 --set duration=2s");
-    assert_eq!([lab.read("seen"), lab.read("used")], [",\n", ".\n"]);
-    assert_near(number(&lab.trials()[0], "throughput_gbps"), 0.25, 0.05);
-}
-
-#[test]
-#[ignore = "needs root, for network namespaces"]
 fn a_host_key_that_is_accepted_and_never_kept_still_holds_for_the_next_login() {
     let lab = Lab::new();
     lab.write(".ssh/config", "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n");
@@ -247,4 +236,16 @@ fn a_host_key_that_is_accepted_and_never_kept_still_holds_for_the_next_login() {
     let mut run = lab.spawn("--set rate_gbps=0.1 --set runs=2");
     wait_until(|| lab.finished_trials() > 0);
     assert!(lab.cut("dut") && run.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn doctor_names_a_silent_host_within_30_s_and_still_examines_the_other() {
+    let lab = Lab::new();
+    // Its kernel still accepts the connection.
+    lab.processes("dut", "sshd").into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
+    let began = Instant::now();
+    let ran = expect(1, &mut lab.command("doctor"));
+    assert!(began.elapsed() < Duration::from_secs(30));
+    ran.says("cannot log in to the dut (root@10.201.1.2:2222)").says("ssh -v -p 2222").says("data is veth");
 }

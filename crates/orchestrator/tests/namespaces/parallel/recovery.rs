@@ -88,7 +88,7 @@ fn a_trial_whose_connection_is_cut_is_run_again() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn a_tool_that_dies_or_a_setting_that_moves_fails_its_trial_and_no_other() {
+fn a_tool_that_dies_fails_its_trial_and_a_setting_that_moves_has_it_repeated() {
     let lab = Lab::new();
     let mut run = lab.spawn(SWEEP);
     await_traffic_after(&lab, 0);
@@ -100,17 +100,18 @@ fn a_tool_that_dies_or_a_setting_that_moves_fails_its_trial_and_no_other() {
     let trials = lab.trials().into_iter().sorted_by_key(|row| row["started_at"].clone()).collect_vec();
     assert_eq!(
         trials.iter().map(|row| (row["status"].as_str(), row["throughput_gbps"].is_empty())).collect_vec(),
-        [("failed", true), ("failed", true), ("ok", false)]
+        [("failed", true), ("ok", false), ("ok", false)]
     );
     assert!(
-        trials[0]["reason"].contains("SIGKILL") && trials[1]["reason"].contains("changed during the trial"),
+        trials[0]["reason"].contains("SIGKILL")
+            && trials[1]["retried_after"].contains("changed during the trial"),
         "{trials:?}"
     );
 
     lab.run(1, SWEEP).says("is finished");
     lab.run(0, &format!("{SWEEP} --retry-failed"));
     assert_each_trial_once(&lab);
-    assert_eq!(lab.path("out/trials").read_dir().unwrap().count(), 5);
+    assert_eq!(lab.path("out/trials").read_dir().unwrap().count(), 4);
 }
 
 #[test]
