@@ -48,8 +48,8 @@ fn slow_fio_reads_and_writes_over_nvme_tcp_and_leaves_no_disk_behind() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests, and takes long"]
-fn slow_restore_takes_the_nic_back_from_dpdk_and_removes_the_disk_of_a_killed_run() {
+#[ignore = "needs QEMU guests"]
+fn restore_takes_the_nic_back_from_dpdk_and_removes_the_disk_of_a_killed_run() {
     let guests = Guests::up();
     guests.sh("dut", "sysctl vm.nr_hugepages=5");
     let before = guests.state() + &guests.tuning();

@@ -39,8 +39,8 @@ fn a_login_holds_a_reboot_back_and_a_controller_killed_during_one_resumes() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests, and takes long"]
-fn slow_a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
+#[ignore = "needs QEMU guests"]
+fn a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
     let guests = Guests::up();
     guests.configure_dut("boot_timeout = 300", "boot_timeout = 90");
     let before = guests.state();
@@ -51,8 +51,8 @@ fn slow_a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests, and takes long"]
-fn slow_the_restoring_reboot_is_over_before_the_booking_ends() {
+#[ignore = "needs QEMU guests"]
+fn the_restoring_reboot_is_over_before_the_booking_ends() {
     let guests = Guests::up();
     let (before, began) = (guests.state(), std::time::Instant::now());
     let ran = guests.expect(0, "run brief.toml --set iommu=strict --set runs=100 --until 3m --out run");
@@ -63,8 +63,8 @@ fn slow_the_restoring_reboot_is_over_before_the_booking_ends() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests, and takes long"]
-fn slow_interrupts_that_come_with_the_link_go_back_to_their_cpus() {
+#[ignore = "needs QEMU guests"]
+fn interrupts_that_come_with_the_link_go_back_to_their_cpus() {
     let guests = Guests::up();
     // e1000e asks for its interrupts when the link first comes up.
     let affinities =
