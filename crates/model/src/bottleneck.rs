@@ -2,25 +2,19 @@
 
 use iommu_lab_types::{Bottleneck, Gbps, Source, significant};
 
-use crate::Candidate;
+use crate::candidate::{FOREIGN_LOAD, NEAR};
 use crate::cpu_load::Saturation;
-use crate::select::{FOREIGN_LOAD, NEAR};
+use crate::{Candidate, Estimate};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Diagnosis {
-    /// `None` where the figures do not tell.
+    /// This is `None` where the figures do not tell.
     pub limit: Option<Bottleneck>,
     pub evidence: String,
 }
 
-impl Diagnosis {
-    pub fn name(&self) -> String {
-        self.limit.map_or("unknown".into(), |limit| limit.to_string())
-    }
-}
-
 impl Candidate {
-    /// The source's own word stands. Otherwise it is the first limit that the figures show to be reached.
+    /// Returns the bottleneck that the source states, or else the first limit that the figures show to be reached.
     pub fn diagnose(&self) -> Diagnosis {
         use Bottleneck::{Cpu, Generator, Link, Offered, Translation};
         if let Some(limit) = self.bottleneck {
@@ -36,9 +30,10 @@ impl Candidate {
         }
         let shown = |limit| Some(Diagnosis { limit: Some(limit), evidence: self.evidence_for(limit)? });
         let found = [Offered, Link, Cpu, Generator, Translation].into_iter().find_map(shown);
-        found.unwrap_or_else(|| Diagnosis { limit: None, evidence: self.what_is_lacking().into() })
+        found.unwrap_or_else(|| Diagnosis { limit: None, evidence: self.why_unknown().into() })
     }
 
+    /// Describes the figures that show a limit to be reached, if any do.
     pub(crate) fn evidence_for(&self, limit: Bottleneck) -> Option<String> {
         let gbps = self.throughput?;
         let reaches = |rate: Option<Gbps>, name: &str| {
@@ -46,7 +41,7 @@ impl Candidate {
             Some(format!("{:.1}% of {name}, {} Gbps", 100.0 * gbps.0 / rate.0, significant(rate.0, 4)))
         };
         match limit {
-            Bottleneck::Offered => reaches(self.asked.or(self.offered), "the offered rate"),
+            Bottleneck::Offered => reaches(self.requested.or(self.offered), "the offered rate"),
             Bottleneck::Link => reaches(self.link_goodput, "the link's goodput"),
             Bottleneck::Cpu => self.busy_cpu(),
             Bottleneck::Generator => self.busy_generator(gbps),
@@ -56,7 +51,8 @@ impl Candidate {
     }
 
     fn busy_cpu(&self) -> Option<String> {
-        match self.dut.saturation().filter(|_| !self.is_polling) {
+        let saturation = if self.is_polling { None } else { self.dut.saturation() };
+        match saturation {
             Some(Saturation::AllCores { mean_pct }) => {
                 Some(format!("the cores in use are {mean_pct:.0}% busy"))
             }
@@ -68,12 +64,12 @@ impl Candidate {
     }
 
     fn busy_generator(&self, gbps: Gbps) -> Option<String> {
-        // It sent more than arrived, or it sent more to the twin.
+        // The generator is not the limit if it sent more than arrived, or sent more to the twin.
         let can_do_more =
             [self.sent, self.untranslated].into_iter().flatten().any(|rate| gbps.0 < rate.0 * NEAR);
-        let short = self.sent.zip(self.asked).filter(|(sent, asked)| sent.0 < asked.0 * NEAR);
-        let short = short.map(|(sent, asked)| {
-            format!("the sender gave {} of the {} Gbps asked for", significant(sent.0, 4), asked.0)
+        let short = self.sent.zip(self.requested).filter(|(sent, requested)| sent.0 < requested.0 * NEAR);
+        let short = short.map(|(sent, requested)| {
+            format!("the sender gave {} of the {} Gbps asked for", significant(sent.0, 4), requested.0)
         });
         let full = self.generator.saturation().map(|saturation| match saturation {
             Saturation::AllCores { mean_pct } => format!("the generator's cores are {mean_pct:.0}% busy"),
@@ -81,19 +77,22 @@ impl Candidate {
                 format!("the generator's busiest core is {busiest_pct:.0}% busy")
             }
         });
-        let tool = self.generator.is_tool_limited;
-        short.or(full).or(tool.then(|| "the traffic tool filled a core".into())).filter(|_| !can_do_more)
+        let tool = self.generator.is_tool_limited.then(|| "the traffic tool filled a core".into());
+        if can_do_more { None } else { short.or(full).or(tool) }
     }
 
     fn slow_translation(&self, gbps: Gbps) -> Option<String> {
-        let is_real = self.source != Some(Source::Emulated)
-            && self.fault.is_none()
-            && !self.has_foreign_load
-            && !self.is_noisy();
-        let twin = self.untranslated.filter(|twin| is_real && self.translates() && gbps.0 < twin.0 * NEAR)?;
+        let twin = self.untranslated?;
+        let is_trustworthy =
+            self.source != Some(Source::Emulated) && self.unusable_reason.is_none() && !self.has_foreign_load;
+        let is_slower = self.translates() && gbps.0 < twin.0 * NEAR;
+        if !is_trustworthy || !is_slower || self.is_noisy() {
+            return None;
+        }
         let counts = self.mem_reads_per_page.map(|m| format!(", at M = {}", significant(m, 3)));
         let has_counts = counts.is_some() || self.iotlb_misses_per_page.is_some();
-        let cpu = match self.dut.describe_busiest().filter(|_| !self.is_polling) {
+        let busiest = if self.is_polling { None } else { self.dut.describe_busiest() };
+        let cpu = match busiest {
             Some(load) => load,
             None if has_counts => "no core's load is known".into(),
             None => return None,
@@ -106,19 +105,21 @@ impl Candidate {
         ))
     }
 
-    /// Its interval allows both no loss against its twin and one that would count.
+    /// Whether its interval allows both no loss against its twin and one that would count.
     fn is_noisy(&self) -> bool {
-        self.change_interval.is_some_and(|[low, high]| high >= 0.0 && low < 100.0 * (NEAR - 1.0))
+        let interval = self.change_from_twin.and_then(Estimate::interval);
+        interval.is_some_and(|[low, high]| high >= 0.0 && low < 100.0 * (NEAR - 1.0))
     }
 
     fn translates(&self) -> bool {
-        self.iommu.is_some_and(|mode| mode.translates()) || self.has_own_mappings
+        self.iommu.is_some_and(|mode| mode.translates()) || self.uses_vfio
     }
 
-    fn what_is_lacking(&self) -> &str {
+    /// Says why no bottleneck can be named.
+    fn why_unknown(&self) -> &str {
         let gbps = self.throughput.unwrap_or_default();
-        match (&self.fault, self.untranslated) {
-            (Some(fault), _) => fault,
+        match (&self.unusable_reason, self.untranslated) {
+            (Some(reason), _) => reason,
             _ if self.source == Some(Source::Emulated) => {
                 "the NIC is software, and no other limit is reached"
             }

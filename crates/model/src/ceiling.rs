@@ -1,4 +1,4 @@
-//! The model itself.
+//! The translation ceiling, T = p / (l0 + M·lm).
 
 use iommu_lab_types::{Gbps, Nanos};
 
@@ -24,7 +24,7 @@ impl Ceiling {
         Gbps(8.0 * self.page_bytes / (self.l0.0 + m * self.lm.0))
     }
 
-    /// Positive when the prediction is too high.
+    /// Returns the relative error, which is positive when the prediction is too high.
     pub fn error_pct(&self, sample: &Sample) -> f64 {
         100.0 * (self.predict(sample.m).0 / sample.throughput.0 - 1.0)
     }
@@ -33,7 +33,7 @@ impl Ceiling {
         samples.iter().map(|sample| self.error_pct(sample).abs()).sum::<f64>() / samples.len() as f64
     }
 
-    /// The constants that meet both points exactly. They can be negative.
+    /// Returns the constants that meet both points exactly. They can be negative.
     pub(crate) fn through(first: &Sample, second: &Sample, page_bytes: f64) -> Self {
         let page_time = |sample: &Sample| 8.0 * page_bytes / sample.throughput.0;
         let lm = (page_time(second) - page_time(first)) / (second.m - first.m);

@@ -10,7 +10,7 @@ const EVEN_LOAD: f64 = 0.8;
 /// What is known of one host's CPUs during a point's runs.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CpuLoad {
-    /// Over the CPUs in use.
+    /// The mean load of the CPUs in use.
     pub mean_pct: Option<f64>,
     pub busiest_pct: Option<f64>,
     /// How many of the CPUs in use were full.
@@ -30,7 +30,7 @@ pub(crate) enum Saturation {
 }
 
 impl CpuLoad {
-    /// `None` unless cores are full that carry a real share of the traffic, or may carry one.
+    /// Returns `None` unless cores are full that carry a real share of the traffic, or may carry one.
     pub(crate) fn saturation(&self) -> Option<Saturation> {
         if let Some(mean_pct) = self.mean_pct.filter(|pct| *pct >= FULL_PCT) {
             return Some(Saturation::AllCores { mean_pct });

@@ -1,4 +1,4 @@
-//! Which of many changes are more than noise.
+//! Decides which of many changes are more than noise.
 
 use serde::Serialize;
 

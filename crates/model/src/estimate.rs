@@ -5,14 +5,14 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// With fewer runs or boots, an interval rests on their being normally distributed.
 pub const ENOUGH_UNITS: usize = 5;
-/// The share of intervals that may miss.
+/// The share of intervals that may miss the true value.
 pub(crate) const ALPHA: f64 = 0.05;
-/// Fixed, so that the same data always gives the same interval.
+/// The seed is fixed, so that the same data always gives the same interval.
 pub(crate) const SEED: u64 = 0x10aa_0000;
-/// Fewer resamples are drawn where each is dear.
+/// A bootstrap makes about this many random draws at most, so a point with many runs gets fewer resamples.
 const DRAWS_ALLOWED: usize = 5_000_000;
 
-/// Its lower end and its upper.
+/// The lower end of an interval, and its upper end.
 pub type Interval = [f64; 2];
 
 /// A figure, with its standard error if it was repeated.
@@ -25,11 +25,12 @@ pub struct Estimate {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct StandardError {
     pub size: f64,
+    /// Its degrees of freedom.
     pub freedom: f64,
 }
 
 impl StandardError {
-    /// The error of a sum or a difference of two independent figures, with Welch and Satterthwaite's
+    /// Returns the error of a sum or a difference of two independent figures, with Welch and Satterthwaite's
     /// degrees of freedom.
     pub(crate) fn combined_with(self, other: Self) -> Self {
         let [a, b] = [self.size.powi(2), other.size.powi(2)];
@@ -42,7 +43,7 @@ impl StandardError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SamplingUnit {
     Run,
-    /// Where the runs come from several boots, and otherwise a run.
+    /// A boot counts where the runs come from several, and otherwise a run does.
     Boot,
 }
 
@@ -57,13 +58,19 @@ impl SamplingUnit {
 /// One figure's runs, each with the number of its unit: its boot where there are several, else its own.
 #[derive(Debug, Clone, Default)]
 pub struct Repeats {
-    /// By rising value.
+    /// These are sorted by rising value.
     runs: Vec<(f64, usize)>,
-    /// Sorted. Empty where runs are the units.
+    /// The sorted ids of the boots. There are none where runs are the units.
     pub(crate) boots: Vec<String>,
 }
 
+/// Returns the median of the finite values, if there are any.
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    Repeats::of_one_boot(values).median()
+}
+
 impl Repeats {
+    /// Takes each run's figure and its boot. The boots are the units if all are known and there are several.
     pub fn new<'a>(runs: impl IntoIterator<Item = (f64, Option<&'a str>)>) -> Self {
         let runs = runs.into_iter().filter(|(value, _)| value.is_finite()).collect_vec();
         let boots = runs.iter().map(|(_, boot)| *boot).collect::<Option<Vec<_>>>().unwrap_or_default();
@@ -71,14 +78,14 @@ impl Repeats {
         if boots.len() < 2 {
             boots.clear();
         }
-        let unit = |(place, (value, boot)): (usize, (f64, Option<&str>))| {
-            (value, boots.binary_search_by(|known| Some(known.as_str()).cmp(&boot)).unwrap_or(place))
+        let unit = |(index, (value, boot)): (usize, (f64, Option<&str>))| {
+            (value, boots.binary_search_by(|known| Some(known.as_str()).cmp(&boot)).unwrap_or(index))
         };
         let runs = runs.into_iter().enumerate().map(unit).sorted_by(|a, b| a.0.total_cmp(&b.0)).collect();
         Self { runs, boots }
     }
 
-    /// Takes each run's figure and its boot.
+    /// Like [`Self::new`], but ignores the boots unless they are the sampling unit.
     pub fn by<'a>(unit: SamplingUnit, runs: impl IntoIterator<Item = (f64, Option<&'a str>)>) -> Self {
         Self::new(runs.into_iter().map(|(value, boot)| (value, boot.filter(|_| unit == SamplingUnit::Boot))))
     }
@@ -95,38 +102,47 @@ impl Repeats {
         self.median_with(&vec![1; self.units()])
     }
 
+    /// Returns the median with its error.
+    ///
     /// The error is the spread of the median over resamples of whole units. A median of few runs can
     /// hide their spread, so it is never taken for less than the error of the units' mean.
     pub fn estimate(&self) -> Option<Estimate> {
-        let (value, units) = (self.median()?, self.units());
+        let value = self.median()?;
+        let units = self.units();
         let size = || {
             if self.runs.iter().map(|(value, _)| value).all_equal() {
                 return 0.0;
             }
-            let (mut random, mut counts) = (fastrand::Rng::with_seed(SEED), vec![0; units]);
+            let mut random = fastrand::Rng::with_seed(SEED);
+            let mut counts = vec![0; units];
             let resample = |_| {
                 draw(&mut random, &mut counts);
                 self.median_with(&counts)
             };
             let medians = (0..resamples(self.runs.len())).filter_map(resample).collect_vec();
-            deviation(&medians).max(deviation(&self.unit_means()) / (units as f64).sqrt())
+            standard_deviation(&medians).max(standard_deviation(&self.unit_means()) / (units as f64).sqrt())
         };
         let error = (units > 1).then(|| StandardError { size: size(), freedom: (units - 1) as f64 });
         Some(Estimate { value, error })
     }
 
-    /// The mean of the units' means. Unlike the median, it falls when only some of the runs are slow.
+    /// Returns the mean of the units' means. Unlike the median, it falls when only some of the runs are slow.
     pub fn mean(&self) -> Option<Estimate> {
-        let means = Some(self.unit_means()).filter(|means| !means.is_empty())?;
+        let means = self.unit_means();
+        if means.is_empty() {
+            return None;
+        }
         let units = means.len() as f64;
-        let error = || StandardError { size: deviation(&means) / units.sqrt(), freedom: units - 1.0 };
+        let error =
+            || StandardError { size: standard_deviation(&means) / units.sqrt(), freedom: units - 1.0 };
         Some(Estimate { value: means.iter().sum::<f64>() / units, error: (units > 1.0).then(error) })
     }
 
-    /// The median when each unit counts as often as `counts` says.
+    /// Returns the median when each unit counts as often as `counts` says.
     pub(crate) fn median_with(&self, counts: &[u32]) -> Option<f64> {
         let total: u32 = self.runs.iter().map(|(_, unit)| counts[*unit]).sum();
-        let (mut seen, mut lower) = (0, None);
+        let mut seen = 0;
+        let mut lower = None;
         for (value, unit) in &self.runs {
             seen += counts[*unit];
             if seen * 2 > total {
@@ -152,32 +168,27 @@ impl Repeats {
 }
 
 impl Estimate {
-    /// A figure whose spread is not known.
-    pub fn bare(value: f64) -> Self {
-        Self { value, error: None }
-    }
-
-    /// A figure that is taken as it stands, such as a paper's.
-    pub fn fixed(value: f64) -> Self {
+    /// Returns a figure that is taken to have no error, such as a paper's.
+    pub fn exact(value: f64) -> Self {
         Self { value, error: Some(StandardError { size: 0.0, freedom: 1.0 }) }
     }
 
     /// Recovers the error from the upper end of an interval over this many units.
-    pub fn reaching(value: f64, upper: f64, units: usize) -> Self {
+    pub fn from_upper_end(value: f64, upper: f64, units: usize) -> Self {
         let error = |freedom| StandardError { size: (upper - value) / t_quantile(ALPHA, freedom), freedom };
         Self { value, error: (units > 1 && upper >= value).then(|| error((units - 1) as f64)) }
     }
 
-    /// At 95%.
+    /// Returns the 95% interval.
     pub fn interval(self) -> Option<Interval> {
         self.interval_among(1)
     }
 
-    /// One of `count` intervals that all hold together 95 times in 100.
+    /// Returns one of `count` intervals that all hold together 95 times in 100.
     pub fn interval_among(self, count: usize) -> Option<Interval> {
         let StandardError { size, freedom } = self.error?;
-        let reach = if size == 0.0 { 0.0 } else { size * t_quantile(ALPHA / count.max(1) as f64, freedom) };
-        Some([self.value - reach, self.value + reach]).filter(|ends| ends.iter().all(|end| end.is_finite()))
+        let margin = if size == 0.0 { 0.0 } else { size * t_quantile(ALPHA / count.max(1) as f64, freedom) };
+        Some([self.value - margin, self.value + margin]).filter(|ends| ends.iter().all(|end| end.is_finite()))
     }
 
     /// Whether its interval reaches no further to either side than this percentage of it.
@@ -185,9 +196,12 @@ impl Estimate {
         self.interval().is_some_and(|[_, high]| high - self.value <= self.value.abs() * pct / 100.0)
     }
 
-    /// In percent of `base`, which is independent of it.
+    /// Returns the change in percent of `base`, which must come from other runs.
     pub fn change_from(self, base: Self) -> Option<Self> {
-        let ratio = Some(self.value / base.value).filter(|ratio| base.value > 1e-9 && ratio.is_finite())?;
+        let ratio = self.value / base.value;
+        if base.value <= 1e-9 || !ratio.is_finite() {
+            return None;
+        }
         let error = self.error.zip(base.error).map(|(own, other)| {
             let own = StandardError { size: 100.0 * own.size / base.value, ..own };
             own.combined_with(StandardError { size: 100.0 * (other.size * ratio) / base.value, ..other })
@@ -196,7 +210,7 @@ impl Estimate {
     }
 }
 
-/// Draws as many units as there are, with replacement, and counts each.
+/// Draws as many units as there are, with replacement, and counts how often each was drawn.
 pub(crate) fn draw(random: &mut fastrand::Rng, counts: &mut [u32]) {
     counts.fill(0);
     for _ in 0..counts.len() {
@@ -208,12 +222,12 @@ pub(crate) fn resamples(draws_in_each: usize) -> usize {
     (DRAWS_ALLOWED / draws_in_each.max(1)).clamp(100, 1000)
 }
 
-pub(crate) fn deviation(values: &[f64]) -> f64 {
+pub(crate) fn standard_deviation(values: &[f64]) -> f64 {
     let mean = values.iter().sum::<f64>() / values.len() as f64;
     (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0)).sqrt()
 }
 
-/// Student's t that is passed, to either side, with the chance `alpha`.
+/// Returns the value that Student's t exceeds, to either side, with the probability `alpha`.
 pub(crate) fn t_quantile(alpha: f64, freedom: f64) -> f64 {
     // statrs is slow to invert t with very many degrees of freedom, where it is the normal anyway.
     if freedom > 1000.0 {

@@ -4,7 +4,7 @@ use crate::difference::RESOLUTION_PCT;
 use crate::estimate::{ALPHA, t_quantile};
 use crate::{ENOUGH_UNITS, Estimate, StandardError};
 
-/// Advice beyond this many runs would be no advice.
+/// Nobody would follow advice to make more runs than this.
 const MOST_UNITS: usize = 1000;
 /// The advised runs leave this chance that some point is undecided again.
 const UNDECIDED_CHANCE: f64 = 0.1;
@@ -17,7 +17,7 @@ pub struct Fall {
 }
 
 impl Fall {
-    /// Welch's one-sided test that the figure has kept more than the limit leaves it. A gate passes only
+    /// Applies Welch's one-sided test that the figure has fallen by less than the limit. A gate passes only
     /// if every point does, so a fall at any one slips through at most 5 times in 100, and the number of
     /// points needs no correction.
     pub fn is_ruled_out(self, limit_pct: f64) -> bool {
@@ -28,7 +28,7 @@ impl Fall {
     }
 
     /// Estimates how many runs or boots on each side would decide this point as one of `points`, if they
-    /// spread as these do. `None` if that takes more than a thousand.
+    /// spread as these do. Returns `None` if that takes more than a thousand.
     pub fn units_to_decide(self, limit_pct: f64, points: usize) -> Option<usize> {
         let Some((before, after)) = self.before.error.zip(self.after.error) else {
             return Some(ENOUGH_UNITS);
@@ -47,8 +47,8 @@ impl Fall {
         let variance = [before, after].map(|error| error.size.powi(2) * units_of(error)).iter().sum::<f64>();
         let decides = |units: &usize| {
             let freedom = 2.0 * (*units - 1) as f64;
-            let reach = one_sided_t(alpha, freedom) + one_sided_t(UNDECIDED_CHANCE / points, freedom);
-            reach * (variance / *units as f64).sqrt() <= distance
+            let margin = one_sided_t(alpha, freedom) + one_sided_t(UNDECIDED_CHANCE / points, freedom);
+            margin * (variance / *units as f64).sqrt() <= distance
         };
         let so_far = units_of(before).min(units_of(after)) as usize;
         let counts: Vec<usize> = (so_far + 1..=MOST_UNITS).collect();

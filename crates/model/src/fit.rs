@@ -1,11 +1,11 @@
-//! From a sweep's points to constants, their errors and what to be wary of.
+//! Fits the translation ceiling to a sweep's points, and says how far the result can be trusted.
 
 use iommu_lab_types::{ByteRate, Gbps, Nanos, Source, column, significant};
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::candidate::MissCount;
 use crate::least_squares::Problem;
-use crate::select::Basis;
 use crate::uncertainty::Uncertainty;
 use crate::{Candidate, Ceiling, Excluded, Interval, IntervalMethod, Prediction, Sample, Target};
 
@@ -14,7 +14,7 @@ const MIN_POINTS: usize = 3;
 const MIN_M_SPREAD: f64 = 0.1;
 /// Leave-one-out fits once per point, so its cost is quadratic.
 const MAX_LEAVE_ONE_OUT: usize = 300;
-/// Constants are printed to this.
+/// Constants are printed with this resolution.
 const RESOLUTION_NS: f64 = 0.1;
 const POOR_FIT_PCT: f64 = 10.0;
 const WHAT_TO_SWEEP: &str =
@@ -26,9 +26,9 @@ const WHAT_TO_SWEEP: &str =
 pub enum Method {
     /// Least squares on the relative error, with l0, lm >= 0.
     Relative,
-    /// Through the first two points, as the paper did.
+    /// The curve goes through the first two points, as in the paper.
     TwoPoint,
-    /// No fit: the constants are scored.
+    /// Nothing is fitted, and the given constants are only scored.
     Given,
 }
 
@@ -47,7 +47,7 @@ pub struct Fit {
     pub page_bytes: f64,
     pub l0_ns: Nanos,
     pub lm_ns: Nanos,
-    /// 95% intervals, for the default method.
+    /// Only the default method gives 95% intervals.
     pub l0_interval_ns: Option<Interval>,
     pub lm_interval_ns: Option<Interval>,
     pub interval_method: Option<IntervalMethod>,
@@ -57,7 +57,7 @@ pub struct Fit {
     pub constant_mape_pct: f64,
     /// The mean over the points of M times pages a second.
     pub mem_reads_per_s: f64,
-    /// False when IOTLB misses stand in for M.
+    /// This is false when IOTLB misses stand in for M.
     pub m_is_mem_reads: bool,
     pub points_used: usize,
     pub points: Vec<FittedPoint>,
@@ -89,12 +89,13 @@ pub struct FitError {
     pub excluded: Vec<Excluded>,
 }
 
+/// Fits the candidates that translation held back. `page_bytes` are the bytes that M is counted per.
 pub fn fit(candidates: &[Candidate], page_bytes: f64, request: Request) -> Result<Fit, FitError> {
-    let has_reads = candidates.iter().any(|candidate| candidate.sample(Basis::MemoryReads).is_ok());
-    let basis = if has_reads { Basis::MemoryReads } else { Basis::IotlbMisses };
+    let has_reads = candidates.iter().any(|candidate| candidate.sample(MissCount::MemoryReads).is_ok());
+    let count = if has_reads { MissCount::MemoryReads } else { MissCount::IotlbMisses };
     let (used, excluded): (Vec<_>, Vec<_>) = candidates
         .iter()
-        .map(|candidate| match candidate.sample(basis) {
+        .map(|candidate| match candidate.sample(count) {
             Ok(sample) => Ok((candidate, sample)),
             Err(reason) => Err(Excluded { point: candidate.label.clone(), reason }),
         })
@@ -145,7 +146,7 @@ pub fn fit(candidates: &[Candidate], page_bytes: f64, request: Request) -> Resul
         other_limit: (used.iter().filter_map(|point| point.untranslated.or(point.link_goodput)))
             .max_by(|a, b| a.0.total_cmp(&b.0)),
     };
-    fit.warnings = cautions(&fit, &used, &samples);
+    fit.warnings = warnings_about(&fit, &used, &samples);
     Ok(fit)
 }
 
@@ -155,6 +156,7 @@ impl Fit {
     }
 }
 
+/// Refuses points that are too few, or that do not belong in one fit.
 fn check_points(all: &[Candidate], used: &[&Candidate], request: Request) -> Result<(), String> {
     let needed = if matches!(request, Request::Given { .. }) { 1 } else { MIN_POINTS };
     if !all.is_empty() && all.iter().all(|candidate| candidate.source == Some(Source::Emulated)) {
@@ -169,7 +171,8 @@ fn check_points(all: &[Candidate], used: &[&Candidate], request: Request) -> Res
         Err("the points differ in direction, and Rx and Tx have constants of their own; choose with --where direction=rx".into())
     } else if !used.iter().map(|candidate| candidate.source).all_equal() {
         Err("the points come from different sources; choose with --where source=measured".into())
-    } else if let Some(name) = ["cpu", "nic", column::M_SOURCE].into_iter().find(|name| differ_in(used, name))
+    } else if let Some(name) =
+        [column::CPU, column::NIC, column::M_SOURCE].into_iter().find(|name| differ_in(used, name))
     {
         Err(format!(
             "the points differ in `{name}`, and constants do not carry over between machines or kinds of count; choose with --where {name}=VALUE"
@@ -212,6 +215,7 @@ fn constants(
     Ok(ceiling)
 }
 
+/// Returns the mean error in percent of predicting each point from a fit to the others.
 fn leave_one_out(samples: &[Sample], page_bytes: f64) -> Option<f64> {
     let error = |(held_out, sample)| {
         let mut rest = samples.to_vec();
@@ -222,11 +226,12 @@ fn leave_one_out(samples: &[Sample], page_bytes: f64) -> Option<f64> {
     (samples.len() <= MAX_LEAVE_ONE_OUT).then(mean).filter(|mean| mean.is_finite())
 }
 
+/// Returns the memory reads per second.
 fn read_rate(sample: &Sample, page_bytes: f64) -> f64 {
     sample.m * ByteRate::from(sample.throughput).0 / page_bytes
 }
 
-fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
+fn warnings_about(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, value, interval) in
         [("l0", fit.l0_ns, fit.l0_interval_ns), ("lm", fit.lm_ns, fit.lm_interval_ns)]
@@ -248,22 +253,40 @@ fn cautions(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<String> {
             fit.constant_mape_pct,
         ));
     }
-    let unchecked = used.iter().filter(|candidate| !candidate.has_yardstick()).count();
+    let unchecked = used.iter().filter(|candidate| !candidate.has_known_link_limit()).count();
+    let mut warn = |text: &str| warnings.push(text.to_owned());
     let pooled = |name| {
         format!(
             "the points differ in `{name}`, which can change the constants; --by {name} fits each kind apart"
         )
     };
-    let notes = [
-        (!used.iter().map(|candidate| candidate.iommu).all_equal(), pooled(column::IOMMU)),
-        (differ_in(used, column::KERNEL), pooled(column::KERNEL)),
-        (fit.lm_ns.0 < RESOLUTION_NS, "lm = 0: throughput does not fall as M rises, so translation does not seem to be the limit".to_owned()),
-        (!fit.m_is_mem_reads, "only IOTLB misses are known, so they stand in for M: lm is the time per miss, not per memory read".to_owned()),
-        (fit.source == Some(Source::Simulated), "the points are simulated with this same model, so the fit is circular".to_owned()),
-        (fit.method == Method::TwoPoint, "two points decide these constants; the others only score them".to_owned()),
-        (fit.mape_pct > POOR_FIT_PCT, format!("the mean error is {:.0}%: the model describes these points poorly", fit.mape_pct)),
-        (unchecked > 0, format!("{unchecked} points have neither an iommu=off twin nor link_gbps and mtu, so the link may be what limited them")),
-    ];
-    warnings.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
+    if !used.iter().map(|candidate| candidate.iommu).all_equal() {
+        warn(&pooled(column::IOMMU));
+    }
+    if differ_in(used, column::KERNEL) {
+        warn(&pooled(column::KERNEL));
+    }
+    if fit.lm_ns.0 < RESOLUTION_NS {
+        warn("lm = 0: throughput does not fall as M rises, so translation does not seem to be the limit");
+    }
+    if !fit.m_is_mem_reads {
+        warn(
+            "only IOTLB misses are known, so they stand in for M: lm is the time per miss, not per memory read",
+        );
+    }
+    if fit.source == Some(Source::Simulated) {
+        warn("the points are simulated with this same model, so the fit is circular");
+    }
+    if fit.method == Method::TwoPoint {
+        warn("two points decide these constants; the others only score them");
+    }
+    if fit.mape_pct > POOR_FIT_PCT {
+        warn(&format!("the mean error is {:.0}%: the model describes these points poorly", fit.mape_pct));
+    }
+    if unchecked > 0 {
+        warn(&format!(
+            "{unchecked} points have neither an iommu=off twin nor link_gbps and mtu, so the link may be what limited them"
+        ));
+    }
     warnings
 }

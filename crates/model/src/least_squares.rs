@@ -20,7 +20,7 @@ pub(crate) struct Problem<'a> {
 }
 
 /// The best fit for one `share`.
-struct Slice {
+struct ShareFit {
     share: f64,
     gain: f64,
     squared_error: f64,
@@ -39,17 +39,19 @@ impl<'a> Problem<'a> {
         self.ceiling(best.share, best.gain)
     }
 
-    /// The best throughput that ignores M, as a yardstick.
+    /// Returns the best constant throughput, which shows how much of the fit is owed to M.
     pub fn constant(&self) -> Ceiling {
-        self.ceiling(0.0, self.slice(0.0).gain)
+        self.ceiling(0.0, self.fit_at(0.0).gain)
     }
 
-    /// By golden section, which assumes one minimum. That is enough for a resample.
+    /// Solves by golden-section search, which assumes a single minimum. That is enough for a resample.
     pub fn solve_quickly(&self) -> Ceiling {
         let step = (5f64.sqrt() - 1.0) / 2.0;
-        let (mut far, mut near, mut best) = (0.0, 1.0, self.slice(step));
+        let mut far = 0.0;
+        let mut near = 1.0;
+        let mut best = self.fit_at(step);
         for _ in 0..GOLDEN_STEPS {
-            let next = self.slice(near + (far - near) * step);
+            let next = self.fit_at(near + (far - near) * step);
             if next.squared_error < best.squared_error {
                 (near, best) = (best.share, next);
             } else {
@@ -59,57 +61,62 @@ impl<'a> Problem<'a> {
         self.ceiling(best.share, best.gain)
     }
 
-    /// The edge of the 95% profile-likelihood region: the constants whose error an F test can just not
+    /// Returns the edge of the 95% profile-likelihood region: the constants whose error an F test can just not
     /// tell from the least. It keeps its width with few points and at a bound.
     pub fn region(&self) -> Vec<Ceiling> {
         let freedom = self.samples.len() as f64 - 2.0;
         let t = t_quantile(ALPHA, freedom);
         let best = self.best();
         let allowed = best.squared_error * (1.0 + t * t / freedom);
+        // Bisection finds the share at which the error reaches what is allowed.
         let edge = |mut outside: f64| {
             let mut inside = best.share;
-            if self.slice(outside).squared_error <= allowed {
+            if self.fit_at(outside).squared_error <= allowed {
                 return outside;
             }
             for _ in 0..50 {
                 let middle = (inside + outside) / 2.0;
-                *(if self.slice(middle).squared_error <= allowed { &mut inside } else { &mut outside }) =
-                    middle;
+                if self.fit_at(middle).squared_error <= allowed {
+                    inside = middle;
+                } else {
+                    outside = middle;
+                }
             }
             inside
         };
-        let extremes = self.slices(edge(0.0), edge(1.0)).flat_map(|slice| {
-            let step = ((allowed - slice.squared_error).max(0.0) / slice.curvature).sqrt();
-            [(slice.gain - step).max(0.0), slice.gain + step].map(|gain| self.ceiling(slice.share, gain))
+        let extremes = self.fits_between(edge(0.0), edge(1.0)).flat_map(|fit| {
+            let step = ((allowed - fit.squared_error).max(0.0) / fit.curvature).sqrt();
+            [(fit.gain - step).max(0.0), fit.gain + step].map(|gain| self.ceiling(fit.share, gain))
         });
         extremes.collect()
     }
 
-    fn best(&self) -> Slice {
-        let mut best = self.slice(0.5);
-        let mut reach = 0.5;
+    /// Searches a grid of shares, and then ever finer grids around the best one.
+    fn best(&self) -> ShareFit {
+        let mut best = self.fit_at(0.5);
+        let mut radius = 0.5;
         for _ in 0..REFINEMENTS {
-            let nearby = self.slices((best.share - reach).max(0.0), (best.share + reach).min(1.0));
+            let nearby = self.fits_between((best.share - radius).max(0.0), (best.share + radius).min(1.0));
             best = nearby
                 .fold(best, |best, next| if next.squared_error < best.squared_error { next } else { best });
-            reach *= 4.0 / GRID as f64;
+            radius *= 4.0 / GRID as f64;
         }
         best
     }
 
-    fn slices(&self, from: f64, to: f64) -> impl Iterator<Item = Slice> {
+    fn fits_between(&self, from: f64, to: f64) -> impl Iterator<Item = ShareFit> {
         let share =
             move |step| if step == GRID { to } else { from + (to - from) * step as f64 / GRID as f64 };
-        (0..=GRID).map(move |step| self.slice(share(step))).filter(|slice| slice.squared_error.is_finite())
+        (0..=GRID).map(move |step| self.fit_at(share(step))).filter(|fit| fit.squared_error.is_finite())
     }
 
-    fn slice(&self, share: f64) -> Slice {
+    fn fit_at(&self, share: f64) -> ShareFit {
         let unit = self.ceiling(share, 1.0);
         let ratios = || self.samples.iter().map(|sample| unit.predict(sample.m).0 / sample.throughput.0);
         let curvature = ratios().map(|ratio| ratio * ratio).sum::<f64>();
         let gain = ratios().sum::<f64>() / curvature;
         let squared_error = ratios().map(|ratio| (gain * ratio - 1.0).powi(2)).sum();
-        Slice { share, gain, squared_error, curvature }
+        ShareFit { share, gain, squared_error, curvature }
     }
 
     fn ceiling(&self, share: f64, gain: f64) -> Ceiling {

@@ -2,29 +2,29 @@
 //! regime. The main one is the translation ceiling T = p / (l0 + M·lm), after Rubin et al., *Fast &
 //! Safe IO Memory Protection* (SOSP 2024).
 
+pub mod anomalies;
 mod bottleneck;
+mod candidate;
 mod ceiling;
 mod cpu_load;
 mod cycles;
 mod difference;
-pub mod doubts;
 mod estimate;
 mod fall;
 mod fit;
 mod least_squares;
 mod predict;
-mod select;
 mod uncertainty;
 pub mod wall;
 
 pub use bottleneck::Diagnosis;
+pub use candidate::{Candidate, Excluded};
 pub use ceiling::{Ceiling, Sample};
 pub use cpu_load::CpuLoad;
 pub use cycles::{CpuFit, CpuPoint, CpuWork, fit_cpu};
 pub use difference::{Difference, Verdict};
-pub use estimate::{ENOUGH_UNITS, Estimate, Interval, Repeats, SamplingUnit, StandardError};
+pub use estimate::{ENOUGH_UNITS, Estimate, Interval, Repeats, SamplingUnit, StandardError, median};
 pub use fall::Fall;
 pub use fit::{Fit, FitError, FittedPoint, Method, Request, fit};
 pub use predict::{Prediction, Target};
-pub use select::{Candidate, Excluded};
 pub use uncertainty::IntervalMethod;

@@ -1,7 +1,7 @@
 //! What holds a point back, and the model of each regime.
 #![allow(clippy::unwrap_used)]
 
-use iommu_lab_model::{Candidate, CpuLoad, CpuWork, fit_cpu};
+use iommu_lab_model::{Candidate, CpuLoad, CpuWork, Estimate, fit_cpu};
 use iommu_lab_types::{Gbps, IommuMode, Source};
 
 fn busiest(pct: f64) -> CpuLoad {
@@ -22,16 +22,24 @@ fn strict() -> Candidate {
 fn each_bottleneck_is_named_with_its_evidence_and_none_without() {
     let (twin, rate) = (Some(Gbps(90.0)), |gbps| Some(Gbps(gbps)));
     for (point, name, evidence) in [
-        (Candidate { asked: rate(61.0), ..strict() }, "offered", "98.4% of the offered rate"),
+        (Candidate { requested: rate(61.0), ..strict() }, "offered", "98.4% of the offered rate"),
         (Candidate { link_goodput: rate(60.0), ..strict() }, "link", "100.0% of the link's goodput"),
         (Candidate { dut: busiest(99.0), untranslated: twin, ..strict() }, "cpu", "busiest core is 99%"),
         (Candidate { generator: busiest(100.0), ..strict() }, "generator", "generator's busiest core"),
-        (Candidate { asked: rate(80.0), sent: rate(60.5), ..strict() }, "generator", "60.50 of the 80 Gbps"),
+        (
+            Candidate { requested: rate(80.0), sent: rate(60.5), ..strict() },
+            "generator",
+            "60.50 of the 80 Gbps",
+        ),
         (Candidate { untranslated: twin, ..strict() }, "translation", "33.3% below its twin"),
         (Candidate { generator: busiest(100.0), untranslated: twin, ..strict() }, "translation", "40% busy"),
         (Candidate { dut: busiest(100.0), is_polling: true, ..strict() }, "unknown", "a twin with iommu=off"),
         (
-            Candidate { untranslated: twin, change_interval: Some([-70.0, 4.0]), ..strict() },
+            Candidate {
+                untranslated: twin,
+                change_from_twin: Some(Estimate::from_upper_end(-33.0, 4.0, 5)),
+                ..strict()
+            },
             "unknown",
             "too widely",
         ),
@@ -44,7 +52,7 @@ fn each_bottleneck_is_named_with_its_evidence_and_none_without() {
         (Candidate { untranslated: twin, source: Some(Source::Emulated), ..strict() }, "unknown", "software"),
     ] {
         let found = point.diagnose();
-        assert!(found.name() == name && found.evidence.contains(evidence), "{found:?}");
+        assert!(found.limit == name.parse().ok() && found.evidence.contains(evidence), "{found:?}");
     }
 }
 

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use iommu_lab_model::wall::{Probe, Search};
-use iommu_lab_model::{Candidate, Difference, IntervalMethod, Repeats, Request, Verdict, doubts, fit};
+use iommu_lab_model::{Candidate, Difference, IntervalMethod, Repeats, Request, Verdict, anomalies, fit};
 use iommu_lab_types::Gbps;
 
 const TRIES: usize = 1000;
@@ -163,17 +163,17 @@ fn a_search_finds_the_wall_although_one_run_in_twenty_is_spoilt() {
 #[test]
 fn outliers_disagreement_and_drift_are_told_from_each_other_and_from_noise() {
     let spoilt = [100.0, 101.0, 60.0, 99.0, 100.0];
-    assert_eq!((doubts::outliers(&spoilt), doubts::disagreement(&spoilt)), (vec![(2, -40.0)], None));
+    assert_eq!((anomalies::outliers(&spoilt), anomalies::disagreement(&spoilt)), (vec![(2, -40.0)], None));
     let split = [100.0, 80.0, 101.0, 79.0];
     assert_eq!(
-        (doubts::outliers(&split), doubts::disagreement(&split).map(f64::round)),
+        (anomalies::outliers(&split), anomalies::disagreement(&split).map(f64::round)),
         (vec![], Some(24.0))
     );
     let [false_alarms, found] = shares(|random| {
         [0.0, 0.5].map(|slope| {
             let series: Vec<f64> =
                 (0..60).map(|second| 100.0 - slope * f64::from(second) + 4.0 * normal(random)).collect();
-            doubts::drift(&series).is_some()
+            anomalies::drift(&series).is_some()
         })
     });
     assert!(false_alarms < 1.0 && found > 99.0, "{false_alarms} {found}");

@@ -90,7 +90,7 @@ fn cost(command: &Command) -> Cost {
 }
 
 fn median(times: usize, mut figure: impl FnMut() -> f64) -> f64 {
-    (0..times).map(|_| figure()).sorted_by(f64::total_cmp).nth(times / 2).unwrap()
+    iommu_lab_model::median((0..times).map(|_| figure())).unwrap()
 }
 
 /// A missed target is said, and fails nothing, since times depend on the machine and its load.

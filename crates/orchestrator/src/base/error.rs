@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use iommu_lab_analysis::AnalysisError;
 use iommu_lab_counters::CaptureError;
-use iommu_lab_report::ReportError;
 
 use crate::base::diagnostic::ConfigError;
 
@@ -89,7 +89,7 @@ pub fn first_of(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyho
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {
     let is_bad_file = error.is::<ConfigError>()
         || error.is::<CaptureError>()
-        || matches!(error.downcast_ref(), Some(ReportError::Input(_)));
+        || matches!(error.downcast_ref(), Some(AnalysisError::Input(_)));
     ExitCode::from(match RunError::of(error) {
         Some(RunError::Interrupted) => 130,
         Some(RunError::BadInput(_)) => 2,

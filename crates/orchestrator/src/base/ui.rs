@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-use iommu_lab_report::DisplayTable;
+use iommu_lab_analysis::DisplayTable;
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use crate::base::diagnostic::ConfigError;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use iommu_lab_report::{Comparison, Gate, Side};
+use iommu_lab_analysis::{Comparison, Filter, Gate, Side};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -31,9 +31,11 @@ struct Answer<'a> {
 pub fn run(args: &CompareArgs) -> Result<()> {
     let mut inputs = load(args)?;
     secrets::hide_in_origins(&mut inputs);
-    let [a, b] = [&inputs[0], &inputs[1]].map(|it| Side { origin: &it.origin, summary: &it.summary });
-    let comparison = Comparison::of(a, b, &args.filters)?;
-    let gate = args.fail_below.map(|pct| comparison.gate(pct)).unwrap_or_default();
+    let [a, b] =
+        [&inputs[0], &inputs[1]].map(|input| Side { origin: &input.origin, summary: &input.summary });
+    let filters = args.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect_vec();
+    let comparison = Comparison::of(a, b, &filters)?;
+    let gate = args.fail_below.map(|pct| Gate::of(&comparison, pct)).unwrap_or_default();
     if args.json {
         let answer = Answer {
             a: &args.a,
@@ -76,6 +78,7 @@ fn load(args: &CompareArgs) -> Result<[Results; 2]> {
     inputs.into_iter().collect_array().context("there are not two inputs")
 }
 
+/// Turns the gate's verdict into the exit status: an error for a regression, and bad input if it cannot tell.
 fn judge(gate: &Gate, pct: f64) -> Result<()> {
     let listed = |points: &[String]| {
         let more = points.get(MAX_LISTED..).filter(|rest| !rest.is_empty());
@@ -83,13 +86,14 @@ fn judge(gate: &Gate, pct: f64) -> Result<()> {
         points.iter().take(MAX_LISTED).chain(&more).join("\n  ")
     };
     let open = [&gate.unjudged[..], &gate.unclear].concat();
-    let mut doubt = format!("cannot tell whether throughput fell by more than {pct}%\n  {}", listed(&open));
+    let mut undecided =
+        format!("cannot tell whether throughput fell by more than {pct}%\n  {}", listed(&open));
     if let Some(runs) = gate.runs_needed {
-        doubt += &format!("\nit would take about {runs} runs of each point, on both sides");
+        undecided += &format!("\nit would take about {runs} runs of each point, on both sides");
     }
     if !gate.regressions.is_empty() {
         if !open.is_empty() {
-            ui::warn(format_args!("at other points, {doubt}"));
+            ui::warn(format_args!("at other points, {undecided}"));
         }
         let (lost, fallen) = gate.regressions.split_at(gate.lost);
         let kinds = [
@@ -100,7 +104,7 @@ fn judge(gate: &Gate, pct: f64) -> Result<()> {
         let causes = kinds.map(|(cause, points)| format!("{cause}\n  {}", listed(points))).join("\nand ");
         bail!("a regression: {causes}");
     } else if !open.is_empty() {
-        return Err(bad_input(format!("--fail-below cannot be judged: {doubt}")));
+        return Err(bad_input(format!("--fail-below cannot be judged: {undecided}")));
     }
     ui::note(format_args!("no regression: a fall of more than {pct}% is ruled out at every point of A"));
     Ok(())

@@ -1,8 +1,10 @@
 //! `iommu-lab fit-model`.
 
 use anyhow::{Context, Result, bail};
-use iommu_lab_model::{Excluded, Request};
-use iommu_lab_report::{Model, Selection, Summary, fit_text};
+use iommu_lab_analysis::fits::{self, Model, Selection, text};
+use iommu_lab_analysis::summary::caveats;
+use iommu_lab_analysis::{Filter, Summary};
+use iommu_lab_model::{CpuFit, Excluded, Fit, Request};
 use iommu_lab_types::{Gbps, Nanos, describe};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -23,33 +25,7 @@ pub fn run(args: &FitArgs) -> Result<()> {
         ));
     }
     let results = Results::load(args.input.as_slice(), &args.columns)?.pop().context("there is no input")?;
-    let request = match (args.l0.zip(args.lm), args.method) {
-        (Some((l0, lm)), _) => Request::Given { l0: Nanos(l0), lm: Nanos(lm) },
-        (None, FitMethod::Relative) => Request::Relative,
-        (None, FitMethod::TwoPoint) => Request::TwoPoint,
-    };
-    let selection =
-        Selection { filters: args.filters.clone(), by: args.by.clone(), page_bytes: args.page_bytes };
-    let mut models = results.summary.models(&selection, request)?;
-    // A table of nothing but M and throughput has no setting to tell its points apart.
-    if let Some(apart) =
-        models.iter().all(Model::has_one_point).then(|| results.dataset.with_rows_apart()).flatten()
-    {
-        let by_row = Summary::of(&apart)?.models(&selection, request)?;
-        if by_row.iter().any(|model| model.translation.is_ok())
-            && !models.iter().any(|model| model.translation.is_ok())
-        {
-            ui::warn("no setting tells the rows apart, so each is taken for a point of its own");
-            models = by_row;
-        }
-    }
-    for fit in models.iter_mut().flat_map(|model| &mut model.translation) {
-        args.predict_m.iter().for_each(|m| fit.predict(*m));
-        args.target_gbps.iter().for_each(|gbps| fit.aim_at(Gbps(*gbps)));
-        fit.warnings.extend(
-            results.summary.interval_notes().into_iter().filter(|note| note.contains("firm interval")),
-        );
-    }
+    let models = fit_models(args, &results)?;
     let answers = models.iter().map(|model| Answer { model, regime: args.model }).collect_vec();
     let refusals =
         answers.iter().filter_map(|answer| Some(answer.within_group(answer.refusal()?))).collect_vec();
@@ -60,8 +36,8 @@ pub fn run(args: &FitArgs) -> Result<()> {
             json!({ "by": args.by, "groups": answers.iter().map(Answer::json).collect::<Result<Vec<_>>>()? })
         }
     };
-    let (json, text) =
-        (serde_json::to_string_pretty(&json)?, answers.iter().filter_map(Answer::text).join("\n\n"));
+    let json = serde_json::to_string_pretty(&json)?;
+    let text = answers.iter().filter_map(Answer::text).join("\n\n");
     if !text.is_empty() {
         ui::result(if args.json { &json } else { &text })?;
     }
@@ -69,16 +45,54 @@ pub fn run(args: &FitArgs) -> Result<()> {
     if is_refused {
         bail!("cannot fit the model: {}", refusals.join("\n\n"));
     }
-    refusals.iter().for_each(|refusal| {
-        ui::warn(format_args!("no fit for {}", refusal.lines().next().unwrap_or_default()))
-    });
+    for refusal in &refusals {
+        ui::warn(format_args!("no fit for {}", refusal.lines().next().unwrap_or_default()));
+    }
     // Someone else's run, or an archived one, can be read-only.
-    if let Some(Err(error)) =
-        results.folder.map(|folder| text_file::replace(&folder.path.join("fit.json"), json))
+    if let Some(folder) = &results.folder
+        && let Err(error) = text_file::replace(&folder.path.join("fit.json"), json)
     {
         ui::warn(format_args!("{error:#}"));
     }
     Ok(())
+}
+
+/// Fits each group of points, and adds the answers to `--predict-m` and `--target-gbps`.
+fn fit_models(args: &FitArgs, results: &Results) -> Result<Vec<Model>> {
+    let request = match (args.l0.zip(args.lm), args.method) {
+        (Some((l0, lm)), _) => Request::Given { l0: Nanos(l0), lm: Nanos(lm) },
+        (None, FitMethod::Relative) => Request::Relative,
+        (None, FitMethod::TwoPoint) => Request::TwoPoint,
+    };
+    let filters = args.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect();
+    let selection = Selection { filters, by: args.by.clone(), page_bytes: args.page_bytes };
+    let mut models = fits::fit(&results.summary, &selection, request)?;
+
+    // A table of nothing but M and throughput has no setting to tell its points apart.
+    let has_a_fit = |models: &[Model]| models.iter().any(|model| model.translation.is_ok());
+    if models.iter().all(Model::has_one_point)
+        && !has_a_fit(&models)
+        && let Some(apart) = results.dataset.with_rows_apart()?
+    {
+        let by_row = fits::fit(&Summary::of(&apart)?, &selection, request)?;
+        if has_a_fit(&by_row) {
+            ui::warn("no setting tells the rows apart, so each is taken for a point of its own");
+            models = by_row;
+        }
+    }
+
+    let mut notes = caveats::interval_notes(&results.summary.sweep);
+    notes.retain(|note| note.is_about_few_samples());
+    for fit in models.iter_mut().flat_map(|model| &mut model.translation) {
+        for m in &args.predict_m {
+            fit.predict(*m);
+        }
+        for gbps in &args.target_gbps {
+            fit.add_target(Gbps(*gbps));
+        }
+        fit.warnings.extend(notes.iter().map(ToString::to_string));
+    }
+    Ok(models)
 }
 
 /// One group's models, as far as they were asked for.
@@ -88,11 +102,11 @@ struct Answer<'a> {
 }
 
 impl Answer<'_> {
-    fn translation(&self) -> Option<&iommu_lab_model::Fit> {
-        self.model.translation.as_ref().ok().filter(|_| self.regime == Regime::Translation)
+    fn translation(&self) -> Option<&Fit> {
+        if self.regime == Regime::Translation { self.model.translation.as_ref().ok() } else { None }
     }
 
-    fn cpu(&self) -> Option<&iommu_lab_model::CpuFit> {
+    fn cpu(&self) -> Option<&CpuFit> {
         self.model.cpu.as_ref()?.as_ref().ok()
     }
 
@@ -118,20 +132,18 @@ impl Answer<'_> {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let lacking = self
-            .model
-            .cpu
-            .iter()
-            .filter(|_| self.translation().is_some())
-            .filter_map(|cpu| cpu.as_ref().err());
-        let own = [self.translation().map(|fit| &fit.warnings), self.cpu().map(|fit| &fit.warnings)];
-        let all = own
-            .into_iter()
-            .flatten()
-            .flatten()
-            .cloned()
-            .chain(lacking.map(|cause| format!("no CPU model: {cause}")));
-        all.map(|warning| self.within_group(warning)).collect()
+        let mut warnings = Vec::new();
+        if let Some(fit) = self.translation() {
+            warnings.extend_from_slice(&fit.warnings);
+        }
+        match &self.model.cpu {
+            Some(Ok(fit)) => warnings.extend_from_slice(&fit.warnings),
+            Some(Err(cause)) if self.translation().is_some() => {
+                warnings.push(format!("no CPU model: {cause}"))
+            }
+            _ => {}
+        }
+        warnings.into_iter().map(|warning| self.within_group(warning)).collect()
     }
 
     fn json(&self) -> Result<Value> {
@@ -151,18 +163,16 @@ impl Answer<'_> {
 
     fn text(&self) -> Option<String> {
         let translation = self.translation().map(|fit| {
-            let (headline, table) =
-                (ui::pairs(&fit_text::headline(fit)), ui::table(&fit_text::measured_against_predicted(fit)));
+            let headline = ui::pairs(&text::headline(fit));
+            let table = ui::table(&text::measured_against_predicted(fit));
             format!("{headline}\n\n{table}{}", left_out(&fit.excluded))
         });
         let cpu = self.cpu().map(|fit| {
-            format!(
-                "{}\n\n{}",
-                ui::pairs(&fit_text::cpu_headline(fit)),
-                ui::table(&fit_text::cpu_points(fit))
-            )
+            format!("{}\n\n{}", ui::pairs(&text::cpu_headline(fit)), ui::table(&text::cpu_points(fit)))
         });
-        translation.as_ref().or(cpu.as_ref())?;
+        if translation.is_none() && cpu.is_none() {
+            return None;
+        }
         let heading = (!self.model.group.is_empty()).then(|| format!("== {}", describe(&self.model.group)));
         Some([heading, translation, cpu].into_iter().flatten().join("\n\n"))
     }
@@ -170,5 +180,5 @@ impl Answer<'_> {
 
 fn left_out(excluded: &[Excluded]) -> String {
     let paragraph = |(reason, points)| format!("\n\nleft out ({reason}):\n  {points}");
-    fit_text::left_out(excluded).into_iter().map(paragraph).join("")
+    text::left_out(excluded).into_iter().map(paragraph).join("")
 }

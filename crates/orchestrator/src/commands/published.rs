@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
-use iommu_lab_report::{Dataset, Traces};
+use iommu_lab_analysis::{Dataset, DatasetBuilder, RunContext, Traces};
 use iommu_lab_types::{Metrics, Seconds, Settings, Source, TrialRecord, Value, column, describe};
 use itertools::Itertools;
 use serde::Serialize;
@@ -20,7 +20,7 @@ const CURVES: &str = include_str!("../../../../experiments/published/curves.csv"
 #[strum(serialize_all = "kebab-case")]
 pub enum Role {
     Calibration,
-    /// Also every point that the simulator is not judged on.
+    /// This also stands for every point that the simulator is not judged on.
     HeldOut,
 }
 
@@ -30,7 +30,7 @@ pub struct Published {
     pub preset: String,
     /// The factors that tell it from the experiment's other points.
     pub settings: Settings,
-    /// For a sample of a series.
+    /// Its time, if it is a sample of a time series.
     pub time_s: Option<Seconds>,
     pub role: Role,
     pub reference: String,
@@ -38,19 +38,19 @@ pub struct Published {
     pub metrics: Metrics,
 }
 
-/// Those that the simulator is judged on.
+/// Returns the points that the simulator is judged on.
 pub fn points() -> Result<Vec<Published>> {
     read(VALIDATION)
 }
 
-/// An experiment's points, with the settings that it holds constant. Those of `machine` if there are
-/// any, else of every machine. Where a paper shows a point twice, its first figure counts.
+/// Returns an experiment's points, with the settings that it holds constant. They are those of `machine` if it
+/// has any, and otherwise those of every machine. Where a paper shows a point twice, its first figure counts.
 pub fn dataset(experiment: &str, machine: Option<&str>) -> Result<Option<Dataset>> {
     let mut points = [VALIDATION, CURVES]
         .into_iter()
         .map(read)
         .flatten_ok()
-        .filter_ok(|it| it.experiment == experiment)
+        .filter_ok(|point| point.experiment == experiment)
         .collect::<Result<Vec<_>>>()?;
     if points.is_empty() {
         return Ok(None);
@@ -85,10 +85,11 @@ pub fn dataset(experiment: &str, machine: Option<&str>) -> Result<Option<Dataset
             }
         }
     }
-    let (records, traces): (Vec<_>, Vec<_>) = merged.into_values().unzip();
-    let mut dataset = Dataset::from_trials(&records, &[]);
-    dataset.add_traces(traces);
-    Ok(Some(dataset))
+    let mut builder = DatasetBuilder::default();
+    for (record, traces) in merged.into_values() {
+        builder.push(record, traces);
+    }
+    Ok(Some(builder.finish(&[], RunContext::default())?))
 }
 
 fn read(file: &str) -> Result<Vec<Published>> {

@@ -14,8 +14,10 @@ use crate::base::{text_file, ui};
 use crate::cli::ReportArgs;
 
 const FILE: &str = "report.html";
-/// Every report's title ends in this, within so many bytes of its start.
-const SIGNATURE: (&str, u64) = (" · iommu-lab</title>", 1 << 16);
+/// Every report's title ends in this.
+const SIGNATURE: &str = " · iommu-lab</title>";
+/// How much of a file's start is searched for the signature.
+const SIGNATURE_WITHIN_BYTES: u64 = 1 << 16;
 
 pub fn run(args: &ReportArgs) -> Result<()> {
     let mut all = Results::load(&args.inputs, &args.columns)?;
@@ -30,7 +32,9 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     check_destination(&out, &args.inputs)?;
     for Results { dataset, summary, folder, .. } in &all {
         // A run that was killed has not written its tables.
-        if let Some(Err(error)) = folder.as_ref().map(|folder| folder.write_tables(dataset, summary)) {
+        if let Some(folder) = folder
+            && let Err(error) = folder.write_tables(dataset, summary)
+        {
             ui::warn(format_args!("{error:#}"));
         }
     }
@@ -45,14 +49,16 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let baseline = args.baseline.baseline.as_ref().map(|(key, value)| (key, redactor.setting(key, value)));
     let mut sections = Vec::new();
     for results in all {
-        let mut published = results.published()?.map(|it| it.summary);
+        let mut published = results.published()?.map(|published| published.summary);
         let Results { origin, mut summary, .. } = results;
         if let Some((key, value)) = &baseline {
             summary.set_baseline(key, value)?;
             // A paper's drops are against its own baseline, unless it has this one too.
-            published
-                .iter_mut()
-                .for_each(|it| it.set_baseline(key, value).unwrap_or_else(|_| it.clear_drops()));
+            if let Some(published) = &mut published
+                && published.set_baseline(key, value).is_err()
+            {
+                published.clear_baseline();
+            }
         }
         sections.push(Section { origin, summary, published });
     }
@@ -68,9 +74,9 @@ pub fn run(args: &ReportArgs) -> Result<()> {
 fn check_destination(out: &Path, inputs: &[PathBuf]) -> Result<()> {
     let refuse = |problem: &str| Err(bad_input(format!("{} {problem}", out.display())));
     let is_input =
-        |real: &PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|it| it == *real));
+        |real: &PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|path| path == *real));
     // A link counts as itself: the report would take its place, and one to a pipe resolves to no path.
-    let is_special = out.symlink_metadata().is_ok_and(|it| !it.is_file());
+    let is_special = out.symlink_metadata().is_ok_and(|metadata| !metadata.is_file());
     if is_special || out.canonicalize().is_ok_and(|real| is_input(&real)) {
         return refuse("is an input or no ordinary file (a link, pipe or device); give --out another name");
     }
@@ -89,8 +95,7 @@ fn check_destination(out: &Path, inputs: &[PathBuf]) -> Result<()> {
 }
 
 fn is_report_or_empty(file: &Path) -> bool {
-    let (signature, within) = SIGNATURE;
     let mut start = Vec::new();
-    let read = File::open(file).and_then(|file| file.take(within).read_to_end(&mut start));
-    read.is_ok_and(|length| length == 0 || String::from_utf8_lossy(&start).contains(signature))
+    let read = File::open(file).and_then(|file| file.take(SIGNATURE_WITHIN_BYTES).read_to_end(&mut start));
+    read.is_ok_and(|length| length == 0 || String::from_utf8_lossy(&start).contains(SIGNATURE))
 }

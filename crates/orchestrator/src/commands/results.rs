@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iommu_lab_report::{Anonymiser, Dataset, Origin, Summary, read_csv_as, refuse_long_csv};
+use iommu_lab_analysis::{Anonymiser, Dataset, Origin, Summary, check_row_limit, read_csv_as};
 use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ use crate::base::error::bad_input;
 use crate::base::{text_file, ui};
 use crate::cli::ColumnArgs;
 use crate::commands::published;
-use crate::run::folder::{Manifest, RESULTS, RunFolder};
+use crate::run::folder::{Manifest, RESULTS, RunFolder, Tables};
 use crate::testbed::sim;
 
 const CSV_LIMIT_MIB: u64 = 1024;
@@ -24,19 +24,21 @@ pub struct Results {
 }
 
 impl Results {
-    /// At least one: with no path, or for a folder of runs, it takes the newest run and says which.
+    /// Returns at least one input. With no path, or for a folder of runs, it takes the newest run and says which.
     pub fn load(paths: &[PathBuf], ColumnArgs { renames }: &ColumnArgs) -> Result<Vec<Self>> {
-        let twice = [
-            renames.iter().map(|it| &it.0).duplicates().next(),
-            renames.iter().map(|it| &it.1).duplicates().next(),
-        ];
-        if let Some(name) = twice.into_iter().flatten().next() {
+        let ours_twice = renames.iter().map(|(ours, _)| ours).duplicates();
+        let theirs_twice = renames.iter().map(|(_, theirs)| theirs).duplicates();
+        if let Some(name) = ours_twice.chain(theirs_twice).next() {
             return Err(bad_input(format!("--column names `{name}` twice; keep one")));
         }
-        let load = |path: &PathBuf| match path {
-            _ if path.ends_with("run.json") => Self::of_run(&path.with_file_name(".")),
-            _ if path.is_dir() => Self::of_run(path),
-            _ => Self::of_csv(path, renames),
+        let load = |path: &PathBuf| {
+            if path.ends_with("run.json") {
+                Self::of_run(&path.with_file_name("."))
+            } else if path.is_dir() {
+                Self::of_run(path)
+            } else {
+                Self::of_csv(path, renames)
+            }
         };
         let all: Vec<Self> = if paths.is_empty() {
             vec![Self::of_run(Path::new(RESULTS))?]
@@ -44,7 +46,7 @@ impl Results {
             paths.iter().map(load).try_collect()?
         };
         let is_unused = |theirs: &String| {
-            all.iter().all(|it| it.folder.is_some() || it.dataset.unused_renames.contains(theirs))
+            all.iter().all(|input| input.folder.is_some() || input.dataset.unused_renames.contains(theirs))
         };
         match renames.iter().find(|(_, theirs)| is_unused(theirs)) {
             Some((ours, theirs)) => Err(bad_input(format!(
@@ -56,9 +58,10 @@ impl Results {
 
     fn of_csv(file: &Path, renames: &[(String, String)]) -> Result<Self> {
         let name = || file.display().to_string();
+        // A pipe can be read only once, so it is copied to a file.
         let copy = (!file.is_file()).then(|| text_file::spool(file, CSV_LIMIT_MIB)).transpose()?;
         let path = copy.as_ref().map_or(file, |copy| copy.path());
-        refuse_long_csv(text_file::open(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
+        check_row_limit(text_file::open(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
         let dataset = read_csv_as(&text_file::read(path, CSV_LIMIT_MIB)?, renames).with_context(name)?;
         dataset.notices.iter().for_each(ui::warn);
         Self::of_table(file.file_name().unwrap_or_default().display().to_string(), dataset)
@@ -80,15 +83,14 @@ impl Results {
             ui::note(format_args!("using the newest run, {}", newest.display()));
         }
         let folder = RunFolder::open(&newest)?;
-        let trials = folder.trials()?;
-        if !folder.is_complete(&trials) {
+        let Tables { dataset, summary, .. } = folder.tables()?;
+        if dataset.context.is_unfinished {
             ui::warn(format_args!("{} is unfinished", newest.display()));
         }
-        let (dataset, summary) = folder.tables(&trials)?;
         Ok(Self { origin: origin_of(&folder.manifest), dataset, summary, folder: Some(folder) })
     }
 
-    /// The points of the paper that this run's experiment repeats.
+    /// Returns the points of the paper that this run's experiment repeats.
     pub fn published(&self) -> Result<Option<Self>> {
         let Some(RunFolder { manifest, .. }) = &self.folder else { return Ok(None) };
         let dataset = published::dataset(&manifest.experiment.name, simulated_machine(manifest))?;
@@ -102,17 +104,17 @@ impl Results {
         }
     }
 
-    /// The folder itself stays as it is.
+    /// Takes names and addresses out of the results. The files that they came from stay as they are.
     pub fn anonymise(all: &mut [Self]) -> Result<()> {
         let mut anonymiser = Anonymiser::default();
-        for RunFolder { manifest, .. } in all.iter().filter_map(|it| it.folder.as_ref()) {
+        for RunFolder { manifest, .. } in all.iter().filter_map(|input| input.folder.as_ref()) {
             let names = manifest.hosts.values().filter_map(|facts| facts.get("hostname"));
             names.chain(&manifest.invocation.logins).for_each(|name| anonymiser.learn(name));
         }
-        for it in all {
-            anonymiser.dataset(&mut it.dataset);
-            anonymiser.origin(&mut it.origin);
-            it.summary = Summary::of(&it.dataset)?;
+        for Self { origin, dataset, summary, .. } in all {
+            anonymiser.dataset(dataset)?;
+            anonymiser.origin(origin);
+            *summary = Summary::of(dataset)?;
         }
         Ok(())
     }
@@ -127,7 +129,7 @@ fn options(manifest: &Manifest) -> Vec<String> {
     set.chain(manifest.overrides.unset.iter().map(|key| ["--unset".into(), key.clone()])).flatten().collect()
 }
 
-/// `shown` takes each argument that can be a path.
+/// Returns the command that repeats a run. Each argument that can be a path goes through `shown`.
 fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
     let experiment = shown(manifest.invocation.experiment.as_deref().unwrap_or(&manifest.experiment.name));
     let by_default = simulated_machine(manifest)
@@ -138,12 +140,12 @@ fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
         .testbed
         .clone()
         .or(by_default)
-        .map(|it| ["--testbed".into(), shown(&it).to_owned()]);
+        .map(|testbed| ["--testbed".into(), shown(&testbed).to_owned()]);
     let words =
         [experiment.to_owned()].into_iter().chain(testbed.into_iter().flatten()).chain(options(manifest));
-    let quoted = |word: String| match word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c)) {
-        true => word,
-        false => shlex::try_quote(&word).unwrap_or_default().into_owned(),
+    let quoted = |word: String| {
+        let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
+        if is_plain { word } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
     };
     format!("iommu-lab run {} --fresh", words.map(quoted).join(" "))
 }

@@ -1,11 +1,11 @@
 //! Takes secrets out of results that are about to be shown. The files that they came from stay as they are.
 
 use anyhow::Result;
-use iommu_lab_report::{Redactor, Summary};
+use iommu_lab_analysis::{Redactor, Summary};
 
 use super::results::Results;
 
-/// In the hosts' facts, and in the words about how each run was made.
+/// Hides secrets in the hosts' facts, and in the words about how each run was made.
 pub fn hide_in_origins(all: &mut [Results]) -> Redactor {
     let mut redactor = Redactor::default();
     for Results { origin, folder, .. } in all {
@@ -20,11 +20,11 @@ pub fn hide_in_origins(all: &mut [Results]) -> Redactor {
     redactor
 }
 
-/// There, and in every cell.
+/// Hides secrets there, and in every cell.
 pub fn hide(all: &mut [Results]) -> Result<Redactor> {
     let mut redactor = hide_in_origins(all);
     for Results { dataset, summary, .. } in all {
-        if redactor.dataset(dataset) {
+        if redactor.dataset(dataset)? {
             *summary = Summary::of(dataset)?;
         }
     }

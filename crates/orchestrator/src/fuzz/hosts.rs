@@ -27,7 +27,7 @@ impl Shell for Parrot {
 
 pub fn read(text: &str) -> Option<()> {
     let first_line = text.lines().next().unwrap_or_default();
-    let mut redactor = iommu_lab_report::Redactor::default();
+    let mut redactor = iommu_lab_analysis::Redactor::default();
     _ = (redactor.setting("cmdline", first_line), redactor.setting("reason", text));
     _ = (Destination::chain(first_line), first_line.parse::<Deadline>(), cmdline::accept(first_line));
     _ = holder_of(Claim::parse(first_line).text);

@@ -5,11 +5,11 @@ mod tools;
 
 use std::path::Path;
 
+use iommu_lab_analysis::fits::{self, Selection};
+use iommu_lab_analysis::{Comparison, Gate, Origin, Side, Summary, check_row_limit, read_csv, summary};
 use iommu_lab_counters::capture::{StackChoice, summarise};
 use iommu_lab_model::Request;
-use iommu_lab_report::{
-    Comparison, Origin, Section, Selection, Side, Summary, read_csv, refuse_long_csv, render,
-};
+use iommu_lab_report::{Section, render};
 use iommu_lab_types::Gbps;
 
 use crate::config::{Document, Overrides, SimulatedMachine, TestbedConfig, parse_experiment};
@@ -44,11 +44,13 @@ fn experiment(text: &str) -> Option<()> {
 }
 
 fn csv(text: &str) -> Option<()> {
-    refuse_long_csv(text.as_bytes(), &[]).ok()?;
-    let (summary, origin) = (Summary::of(&read_csv(text).ok()?).ok()?, Origin::default());
-    let side = || Side { origin: &origin, summary: &summary };
-    _ = (summary.display(), summary.to_csv(), Comparison::of(side(), side(), &[]).map(|it| it.gate(5.0)));
-    _ = summary.models(&Selection::default(), Request::TwoPoint);
+    check_row_limit(text.as_bytes(), &[]).ok()?;
+    let summary = Summary::of(&read_csv(text).ok()?).ok()?;
+    let origin = Origin::default();
+    let side = Side { origin: &origin, summary: &summary };
+    _ = summary::to_csv(&summary);
+    _ = Comparison::of(side, side, &[]).map(|comparison| Gate::of(&comparison, 5.0));
+    _ = fits::fit(&summary, &Selection::default(), Request::TwoPoint);
     render(&[Section { origin, summary, published: None }]).ok().map(drop)
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use iommu_lab_analysis::Traces;
 use iommu_lab_counters::apps::forwarding::Periods;
 use iommu_lab_counters::apps::{custom, latency, requests};
 use iommu_lab_counters::cpu::CpuTimes;
@@ -11,7 +12,6 @@ use iommu_lab_counters::processes::Tasks;
 use iommu_lab_counters::profile::Profile;
 use iommu_lab_counters::sockets::{Sockets, snmp_counters};
 use iommu_lab_counters::{EVERY_LINE, apps, ethtool, iperf, monitor, tracepoints};
-use iommu_lab_report::Traces;
 use iommu_lab_types::Seconds;
 
 use crate::shell::Sections;

@@ -2,20 +2,18 @@
 
 use std::ops::Range;
 
-use iommu_lab_types::{Value, significant};
+use iommu_lab_types::{Value, catalogue, significant};
 use itertools::Itertools;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::prelude::Ranged;
 
-use crate::words;
-
 const ROUND_TICKS: usize = 7;
-/// The characters that fit side by side along an axis.
-const ROOM: f64 = 44.0;
+/// The number of characters that fit side by side along an axis.
+const CHARACTERS_ACROSS: f64 = 44.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scale {
-    /// So that a small difference looks small.
+    /// A linear scale that includes zero, so that a small difference looks small.
     FromZero,
     Linear,
     Log,
@@ -25,19 +23,19 @@ pub(crate) enum Scale {
 pub(crate) struct Axis {
     /// Its name in the chart's CSV.
     pub column: String,
-    /// With the unit.
+    /// Its caption, with the unit.
     pub label: String,
     pub scale: Scale,
-    /// Values of its own, with their text. Without any it has round ticks.
+    /// The values that get a tick, each with its text. If there are none, the ticks are round numbers.
     pub ticks: Vec<(f64, String)>,
-    /// What it spans besides the data, so that charts side by side share a scale.
+    /// The values that the axis spans besides the data, so that charts side by side share a scale.
     pub covers: Vec<f64>,
 }
 
 /// An axis as plotters takes it.
 #[derive(Clone)]
 pub(super) struct Ruler {
-    /// In logarithms on a log scale.
+    /// On a log scale, its ends are logarithms.
     span: Range<f64>,
     is_log: bool,
     ticks: Vec<(f64, String)>,
@@ -49,10 +47,10 @@ impl Axis {
     }
 
     pub fn of_metric(column: &str) -> Self {
-        Self::new(column, words::label(column), Scale::FromZero)
+        Self::new(column, catalogue::label(column), Scale::FromZero)
     }
 
-    /// Ticks at the swept values. Those that grow by factors get a log scale.
+    /// Returns an axis with ticks at the swept values. Values that grow by factors get a log scale.
     pub fn of_factor(column: &str, values: impl Iterator<Item = f64>) -> Self {
         let values = values.sorted_by(f64::total_cmp).dedup().collect_vec();
         let grows = match values[..] {
@@ -63,16 +61,16 @@ impl Axis {
             _ => false,
         };
         let mut axis =
-            Self::new(column, words::label(column), if grows { Scale::Log } else { Scale::Linear });
+            Self::new(column, catalogue::label(column), if grows { Scale::Log } else { Scale::Linear });
         if values.len() <= 10 {
             axis.ticks = values.into_iter().map(|value| (value, tick_text(value))).collect();
         }
         axis
     }
 
-    /// Names at 0, 1, 2 and so on.
+    /// Returns an axis with names at 0, 1, 2 and so on.
     pub fn of_names(column: &str, label: &str, names: impl IntoIterator<Item = String>) -> Self {
-        let ticks = names.into_iter().enumerate().map(|(at, name)| (at as f64, name)).collect();
+        let ticks = names.into_iter().enumerate().map(|(position, name)| (position as f64, name)).collect();
         Self { ticks, ..Self::new(column, label, Scale::Linear) }
     }
 
@@ -85,23 +83,25 @@ impl Axis {
     }
 
     pub(super) fn text(&self, value: f64) -> String {
-        let own = self.ticks.iter().find(|(at, _)| *at == value);
+        let own = self.ticks.iter().find(|(position, _)| *position == value);
         own.map_or_else(|| tick_text(value), |(_, text)| text.clone())
     }
 
-    /// For a CSV: the tick's own number, where it stands for one.
+    /// Returns a position as a CSV's cell. A tick that is named with a number stands for that number.
     pub(super) fn value(&self, value: f64) -> Value {
-        let own = self.ticks.iter().find(|(at, text)| *at == value && *text != tick_text(value));
+        let own = self.ticks.iter().find(|(position, text)| *position == value && *text != tick_text(value));
         Value::number(own.and_then(|(_, text)| text.parse().ok()).unwrap_or(value))
     }
 
     pub(super) fn ruler(&self, values: impl Iterator<Item = f64>) -> Ruler {
         let is_log = self.scale == Scale::Log;
-        let values = values.chain(self.ticks.iter().map(|(at, _)| *at)).chain(self.covers.iter().copied());
         let values =
-            values.chain((self.scale == Scale::FromZero).then_some(0.0)).filter(|it| self.can_show(*it));
+            values.chain(self.ticks.iter().map(|(position, _)| *position)).chain(self.covers.iter().copied());
+        let values = values
+            .chain((self.scale == Scale::FromZero).then_some(0.0))
+            .filter(|value| self.can_show(*value));
         let (low, high) = values
-            .map(|it| if is_log { it.log10() } else { it })
+            .map(|value| if is_log { value.log10() } else { value })
             .minmax()
             .into_option()
             .unwrap_or((0.0, 1.0));
@@ -115,9 +115,10 @@ impl Axis {
         if ruler.ticks.is_empty() {
             ruler.ticks = ruler.round_values().into_iter().map(|value| (value, tick_text(value))).collect();
         } else {
-            let (whole, mut ticks) = (ruler.clone(), ruler.ticks);
+            // A tick goes if its text would run into the one before.
+            let mut ticks = ruler.ticks.clone();
             ticks.dedup_by(|(next, text), (kept, earlier)| {
-                (whole.share(*next) - whole.share(*kept)) * ROOM
+                (ruler.share(*next) - ruler.share(*kept)) * CHARACTERS_ACROSS
                     < (text.len() + earlier.len()) as f64 / 2.0 + 0.7
             });
             ruler.ticks = ticks;
@@ -127,23 +128,23 @@ impl Axis {
 }
 
 impl Ruler {
-    /// For rows, which name themselves.
+    /// Returns the ruler for rows of bars, which are named where they are drawn.
     pub fn of_rows(rows: usize) -> Self {
         Self { span: rows as f64 - 0.55..-0.7, is_log: false, ticks: Vec::new() }
     }
 
-    /// From 0 to 1. What lies outside is drawn at the frame.
+    /// Returns where a value lies along the axis, from 0 to 1. What lies outside is drawn at the frame.
     fn share(&self, value: f64) -> f64 {
-        let place = if self.is_log { value.max(f64::MIN_POSITIVE).log10() } else { value };
-        ((place - self.span.start) / (self.span.end - self.span.start)).clamp(0.0, 1.0)
+        let scaled = if self.is_log { value.max(f64::MIN_POSITIVE).log10() } else { value };
+        ((scaled - self.span.start) / (self.span.end - self.span.start)).clamp(0.0, 1.0)
     }
 
     pub fn holds(&self, value: f64) -> bool {
-        let place = if self.is_log { value.log10() } else { value };
-        (self.span.start..=self.span.end).contains(&place)
+        let scaled = if self.is_log { value.log10() } else { value };
+        (self.span.start..=self.span.end).contains(&scaled)
     }
 
-    /// Multiples of 1, 2 or 5 times a power of ten. plotters' own search never ends on an extreme range.
+    /// Returns multiples of 1, 2 or 5 times a power of ten. plotters' own search never ends on an extreme range.
     fn round_values(&self) -> Vec<f64> {
         let Range { start, end } = self.range();
         if self.is_log && end > 8.0 * start {
@@ -186,7 +187,7 @@ impl Ranged for Ruler {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
-        self.ticks.iter().map(|(at, _)| *at).collect()
+        self.ticks.iter().map(|(position, _)| *position).collect()
     }
 
     fn range(&self) -> Range<f64> {
@@ -196,6 +197,10 @@ impl Ranged for Ruler {
 
 impl ValueFormatter<f64> for Ruler {
     fn format_ext(&self, value: &f64) -> String {
-        self.ticks.iter().find(|(at, _)| at == value).map(|(_, text)| text.clone()).unwrap_or_default()
+        self.ticks
+            .iter()
+            .find(|(position, _)| position == value)
+            .map(|(_, text)| text.clone())
+            .unwrap_or_default()
     }
 }

@@ -1,5 +1,6 @@
 //! Lays a chart out, and draws it. plotters has whole pixels only, so all is drawn at twice its size.
 
+use iommu_lab_analysis::words::{figure, within};
 use itertools::Itertools;
 use maud::html;
 use plotters::prelude::*;
@@ -8,8 +9,7 @@ use super::axis::Ruler;
 use super::marks::{Canvas, Drawn, FONT, Pixel, printable, shortened, wrapped};
 use super::style::{DOTTED, FAINT, GRID, INK, PAPER};
 use super::{Chart, Datum, Series, Shape, Style};
-use crate::ReportError;
-use crate::words::{figure, within};
+use crate::{ReportError, Result};
 
 const WIDTH: i32 = 880;
 const PLOT_HEIGHT: i32 = 500;
@@ -18,41 +18,51 @@ const AXIS_HEIGHT: i32 = 84;
 const LINE: i32 = 32;
 const SMALL_LINE: i32 = 26;
 const EDGE: i32 = 16;
-/// Sizes of text, the characters that fit on a line, and the width of one in a legend.
-const TEXT: (u32, usize) = (31, 62);
-const SMALL: (u32, usize) = (25, 80);
+const TEXT: Font = Font { size: 31, characters_per_line: 62 };
+const SMALL: Font = Font { size: 25, characters_per_line: 80 };
+/// The width of a character in a legend.
 const CHARACTER: i32 = 14;
+/// The width of the line or marker before a legend's entry.
 const SAMPLE: i32 = 62;
-/// More would run into each other.
+/// More markers in one series would run into each other.
 const MAX_MARKERS: usize = 40;
 const MAX_LEGEND: usize = 24;
 
+struct Font {
+    size: u32,
+    characters_per_line: usize,
+}
+
 pub(crate) struct Svg {
-    /// For a file of its own.
+    /// The chart for a file of its own.
     pub plain: String,
-    /// For the page, whose style sheet shows a value while it is hovered over.
+    /// The chart for the page, whose style sheet shows a value while it is hovered over.
     pub with_tips: String,
 }
 
+/// What is shown while a datum is hovered over.
 struct Tip {
     at: Pixel,
     value: String,
     detail: String,
 }
 
-struct Layout {
+/// Where the parts of a chart go, from top to bottom.
+struct Placement {
     title: Vec<String>,
-    /// Each entry's series and place.
+    /// The index of each entry's series, and its position.
     legend: Vec<(usize, Pixel)>,
-    stamp: Vec<String>,
+    source: Vec<String>,
     plot: std::ops::Range<i32>,
-    stamp_top: i32,
+    source_top: i32,
     height: i32,
 }
 
 impl Chart {
-    pub fn svg(&self) -> Result<Svg, ReportError> {
-        let (layout, mut svg, mut tips) = (self.layout(), String::new(), Vec::new());
+    pub fn svg(&self) -> Result<Svg> {
+        let layout = self.layout();
+        let mut svg = String::new();
+        let mut tips = Vec::new();
         let height = layout.height;
         let canvas =
             Canvas(SVGBackend::with_string(&mut svg, (WIDTH as u32, height as u32)).into_drawing_area());
@@ -72,38 +82,53 @@ impl Chart {
         Ok(Svg { with_tips: plain.replacen("</svg>", &(tips.into_string() + "</svg>"), 1), plain })
     }
 
-    fn layout(&self) -> Layout {
-        let title = wrapped(&self.title, TEXT.1, 3);
+    fn layout(&self) -> Placement {
+        let title = wrapped(&self.title, TEXT.characters_per_line, 3);
         let top = EDGE + LINE * title.len().max(1) as i32;
         let rows = ROW_HEIGHT * self.x.ticks.len() as i32 + AXIS_HEIGHT + 2 * EDGE;
         let plot = top..top + if self.is_sideways() { rows } else { PLOT_HEIGHT };
         let named =
             self.series.iter().enumerate().filter(|(_, series)| self.has_legend && !series.name.is_empty());
-        let (mut legend, mut x, mut y) = (Vec::new(), WIDTH, plot.end - LINE / 8);
+        let mut legend = Vec::new();
+        // Starting at the right edge puts the first entry on a new line.
+        let mut x = WIDTH;
+        let mut y = plot.end - LINE / 8;
         for (index, series) in named.unique_by(|(_, series)| &series.name).take(MAX_LEGEND) {
-            let width = SAMPLE + CHARACTER * series.name.chars().count().min(TEXT.1) as i32 + 2 * EDGE;
+            let width = SAMPLE
+                + CHARACTER * series.name.chars().count().min(TEXT.characters_per_line) as i32
+                + 2 * EDGE;
             if x + width > WIDTH {
-                (x, y) = (EDGE, y + LINE);
+                x = EDGE;
+                y += LINE;
             }
             legend.push((index, (x, y)));
             x += width;
         }
-        let (stamp, stamp_top) = (wrapped(&self.stamp(), SMALL.1, 5), y + LINE + 4);
-        Layout { height: stamp_top + SMALL_LINE * stamp.len() as i32, title, legend, stamp, plot, stamp_top }
+        let source = wrapped(&self.source_line(), SMALL.characters_per_line, 5);
+        let source_top = y + LINE + 4;
+        Placement {
+            height: source_top + SMALL_LINE * source.len() as i32,
+            title,
+            legend,
+            source,
+            plot,
+            source_top,
+        }
     }
 
-    fn draw(&self, canvas: &Canvas<'_>, layout: &Layout, tips: &mut Vec<Tip>) -> Drawn {
+    fn draw(&self, canvas: &Canvas<'_>, layout: &Placement, tips: &mut Vec<Tip>) -> Drawn {
         canvas.0.fill(&PAPER)?;
         for (row, line) in (0..).zip(&layout.title) {
-            canvas.text(line, (EDGE, EDGE + LINE / 3 + LINE * row), TEXT.0, INK)?;
+            canvas.text(line, (EDGE, EDGE + LINE / 3 + LINE * row), TEXT.size, INK)?;
         }
-        for (row, line) in (0..).zip(&layout.stamp) {
-            canvas.text(line, (EDGE, layout.stamp_top + SMALL_LINE * row), SMALL.0, FAINT)?;
+        for (row, line) in (0..).zip(&layout.source) {
+            canvas.text(line, (EDGE, layout.source_top + SMALL_LINE * row), SMALL.size, FAINT)?;
         }
         for (index, at) in &layout.legend {
             legend_entry(canvas, &self.series[*index], *at)?;
         }
-        let (is_sideways, values) = (self.is_sideways(), self.y.ruler(self.y_values().into_iter()));
+        let is_sideways = self.is_sideways();
+        let values = self.y.ruler(self.y_values().into_iter());
         let xs = self.series.iter().flat_map(|series| &series.data).map(|datum| datum.x);
         let (across, up) = if is_sideways {
             (values.clone(), Ruler::of_rows(self.x.ticks.len()))
@@ -122,12 +147,12 @@ impl Chart {
         mesh.max_light_lines(0).light_line_style(TRANSPARENT).bold_line_style(GRID.stroke_width(2));
         mesh.axis_style(INK.stroke_width(2))
             .set_all_tick_mark_size(8)
-            .label_style((FONT, TEXT.0).into_font().color(&INK));
+            .label_style((FONT, TEXT.size).into_font().color(&INK));
         if is_sideways {
             mesh.disable_y_mesh().x_desc(printable(&self.y.caption()));
         } else {
             mesh.disable_x_mesh()
-                .x_desc(printable(&shortened(&self.x.caption(), TEXT.1)))
+                .x_desc(printable(&shortened(&self.x.caption(), TEXT.characters_per_line)))
                 .y_desc(self.y.caption());
         }
         mesh.draw()?;
@@ -135,9 +160,9 @@ impl Chart {
         let place = |x: f64, y: f64| frame.backend_coord(&if is_sideways { (y, x) } else { (x, y) });
         for (row, name) in self.x.ticks.iter().filter(|_| is_sideways) {
             canvas.text(
-                &shortened(name, TEXT.1),
+                &shortened(name, TEXT.characters_per_line),
                 (2 * EDGE + 4, place(*row, 0.0).1 - 25),
-                TEXT.0 - 2,
+                TEXT.size - 2,
                 INK,
             )?;
         }
@@ -180,7 +205,8 @@ fn draw_series(
     values: &Ruler,
     place: &dyn Fn(f64, f64) -> Pixel,
 ) -> Drawn {
-    let (style, data) = (series.style, &series.data);
+    let style = series.style;
+    let data = &series.data;
     let path = || data.iter().map(|datum| place(datum.x, datum.y)).collect_vec();
     match series.shape {
         Shape::Line | Shape::Curve => canvas.line(path(), style, if style.is_hollow { 3 } else { 4 })?,
@@ -204,7 +230,10 @@ fn draw_series(
         }
         Shape::Markers => {}
     }
-    for datum in data.iter().filter(|_| data.len() <= MAX_MARKERS || series.shape != Shape::Line) {
+    if series.shape == Shape::Line && data.len() > MAX_MARKERS {
+        return Ok(());
+    }
+    for datum in data {
         if let Some(range) = datum.range {
             let colour = if series.shape == Shape::Bars {
                 if style.colour == INK { FAINT } else { INK }
@@ -225,7 +254,8 @@ fn guide() -> Style {
 }
 
 fn legend_entry(canvas: &Canvas<'_>, series: &Series, (x, y): Pixel) -> Drawn {
-    let (stroke, middle) = (vec![(x, y), (x + SAMPLE - 8, y)], (x + SAMPLE / 2 - 4, y));
+    let stroke = vec![(x, y), (x + SAMPLE - 8, y)];
+    let middle = (x + SAMPLE / 2 - 4, y);
     let block = [(x + 12, y - 10), (x + SAMPLE - 12, y + 10)];
     match series.shape {
         Shape::Line => {
@@ -237,5 +267,5 @@ fn legend_entry(canvas: &Canvas<'_>, series: &Series, (x, y): Pixel) -> Drawn {
         Shape::Band => canvas.0.draw(&Rectangle::new(block, FAINT.mix(0.25).filled())),
         Shape::Bars => canvas.bar(block, series.style),
     }?;
-    canvas.text(&shortened(&series.name, TEXT.1 - 6), (x + SAMPLE, y), TEXT.0 - 1, INK)
+    canvas.text(&shortened(&series.name, TEXT.characters_per_line - 6), (x + SAMPLE, y), TEXT.size - 1, INK)
 }

@@ -31,8 +31,8 @@ impl Canvas<'_> {
     }
 
     pub fn marker(&self, (x, y): Pixel, style: Style) -> Drawn {
-        let (fill, edge) =
-            (if style.is_hollow { PAPER } else { style.colour }.filled(), style.colour.stroke_width(3));
+        let fill = if style.is_hollow { PAPER } else { style.colour }.filled();
+        let edge = style.colour.stroke_width(3);
         if style.marker.is_empty() {
             self.0.draw(&Circle::new((x, y), 8, fill))?;
             return if style.is_hollow { self.0.draw(&Circle::new((x, y), 7, edge)) } else { Ok(()) };
@@ -51,7 +51,7 @@ impl Canvas<'_> {
         self.0.draw(&Rectangle::new([(left, top), (right, bottom)], style.colour.filled()))
     }
 
-    /// An interval. An end that was cut off at the frame has no cap.
+    /// Draws an interval. Each end says whether it gets a cap, which one that was cut off at the frame does not.
     pub fn whisker(&self, ends: [(Pixel, bool); 2], colour: RGBColor) -> Drawn {
         let [(from, _), (to, _)] = ends;
         if (from.0 - to.0).abs() + (from.1 - to.1).abs() < 8 {
@@ -69,7 +69,7 @@ impl Canvas<'_> {
     }
 }
 
-/// XML has no way to write most control characters.
+/// Replaces control characters, most of which XML has no way to write.
 pub(super) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
 }

@@ -5,28 +5,29 @@ mod draw;
 mod marks;
 pub(crate) mod style;
 
+use iommu_lab_analysis::{CsvWriter, words};
 use iommu_lab_model::Interval;
+use iommu_lab_types::catalogue::{self, Unit};
 use iommu_lab_types::{Source, Value, column};
 use itertools::Itertools;
 
-use crate::dataset::Cells;
-use crate::{ReportError, table, words};
+use crate::Result;
 pub(crate) use axis::{Axis, Scale};
 pub(crate) use draw::Svg;
 pub(crate) use style::Style;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
-    /// Markers, joined.
+    /// Markers that are joined by a line.
     Line,
     Markers,
-    /// Values on hover, and no markers.
+    /// A line without markers, which shows its values on hover.
     Curve,
     /// The area within each datum's range.
     Band,
-    /// For reference, and not data.
+    /// A line for reference, which is not data.
     Guide,
-    /// Lying on the rows that the x axis names.
+    /// Horizontal bars, in rows that the x axis names.
     Bars,
 }
 
@@ -45,7 +46,7 @@ pub(crate) struct Datum {
 #[derive(Debug, Clone)]
 pub(crate) struct Series {
     pub name: String,
-    /// `None` for a model or a guide.
+    /// Where its data comes from. A model or a guide has none.
     pub source: Option<String>,
     pub style: Style,
     pub shape: Shape,
@@ -60,7 +61,7 @@ pub(crate) struct Chart {
     pub x: Axis,
     pub y: Axis,
     pub series: Vec<Series>,
-    /// Bars that their rows name need none.
+    /// Bars that are named by their rows need no legend.
     pub has_legend: bool,
     /// What the ranges are, if not 95% intervals.
     pub range_meaning: Option<&'static str>,
@@ -73,7 +74,7 @@ impl Datum {
 }
 
 impl Series {
-    /// Of something that was computed.
+    /// Returns a series that was computed, such as a model's curve.
     pub fn derived(name: &str, shape: Shape, data: Vec<Datum>) -> Self {
         Self { name: name.into(), source: None, style: Style::plain(style::INK), shape, data }
     }
@@ -102,7 +103,7 @@ impl Chart {
         self.series.iter().any(|series| series.source.is_some())
     }
 
-    /// What the y axis must hold. An interval far wider than the data is cut off at the frame.
+    /// Returns the values that the y axis must hold. An interval far wider than the data is cut off at the frame.
     pub fn y_values(&self) -> Vec<f64> {
         let data = || {
             self.series.iter().filter(|series| series.shape != Shape::Guide).flat_map(|series| &series.data)
@@ -110,7 +111,8 @@ impl Chart {
         let values =
             data().map(|datum| datum.start + datum.y).chain(self.y.covers.iter().copied()).collect_vec();
         let (low, high) = values.iter().copied().minmax().into_option().unwrap_or_default();
-        let room = low.abs().max(high.abs()) * if self.y.column.ends_with("_pct") { 1.0 } else { 0.25 };
+        let is_percent = catalogue::unit(&self.y.column) == Some(Unit::Percent);
+        let room = low.abs().max(high.abs()) * if is_percent { 1.0 } else { 0.25 };
         let ends =
             data().flat_map(|datum| datum.range).flatten().map(|end| end.max(low - room).min(high + room));
         values.iter().copied().chain(ends).filter(|value| self.y.can_show(*value)).collect()
@@ -120,8 +122,8 @@ impl Chart {
         self.series.iter().any(|series| series.shape == Shape::Bars)
     }
 
-    /// It travels with the chart into a paper.
-    fn stamp(&self) -> String {
+    /// Returns the line that names the data's source. It is part of the SVG, so that it goes with it into a paper.
+    fn source_line(&self) -> String {
         let sources = self.series.iter().filter_map(|series| series.source.clone()).unique().collect_vec();
         let has_ranges =
             self.series.iter().flat_map(|series| &series.data).any(|datum| datum.range.is_some());
@@ -135,42 +137,38 @@ impl Chart {
         )
     }
 
-    pub fn csv(&self) -> Result<Vec<u8>, ReportError> {
-        let [.., low, high] = column::RANGE_ENDINGS;
-        let endings = if self.range_meaning.is_some() { ["_low", "_high"] } else { [low, high] };
+    /// Returns the chart's data, without the columns that would be empty.
+    pub fn csv(&self) -> Result<Vec<u8>> {
+        let [.., ci_low, ci_high] = column::RANGE_ENDINGS;
+        let endings = if self.range_meaning.is_some() { ["_low", "_high"] } else { [ci_low, ci_high] };
         let [low, high] = endings.map(|ending| format!("{}{ending}", self.y.column));
         let names = ["series", "point", &self.x.column, &self.y.column, &low, &high, column::SOURCE, "input"];
-        let row = |(series, datum): (&Series, &Datum)| {
-            let x =
-                if self.is_sideways() { Value::Text(self.x.text(datum.x)) } else { self.x.value(datum.x) };
-            let ends = [0, 1].map(|end| datum.range.map(|range| Value::Float(range[end])));
-            let texts = [&datum.point, &self.subject].map(|text| Some(Value::text(text)));
-            let ([low, high], [point, subject]) = (ends, texts);
-            let source = Value::text(series.source.as_deref().unwrap_or("model"));
-            let cells = [
-                Some(Value::text(&series.name)),
-                point,
-                Some(x),
-                Some(Value::Float(datum.y)),
-                low,
-                high,
-                Some(source),
-                subject,
-            ];
-            names
-                .iter()
-                .zip(cells)
-                .filter_map(|(name, cell)| Some(((*name).to_owned(), cell?)))
-                .collect::<Cells>()
-        };
         let shown = self.series.iter().filter(|series| series.shape != Shape::Guide);
         let rows = shown
-            .flat_map(|series| series.data.iter().map(move |datum| (series, datum)))
-            .map(row)
+            .flat_map(|series| series.data.iter().map(|datum| self.csv_row(series, datum)))
             .collect_vec();
-        let names = names.into_iter().unique().filter(|name| {
-            rows.iter().any(|row| row.get(*name).is_some_and(|cell| cell.as_str() != Some("")))
-        });
-        table::to_csv(&names.map(String::from).collect_vec(), &rows.iter().collect_vec(), &Cells::new())
+
+        let is_filled = |cell: &Option<Value>| cell.as_ref().is_some_and(|value| value.as_str() != Some(""));
+        let columns =
+            (0..names.len()).filter(|index| rows.iter().any(|row| is_filled(&row[*index]))).collect_vec();
+        let mut csv = CsvWriter::new(columns.iter().map(|index| names[*index]))?;
+        for mut row in rows {
+            csv.write_row(columns.iter().map(|index| row[*index].take()))?;
+        }
+        Ok(csv.finish()?)
+    }
+
+    fn csv_row(&self, series: &Series, datum: &Datum) -> [Option<Value>; 8] {
+        let x = if self.is_sideways() { Value::Text(self.x.text(datum.x)) } else { self.x.value(datum.x) };
+        [
+            Some(Value::text(&series.name)),
+            Some(Value::text(&datum.point)),
+            Some(x),
+            Some(Value::Float(datum.y)),
+            datum.range.map(|[low, _]| Value::Float(low)),
+            datum.range.map(|[_, high]| Value::Float(high)),
+            Some(Value::text(series.source.as_deref().unwrap_or("model"))),
+            Some(Value::text(&self.subject)),
+        ]
     }
 }

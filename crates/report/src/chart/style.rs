@@ -4,15 +4,15 @@
 use iommu_lab_types::IommuMode;
 use plotters::style::RGBColor;
 
-/// The page's style sheet knows these three by value, and turns them round in dark mode.
+/// The page's style sheet knows these three by value, and inverts them in dark mode.
 pub(crate) const INK: RGBColor = RGBColor(0x33, 0x33, 0x33);
 pub(crate) const GRID: RGBColor = RGBColor(0xe4, 0xe4, 0xe4);
 pub(crate) const PAPER: RGBColor = RGBColor(0xff, 0xff, 0xff);
 pub(crate) const FAINT: RGBColor = RGBColor(0x77, 0x77, 0x77);
-/// No mode has one of these.
+/// These colours are for series that have no mode.
 const SPARE: [RGBColor; 3] =
     [RGBColor(0xcc, 0x79, 0xa7), RGBColor(0xe6, 0x9f, 0x00), RGBColor(0x56, 0xb4, 0xe9)];
-/// From dark to light, for the parts of a stack.
+/// The parts of a stack get these, from dark to light.
 pub(crate) const RAMP: [RGBColor; 4] = [
     RGBColor(0x6a, 0x4c, 0x9c),
     RGBColor(0x8f, 0x7f, 0xbd),
@@ -36,7 +36,7 @@ pub(super) const DOTTED: (u32, u32) = (4, 9);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Style {
     pub colour: RGBColor,
-    /// The corners of its marker; none for a circle.
+    /// The corners of its marker. A circle has none.
     pub marker: &'static [(i32, i32)],
     /// The lengths of a stroke and a gap.
     pub dash: Option<(u32, u32)>,
@@ -61,7 +61,7 @@ impl Style {
         Self { colour, marker, dash: DASHES[variant % DASHES.len()], is_hollow: false }
     }
 
-    /// For another machine's figures.
+    /// Returns the style for a paper's figures, which come from another machine.
     pub fn published(self) -> Self {
         Self { dash: Some(DOTTED), is_hollow: true, ..self }
     }

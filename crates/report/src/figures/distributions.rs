@@ -1,105 +1,109 @@
-//! Charts of what lies within a point: its latency, its course, its IOVAs.
+//! Charts of what lies within a point: its latency percentiles, its time series and its IOVA reuse distances.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use iommu_lab_analysis::summary::RunName;
+use iommu_lab_analysis::{Point, Traces};
 use iommu_lab_types::column;
 use itertools::Itertools;
 
 use super::layout::{Layout, Panel};
-use super::{Figure, Gallery};
+use super::{Figure, Gallery, sweeps};
 use crate::chart::{Axis, Chart, Datum, Scale, Series, Shape};
-use crate::traces::FOLLOWED;
-use crate::{Point, Traces};
 
-/// Series over time are many and mostly flat, so only a few are drawn.
-const MAX_COURSES: usize = 3;
-const MAX_STEPS: usize = 240;
+/// Time series are many and mostly flat, so only a few are drawn.
+const MAX_TIME_SERIES: usize = 3;
+const MAX_SAMPLES: usize = 240;
 /// A step of the distribution's curve is drawn if it is at least this high, in percent.
 const LEAST_RISE: f64 = 0.5;
 
 pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
-    vec![percentiles(layout), courses(layout), reuse(layout)]
+    vec![percentiles(layout), time_series(layout), reuse(layout)]
 }
 
 fn figure(panel: &Panel<'_>, x: Axis, y: Axis, series: Vec<Series>) -> Figure {
-    Figure { chart: Chart::new(panel.held.clone(), x, y, series), points: panel.places.clone() }
+    Figure { chart: Chart::new(panel.held.clone(), x, y, series), points: panel.indices.clone() }
 }
 
 fn percentiles(layout: &Layout<'_>) -> Gallery {
     let known = |point: &Point| {
-        let ranks = (0..).zip(column::LATENCY_PERCENTILES);
-        let datum = |(at, (_, name))| {
-            let spread = point.metrics.get::<str>(name)?;
-            Some(Datum { range: spread.interval, ..Datum::at(f64::from(at), spread.median) })
-        };
-        ranks.filter_map(datum).collect_vec()
+        let metrics = (0..).zip(column::LATENCY_PERCENTILES);
+        metrics
+            .filter_map(|(position, (_, metric))| sweeps::datum(point, metric, f64::from(position)))
+            .collect_vec()
     };
-    let panels = layout.cells(|point| known(point).len() > 2);
+    let panels = layout.combinations(|point| known(point).len() > 2);
     let draw = |panel: &Panel<'_>| {
         let ranks = column::LATENCY_PERCENTILES.map(|(rank, _)| rank.to_string());
-        let series = layout.series(panel.points.iter().copied(), Shape::Line, known);
-        figure(
-            panel,
-            Axis::of_names("percentile", "Percentile (%)", ranks),
-            Axis::new("latency_us", "Latency (µs)", Scale::Log),
-            series,
-        )
+        let x = Axis::of_names("percentile", "Percentile (%)", ranks);
+        let y = Axis::new("latency_us", "Latency (µs)", Scale::Log);
+        figure(panel, x, y, layout.series(panel.points.iter().copied(), Shape::Line, known))
     };
     let total = panels.len();
     Gallery::of_multiples("Latency percentiles", "", layout.filled(panels).iter().map(draw).collect(), total)
 }
 
-/// The run that drifts most, or else the first.
-fn telling_run(point: &Point) -> Option<(&String, &Traces, f64)> {
-    let runs = point.traces.iter().filter(|(_, traces)| traces.series.iter().any(|series| series.len() > 1));
-    let runs = runs
-        .map(|(run, traces)| (run, &**traces, traces.drifts().map(|(_, pct)| pct.abs()).fold(0.0, f64::max)));
-    runs.reduce(|most, next| if next.2 > most.2 { next } else { most })
+/// The run of a point whose time series are drawn.
+struct ShownRun<'a> {
+    name: RunName,
+    traces: &'a Traces,
+    drift_pct: f64,
 }
 
-fn courses(layout: &Layout<'_>) -> Gallery {
-    let mut panels = layout.cells(|point| telling_run(point).is_some());
-    let total = panels.len();
-    if total > MAX_COURSES {
-        let drift = |panel: &Panel<'_>| {
-            panel
-                .places
-                .iter()
-                .filter_map(|at| Some(telling_run(&layout.summary.points[*at])?.2 as u64))
-                .max()
+fn has_time_series(traces: &Traces) -> bool {
+    Traces::METRICS.iter().any(|metric| traces.series(metric).len() > 1)
+}
+
+/// Returns the run that drifts most, or else the first.
+fn shown_run(point: &Point) -> Option<ShownRun<'_>> {
+    let runs =
+        point.traces.iter().filter(|(_, traces)| has_time_series(traces)).map(|(name, traces)| ShownRun {
+            name: *name,
+            traces,
+            drift_pct: traces.drifts().map(|(_, pct)| pct.abs()).fold(0.0, f64::max),
+        });
+    runs.reduce(|most, next| if next.drift_pct > most.drift_pct { next } else { most })
+}
+
+fn time_series(layout: &Layout<'_>) -> Gallery {
+    let mut note = "One run of each point: the one that drifts most, else the first.".to_owned();
+    let mut panels =
+        layout.combinations(|point| point.traces.iter().any(|(_, traces)| has_time_series(traces)));
+    if panels.len() > MAX_TIME_SERIES {
+        note += &format!(" These are {MAX_TIME_SERIES} of {} settings, any that drift first.", panels.len());
+        let largest_drift = |panel: &Panel<'_>| {
+            let runs = panel.indices.iter().filter_map(|index| shown_run(&layout.sweep.points[*index]));
+            runs.map(|run| run.drift_pct as u64).max()
         };
-        panels.sort_by_cached_key(|panel| std::cmp::Reverse(drift(panel)));
-        panels.truncate(MAX_COURSES);
+        panels.sort_by_cached_key(|panel| Reverse(largest_drift(panel)));
+        panels.truncate(MAX_TIME_SERIES);
     }
     let panels = layout.filled(panels);
-    let draw = |((place, metric), panel): ((usize, &str), &Panel<'_>)| {
-        let course = |point: &Point| {
-            let Some((run, traces, _)) = telling_run(point) else { return Vec::new() };
-            let series = &traces.series[place];
-            let steps = series.iter().step_by(series.len().div_ceil(MAX_STEPS).max(1));
-            steps.map(|(time, value)| Datum { point: run.clone(), ..Datum::at(*time, *value) }).collect()
-        };
-        let has_own = panel.points.iter().take(panel.places.len()).any(|point| !course(point).is_empty());
-        let series = layout.series(panel.points.iter().copied().filter(|_| has_own), Shape::Curve, course);
-        figure(panel, Axis::new("time_s", "Time (s)", Scale::FromZero), Axis::of_metric(metric), series)
+    let draw = |(metric, panel): (&str, &Panel<'_>)| {
+        // A paper's series are drawn only beside the run's own.
+        let mut series = Vec::new();
+        if panel.own_points().any(|point| !samples(point, metric).is_empty()) {
+            series =
+                layout.series(panel.points.iter().copied(), Shape::Curve, |point| samples(point, metric));
+        }
+        figure(panel, Axis::new(column::TIME_S, "Time (s)", Scale::FromZero), Axis::of_metric(metric), series)
     };
-    let figures = FOLLOWED.into_iter().enumerate().cartesian_product(&panels).map(draw).collect();
-    let chosen = if total > MAX_COURSES {
-        format!(" These are {MAX_COURSES} of {total} settings, any that drift first.")
-    } else {
-        String::new()
-    };
-    Gallery::of_multiples(
-        "Over time",
-        &format!("One run of each point: the one that drifts most, else the first.{chosen}"),
-        figures,
-        0,
-    )
+    let figures = Traces::METRICS.into_iter().cartesian_product(&panels).map(draw).collect();
+    Gallery::of_multiples("Over time", &note, figures, 0)
+}
+
+fn samples(point: &Point, metric: &str) -> Vec<Datum> {
+    let Some(run) = shown_run(point) else { return Vec::new() };
+    let series = run.traces.series(metric);
+    let shown = series.iter().step_by(series.len().div_ceil(MAX_SAMPLES).max(1));
+    shown.map(|(time_s, value)| Datum { point: run.name.to_string(), ..Datum::at(*time_s, *value) }).collect()
 }
 
 fn reuse(layout: &Layout<'_>) -> Gallery {
-    let panels = layout.cells(|point| point.traces.iter().any(|(_, traces)| !traces.reuse.is_empty()));
-    let (total, panels) = (panels.len(), layout.filled(panels));
+    let panels = layout.combinations(|point| point.traces.iter().any(|(_, traces)| traces.has_reuse()));
+    let total = panels.len();
+    let panels = layout.filled(panels);
     let draw = |((kib, unit), panel): ((u64, &str), &Panel<'_>)| {
         let series =
             layout.series(panel.points.iter().copied(), Shape::Curve, |point| distribution(point, kib));
@@ -113,20 +117,26 @@ fn reuse(layout: &Layout<'_>) -> Gallery {
     Gallery::of_multiples("IOVA reuse distance", note, figures.collect(), total)
 }
 
-/// Cumulative, over all of the point's runs, as steps.
-fn distribution(point: &Point, kib: u64) -> Vec<Datum> {
-    let (mut by_distance, mut total) = (BTreeMap::<u64, f64>::new(), 0.0);
-    for (distance, maps) in point.traces.iter().filter_map(|(_, traces)| traces.reuse.get(&kib)).flatten() {
-        distance.iter().for_each(|distance| *by_distance.entry(*distance).or_default() += maps);
-        total += maps;
+/// Returns the cumulative distribution of the reuse distances in all of a point's runs, as steps.
+fn distribution(point: &Point, unit_kib: u64) -> Vec<Datum> {
+    let mut maps_by_distance = BTreeMap::<u64, f64>::new();
+    let mut all_maps = 0.0;
+    for (distance, maps) in point.traces.iter().flat_map(|(_, traces)| traces.reuse(unit_kib)) {
+        if let Some(distance) = distance {
+            *maps_by_distance.entry(*distance).or_default() += maps;
+        }
+        all_maps += maps;
     }
-    let (mut steps, mut share, mut drawn) = (Vec::new(), 0.0, 0.0);
-    for (place, (distance, maps)) in by_distance.iter().enumerate() {
-        let (x, before) = (*distance as f64 + 1.0, share);
-        share += 100.0 * maps / total;
-        if share - drawn >= LEAST_RISE || place + 1 == by_distance.len() {
-            steps.extend([Datum::at(x, before), Datum::at(x, share)]);
-            drawn = share;
+    let mut steps = Vec::new();
+    let mut share_pct = 0.0;
+    let mut drawn_pct = 0.0;
+    for (index, (distance, maps)) in maps_by_distance.iter().enumerate() {
+        let x = *distance as f64 + 1.0;
+        let before_pct = share_pct;
+        share_pct += 100.0 * maps / all_maps;
+        if share_pct - drawn_pct >= LEAST_RISE || index + 1 == maps_by_distance.len() {
+            steps.extend([Datum::at(x, before_pct), Datum::at(x, share_pct)]);
+            drawn_pct = share_pct;
         }
     }
     steps

@@ -7,18 +7,21 @@ mod overlay;
 mod stacks;
 mod sweeps;
 
+use iommu_lab_analysis::Summary;
+use itertools::Itertools;
+
+use crate::Result;
 use crate::chart::Chart;
-use crate::{Model, Summary};
 pub(crate) use fits::of_model;
 use layout::Layout;
 pub(crate) use overlay::overlay;
 
-/// Past this many charts of one kind, the page is no longer read; the CSVs hold everything.
+/// Nobody reads more charts of one kind than this, and the CSVs hold everything.
 const MAX_MULTIPLES: usize = 12;
 
 pub(crate) struct Figure {
     pub chart: Chart,
-    /// The places of the points that it shows.
+    /// The indices of the points that it shows.
     pub points: Vec<usize>,
 }
 
@@ -29,40 +32,47 @@ pub(crate) struct Gallery {
     pub figures: Vec<Figure>,
 }
 
-/// All of one input's charts but its models'.
+/// All of one input's charts, except for those of its models.
 pub(crate) struct Galleries {
-    /// It keeps the links of two inputs on one page apart.
+    /// It begins each chart's id, and so keeps the links of two inputs on one page apart.
     pub prefix: String,
     pub all: Vec<Gallery>,
 }
 
 impl Galleries {
-    pub fn of(prefix: &str, summary: &Summary, published: Option<&Summary>) -> Self {
-        let layout = Layout::of(summary, published);
+    pub fn of(prefix: &str, summary: &Summary, published: Option<&Summary>) -> Result<Self> {
+        let layout = Layout::of(summary, published)?;
         let mut all = Vec::from_iter(sweeps::walls(&layout));
         all.extend(sweeps::galleries(&layout));
         all.extend(stacks::galleries(&layout));
         all.extend(distributions::galleries(&layout));
         all.retain(|gallery| !gallery.figures.is_empty());
-        Self { prefix: prefix.into(), all }
+        Ok(Self { prefix: prefix.into(), all })
     }
 
     pub fn id(&self, gallery: usize, figure: usize) -> String {
         format!("{}-chart-{}-{}", self.prefix, gallery + 1, figure + 1)
     }
 
-    /// The first chart that shows this point with the first of these metrics that any does.
+    /// Returns the id of the first chart that shows this point. The metrics are tried in their order.
     pub fn showing(&self, metrics: &[&str], point: usize) -> Option<String> {
         metrics.iter().find_map(|metric| {
             let shows = |figure: &Figure| figure.chart.y.column == *metric && figure.points.contains(&point);
             let mut galleries = self.all.iter().enumerate();
-            galleries.find_map(|(at, gallery)| Some(self.id(at, gallery.figures.iter().position(shows)?)))
+            galleries
+                .find_map(|(index, gallery)| Some(self.id(index, gallery.figures.iter().position(shows)?)))
         })
+    }
+
+    /// Whether any chart has a paper's points beside the run's own.
+    pub fn show_published_points(&self) -> bool {
+        let figures = self.all.iter().flat_map(|gallery| &gallery.figures);
+        figures.flat_map(|figure| &figure.chart.series).any(|series| series.style.is_hollow)
     }
 }
 
 impl Gallery {
-    /// Small multiples: they share their scale, and `total` says how many there could have been.
+    /// Returns small multiples, which share their scale. `total` says how many there could have been.
     fn of_multiples(heading: &str, note: &str, mut figures: Vec<Figure>, total: usize) -> Self {
         figures.retain(|figure| figure.chart.has_data());
         let values: Vec<(String, Vec<f64>)> =
@@ -70,19 +80,13 @@ impl Gallery {
         for Figure { chart, .. } in &mut figures {
             let alike =
                 values.iter().filter(|(column, _)| *column == chart.y.column).flat_map(|(_, values)| values);
-            let (low, high) = itertools::Itertools::minmax(alike.copied()).into_option().unzip();
-            chart.y.covers = low.into_iter().chain(high).collect();
+            chart.y.covers =
+                alike.copied().minmax().into_option().map_or(Vec::new(), |(low, high)| vec![low, high]);
         }
         let more = match total.saturating_sub(MAX_MULTIPLES) {
             0 => String::new(),
             more => format!(" {more} more groups of points are not drawn."),
         };
         Self { heading: heading.into(), note: format!("{note}{more}").trim().into(), figures }
-    }
-}
-
-impl Model {
-    fn place(&self, label: &str) -> Option<usize> {
-        self.places.get(label).copied()
     }
 }

@@ -1,6 +1,7 @@
 //! Figures that are sums of parts: memory reads by cache level, and cycles by what they go to.
 
 use indexmap::IndexMap;
+use iommu_lab_analysis::Point;
 use iommu_lab_types::{MIB, column};
 use itertools::Itertools;
 
@@ -9,21 +10,21 @@ use super::sweeps::MAX_BARS;
 use super::{Figure, Gallery, MAX_MULTIPLES};
 use crate::chart::style::RAMP;
 use crate::chart::{Axis, Chart, Datum, Scale, Series, Shape, Style};
-use crate::{Point, Summary};
 
 type Parts = [f64; 4];
 
 struct Stack {
     heading: &'static str,
     note: &'static str,
-    /// The column and the label of its axis.
-    axis: (&'static str, &'static str),
+    /// The name of the sum in the chart's CSV.
+    column: &'static str,
+    label: &'static str,
     names: [&'static str; 4],
-    parts: fn(&Summary, &Point) -> Option<Parts>,
+    parts: fn(&Point) -> Option<Parts>,
 }
 
 struct Row<'a> {
-    place: usize,
+    index: usize,
     point: &'a Point,
     parts: Parts,
 }
@@ -32,14 +33,16 @@ const STACKS: [Stack; 2] = [
     Stack {
         heading: "Misses by cache level",
         note: "Each miss is one memory read: of the IOTLB, then of the caches of the three upper page tables.",
-        axis: ("misses_per_page", "Misses (per page)"),
+        column: "misses_per_page",
+        label: "Misses (per page)",
         names: ["IOTLB", "L1 (root)", "L2", "L3 (2 MiB)"],
         parts: misses,
     },
     Stack {
         heading: "Where a packet's cycles go",
         note: "From perf's samples, by the names of the kernel's functions.",
-        axis: (column::CYCLES_PER_PACKET, "CPU cost (cycles per packet)"),
+        column: column::CYCLES_PER_PACKET,
+        label: "CPU cost (cycles per packet)",
         names: ["IOTLB invalidation", "IOVA allocator", "page tables, other mapping", "all else"],
         parts: cycles,
     },
@@ -49,34 +52,39 @@ pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
     STACKS.iter().map(|stack| stack.gallery(layout)).collect()
 }
 
-fn misses(summary: &Summary, point: &Point) -> Option<Parts> {
-    let from_mib = || Some(point.median(column::MISSES_PER_MIB)? * summary.page_bytes(point)? / MIB);
+fn misses(point: &Point) -> Option<Parts> {
+    let from_mib = || Some(point.median(column::MISSES_PER_MIB)? * point.page_bytes()? / MIB);
     let [l1, l2, l3] = column::LEVEL_MISSES_PER_PAGE.map(|name| point.median(name));
     Some([point.median(column::MISSES_PER_PAGE).or_else(from_mib)?, l1?, l2?, l3?])
         .filter(|parts| parts[0] > 0.0)
 }
 
-fn cycles(_: &Summary, point: &Point) -> Option<Parts> {
-    let sum = |parts: &[&str]| {
-        parts
-            .iter()
-            .map(|part| point.median(&format!("{part}_{}", column::CYCLES_PER_PACKET)))
-            .sum::<Option<f64>>()
-    };
-    let (invalidation, allocator) = (sum(&["iotlb_inv"])?, sum(&["iova_alloc", "iova_find", "iova_free"])?);
-    let mapping = sum(&["map_page_table", "unmap_page_table", "map_other", "unmap_other"])?;
+fn cycles(point: &Point) -> Option<Parts> {
+    let sum = |metrics: &[&str]| metrics.iter().map(|metric| point.median(metric)).sum::<Option<f64>>();
+    let invalidation = point.median(column::IOTLB_INV_CYCLES_PER_PACKET)?;
+    let allocator = sum(&[
+        column::IOVA_ALLOC_CYCLES_PER_PACKET,
+        column::IOVA_FIND_CYCLES_PER_PACKET,
+        column::IOVA_FREE_CYCLES_PER_PACKET,
+    ])?;
+    let mapping = sum(&[
+        column::MAP_PAGE_TABLE_CYCLES_PER_PACKET,
+        column::UNMAP_PAGE_TABLE_CYCLES_PER_PACKET,
+        column::MAP_OTHER_CYCLES_PER_PACKET,
+        column::UNMAP_OTHER_CYCLES_PER_PACKET,
+    ])?;
     let rest = point.median(column::CYCLES_PER_PACKET)? - invalidation - allocator - mapping;
     Some([invalidation, allocator, mapping, rest.max(0.0)])
 }
 
 impl Stack {
-    /// A chart for each series, or one for all where nothing else is swept.
+    /// Returns a chart for each series, or one for all where nothing else is swept.
     fn gallery(&self, layout: &Layout<'_>) -> Gallery {
         let mut groups: IndexMap<String, Vec<Row<'_>>> = IndexMap::new();
-        for (place, point) in layout.summary.good() {
-            if let Some(parts) = (self.parts)(layout.summary, point) {
+        for (index, point) in layout.sweep.ok_points() {
+            if let Some(parts) = (self.parts)(point) {
                 let name = if layout.factors.is_empty() { String::new() } else { layout.series_name(point) };
-                groups.entry(name).or_default().push(Row { place, point, parts });
+                groups.entry(name).or_default().push(Row { index, point, parts });
             }
         }
         let figures = groups.iter().take(MAX_MULTIPLES).map(|(name, rows)| self.figure(layout, name, rows));
@@ -91,9 +99,9 @@ impl Stack {
             _ => row.point.describe(layout.factors.iter().copied()),
         };
         let layer = |(part, name): (usize, &str)| {
-            let datum = |(at, row): (u32, &&Row<'_>)| Datum {
+            let datum = |(position, row): (u32, &&Row<'_>)| Datum {
                 start: row.parts[..part].iter().sum(),
-                ..Datum::at(at.into(), row.parts[part])
+                ..Datum::at(position.into(), row.parts[part])
             };
             Series {
                 name: name.into(),
@@ -104,11 +112,9 @@ impl Stack {
             }
         };
         let title = if step > 1 { format!("{name} (one point in {step})") } else { name.into() };
-        let (x, y) = (
-            Axis::of_names("setting", "", rows.iter().map(label)),
-            Axis::new(self.axis.0, self.axis.1, Scale::FromZero),
-        );
+        let x = Axis::of_names("setting", "", rows.iter().map(label));
+        let y = Axis::new(self.column, self.label, Scale::FromZero);
         let chart = Chart::new(title, x, y, self.names.into_iter().enumerate().map(layer).collect());
-        Figure { chart, points: rows.iter().map(|row| row.place).collect() }
+        Figure { chart, points: rows.iter().map(|row| row.index).collect() }
     }
 }

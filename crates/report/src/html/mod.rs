@@ -3,14 +3,18 @@
 mod models;
 mod parts;
 
+use iommu_lab_analysis::findings::{self, Finding};
+use iommu_lab_analysis::summary::{caveats, tables};
+use iommu_lab_analysis::{Comparison, Origin, RunContext, Side, Summary, fits, words};
 use iommu_lab_types::{Source, column, describe};
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::Result;
 use crate::figures::{self, Galleries};
-use crate::findings::{self, Finding};
-use crate::{Comparison, Origin, ReportError, Setup, Side, Summary, words};
 use parts::{definitions, folded, list, notes, prose, table};
+
+const EXPOSURE_CAVEAT: &str = "exposure counts only memory that the driver has given up; pages that a pool keeps mapped are open to the NIC too, also where it is 0";
 
 /// One run or CSV.
 pub struct Section {
@@ -20,14 +24,14 @@ pub struct Section {
     pub published: Option<Summary>,
 }
 
-pub fn render(sections: &[Section]) -> Result<String, ReportError> {
-    let letter = |at: usize| {
-        char::from_u32('A' as u32 + at as u32).filter(|_| at < 26).map_or((at + 1).to_string(), String::from)
-    };
-    let letters = (0..sections.len()).map(letter).collect_vec();
+pub fn render(sections: &[Section]) -> Result<String> {
+    let letters = (0..sections.len()).map(letter_of).collect_vec();
     let is_alone = sections.len() == 1;
-    let bodies: Vec<Markup> =
-        sections.iter().zip(&letters).map(|(it, letter)| section(it, letter, is_alone)).try_collect()?;
+    let bodies: Vec<Markup> = sections
+        .iter()
+        .zip(&letters)
+        .map(|(input, letter)| section(input, letter, is_alone))
+        .try_collect()?;
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -35,7 +39,7 @@ pub fn render(sections: &[Section]) -> Result<String, ReportError> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-                // Or the browser asks for one.
+                // Without an icon of its own, the browser would request one.
                 link rel="icon" href="data:,";
                 title { (sections.iter().map(|section| &section.origin.title).join(", ")) " · iommu-lab" }
                 style { (PreEscaped(include_str!("style.css"))) }
@@ -50,21 +54,32 @@ pub fn render(sections: &[Section]) -> Result<String, ReportError> {
     Ok(page.into_string())
 }
 
-fn together(sections: &[Section], letters: &[String]) -> Result<Markup, ReportError> {
-    let inputs =
-        letters.iter().zip(sections).map(|(letter, it)| (letter.as_str(), &it.summary)).collect_vec();
-    let overlay = figures::overlay(&inputs);
+/// Names the inputs A to Z, and any further ones by their number.
+fn letter_of(index: usize) -> String {
+    ('A'..='Z').nth(index).map_or((index + 1).to_string(), String::from)
+}
+
+fn sources_of(summary: &Summary) -> Vec<Option<Source>> {
+    summary.sweep.points.iter().map(|point| point.source).unique().collect()
+}
+
+/// Returns the top of a page with several inputs: their charts laid over each other, and each against the first.
+fn together(sections: &[Section], letters: &[String]) -> Result<Markup> {
+    let inputs = letters.iter().zip(sections).collect_vec();
+    let sweeps = inputs.iter().map(|(letter, input)| (letter.as_str(), &input.summary.sweep)).collect_vec();
+    let overlay = figures::overlay(&sweeps)?;
     let subject =
-        letters.iter().zip(sections).map(|(letter, it)| format!("{letter} = {}", it.origin.title)).join(", ");
-    let sides = sections.iter().map(|it| Side { origin: &it.origin, summary: &it.summary }).collect_vec();
+        inputs.iter().map(|(letter, input)| format!("{letter} = {}", input.origin.title)).join(", ");
+    let sides =
+        sections.iter().map(|input| Side { origin: &input.origin, summary: &input.summary }).collect_vec();
     Ok(html! {
         h1 { (sections.len()) " inputs, laid over each other" }
         ul {
-            @for (letter, it) in letters.iter().zip(sections) {
+            @for (letter, Section { origin, summary, .. }) in inputs {
                 li {
-                    a href={ "#" (letter) } { (letter) ": " (it.origin.title) }
-                    " (" (it.summary.points.iter().map(|point| words::source(point.source)).unique().join(", ")) ")"
-                    @if !it.origin.deviations.is_empty() { ": " (words::some_of(&it.origin.deviations, 4)) }
+                    a href={ "#" (letter) } { (letter) ": " (origin.title) }
+                    " (" (sources_of(summary).into_iter().map(words::source).join(", ")) ")"
+                    @if !origin.deviations.is_empty() { ": " (words::some_of(&origin.deviations, 4)) }
                 }
             }
         }
@@ -84,87 +99,100 @@ fn together(sections: &[Section], letters: &[String]) -> Result<Markup, ReportEr
     })
 }
 
-fn section(
-    Section { origin, summary, published }: &Section,
-    letter: &str,
-    is_alone: bool,
-) -> Result<Markup, ReportError> {
-    let charts = Galleries::of(letter, summary, published.as_ref());
-    let constants = summary.key.iter().filter(|name| !summary.varying.contains(name)).collect_vec();
-    let held =
-        summary.points.iter().map(|point| point.describe(constants.iter().copied())).max_by_key(String::len);
-    let problems =
-        summary.problems().into_iter().map(|(point, reason)| format!("{point}: {reason}")).collect_vec();
-    let sources = summary.points.iter().map(|point| point.source).unique().collect_vec();
-    let mut doubts = [summary.interval_notes(), summary.warnings.clone()].concat();
-    if summary.has(column::EXPOSURE_KIB) {
-        doubts.push("exposure counts only memory that the driver has given up; pages that a pool keeps mapped are open to the NIC too, also where it is 0".into());
-    }
-    let (cautions, points_id) = (summary.cautions(), format!("{letter}-points"));
-    let shows_paper = charts
-        .all
-        .iter()
-        .flat_map(|it| &it.figures)
-        .flat_map(|it| &it.chart.series)
-        .any(|it| it.style.is_hollow);
-    let has_results = summary.good().next().is_some();
+fn section(Section { origin, summary, published }: &Section, letter: &str, is_alone: bool) -> Result<Markup> {
+    let sweep = &summary.sweep;
+    let charts = Galleries::of(letter, summary, published.as_ref())?;
+    let problems = caveats::missing_runs(sweep)
+        .into_iter()
+        .map(|(point, reason)| format!("{point}: {reason}"))
+        .collect_vec();
+    let cautions = caveats::cautions(sweep);
+    let sources = sources_of(summary);
+    let points_id = format!("{letter}-points");
+    let has_results = sweep.has_results();
     Ok(html! {
         h1 { @if !is_alone { (letter) ": " } (origin.title) }
         @if !origin.description.is_empty() { p.question { (origin.description) } }
-        @for source in sources.iter().filter(|_| has_results) { (source_banner(*source, &summary.setup)) }
-        h2 { "Findings" @if has_results { " (" (sources.iter().map(|source| words::source(*source)).join(", ")) ")" } }
+        @if has_results { @for source in &sources { (source_banner(*source, &summary.context)) } }
+        h2 { "Findings" @if has_results { " (" (sources.iter().copied().map(words::source).join(", ")) ")" } }
         dl.findings {
             @for topic in findings::topics(summary) {
                 dt { (topic.heading) }
                 dd { ul { @for finding in &topic.findings { li { (finding_text(finding, &charts, &points_id)) } } } }
             }
-            @if !doubts.is_empty() { dt { "Keep in mind" } dd { (list(&doubts)) } }
-            @if !cautions.is_empty() || !problems.is_empty() {
-                dt { "Look again" }
-                dd { ul { li {
-                    "There are "
-                    @if !problems.is_empty() { a href={ "#" (letter) "-problems" } { "failed or unsupported runs at " (words::count(problems.len(), "point")) } }
-                    @if !problems.is_empty() && !cautions.is_empty() { ", and " }
-                    @if !cautions.is_empty() { a href={ "#" (letter) "-cautions" } { "outliers, drift or a wide spread at " (words::count(cautions.len(), "point")) } }
-                    "."
-                } } }
-            }
+            (keep_in_mind(summary))
+            (look_again(letter, problems.len(), cautions.len()))
         }
         @if !charts.all.is_empty() {
             h2 { "Charts" }
             p.aside {
                 "Each marker or bar is the median of a point's runs, with its 95% interval where that is wide enough to see."
-                @if shows_paper { " Hollow markers and bars, and dotted lines, are published figures from another machine: compare their shape, not their level." }
+                @if charts.show_published_points() { " Hollow markers and bars, and dotted lines, are published figures from another machine: compare their shape, not their level." }
                 @else if published.is_some() { " The paper's own points are not drawn, since this run's settings differ from theirs." }
             }
             (galleries(&charts, &origin.title)?)
         }
         @if has_results {
-            @for model in summary.default_models() {
+            @for model in fits::for_report(summary) {
                 h2 { "Models" @if !model.group.is_empty() { " for " (describe(&model.group)) } }
                 (models::both(summary, &model, &origin.title)?)
             }
         }
         h2 id=(points_id) { "Points" }
-        @if let Some(walls) = summary.display_walls() { (table(&walls)) br; }
-        (table(&summary.display()))
-        @if has_results { (folded("What shows each bottleneck", table(&summary.display_evidence()))) }
+        @if let Some(walls) = tables::walls(summary) { (table(&walls)) br; }
+        (table(&tables::points(sweep)))
+        @if has_results { (folded("What shows each bottleneck", table(&tables::bottlenecks(sweep)))) }
         div id={ (letter) "-problems" } { (notes("Failed and unsupported", &problems)) }
         div id={ (letter) "-cautions" } { (notes("Outliers, drift and spread (every run is kept)", &cautions)) }
-        @if held.as_ref().is_some_and(|held| !held.is_empty()) || !origin.facts.is_empty() { h2 { "How it ran" } }
-        @if let Some(held) = held.filter(|held| !held.is_empty()) { p { "Held constant: " code { (held) } } }
+        (how_it_ran(origin, summary))
+    })
+}
+
+fn keep_in_mind(summary: &Summary) -> Markup {
+    let mut notes = caveats::interval_notes(&summary.sweep).iter().map(ToString::to_string).collect_vec();
+    notes.extend_from_slice(&summary.warnings);
+    if summary.sweep.has_metric(column::EXPOSURE_KIB) {
+        notes.push(EXPOSURE_CAVEAT.into());
+    }
+    html! { @if !notes.is_empty() { dt { "Keep in mind" } dd { (list(&notes)) } } }
+}
+
+/// Links to the lists further down, given how many points have missing runs and how many have cautions.
+fn look_again(letter: &str, problems: usize, cautions: usize) -> Markup {
+    html! {
+        @if problems + cautions > 0 {
+            dt { "Look again" }
+            dd { ul { li {
+                "There are "
+                @if problems > 0 { a href={ "#" (letter) "-problems" } { "failed or unsupported runs at " (words::count(problems, "point")) } }
+                @if problems > 0 && cautions > 0 { ", and " }
+                @if cautions > 0 { a href={ "#" (letter) "-cautions" } { "outliers, drift or a wide spread at " (words::count(cautions, "point")) } }
+                "."
+            } } }
+        }
+    }
+}
+
+fn how_it_ran(origin: &Origin, Summary { sweep, .. }: &Summary) -> Markup {
+    let constants = sweep.key.iter().filter(|name| !sweep.is_varying(name)).collect_vec();
+    // A point that failed early may lack some of them, so the fullest description is taken.
+    let descriptions = sweep.points.iter().map(|point| point.describe(constants.iter().copied()));
+    let held = descriptions.max_by_key(String::len).unwrap_or_default();
+    html! {
+        @if !held.is_empty() || !origin.facts.is_empty() { h2 { "How it ran" } }
+        @if !held.is_empty() { p { "Held constant: " code { (held) } } }
         (notes("Deviations from the experiment", &origin.deviations))
         @if !origin.command.is_empty() { h3 { "To repeat the run" } pre { (origin.command) } }
         div.facts { @for (heading, facts) in &origin.facts { section { h3 { (heading) } (definitions(facts)) } } }
-    })
+    }
 }
 
 fn finding_text(finding: &Finding, charts: &Galleries, points_id: &str) -> Markup {
     html! {
         (prose(&finding.text))
-        @if let Some((point, metrics)) = finding.chart {
+        @if let Some(example) = &finding.example {
             " "
-            @match charts.showing(metrics, point) {
+            @match charts.showing(&example.metrics, example.point) {
                 Some(id) => a href={ "#" (id) } { "Chart" },
                 None => a href={ "#" (points_id) } { "Table" },
             }
@@ -172,22 +200,22 @@ fn finding_text(finding: &Finding, charts: &Galleries, points_id: &str) -> Marku
     }
 }
 
-fn galleries(galleries: &Galleries, subject: &str) -> Result<Markup, ReportError> {
+fn galleries(galleries: &Galleries, subject: &str) -> Result<Markup> {
     Ok(html! {
-        @for (at, gallery) in galleries.all.iter().enumerate() {
+        @for (gallery_index, gallery) in galleries.all.iter().enumerate() {
             h3 { (gallery.heading) }
             @if !gallery.note.is_empty() { p.aside { (gallery.note) } }
             div.charts {
-                @for (place, figure) in gallery.figures.iter().enumerate() {
-                    (parts::chart(figure.chart.clone(), subject, Some(&galleries.id(at, place)))?)
+                @for (figure_index, figure) in gallery.figures.iter().enumerate() {
+                    (parts::chart(figure.chart.clone(), subject, Some(&galleries.id(gallery_index, figure_index)))?)
                 }
             }
         }
     })
 }
 
-fn source_banner(source: Option<Source>, setup: &Setup) -> Markup {
-    let in_a_guest = setup.hypervisor.as_ref().map(|name| {
+fn source_banner(source: Option<Source>, context: &RunContext) -> Markup {
+    let in_a_guest = context.hypervisor.as_ref().map(|name| {
         format!("The DUT is a virtual machine ({name}). The hypervisor still translates the NIC's DMA, whatever the guest's mode.")
     });
     let bounced = " The DUT's DMA goes through bounce buffers (swiotlb).";
@@ -215,7 +243,7 @@ fn source_banner(source: Option<Source>, setup: &Setup) -> Markup {
     let is_plain_hardware = source == Some(Source::Measured) && in_a_guest.is_none();
     html! {
         p.source.measured[is_plain_hardware] {
-            strong { (name) "." } " " (meaning) @if setup.has_bounce_buffers { (bounced) }
+            strong { (name) "." } " " (meaning) @if context.has_bounce_buffers { (bounced) }
         }
     }
 }

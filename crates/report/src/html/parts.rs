@@ -2,17 +2,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use iommu_lab_analysis::DisplayTable;
 use maud::{Markup, PreEscaped, html};
 
+use crate::Result;
 use crate::chart::{Chart, Svg};
-use crate::{DisplayTable, ReportError};
 
-/// Past these the page is no longer read; the CSVs hold everything.
+/// Nobody reads a longer table or list, and the CSVs hold everything.
 const MAX_ROWS: usize = 2000;
 const MAX_NOTES: usize = 50;
 
-/// With its SVG and CSV inside the links that download them.
-pub(super) fn chart(mut chart: Chart, subject: &str, id: Option<&str>) -> Result<Markup, ReportError> {
+/// Returns a chart, with its SVG and its CSV embedded in the links that download them.
+pub(super) fn chart(mut chart: Chart, subject: &str, id: Option<&str>) -> Result<Markup> {
     chart.subject = subject.into();
     let Svg { plain, with_tips } = chart.svg()?;
     let name = format!("{subject} {} {}", chart.y.column, chart.title);
@@ -62,12 +63,12 @@ pub(super) fn list(items: &[String]) -> Markup {
     }
 }
 
-/// Text in which `this` is code.
+/// Returns text in which the parts between backticks are set as code.
 pub(super) fn prose(text: &str) -> Markup {
     let is_balanced = text.matches('`').count().is_multiple_of(2);
     html! {
         @if is_balanced {
-            @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } }
+            @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
         } @else { (text) }
     }
 }

@@ -50,7 +50,7 @@ impl Run {
         let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
         let Some(path) = RunFolder::newest_under(&self.results(), is_alike) else { return Ok(()) };
         let newest = RunFolder::open(&path)?;
-        if !retry_failed && !newest.is_unconcluded() && newest.is_complete(&newest.trials()?) {
+        if !retry_failed && !newest.is_unconcluded() && newest.is_complete()? {
             return Ok(());
         }
         let changes = self.experiment.changes_from(&newest.manifest.experiment);

@@ -1,15 +1,16 @@
 //! `iommu-lab run`.
 
+mod conclusion;
 mod folder;
 mod outline;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use conclusion::conclude;
 use folder::{changed_facts, refuse_to_mix};
 use iommu_lab_sim::DEFAULT_PRESET;
-use iommu_lab_types::{Source, Status, TrialRecord};
-use itertools::Itertools;
+use iommu_lab_types::{Status, TrialRecord};
 
 use crate::base::deadline::Deadline;
 use crate::base::error::{RunError, bad_input, first_of, is_disconnection};
@@ -26,8 +27,6 @@ use crate::testbed::{Choice, Hosts, Testbed};
 
 const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
 const DRY_RUN_WITHOUT_TESTBED: &str = "there is no testbed.toml here, so `run` would use the simulator; the reboots and the time below are two servers'";
-
-const MAX_CAUTIONS: usize = 10;
 
 struct Run {
     experiment: Experiment,
@@ -193,67 +192,5 @@ impl Run {
             refuse_to_mix(earlier, "testbed", &changed_facts(&earlier.manifest.hosts, &testbed.facts()))?;
         }
         testbed.preflight(&self.plan, &self.experiment).await
-    }
-}
-
-/// Writes the tables, prints the summary, and fails if the run has failed trials or no results.
-fn conclude(folder: &RunFolder, is_restored: bool, baseline: Option<&(String, String)>) -> Result<()> {
-    let trials = folder.trials()?;
-    let (dataset, mut summary) = folder.tables(&trials)?;
-    folder.write_tables(&dataset, &summary)?;
-    if is_restored {
-        folder.mark_concluded();
-    }
-    if trials.is_empty() {
-        return Ok(());
-    }
-    if let Some(Err(error)) = baseline.map(|(key, value)| summary.set_baseline(key, value)) {
-        ui::warn(error);
-    }
-    ui::result(
-        [Some(summary.display()), summary.display_walls()].iter().flatten().map(ui::table).join("\n\n"),
-    )?;
-    summary.interval_notes().iter().for_each(ui::note);
-    let cautions = summary.cautions();
-    cautions.iter().take(MAX_CAUTIONS).for_each(ui::warn);
-    if cautions.len() > MAX_CAUTIONS {
-        ui::warn(format_args!(
-            "{} more points have `cautions` in summary.csv",
-            cautions.len() - MAX_CAUTIONS
-        ));
-    }
-    match folder.manifest.source {
-        Source::Emulated => {
-            ui::alert("the DUT's NIC is software: throughput measures the emulator, not hardware")
-        }
-        Source::Simulated => ui::alert(
-            "these figures are simulated, and nothing was measured; `iommu-lab validate` shows the simulator's error",
-        ),
-        Source::Measured | Source::Published => {}
-    }
-    ui::note(format_args!("results: {}", folder.path.display()));
-    let with = |status| trials.iter().filter(move |trial| trial.status == status);
-    let reasons =
-        |status| with(status).filter_map(|trial| trial.reason.as_ref()).unique().take(5).join("\n  ");
-    match with(Status::Failed).count() {
-        0 if with(Status::Unsupported).count() == trials.len() && folder.is_complete(&trials) => {
-            bail!(
-                "this testbed supports no point of the experiment; --unset drops a factor, and --retry-failed tries again\n  {}",
-                reasons(Status::Unsupported)
-            )
-        }
-        0 => {
-            if with(Status::Unsupported).next().is_some() {
-                ui::note(
-                    "once the cause of an unsupported point is mended, --retry-failed adds it to the run",
-                );
-            }
-            Ok(())
-        }
-        failed => bail!(
-            "{failed} of {} trials failed; --retry-failed runs them again\n  {}",
-            trials.len(),
-            reasons(Status::Failed)
-        ),
     }
 }

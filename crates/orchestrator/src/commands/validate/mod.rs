@@ -6,11 +6,12 @@ mod text;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use iommu_lab_model::median;
 use iommu_lab_sim::{Outcome, Scenario, preset_text, simulate};
 use iommu_lab_types::{Metrics, Seconds, Settings, describe};
 use itertools::Itertools;
 use rayon::prelude::*;
-use score::{Comparison, Score, median};
+use score::{Comparison, Score};
 use serde::Serialize;
 
 use crate::base::diagnostic::Diagnostic;

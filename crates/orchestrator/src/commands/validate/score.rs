@@ -1,5 +1,6 @@
 //! The simulator's error on published points, beside that of a constant.
 
+use iommu_lab_model::median;
 use iommu_lab_types::{Metrics, column};
 use itertools::Itertools;
 use serde::Serialize;
@@ -9,7 +10,7 @@ use crate::commands::published::{Published, Role};
 pub struct Target {
     pub metric: &'static str,
     pub heading: &'static str,
-    /// For the median error on the held-out points.
+    /// The limit for the median error on the held-out points.
     pub most_pct: f64,
 }
 
@@ -28,20 +29,15 @@ pub struct Comparison {
 
 #[derive(Debug, Serialize)]
 pub struct Score {
-    /// `None` for all of them together.
+    /// This is `None` for all of them together.
     pub experiment: Option<String>,
     pub metric: &'static str,
     pub role: Role,
     pub points: usize,
     pub median_error_pct: f64,
     pub worst_error_pct: f64,
-    /// Of a constant for each experiment: the median of these very points.
+    /// The error of a constant for each experiment, which is the median of these very points.
     pub constant_error_pct: f64,
-}
-
-pub fn median(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let sorted = figures.into_iter().sorted_by(f64::total_cmp).collect_vec();
-    Some(sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]))
 }
 
 pub fn error_pct(estimate: f64, published: f64) -> f64 {
@@ -49,16 +45,16 @@ pub fn error_pct(estimate: f64, published: f64) -> f64 {
 }
 
 impl Comparison {
-    /// The simulated figure and the published one.
+    /// Returns the simulated figure and the published one.
     pub fn pair(&self, metric: &str) -> Option<(f64, f64)> {
         Some((*self.simulated.get(metric)?, *self.published.metrics.get(metric)?))
     }
 }
 
-/// Each experiment's, then those of all together.
+/// Returns each experiment's scores, and then those of all together.
 pub fn scores(comparisons: &[Comparison]) -> Vec<Score> {
     let experiments =
-        comparisons.iter().map(|it| Some(it.published.experiment.as_str())).unique().chain([None]);
+        comparisons.iter().map(|point| Some(point.published.experiment.as_str())).unique().chain([None]);
     let cases = itertools::iproduct!(experiments, [Role::HeldOut, Role::Calibration], &TARGETS);
     cases
         .filter_map(|(experiment, role, target)| score(comparisons, experiment, role, target.metric))
@@ -66,11 +62,13 @@ pub fn scores(comparisons: &[Comparison]) -> Vec<Score> {
 }
 
 fn score(all: &[Comparison], experiment: Option<&str>, role: Role, metric: &'static str) -> Option<Score> {
-    let chosen = all.iter().filter(|it| {
-        it.published.role == role && experiment.is_none_or(|name| it.published.experiment == name)
+    let chosen = all.iter().filter(|point| {
+        point.published.role == role && experiment.is_none_or(|name| point.published.experiment == name)
     });
-    let sweeps = chosen.filter_map(|it| Some((&it.published.experiment, it.pair(metric)?))).into_group_map();
-    let (mut errors, mut constant_errors) = (Vec::new(), Vec::new());
+    let sweeps =
+        chosen.filter_map(|point| Some((&point.published.experiment, point.pair(metric)?))).into_group_map();
+    let mut errors = Vec::new();
+    let mut constant_errors = Vec::new();
     for pairs in sweeps.values() {
         let constant = median(pairs.iter().map(|(_, published)| *published))?;
         errors.extend(pairs.iter().map(|(simulated, published)| error_pct(*simulated, *published).abs()));

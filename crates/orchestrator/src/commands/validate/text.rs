@@ -1,6 +1,6 @@
 //! The tables of `iommu-lab validate`.
 
-use iommu_lab_report::DisplayTable;
+use iommu_lab_analysis::DisplayTable;
 use iommu_lab_types::{describe, significant};
 use itertools::Itertools;
 
@@ -18,19 +18,21 @@ pub fn render(comparisons: &[Comparison], scores: &[Score]) -> String {
         sweeps.map(sweep).join("\n\n"),
         errors(each.into_iter().filter(|score| score.role == Role::HeldOut)),
         errors(all.into_iter()),
-        "The constant is, for each experiment, the median of the published figures that it is scored on."
+        "The constant is, for each experiment, the median of the published figures that target is scored on."
     )
 }
 
 fn sweep(points: &[Comparison]) -> String {
-    let shown =
-        TARGETS.iter().filter(|it| points.iter().any(|point| point.pair(it.metric).is_some())).collect_vec();
+    let shown = TARGETS
+        .iter()
+        .filter(|target| points.iter().any(|point| point.pair(target.metric).is_some()))
+        .collect_vec();
     let headings = shown
         .iter()
-        .flat_map(|it| [format!("simulated {}", it.heading), "published".into(), "error %".into()]);
+        .flat_map(|target| [format!("simulated {}", target.heading), "published".into(), "error %".into()]);
     let row = |point: &Comparison| {
         let time = point.published.time_s.map(|time| format!(" at {} s", time.0)).unwrap_or_default();
-        let figures = shown.iter().flat_map(|it| match point.pair(it.metric) {
+        let figures = shown.iter().flat_map(|target| match point.pair(target.metric) {
             Some((simulated, published)) => [
                 significant(simulated, 4),
                 significant(published, 4),
@@ -46,28 +48,28 @@ fn sweep(points: &[Comparison]) -> String {
     let header = ["point", "role"].map(String::from).into_iter().chain(headings).collect();
     let title = points
         .first()
-        .map(|it| format!("{}, published for {}", it.published.experiment, it.published.preset));
+        .map(|point| format!("{}, published for {}", point.published.experiment, point.published.preset));
     format!(
         "{}\n{}\nfrom {}",
         title.unwrap_or_default(),
         ui::table(&DisplayTable { header, rows: points.iter().map(row).collect() }),
-        points.iter().map(|it| &it.published.reference).unique().join("; "),
+        points.iter().map(|point| &point.published.reference).unique().join("; "),
     )
 }
 
 fn errors<'a>(scores: impl Iterator<Item = &'a Score>) -> String {
     let row = |score: &Score| {
-        let target = TARGETS.iter().find(|it| it.metric == score.metric);
-        let verdict = target.filter(|_| score.role == Role::HeldOut).map(|it| {
+        let target = TARGETS.iter().find(|target| target.metric == score.metric);
+        let verdict = target.filter(|_| score.role == Role::HeldOut).map(|target| {
             format!(
                 "{}% {}",
-                it.most_pct,
-                if score.median_error_pct <= it.most_pct { "met" } else { "missed" }
+                target.most_pct,
+                if score.median_error_pct <= target.most_pct { "met" } else { "missed" }
             )
         });
         let names = [
             score.experiment.clone().unwrap_or_else(|| score.role.to_string()),
-            target.map_or(score.metric, |it| it.heading).to_owned(),
+            target.map_or(score.metric, |target| target.heading).to_owned(),
             score.points.to_string(),
         ];
         let errors = [score.median_error_pct, score.worst_error_pct, score.constant_error_pct];

@@ -1,6 +1,7 @@
 //! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
 
 mod claim;
+mod tables;
 mod trials;
 
 use std::fs;
@@ -9,21 +10,18 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_report::{Aims, Dataset, Setup, Summary, Traces};
-use iommu_lab_types::{Facts, Source, TrialRecord, Value, column};
+use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
-use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::now;
 use crate::base::error::bad_input;
 use crate::base::hash::short_hash;
-use crate::base::{process, text_file, ui};
+use crate::base::{process, text_file};
 use crate::config::{Experiment, Overrides};
-use crate::factor;
-use crate::plan::scheduler::Scheduler;
 pub use claim::Claim;
+pub use tables::Tables;
 
 pub const RESULTS: &str = "results";
 const FORMAT_VERSION: u32 = 1;
@@ -31,7 +29,6 @@ const MANIFEST: &str = "run.json";
 const TRIALS: &str = "trials";
 /// Present from a run's first trial until its hosts are restored and its tables written. It names the process.
 const OPEN_MARK: &str = "unconcluded";
-const MAX_NAMED_STRAYS: usize = 20;
 
 /// The content of `run.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -183,61 +180,6 @@ impl RunFolder {
     pub fn mark_concluded(&self) {
         fs::remove_file(self.path.join(OPEN_MARK)).ok();
     }
-
-    /// Whether these trials leave none due.
-    pub fn is_complete(&self, trials: &[TrialRecord]) -> bool {
-        let experiment = &self.manifest.experiment;
-        if experiment.precision_pct.is_none() && experiment.search.is_none() {
-            return trials.len() >= self.manifest.planned_trials;
-        }
-        Scheduler::after(experiment, trials).plan().groups.is_empty()
-    }
-
-    pub fn tables(&self, trials: &[TrialRecord]) -> Result<(Dataset, Summary)> {
-        let (experiment, mut dataset) =
-            (&self.manifest.experiment, Dataset::from_trials(trials, &factor::names()));
-        let traces = trials.par_iter().map(|trial| {
-            let read = |name| {
-                fs::read_to_string(self.path.join(TRIALS).join(&trial.id).join(name)).unwrap_or_default()
-            };
-            Traces::read(&read("series.csv"), &read("reuse.csv"))
-        });
-        dataset.add_traces(traces.collect::<Vec<_>>());
-        dataset.setup = Setup::new(experiment.boots, self.manifest.hosts.get("dut"));
-        let delivered_pct = experiment.search.as_ref().map(|search| search.delivered_pct);
-        let (precision_pct, is_unfinished) = (experiment.precision_pct, !self.is_complete(trials));
-        dataset.aims = Aims {
-            precision_pct,
-            is_search: delivered_pct.is_some(),
-            is_unfinished,
-            delivered_pct,
-            pending_rates: Vec::new(),
-        };
-        if is_unfinished {
-            let rates = experiment.factors.get(column::RATE_GBPS).into_iter().flatten();
-            dataset.aims.pending_rates = rates.filter_map(Value::as_f64).collect();
-            let planned = self.manifest.planned_trials;
-            let of = if trials.len() < planned { format!(" of {planned}") } else { String::new() };
-            dataset.warnings.push(format!("the run is unfinished: it has {}{of} trials", trials.len()));
-        }
-        let strays = self.strays(trials);
-        if !strays.is_empty() {
-            let more = if strays.len() > MAX_NAMED_STRAYS { ", ..." } else { "" };
-            let names = strays.iter().take(MAX_NAMED_STRAYS).join(", ");
-            let warning = format!(
-                "folders under trials/ that are not this run's trials are not counted: {names}{more}"
-            );
-            ui::warn(&warning);
-            dataset.warnings.push(warning);
-        }
-        let summary = Summary::of(&dataset)?;
-        Ok((dataset, summary))
-    }
-
-    pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
-        text_file::replace(&self.path.join("trials.csv"), dataset.to_csv()?)?;
-        text_file::replace(&self.path.join("summary.csv"), summary.to_csv()?)
-    }
 }
 
 /// `base` followed by the present time, at which nothing is yet.
@@ -254,9 +196,15 @@ pub fn timestamped(base: impl Fn(&str) -> PathBuf) -> PathBuf {
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes =
-        fs::read(path).map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
-    serde_json::from_slice(&bytes).map_err(|error| {
+    parse_json(path, &read(path)?)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
+}
+
+fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| {
         bad_input(format!(
             "{} is damaged: {error}; restore it from a copy, or move its folder away",
             path.display()

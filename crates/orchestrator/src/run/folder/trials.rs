@@ -1,48 +1,55 @@
 //! The folders under `trials/`: writing one, and telling the run's own from whatever else is there.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use iommu_lab_types::{Settings, Source, TrialRecord};
-use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{RunFolder, TRIALS, read_json, timestamped};
+use super::{RunFolder, TRIALS, parse_json, read, timestamped};
 use crate::base::text_file;
 use crate::plan::Trial;
 
 const RECORD: &str = "trial.json";
 const DRAFT_ENDING: &str = "part";
+/// Records are read this many at a time, so that those of a large run are never all in memory.
+const TRIALS_PER_BATCH: usize = 512;
 
 /// The content of `trial.json`.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    /// That of `run.json`. Two runs of one experiment have the same trial ids, and differ in this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    run_id: Option<String>,
+#[derive(Serialize)]
+struct Stored<'a> {
+    /// The same as in `run.json`. Two runs of one experiment have the same trial ids, and differ in this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<&'a str>,
     #[serde(flatten)]
-    record: TrialRecord,
+    record: &'a TrialRecord,
+}
+
+/// The run's id in `trial.json`. It is read apart from the record, since serde is slow to read a flattened one.
+#[derive(Deserialize)]
+struct Owner {
+    run_id: Option<String>,
 }
 
 /// What a folder under `trials/` holds.
-enum Entry {
-    Own(Box<TrialRecord>),
+enum Entry<T> {
+    /// One of the run's trials, with what else was read from its folder.
+    Own(Box<TrialRecord>, T),
     /// A draft, or an attempt that a later one replaced.
     Superseded,
     /// A copy, a renamed trial, another run's, or no trial at all.
-    Stray,
+    Stray(String),
 }
 
 impl RunFolder {
-    /// The trial appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
+    /// Writes a trial, which appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
     pub fn write_trial(&self, record: &TrialRecord, raw: &IndexMap<String, String>) -> Result<()> {
         let done = self.path.join(TRIALS).join(&record.id);
         let draft = done.with_extension(DRAFT_ENDING);
-        let stored = Stored { run_id: self.manifest.run_id.clone(), record: record.clone() };
+        let stored = Stored { run_id: self.manifest.run_id.as_deref(), record };
         let write = || {
             if draft.exists() {
                 fs::remove_dir_all(&draft)?;
@@ -64,49 +71,74 @@ impl RunFolder {
             .with_context(|| format!("cannot write {}", done.display()))
     }
 
-    /// The run's own trials, each once, in the sweep's order.
+    /// Returns the run's own trials, each once, in the sweep's order.
     pub fn trials(&self) -> Result<Vec<TrialRecord>> {
-        let points = self.manifest.experiment.points();
-        let entries: Vec<Entry> = self
-            .trial_folders()
-            .par_iter()
-            .map(|folder| self.entry(folder, &points))
-            .collect::<Result<_>>()?;
-        let own = |entry| if let Entry::Own(record) = entry { Some(*record) } else { None };
-        Ok(entries
-            .into_iter()
-            .filter_map(own)
-            .sorted_by_key(|record| (record.point, record.repeat))
-            .collect())
+        let mut trials = Vec::new();
+        self.visit_trials(|_| (), |trial, ()| trials.push(trial))?;
+        trials.sort_by_key(|trial| (trial.point, trial.repeat));
+        Ok(trials)
     }
 
-    /// The names of the folders that are not the run's. Those of the `own` trials are not read again.
-    pub(super) fn strays(&self, own: &[TrialRecord]) -> Vec<String> {
+    /// Calls `visit` with each of the run's own trials, in any order, and with what `read_more` reads from its
+    /// folder. Returns the sorted names of the folders that are not the run's.
+    pub(super) fn visit_trials<T: Send>(
+        &self,
+        read_more: impl Fn(&Path) -> T + Sync,
+        mut visit: impl FnMut(TrialRecord, T) + Send,
+    ) -> Result<Vec<String>> {
         let points = self.manifest.experiment.points();
-        let own: HashSet<&str> = own.iter().map(|record| record.id.as_str()).collect();
-        let is_stray = |folder: &&PathBuf| {
-            !own.contains(name_of(folder).as_str()) && matches!(self.entry(folder, &points), Ok(Entry::Stray))
+        let read_batch = |folders: &[PathBuf]| -> Result<Vec<Entry<T>>> {
+            folders.par_iter().map(|folder| self.entry(folder, &points, &read_more)).collect()
         };
-        self.trial_folders().iter().filter(is_stray).map(|folder| name_of(folder)).sorted().collect()
+        let mut strays = Vec::new();
+        let mut visit_batch = |entries: Vec<Entry<T>>| {
+            for entry in entries {
+                match entry {
+                    Entry::Own(trial, more) => visit(*trial, more),
+                    Entry::Stray(name) => strays.push(name),
+                    Entry::Superseded => {}
+                }
+            }
+        };
+        // Each batch is read while the one before it is visited.
+        let mut entries = Vec::new();
+        for folders in self.trial_folders().chunks(TRIALS_PER_BATCH) {
+            let ((), next) = rayon::join(|| visit_batch(entries), || read_batch(folders));
+            entries = next?;
+        }
+        visit_batch(entries);
+        strays.sort();
+        Ok(strays)
     }
 
     fn trial_folders(&self) -> Vec<PathBuf> {
         let entries = self.path.join(TRIALS).read_dir().into_iter().flatten().flatten();
-        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
+        // The listing tells a plain folder's type, so only links cost a further system call.
+        let is_folder =
+            |entry: &DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir()) || entry.path().is_dir();
+        entries.filter(is_folder).map(|entry| entry.path()).collect()
     }
 
-    fn entry(&self, folder: &Path, points: &[Settings]) -> Result<Entry> {
+    fn entry<T>(
+        &self,
+        folder: &Path,
+        points: &[Settings],
+        read_more: impl Fn(&Path) -> T,
+    ) -> Result<Entry<T>> {
         let name = name_of(folder);
         if let Some((id, ending)) = name.split_once('.') {
             let is_ours = is_trial_id(id) && (ending == DRAFT_ENDING || is_timestamp(ending));
-            return Ok(if is_ours { Entry::Superseded } else { Entry::Stray });
+            return Ok(if is_ours { Entry::Superseded } else { Entry::Stray(name) });
         }
         if !is_trial_id(&name) {
-            return Ok(Entry::Stray);
+            return Ok(Entry::Stray(name));
         }
-        let Stored { run_id, record } = read_json(&folder.join(RECORD))?;
+        let file = folder.join(RECORD);
+        let bytes = read(&file)?;
+        let record: TrialRecord = parse_json(&file, &bytes)?;
+        let Owner { run_id } = parse_json(&file, &bytes)?;
         let is_own = run_id == self.manifest.run_id && record.id == name && self.has_planned(&record, points);
-        Ok(if is_own { Entry::Own(Box::new(record)) } else { Entry::Stray })
+        Ok(if is_own { Entry::Own(Box::new(record), read_more(folder)) } else { Entry::Stray(name) })
     }
 
     /// Whether this run would make such a trial. For a run without a `run_id`, that is all there is to go by.
@@ -128,7 +160,7 @@ fn is_trial_id(name: &str) -> bool {
     name.len() == 16 && name.chars().all(|c| c.is_ascii_hexdigit())
 }
 
-/// As `timestamped` writes it: `20270104T073000Z`, or `20270104T073000Z-2`.
+/// Whether the text is as `timestamped` writes it: `20270104T073000Z`, or `20270104T073000Z-2`.
 fn is_timestamp(text: &str) -> bool {
     matches!(text.replace(|c: char| c.is_ascii_digit(), "").as_str(), "TZ" | "TZ-")
 }

@@ -1,0 +1,109 @@
+//! The trials of a run or of a CSV, with a row for each.
+
+mod builder;
+mod context;
+mod traces;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use iommu_lab_types::{Facts, Source, Status, Value, column};
+use itertools::{Itertools, chain};
+
+use crate::input::is_run_counter;
+use crate::table::Table;
+use crate::{CsvWriter, Result};
+pub use builder::DatasetBuilder;
+pub use context::RunContext;
+pub use traces::Traces;
+
+const MAX_REFERENCES: usize = 20;
+/// The setting that tells rows apart when nothing else does.
+const ROW_NUMBER: &str = "row";
+
+#[derive(Debug, Clone, Default)]
+pub struct Dataset {
+    /// Every row has a `status`.
+    pub(crate) table: Table,
+    /// The columns that say what was set.
+    pub(crate) settings: Vec<String>,
+    /// The settings that tell one point from another. The others were only read from the hosts.
+    pub(crate) key: Vec<String>,
+    pub(crate) metrics: Vec<String>,
+    /// The columns that say how a row was obtained.
+    pub(crate) details: Vec<String>,
+    /// One for each row of a run. A CSV has none.
+    pub(crate) traces: Vec<Option<Arc<Traces>>>,
+    pub context: RunContext,
+    /// The columns that `--column` was to rename, and that the file does not have.
+    pub unused_renames: Vec<String>,
+    /// What was left out of a CSV, or assumed of it. `warnings` has these too.
+    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Where a dataset comes from, for the top of its report.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    pub title: String,
+    pub description: String,
+    /// How the run departs from its experiment's file.
+    pub deviations: Vec<String>,
+    /// Facts under headings such as `DUT`.
+    pub facts: IndexMap<String, Facts>,
+    /// The command that repeats the run. It is empty for a CSV.
+    pub command: String,
+}
+
+impl Dataset {
+    pub(crate) fn status(&self, row: usize) -> Status {
+        self.table
+            .column(column::STATUS)
+            .text(row)
+            .and_then(|name| name.parse().ok())
+            .unwrap_or(Status::Failed)
+    }
+
+    pub(crate) fn source(&self, row: usize) -> Option<Source> {
+        self.table.column(column::SOURCE).text(row)?.parse().ok()
+    }
+
+    /// Returns the rows whose status is `ok`.
+    pub(crate) fn ok_rows(&self) -> Result<Vec<usize>> {
+        let ok = Value::text(Status::Ok);
+        self.table.filter(&self.table.all_rows(), column::STATUS, |status| status == Some(&ok))
+    }
+
+    /// Returns a copy in which each row is a point of its own, unless some column says that rows are runs.
+    pub fn with_rows_apart(&self) -> Result<Option<Self>> {
+        if self.table.names().any(|name| name == column::BOOT_ID || is_run_counter(name)) {
+            return Ok(None);
+        }
+        let numbers = (1..).take(self.table.height()).map(|number| Some(Value::Int(number))).collect_vec();
+        let mut apart = self.clone();
+        apart.table.set_column(ROW_NUMBER, &numbers)?;
+        apart.key.push(ROW_NUMBER.into());
+        apart.settings.push(ROW_NUMBER.into());
+        Ok(Some(apart))
+    }
+
+    /// Says whose figures these are, from the `reference` column. It is empty if there is none.
+    pub fn credit(&self) -> String {
+        let references = self.table.distinct_texts(column::REFERENCE).take(MAX_REFERENCES).join("; ");
+        if references.is_empty() { references } else { format!("Taken from: {references}.") }
+    }
+
+    /// Returns the content of `trials.csv`.
+    pub fn to_csv(&self) -> Result<Vec<u8>> {
+        let outcome = [column::SOURCE, column::STATUS, column::REASON].map(String::from);
+        let names = chain!(&self.settings, &outcome, &self.metrics, &self.details).collect_vec();
+        let columns = names.iter().map(|name| self.table.column(name)).collect_vec();
+        let of_the_run = self.context.cells(&self.key);
+        let mut csv = CsvWriter::new(chain!(names.iter().copied(), of_the_run.keys()))?;
+        for row in 0..self.table.height() {
+            let own = columns.iter().map(|cells| cells.value(row));
+            csv.write_row(own.chain(of_the_run.values().cloned().map(Some)))?;
+        }
+        csv.finish()
+    }
+}

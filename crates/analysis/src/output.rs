@@ -1,0 +1,72 @@
+//! Tables as they leave the analysis: as text for people, and as CSV.
+
+use std::fmt::Write;
+
+use iommu_lab_types::Value;
+
+use crate::Result;
+
+/// A spreadsheet takes text that begins with one of these for a formula.
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// A table of text, for a terminal or a page.
+#[derive(Debug, Clone, Default)]
+pub struct DisplayTable {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl DisplayTable {
+    pub fn new(header: impl IntoIterator<Item = impl Into<String>>, rows: Vec<Vec<String>>) -> Self {
+        Self { header: header.into_iter().map(Into::into).collect(), rows }
+    }
+
+    /// Whether a column holds figures, which line up on the right.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        let is_figure = |cell: &String| {
+            let first_word = cell.split(' ').next().unwrap_or_default();
+            first_word.is_empty() || first_word.parse::<f64>().is_ok()
+        };
+        self.rows.iter().filter_map(|row| row.get(column)).all(is_figure)
+    }
+}
+
+/// Writes a CSV in which a spreadsheet takes no text for a formula.
+pub struct CsvWriter {
+    writer: csv::Writer<Vec<u8>>,
+    /// The cell that is being formatted. It is reused, since a table can have millions.
+    cell: String,
+}
+
+impl CsvWriter {
+    pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Result<Self> {
+        let mut csv = Self { writer: csv::Writer::from_writer(Vec::new()), cell: String::new() };
+        csv.write_row(header.into_iter().map(|name| Some(Value::text(name))))?;
+        Ok(csv)
+    }
+
+    /// `None` gives an empty cell.
+    pub fn write_row(&mut self, row: impl IntoIterator<Item = Option<Value>>) -> Result<()> {
+        for value in row {
+            self.cell.clear();
+            if value.as_ref().and_then(Value::as_str).is_some_and(looks_like_a_formula) {
+                self.cell.push('\'');
+            }
+            if let Some(value) = value {
+                // Writing to a `String` cannot fail.
+                _ = write!(self.cell, "{value}");
+            }
+            self.writer.write_field(&self.cell)?;
+        }
+        Ok(self.writer.write_record(None::<&str>)?)
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        Ok(self.writer.into_inner().map_err(|error| csv::Error::from(error.into_error()))?)
+    }
+}
+
+pub(crate) fn looks_like_a_formula(text: &str) -> bool {
+    // Some spreadsheets trim a cell before they look at it.
+    text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS)
+}

@@ -1,0 +1,139 @@
+//! Which point each one is set against, and how much throughput it loses.
+//!
+//! Two points are twins if they come from one source and differ only in the settings that are being compared.
+
+use std::fmt;
+use std::sync::Arc;
+
+use iommu_lab_model::Estimate;
+use iommu_lab_types::{IommuMode, Status, column};
+use itertools::Itertools;
+
+use super::{Filter, Point, Spread, Sweep};
+use crate::Result;
+use crate::table::Join;
+
+const FLAG: &str = "--baseline";
+/// A baseline that moved less data than this would make every drop infinite.
+const LEAST_GBPS: f64 = 1e-9;
+
+/// The setting that makes a point the baseline. It reads `iommu=off`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct BaselineName {
+    key: String,
+    value: String,
+}
+
+impl BaselineName {
+    /// Reads what [`Self::to_cell`] wrote.
+    pub(super) fn from_cell(cell: &str) -> Self {
+        let (key, value) = cell.split_once('=').unwrap_or((column::IOMMU, cell));
+        Self { key: key.to_owned(), value: value.to_owned() }
+    }
+
+    /// Returns the name as tables have it, where a mode stands alone.
+    pub(super) fn to_cell(&self) -> String {
+        if self.key == column::IOMMU { self.value.clone() } else { self.to_string() }
+    }
+}
+
+impl fmt::Display for BaselineName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
+}
+
+/// Sets each point against its twin without translation.
+pub(super) fn use_untranslated(sweep: &mut Sweep) -> Result<()> {
+    let twins = untranslated_twins(sweep, &[])?;
+    set_drops(sweep, &twins, column::IOMMU);
+    Ok(())
+}
+
+/// Sets each point against its twin that passes `filter`. After an error the points are as they were.
+pub(super) fn use_chosen(sweep: &mut Sweep, filter: &Filter) -> Result<()> {
+    let key = filter.key.as_str();
+    filter.check(FLAG, sweep, sweep.points.iter())?;
+    if !sweep.is_varying(key) {
+        let problem = format!("`{key}` is not swept; choose among {}", sweep.varying.join(", "));
+        return Err(filter.error(FLAG, &problem));
+    }
+    let chosen = filter.apply(sweep, &sweep.table.all_rows())?;
+    if sweep.table.groups(&chosen, [key])?.len() > 1 {
+        return Err(filter.error(FLAG, "give one value"));
+    }
+    // DPDK's driver follows from the mode.
+    let free = if key == column::IOMMU { vec![key, column::DPDK_DRIVER] } else { vec![key] };
+    let twins = twins_among(sweep, chosen, &free)?;
+    if !twins.iter().enumerate().any(|(index, twin)| twin.is_some_and(|twin| twin != index)) {
+        let problem = "no other point differs from a point with a result at that value in this alone";
+        return Err(filter.error(FLAG, problem));
+    }
+    clear(sweep);
+    set_drops(sweep, &twins, key);
+    Ok(())
+}
+
+pub(super) fn clear(sweep: &mut Sweep) {
+    for point in &mut sweep.points {
+        point.metrics.shift_remove(column::THROUGHPUT_DROP_PCT);
+        point.baseline = None;
+        point.baseline_name = None;
+        point.is_baseline = false;
+    }
+}
+
+/// Returns each point's twin with `iommu=off`, or else with `passthrough`. They may also differ in `ignored`.
+pub(super) fn untranslated_twins(sweep: &Sweep, ignored: &[&str]) -> Result<Vec<Option<usize>>> {
+    // DPDK's driver follows from the mode.
+    let free = [&[column::IOMMU, column::DPDK_DRIVER], ignored].concat();
+    let twins_with = |mode| {
+        let is_baseline = |point: &Point| point.iommu() == Some(mode) && !point.uses_vfio();
+        twins_among(sweep, sweep.points.iter().positions(is_baseline).collect(), &free)
+    };
+    let off = twins_with(IommuMode::Off)?;
+    let passthrough = twins_with(IommuMode::Passthrough)?;
+    Ok(off.into_iter().zip(passthrough).map(|(off, passthrough)| off.or(passthrough)).collect())
+}
+
+/// Returns, for each point, the one of `baselines` that differs from it only in the `free` settings.
+fn twins_among(sweep: &Sweep, mut baselines: Vec<usize>, free: &[&str]) -> Result<Vec<Option<usize>>> {
+    baselines.retain(|index| {
+        let point = &sweep.points[*index];
+        point.status == Status::Ok
+            && point.median(column::THROUGHPUT_GBPS).is_some_and(|gbps| gbps >= LEAST_GBPS)
+    });
+    let all = sweep.table.all_rows();
+    let join = Join::of((&sweep.table, &all), (&sweep.table, &baselines), &sweep.identity_without(free))?;
+    Ok(all.into_iter().map(|index| join.only_partner(index)).collect())
+}
+
+/// `key` is the setting that makes the twins baselines.
+fn set_drops(sweep: &mut Sweep, twins: &[Option<usize>], key: &str) {
+    let drop_name: Arc<str> = column::THROUGHPUT_DROP_PCT.into();
+    for (index, twin) in twins.iter().enumerate() {
+        let Some(twin) = *twin else { continue };
+        let throughput = |index: usize| sweep.points[index].spread(column::THROUGHPUT_GBPS);
+        let (Some(own), Some(baseline)) = (throughput(index), throughput(twin)) else { continue };
+        let value = sweep.points[twin].setting(key).map(|value| value.to_string()).unwrap_or_default();
+        let point = &mut sweep.points[index];
+        point.baseline = Some(twin);
+        point.baseline_name = Some(BaselineName { key: key.to_owned(), value });
+        point.is_baseline = index == twin;
+        point.metrics.insert(Arc::clone(&drop_name), drop_pct(own, baseline, point.is_baseline));
+    }
+}
+
+fn drop_pct(own: Spread, baseline: Spread, is_baseline: bool) -> Spread {
+    let lost_pct = |gbps: f64| 100.0 * (1.0 - gbps / baseline.median);
+    // A baseline's drop against itself is 0 by definition, and has no error.
+    let change = if is_baseline { None } else { own.estimate().change_from(baseline.estimate()) };
+    let drop = Estimate { value: lost_pct(own.median), error: change.and_then(|change| change.error) };
+    Spread {
+        median: drop.value,
+        min: lost_pct(own.max),
+        max: lost_pct(own.min),
+        error: drop.error,
+        interval: drop.interval().map(|[low, high]| [low, high.min(100.0)]),
+    }
+}

@@ -1,0 +1,128 @@
+//! The tables of a run, which are derived from its trials' records.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use iommu_lab_analysis::{Dataset, DatasetBuilder, RunContext, Summary, Traces, summary};
+use iommu_lab_types::{Role, Status, TrialRecord, Value, column};
+use itertools::Itertools;
+
+use super::{Manifest, RunFolder};
+use crate::base::{text_file, ui};
+use crate::factor;
+use crate::plan::scheduler::Scheduler;
+
+pub(super) const TRIALS_CSV: &str = "trials.csv";
+pub(super) const SUMMARY_CSV: &str = "summary.csv";
+const MAX_NAMED_STRAYS: usize = 20;
+
+pub struct Tables {
+    pub dataset: Dataset,
+    pub summary: Summary,
+    pub trial_count: usize,
+    /// The status and the reason of each trial that is not `ok`, by its point and its repeat.
+    pub not_ok: BTreeMap<(usize, u32), (Status, Option<String>)>,
+}
+
+/// Follows a run's trials, to tell whether any more are due.
+struct Progress {
+    finished: usize,
+    planned: usize,
+    /// Only a run with a `precision` or a search has one. Any other is complete once it has its planned trials.
+    scheduler: Option<Scheduler>,
+}
+
+impl Progress {
+    fn new(Manifest { experiment, planned_trials, .. }: &Manifest) -> Self {
+        let is_adaptive = experiment.precision_pct.is_some() || experiment.search.is_some();
+        Self {
+            finished: 0,
+            planned: *planned_trials,
+            scheduler: is_adaptive.then(|| Scheduler::new(experiment)),
+        }
+    }
+
+    fn note(&mut self, trial: &TrialRecord) {
+        self.finished += 1;
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.note(trial);
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        match &self.scheduler {
+            Some(scheduler) => scheduler.plan().groups.is_empty(),
+            None => self.finished >= self.planned,
+        }
+    }
+}
+
+impl RunFolder {
+    /// Whether no further trial is due.
+    pub fn is_complete(&self) -> Result<bool> {
+        let mut progress = Progress::new(&self.manifest);
+        self.visit_trials(|_| (), |trial, ()| progress.note(&trial))?;
+        Ok(progress.is_complete())
+    }
+
+    pub fn tables(&self) -> Result<Tables> {
+        let mut builder = DatasetBuilder::default();
+        let mut progress = Progress::new(&self.manifest);
+        let mut not_ok = BTreeMap::new();
+        let strays = self.visit_trials(read_traces, |trial, traces| {
+            progress.note(&trial);
+            if trial.status != Status::Ok {
+                not_ok.insert((trial.point, trial.repeat), (trial.status, trial.reason.clone()));
+            }
+            builder.push(trial, traces);
+        })?;
+        let is_unfinished = !progress.is_complete();
+        let mut dataset = builder.finish(&factor::names(), context_of(&self.manifest, is_unfinished))?;
+
+        let Progress { finished, planned, .. } = progress;
+        if is_unfinished {
+            let of_planned = if finished < planned { format!(" of {planned}") } else { String::new() };
+            dataset.warnings.push(format!("the run is unfinished: it has {finished}{of_planned} trials"));
+        }
+        if !strays.is_empty() {
+            let more = if strays.len() > MAX_NAMED_STRAYS { ", ..." } else { "" };
+            let names = strays.iter().take(MAX_NAMED_STRAYS).join(", ");
+            let warning = format!(
+                "folders under trials/ that are not this run's trials are not counted: {names}{more}"
+            );
+            ui::warn(&warning);
+            dataset.warnings.push(warning);
+        }
+        Ok(Tables { summary: Summary::of(&dataset)?, dataset, trial_count: finished, not_ok })
+    }
+
+    pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
+        text_file::replace(&self.path.join(TRIALS_CSV), dataset.to_csv()?)?;
+        text_file::replace(&self.path.join(SUMMARY_CSV), summary::to_csv(summary)?)
+    }
+}
+
+fn read_traces(trial_folder: &Path) -> Traces {
+    let read = |name| fs::read_to_string(trial_folder.join(name)).unwrap_or_default();
+    Traces::read(&read("series.csv"), &read("reuse.csv"))
+}
+
+fn context_of(Manifest { experiment, hosts, .. }: &Manifest, is_unfinished: bool) -> RunContext {
+    let dut_fact = |name: &str| hosts.get(&Role::Dut.to_string())?.get(name);
+    let mut pending_rates = Vec::new();
+    if is_unfinished && let Some(rates) = experiment.factors.get(column::RATE_GBPS) {
+        pending_rates.extend(rates.iter().filter_map(Value::as_f64));
+    }
+    RunContext {
+        planned_boots: Some(experiment.boots),
+        precision_pct: experiment.precision_pct,
+        is_search: experiment.search.is_some(),
+        stated_delivered_pct: experiment.search.as_ref().map(|search| search.delivered_pct),
+        is_unfinished,
+        pending_rates,
+        hypervisor: dut_fact("virtual_machine").cloned(),
+        has_bounce_buffers: dut_fact("swiotlb").is_some(),
+    }
+}
