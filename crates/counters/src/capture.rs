@@ -10,22 +10,25 @@ use serde::Serialize;
 use crate::lines::{EVERY_LINE, decoded, each_line};
 use crate::{CaptureError, IommuMetrics, IommuRates, pcm, perf};
 
-/// How much of a file is looked at to tell the tool. Over the line limit, so that the limit shows.
+/// How much of a file is read to tell which tool wrote it. This is more than the longest line allowed,
+/// so that a line which is too long is reported as such.
 const HEAD_BYTES: u64 = (1 << 20) + (1 << 16);
 /// Below 100 Mbit/s a stack carries housekeeping, not a workload.
 const IDLE: ByteRate = ByteRate(12.5e6);
 /// A stack's bytes are sampled, so they can come out this far below the goodput that they include.
-const LEAST_SHARE_OF_GOODPUT: f64 = 0.8;
+const MIN_SHARE_OF_GOODPUT: f64 = 0.8;
 /// Headers and descriptors add this much to full-sized packets at most, and more to small ones.
 const USUAL_SHARE_OF_GOODPUT: f64 = 1.35;
-const MOST_SHARE_OF_GOODPUT: f64 = 2.0;
+const MAX_SHARE_OF_GOODPUT: f64 = 2.0;
 /// A PMU with this share of the busiest one's lookups may as well be the NIC's.
 const RIVAL_SHARE: f64 = 0.1;
 
+/// Which of a capture's IIO stacks or PMUs to report.
 #[derive(Debug, Clone)]
 pub enum StackChoice {
     Busiest,
     Named(String),
+    /// The stack above this device or root port.
     Holding(PciAddress),
 }
 
@@ -54,6 +57,7 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
+/// Reads a capture of either tool. With a `goodput`, the ratios are to that, and otherwise to PCIe bytes.
 pub fn summarise(
     input: impl Read,
     choice: &StackChoice,
@@ -68,7 +72,7 @@ pub fn summarise(
         Tool::Pcm => of_pcm(&pcm::read(input, EVERY_LINE)?, choice, goodput)?,
         Tool::Perf => of_perf(&perf::read(input, EVERY_LINE)?, choice, goodput)?,
     };
-    summary.divide(&rates, goodput);
+    summary.add_ratios(&rates, goodput);
     Ok(summary)
 }
 
@@ -95,9 +99,11 @@ fn recognise(head: &[u8]) -> Result<Tool, CaptureError> {
     })?;
     tool.ok_or_else(|| {
         let text = String::from_utf8_lossy(head);
-        let banner =
-            text.contains("Performance Counter Monitor").then_some(CaptureError::NoSamples("pcm-iio"));
-        perf::failure(&text).or_else(|| pcm::failure(&text)).or(banner).unwrap_or(CaptureError::UnknownFormat)
+        match perf::failure(&text).or_else(|| pcm::failure(&text)) {
+            Some(failure) => failure,
+            None if text.contains("Performance Counter Monitor") => CaptureError::NoSamples("pcm-iio"),
+            None => CaptureError::UnknownFormat,
+        }
     })
 }
 
@@ -126,7 +132,7 @@ fn of_pcm(
     Ok((summary, stack.rates()))
 }
 
-/// The stack that carried the goodput, or else the busiest.
+/// Returns the stack that carried the goodput, or else the busiest.
 fn unnamed_stack<'a>(
     capture: &'a pcm::PcmCapture,
     goodput: Option<Gbps>,
@@ -134,8 +140,8 @@ fn unnamed_stack<'a>(
 ) -> Result<&'a pcm::Stack, CaptureError> {
     let busiest = capture.busiest().ok_or(CaptureError::NoSamples("pcm-iio"))?;
     let could_be_the_nics = |stack: &&pcm::Stack| {
-        let fit = goodput.and_then(|goodput| Fit::of(&stack.rates(), goodput.into()));
-        matches!(fit, Some(Fit::Close | Fit::Loose))
+        let byte_match = goodput.and_then(|goodput| ByteMatch::of(&stack.rates(), goodput.into()));
+        matches!(byte_match, Some(ByteMatch::Close | ByteMatch::Loose))
     };
     match capture.stacks.iter().filter(could_be_the_nics).collect_vec()[..] {
         [stack] if stack.traffic() < busiest.traffic() => {
@@ -153,26 +159,26 @@ fn unnamed_stack<'a>(
 }
 
 /// How a stack's bytes compare with the goodput that the user gave.
-enum Fit {
+enum ByteMatch {
     TooFew,
     Close,
-    /// As with small packets, or with another device on the stack.
+    /// Well above the goodput, as with small packets, or with another device on the stack.
     Loose,
     TooMany,
 }
 
-impl Fit {
-    /// `None` if no bytes were counted.
+impl ByteMatch {
+    /// Returns `None` if no bytes were counted.
     fn of(rates: &IommuRates, goodput: ByteRate) -> Option<Self> {
         let shares =
             [rates.inbound_write, rates.inbound_read].into_iter().flatten().map(|bytes| bytes.0 / goodput.0);
         // Duplex goodput is the sum of both directions, and a forwarder moves its goodput in each.
         let larger_direction = shares.clone().reduce(f64::max)?;
-        Some(if shares.sum::<f64>() < LEAST_SHARE_OF_GOODPUT {
+        Some(if shares.sum::<f64>() < MIN_SHARE_OF_GOODPUT {
             Self::TooFew
         } else if larger_direction <= USUAL_SHARE_OF_GOODPUT {
             Self::Close
-        } else if larger_direction <= MOST_SHARE_OF_GOODPUT {
+        } else if larger_direction <= MAX_SHARE_OF_GOODPUT {
             Self::Loose
         } else {
             Self::TooMany
@@ -207,16 +213,16 @@ fn of_perf(
         StackChoice::Busiest => {
             let activity = |unit: &perf::Unit| unit.rates.lookups.or(unit.rates.misses).unwrap_or_default().0;
             let unit = capture.units.iter().max_by(|a, b| activity(a).total_cmp(&activity(b)));
-            let least = unit.map(activity).unwrap_or_default() * RIVAL_SHARE;
-            let busy_units = capture.units.iter().filter(|unit| activity(unit) > least).count();
+            let rival_threshold = unit.map(activity).unwrap_or_default() * RIVAL_SHARE;
+            let busy_units = capture.units.iter().filter(|unit| activity(unit) > rival_threshold).count();
             if goodput.is_some() && busy_units > 1 {
                 return Err(refuse(
                     "several IOMMUs were busy, and any could be the one that carried --gbps".into(),
                 ));
             }
-            summary
-                .warnings
-                .extend(unit.map(|unit| format!("no PMU was named; took the busiest, {}", unit.name)));
+            if let Some(unit) = unit {
+                summary.warnings.push(format!("no PMU was named; took the busiest, {}", unit.name));
+            }
             unit
         }
     };
@@ -238,12 +244,14 @@ impl Summary {
         }
     }
 
-    fn divide(&mut self, rates: &IommuRates, goodput: Option<Gbps>) {
+    /// Divides the rates by the goodput, or else by the stack's own bytes, and warns where the two disagree.
+    fn add_ratios(&mut self, rates: &IommuRates, goodput: Option<Gbps>) {
         let written = rates.inbound_write.map(|bytes| (BytesBasis::IbWrite, bytes));
         let read = rates.inbound_read.map(|bytes| (BytesBasis::IbRead, bytes));
         let pcie = written.into_iter().chain(read).reduce(|a, b| if b.1 > a.1 { b } else { a });
-        (self.bytes_basis, self.bytes_per_s) =
-            goodput.map(|gbps| (BytesBasis::Goodput, gbps.into())).or(pcie).unzip();
+        let divisor = goodput.map(|gbps| (BytesBasis::Goodput, gbps.into())).or(pcie);
+        self.bytes_basis = divisor.map(|(basis, _)| basis);
+        self.bytes_per_s = divisor.map(|(_, bytes)| bytes);
 
         let mut traffic = self.bytes_per_s;
         let mut warn = |text: &str| self.warnings.push(text.to_owned());
@@ -253,20 +261,20 @@ impl Summary {
         } else if rates.is_silent() {
             warn("the IOMMU counted nothing: it is off or passing through");
         }
-        match (self.bytes_basis, goodput.and_then(|goodput| Fit::of(rates, goodput.into()))) {
-            (_, Some(Fit::TooFew)) => {
+        match (self.bytes_basis, goodput.and_then(|goodput| ByteMatch::of(rates, goodput.into()))) {
+            (_, Some(ByteMatch::TooFew)) => {
                 warn(
                     "the stack moved less than --gbps, so no ratios are given; is it the NIC's, and did the traffic last through the capture?",
                 );
                 traffic = None;
             }
-            (_, Some(Fit::TooMany)) => {
+            (_, Some(ByteMatch::TooMany)) => {
                 warn(
                     "the stack moved more than twice --gbps, so no ratios are given; without --gbps they are to its own bytes",
                 );
                 traffic = None;
             }
-            (_, Some(Fit::Loose)) => {
+            (_, Some(ByteMatch::Loose)) => {
                 warn(
                     "the stack moved much more than --gbps; unless the packets were small, its misses are not all the NIC's",
                 );

@@ -19,12 +19,12 @@ pub struct CpuTimes(BTreeMap<u32, Ticks>);
 #[derive(Debug, Clone, Copy)]
 struct Ticks {
     idle: u64,
-    /// Hard and soft ones.
+    /// The time in interrupts and softirqs.
     interrupts: u64,
     all: u64,
 }
 
-/// In percent, with interrupts and softirqs counted as busy.
+/// How busy some CPUs were, in percent, with interrupts and softirqs counted as busy.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct CpuUse {
     pub mean_pct: f64,
@@ -37,11 +37,18 @@ impl CpuTimes {
         Self(proc_stat.lines().filter_map(parse_line).collect())
     }
 
-    /// Use in the `span` since `earlier`, on `cpus` or on every CPU. `None` if a counter is missing or went back.
+    /// Returns the CPUs that were online.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> {
+        self.0.keys().copied()
+    }
+
+    /// Returns the use of `cpus`, or of every CPU, in the `span` since `earlier`. Returns `None` if a
+    /// counter is missing or went back.
     pub fn since(&self, earlier: &Self, span: Seconds, cpus: Option<&[u32]>) -> Option<CpuUse> {
-        let every = self.0.keys().copied().collect::<Vec<_>>();
+        let every = self.cpus().collect::<Vec<_>>();
         let busy_pct = |cpu| {
-            let (before, after) = (earlier.0.get(cpu)?, self.0.get(cpu)?);
+            let before = earlier.0.get(cpu)?;
+            let after = self.0.get(cpu)?;
             if after.all < before.all {
                 return None;
             }
@@ -57,13 +64,13 @@ impl CpuTimes {
         })
     }
 
-    /// The share of the `span` since `earlier` that one CPU spent on interrupts and softirqs.
+    /// Returns the share of the `span` since `earlier` that one CPU spent on interrupts and softirqs.
     pub fn interrupt_pct(&self, earlier: &Self, span: Seconds, cpu: u32) -> Option<f64> {
         share_pct(self.0.get(&cpu)?.interrupts.checked_sub(earlier.0.get(&cpu)?.interrupts)?, span)
     }
 }
 
-/// Ticks are whole, so they can come to a little more than the span.
+/// Ticks are whole numbers, so they can come to a little more than the span. The share is capped for that.
 fn share_pct(ticks: u64, span: Seconds) -> Option<f64> {
     (span.0 > 0.0).then(|| (100.0 * ticks as f64 / (TICKS_PER_S * span.0)).min(100.0))
 }

@@ -18,12 +18,12 @@ pub struct DatagramCounts {
     nic: NicCounts,
     /// Packets in either direction on all other interfaces, loopback included.
     elsewhere: u64,
-    /// Dropped because one of the workload's sockets was full.
+    /// Datagrams that were dropped because one of the workload's sockets was full.
     overflowed: u64,
 }
 
 impl DatagramCounts {
-    /// From `/proc/net/snmp`, `/proc/net/dev`, and `ss -Hum` for the workload's sockets.
+    /// Reads `/proc/net/snmp`, `/proc/net/dev`, and `ss -Hum` for the workload's sockets.
     pub fn parse(snmp: &str, net_dev: &str, sockets: &str, nic: &str) -> Option<Self> {
         let udp = snmp_counters(snmp, "Udp:");
         let names = net_dev.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
@@ -40,22 +40,23 @@ impl DatagramCounts {
         })
     }
 
-    /// Those that the workload has read since `earlier`. Each came in `frames` packets, and
-    /// `discarded` of them were dropped on purpose behind the NIC.
-    pub fn read_since(&self, earlier: &Self, frames: u32, discarded: u64) -> Option<u64> {
-        let arrived = self.nic.since(earlier.nic)?.rx_packets.checked_div(frames.into())?;
+    /// Returns how many datagrams the workload has read since `earlier`. Each came in `fragments`
+    /// packets, and `discarded` of them were dropped on purpose behind the NIC.
+    pub fn read_since(&self, earlier: &Self, fragments: u32, discarded: u64) -> Option<u64> {
+        let arrived = self.nic.since(earlier.nic)?.rx_packets.checked_div(fragments.into())?;
         let lost = self.overflowed.saturating_sub(earlier.overflowed).saturating_add(discarded);
-        Some(self.ours(earlier, self.read.checked_sub(earlier.read)?, arrived.saturating_sub(lost)))
+        Some(self.better_count(earlier, self.read.checked_sub(earlier.read)?, arrived.saturating_sub(lost)))
     }
 
-    /// Those that the workload has sent since `earlier`, each in `frames` packets.
-    pub fn sent_since(&self, earlier: &Self, frames: u32) -> Option<u64> {
-        let left = self.nic.since(earlier.nic)?.tx_packets.checked_div(frames.into())?;
-        Some(self.ours(earlier, self.sent.checked_sub(earlier.sent)?, left))
+    /// Returns how many datagrams the workload has sent since `earlier`, each in `fragments` packets.
+    pub fn sent_since(&self, earlier: &Self, fragments: u32) -> Option<u64> {
+        let departed = self.nic.since(earlier.nic)?.tx_packets.checked_div(fragments.into())?;
+        Some(self.better_count(earlier, self.sent.checked_sub(earlier.sent)?, departed))
     }
 
-    /// Both counts can only be too high, so the lower is the better.
-    fn ours(&self, earlier: &Self, by_host: u64, by_nic: u64) -> u64 {
+    /// Chooses between the host's count and the NIC's. Both can only be too high, so where other
+    /// interfaces were busy, the lower one is the better.
+    fn better_count(&self, earlier: &Self, by_host: u64, by_nic: u64) -> u64 {
         // The sum also falls when an interface is removed, and what that one carried is then unknown.
         let elsewhere = self.elsewhere.checked_sub(earlier.elsewhere).unwrap_or(u64::MAX);
         if elsewhere as f64 <= by_host as f64 * NEGLIGIBLE_SHARE { by_host } else { by_host.min(by_nic) }
@@ -90,12 +91,12 @@ mod tests {
         #[test]
         fn datagrams_on_loopback_are_not_ours(
             ours in 0..10_000u64, foreign in 100..100_000u64, overflowed in 0..500u64, discarded in 0..500u64,
-            frames in 1..4u32,
+            fragments in 1..4u32,
         ) {
-            let on_nic = (ours + overflowed + discarded) * u64::from(frames);
+            let on_nic = (ours + overflowed + discarded) * u64::from(fragments);
             let (earlier, later) = (counts(0, 0, 0, 0), counts(ours + foreign, on_nic, foreign, overflowed));
-            prop_assert_eq!(later.read_since(&earlier, frames, discarded), Some(ours));
-            prop_assert_eq!(earlier.read_since(&later, frames, discarded), None);
+            prop_assert_eq!(later.read_since(&earlier, fragments, discarded), Some(ours));
+            prop_assert_eq!(earlier.read_since(&later, fragments, discarded), None);
         }
     }
 }

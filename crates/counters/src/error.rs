@@ -33,10 +33,10 @@ impl CaptureError {
     }
 }
 
-/// Messages of a tool, each with its cause and cure in our words.
+/// A tool's error messages, each with our own words on its cause and how to fix it.
 pub(crate) type KnownFailures = [(&'static str, &'static str)];
 
-/// The failure that `text` reports. The table's order decides between several.
+/// Returns the failure that `text` reports. If it has several messages, the first in the table wins.
 pub(crate) fn diagnose(tool: &'static str, known: &KnownFailures, text: &str) -> Option<CaptureError> {
     let (_, cause) = known.iter().find(|(message, _)| text.contains(message))?;
     Some(CaptureError::ToolFailed { tool, cause: (*cause).to_owned() })

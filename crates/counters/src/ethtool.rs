@@ -12,6 +12,7 @@ pub struct Feature {
     pub requested: bool,
     /// A heading such as `tcp-segmentation-offload`, which sums up the indented lines below it.
     pub is_group: bool,
+    /// One of the indented lines below such a heading.
     pub is_member: bool,
 }
 
@@ -31,7 +32,7 @@ const NAMES: [(&str, &str, &str); 12] = [
     ("receive-hashing", "rxhash", "rx-hashing"),
 ];
 
-/// A feature's name in `ethtool -k`, from any of its names.
+/// Returns a feature's name in `ethtool -k`, given any of its names.
 pub fn listed_name(name: &str) -> &str {
     NAMES
         .iter()
@@ -39,18 +40,18 @@ pub fn listed_name(name: &str) -> &str {
         .map_or(name, |(listed, ..)| listed)
 }
 
-/// A listed feature's name in `ethtool -K`.
+/// Returns a feature's name in `ethtool -K`, given its name in `ethtool -k`.
 pub fn option_name(listed: &str) -> &str {
     NAMES.iter().find(|(name, ..)| *name == listed).map_or(listed, |(_, option, _)| option)
 }
 
-/// `ethtool -k`, by feature name.
+/// Reads `ethtool -k` into its features by name.
 pub fn features(text: &str) -> IndexMap<String, Feature> {
     let mut features: IndexMap<String, Feature> = IndexMap::new();
     let mut heading = 0;
     for line in text.lines() {
         let Some((name, state)) = line.split_once(':') else { continue };
-        let Some(on) = switch(state) else { continue };
+        let Some(on) = on_or_off(state) else { continue };
         let is_member = line.starts_with([' ', '\t']);
         if !is_member {
             heading = features.len();
@@ -58,7 +59,7 @@ pub fn features(text: &str) -> IndexMap<String, Feature> {
             group.is_group = true;
         }
         let requested =
-            state.split_once("[requested").and_then(|(_, rest)| switch(rest.trim_end_matches(']')));
+            state.split_once("[requested").and_then(|(_, rest)| on_or_off(rest.trim_end_matches(']')));
         let feature = Feature {
             on,
             fixed: state.contains("[fixed]"),
@@ -78,7 +79,7 @@ pub struct Sizes {
     pub current: BTreeMap<String, u32>,
 }
 
-/// `ethtool -g` or `-l`, which list the same names twice, the maximums first.
+/// Reads `ethtool -g` or `-l`, which list the same names twice, the maximums first.
 pub fn sizes(text: &str) -> Sizes {
     let (max, current) = text.split_once("Current hardware settings").unwrap_or_default();
     let numbers = |part| {
@@ -87,50 +88,57 @@ pub fn sizes(text: &str) -> Sizes {
     Sizes { max: numbers(max), current: numbers(current) }
 }
 
-/// The link's speed, from plain `ethtool`.
+/// Returns the link's speed from plain `ethtool`.
 pub fn megabits(text: &str) -> Option<u32> {
     let (_, speed) = pairs(text).find(|(name, _)| *name == "Speed")?;
     speed.strip_suffix("Mb/s")?.parse().ok().filter(|megabits| *megabits > 0)
 }
 
-/// The link modes that plain `ethtool` lists as supported, each with its speed in megabits.
+/// Returns the link modes that plain `ethtool` lists as supported, each with its speed in megabits.
 pub fn link_modes(text: &str) -> impl Iterator<Item = (u32, &str)> {
     let (_, rest) = text.split_once("Supported link modes:").unwrap_or_default();
     rest.split_whitespace().map_while(|mode| Some((mode.split_once("base")?.0.parse().ok()?, mode)))
 }
 
+/// Returns the speed of the fastest link mode that plain `ethtool` lists as supported.
 pub fn top_megabits(text: &str) -> Option<u32> {
     link_modes(text).map(|(megabits, _)| megabits).max()
 }
 
-/// `ethtool -a`: `autonegotiate`, `rx` and `tx`. Empty for a NIC without pause frames.
+/// Reads `ethtool -a` into `autonegotiate`, `rx` and `tx`. The result is empty for a NIC without pause frames.
 pub fn pause(text: &str) -> BTreeMap<String, bool> {
-    pairs(text).filter_map(|(name, state)| Some((name.to_lowercase(), switch(state)?))).collect()
+    pairs(text).filter_map(|(name, state)| Some((name.to_lowercase(), on_or_off(state)?))).collect()
 }
 
-/// `ethtool --show-priv-flags`.
+/// Reads `ethtool --show-priv-flags`.
 pub fn private_flags(text: &str) -> BTreeMap<String, bool> {
-    pairs(text).filter_map(|(name, state)| Some((name.to_owned(), switch(state)?))).collect()
+    pairs(text).filter_map(|(name, state)| Some((name.to_owned(), on_or_off(state)?))).collect()
 }
 
-/// `ethtool -c`, as options of `ethtool -C`. Where moderation is adaptive, its figures are the driver's
+/// Reads `ethtool -c` into options of `ethtool -C`. Where moderation is adaptive, its figures are the driver's
 /// to change, and are left out.
 pub fn moderation(text: &str) -> BTreeMap<String, String> {
     let value = |key: &str| pairs(text).find(|(name, _)| *name == key).map(|(_, value)| value);
     let adaptive = value("Adaptive RX").and_then(|both| both.split_once("TX:")).unwrap_or_default();
     let mut options = BTreeMap::new();
-    for (way, state) in [("rx", adaptive.0), ("tx", adaptive.1)] {
-        options.extend(switch(state).map(|_| (format!("adaptive-{way}"), state.trim().to_owned())));
-        for name in [format!("{way}-usecs"), format!("{way}-frames")] {
-            let figure =
-                value(&name).filter(|figure| switch(state) != Some(true) && figure.parse::<u32>().is_ok());
-            options.extend(figure.map(|figure| (name, figure.to_owned())));
+    for (direction, state) in [("rx", adaptive.0), ("tx", adaptive.1)] {
+        let is_adaptive = on_or_off(state);
+        if is_adaptive.is_some() {
+            options.insert(format!("adaptive-{direction}"), state.trim().to_owned());
+        }
+        if is_adaptive == Some(true) {
+            continue;
+        }
+        for name in [format!("{direction}-usecs"), format!("{direction}-frames")] {
+            if let Some(figure) = value(&name).filter(|figure| figure.parse::<u32>().is_ok()) {
+                options.insert(name, figure.to_owned());
+            }
         }
     }
     options
 }
 
-/// `ethtool -S`, by counter name.
+/// Reads `ethtool -S` into its counters by name.
 pub fn statistics(text: &str) -> IndexMap<String, u64> {
     let counter = |line: &str| {
         // A name can hold a colon itself, as in `[0]: rx_discards`.
@@ -140,12 +148,12 @@ pub fn statistics(text: &str) -> IndexMap<String, u64> {
     text.lines().filter_map(counter).collect()
 }
 
-/// The `name: value` lines of any query, such as `ethtool -i`.
+/// Returns the `name: value` lines of any query, such as `ethtool -i`.
 pub fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.trim(), value.trim()))
 }
 
-fn switch(state: &str) -> Option<bool> {
+fn on_or_off(state: &str) -> Option<bool> {
     match state.split_whitespace().next()? {
         "on" => Some(true),
         "off" => Some(false),
@@ -167,7 +175,7 @@ const DROP_COUNTERS: &[(&str, &[&str])] = &[
     ("veth", &["rx_queue_*_drops"]),
 ];
 
-/// Packets dropped so far; `None` for a driver whose counters are unknown or absent.
+/// Returns the packets dropped so far, or `None` for a driver whose counters are unknown or absent.
 pub fn dropped_packets(driver: &str, statistics: &IndexMap<String, u64>) -> Option<u64> {
     let (_, patterns) = DROP_COUNTERS.iter().find(|(known, _)| *known == driver)?;
     let fits = |name: &str, pattern: &str| match pattern.split_once('*') {

@@ -10,7 +10,7 @@ pub(crate) struct Exponential {
 }
 
 impl Exponential {
-    /// Takes either decimal mark.
+    /// Accepts a point or a comma as the decimal mark.
     pub fn parse(text: &str) -> Option<Self> {
         let (mantissa, _) = text.split_once(['E', 'e'])?;
         if !mantissa.starts_with(|c: char| c.is_ascii_digit()) {
@@ -23,9 +23,10 @@ impl Exponential {
     }
 }
 
-/// Spreadsheets drop trailing zeros, so it is the count with the `most_digits` that tells how a file was rounded.
-pub(crate) fn rounding_warning(most_digits: Option<usize>) -> Option<String> {
-    let digits = most_digits.filter(|digits| *digits < ENOUGH_DIGITS)?;
+/// Warns of a file that was rounded too much. Spreadsheets drop trailing zeros, so only the count with
+/// the most digits tells how it was rounded.
+pub(crate) fn rounding_warning(max_digits: Option<usize>) -> Option<String> {
+    let digits = max_digits.filter(|digits| *digits < ENOUGH_DIGITS)?;
     Some(format!(
         "counts in exponent form have at most {digits} digits; if a spreadsheet rounded them, use the file as the tool wrote it"
     ))

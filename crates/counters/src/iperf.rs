@@ -11,7 +11,7 @@ use crate::CaptureError;
 #[derive(Debug, Clone, PartialEq)]
 pub struct IperfReport {
     pub streams: usize,
-    /// Exact in the CSV and JSON forms; the text forms round it, and give none.
+    /// Only the CSV and JSON forms give this, since the text forms round it.
     pub bytes: Option<u64>,
     pub seconds: Seconds,
     pub bits_per_s: f64,
@@ -27,7 +27,7 @@ const CLIENT_STOPPED: &str = "the client has terminated";
 /// Streams that end further apart than this did not run together, and their rates do not add up.
 const COMMON_SPAN_S: f64 = 0.11;
 
-/// The error that either tool reported in `text`.
+/// Returns the error that either tool reported in `text`.
 pub fn failure(text: &str) -> Option<CaptureError> {
     let is_error = |line: &&str| {
         let marks =
@@ -47,13 +47,16 @@ pub fn report(text: &str) -> Result<IperfReport, CaptureError> {
     json(text).or_else(|| csv(text)).or_else(|| table(text)).ok_or(CaptureError::NoSamples("iperf"))
 }
 
+/// Reads iperf3's `-J`.
 fn json(text: &str) -> Option<IperfReport> {
     // Read as a plain value, because releases before 3.14 repeat keys.
     let mut documents =
         serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter::<serde_json::Value>();
     let root = documents.next()?.ok()?;
-    let (end, intervals) = (&root["end"], root["intervals"].as_array()?);
-    let (sum, loss_pct) = (&end["sum"], end["sum"]["lost_percent"].as_f64());
+    let intervals = root["intervals"].as_array()?;
+    let end = &root["end"];
+    let sum = &end["sum"];
+    let loss_pct = sum["lost_percent"].as_f64();
     // Older releases give UDP only a `sum`, which holds what the sender wrote.
     let (received, share) = match &end["sum_received"] {
         own if own.is_object() => (own, 1.0),
@@ -77,6 +80,7 @@ struct StreamRow {
     bits_per_s: f64,
 }
 
+/// Reads iperf2's `-y C`.
 fn csv(text: &str) -> Option<IperfReport> {
     let whole_run = |line: &str| {
         let [_, _, local_port, _, peer_port, id, span, bytes, rate, ..] = line.split(',').collect_vec()[..]
@@ -115,42 +119,50 @@ fn csv(text: &str) -> Option<IperfReport> {
     })
 }
 
-/// Rows such as `[SUM] 0.00-2.00 sec 3.96 GBytes 17.0 Gbits/sec 5 sender`; the last from 0 is the run's.
-fn table(text: &str) -> Option<IperfReport> {
-    let rows = text.lines().filter_map(|line| {
-        let (id, rest) = line.trim().strip_prefix('[')?.split_once(']')?;
+/// A row of the text form that starts at 0, such as `[SUM] 0.00-2.00 sec 3.96 GBytes 17.0 Gbits/sec 5 sender`.
+struct TableRow<'a> {
+    stream: &'a str,
+    end: f64,
+    bits_per_s: f64,
+    retransmits: Option<u64>,
+}
+
+impl<'a> TableRow<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (stream, rest) = line.trim().strip_prefix('[')?.split_once(']')?;
         let words = rest.split_whitespace().collect_vec();
         let [span, "sec", _, _, rate, unit, ref tail @ ..] = words[..] else { return None };
         let scale =
             ["bits/sec", "Kbits/sec", "Mbits/sec", "Gbits/sec"].iter().position(|known| *known == unit)?;
         let retransmits = match tail {
-            [count, "sender"] => count.parse::<u64>().ok(),
+            [count, "sender"] => count.parse().ok(),
             _ => None,
         };
-        Some((
-            id.trim(),
-            end_if_from_start(span)?,
-            rate.parse::<f64>().ok()? * 1000f64.powi(scale as i32),
-            retransmits,
-        ))
-    });
-    let (sums, streams): (Vec<_>, Vec<_>) = rows.partition(|(id, ..)| id.starts_with("SUM"));
-    let stream_count = streams.iter().map(|(id, ..)| id).unique().count();
+        let bits_per_s = rate.parse::<f64>().ok()? * 1000f64.powi(scale as i32);
+        Some(Self { stream: stream.trim(), end: end_if_from_start(span)?, bits_per_s, retransmits })
+    }
+}
+
+/// Reads either tool's text form. The last row that starts at 0 covers the whole run.
+fn table(text: &str) -> Option<IperfReport> {
+    let rows = text.lines().filter_map(TableRow::parse);
+    let (sums, streams): (Vec<_>, Vec<_>) = rows.partition(|row| row.stream.starts_with("SUM"));
+    let stream_count = streams.iter().map(|row| row.stream).unique().count();
     let totals = if stream_count == 1 { streams } else { sums };
-    let (_, seconds, bits_per_s, _) = *totals.last()?;
-    let retransmits = totals.iter().find_map(|(.., retransmits)| *retransmits);
+    let whole_run = totals.last()?;
     Some(IperfReport {
         streams: stream_count,
         bytes: None,
-        seconds: Seconds(seconds),
-        bits_per_s,
+        seconds: Seconds(whole_run.end),
+        bits_per_s: whole_run.bits_per_s,
         offered_bits_per_s: None,
         loss_pct: None,
-        retransmits,
+        retransmits: totals.iter().find_map(|row| row.retransmits),
         omitted_intervals: 0,
     })
 }
 
+/// Returns the end of a span such as `0.0-2.0`, if it starts at 0.
 fn end_if_from_start(span: &str) -> Option<f64> {
     let (start, end) = span.split_once('-')?;
     (start.parse::<f64>().ok()? == 0.0).then_some(end.parse().ok()?)

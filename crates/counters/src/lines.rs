@@ -17,9 +17,9 @@ pub const EVERY_LINE: LineWindow = 0..u64::MAX;
 
 pub(crate) struct Line<'a> {
     pub number: u64,
-    /// Without surrounding space and colour codes.
+    /// The line without surrounding space and colour codes.
     pub text: &'a str,
-    /// With the space around it, where tabs stand for empty cells.
+    /// The line with the space around it, in which tabs can stand for empty cells.
     pub untrimmed: &'a str,
     /// False for a last line that lacks its line end, and so may be cut off.
     pub ended: bool,
@@ -54,7 +54,7 @@ pub(crate) fn each_line(
     Ok(())
 }
 
-/// UTF-8 from a stream that may begin with a byte-order mark.
+/// Decodes a stream to UTF-8, by its byte-order mark if it has one.
 pub(crate) fn decoded<R: Read>(input: R) -> DecodeReaderBytes<R, Vec<u8>> {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }

@@ -7,12 +7,12 @@ use std::net::Ipv4Addr;
 pub enum NicChange {
     LinkDown,
     AddressRemoved,
-    /// To this size.
+    /// The MTU was set to this size.
     Mtu(u32),
 }
 
-/// The first such change of a NIC that was up, with this address and MTU. The kernel also announces
-/// a link whose state stays the same, and IPv6's own addresses come and go; neither counts.
+/// Returns the first such change of a NIC that was up, with this address and MTU. The kernel also
+/// announces a link whose state stays the same, and IPv6's own addresses come and go; neither counts.
 pub fn nic_change(events: &str, address: Ipv4Addr, mtu: u32) -> Option<NicChange> {
     let own_address = format!("{address}/");
     events.lines().find_map(|line| {

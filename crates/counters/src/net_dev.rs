@@ -12,7 +12,7 @@ pub struct NicCounts {
 }
 
 impl NicCounts {
-    /// From each line of `text` that is about `nic`.
+    /// Reads each line of `text` that is about `nic`.
     pub fn readings(text: &str, nic: &str) -> impl Iterator<Item = Self> {
         text.lines().filter_map(move |line| {
             let counts = line.trim_start().strip_prefix(nic)?.strip_prefix(':')?.split_whitespace();
@@ -25,13 +25,13 @@ impl NicCounts {
         })
     }
 
-    /// From the first of two readings in `text` to the second.
+    /// Returns the growth from the first of two readings in `text` to the second.
     pub fn across(text: &str, nic: &str) -> Option<Self> {
         let (earlier, later) = Self::readings(text, nic).collect_tuple()?;
         later.since(earlier)
     }
 
-    /// `None` if the counts were reset meanwhile.
+    /// Returns the growth since `earlier`, or `None` if the counts were reset meanwhile.
     pub fn since(self, earlier: Self) -> Option<Self> {
         Some(Self {
             rx_bytes: self.rx_bytes.checked_sub(earlier.rx_bytes)?,
@@ -41,9 +41,12 @@ impl NicCounts {
         })
     }
 
-    pub fn packets(&self, ways: &[Direction]) -> f64 {
-        let of_way = |way: &Direction| if *way == Direction::Rx { self.rx_packets } else { self.tx_packets };
-        ways.iter().map(|way| of_way(way) as f64).sum()
+    /// Returns the packets in these directions, each of which is `Rx` or `Tx`.
+    pub fn packets(&self, directions: &[Direction]) -> f64 {
+        let in_direction = |direction: &Direction| {
+            if *direction == Direction::Rx { self.rx_packets } else { self.tx_packets }
+        };
+        directions.iter().map(|direction| in_direction(direction) as f64).sum()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::cpu::TICKS_PER_S;
 /// Ends a walk to the ancestors even if a garbled reading has a loop.
 const MAX_DEPTH: usize = 64;
 
-/// By id.
+/// The processes or threads at one moment, by id.
 #[derive(Debug, Clone, Default)]
 pub struct Tasks(BTreeMap<u32, Task>);
 
@@ -23,11 +23,11 @@ pub struct Task {
     cpu: Option<u32>,
     parent: u32,
     own_ticks: u32,
-    /// Of the children that it has waited for, which is how short-lived processes show.
+    /// The time of the children that it has waited for. Short-lived processes show only here.
     children_ticks: u32,
 }
 
-/// In percent of one CPU.
+/// The CPU time that some tasks used, in percent of one CPU.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Usage {
     pub total_pct: f64,
@@ -38,9 +38,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The most that one task took by itself. Without `CONFIG_IRQ_TIME_ACCOUNTING` the kernel charges
-    /// interrupts and softirqs to whichever task they interrupt, so a task is held to what they left of
-    /// its CPU. `interrupt_pct` gives their share of a CPU.
+    /// Returns the most that one task took by itself. Without `CONFIG_IRQ_TIME_ACCOUNTING` the kernel
+    /// charges interrupts and softirqs to whichever task they interrupt, so a task's time is capped at
+    /// what they left of its CPU. `interrupt_pct` gives their share of a CPU.
     pub fn max_own_pct(&self, interrupt_pct: impl Fn(u32) -> f64) -> f64 {
         let own = |(pct, cpu): &(f64, Option<u32>)| pct.min(100.0 - cpu.map_or(0.0, &interrupt_pct));
         self.own_pct.iter().map(own).fold(0.0, f64::max)
@@ -52,29 +52,29 @@ impl Tasks {
         Self(stat_lines.lines().filter_map(parse_line).map(|task| (task.id, task)).collect())
     }
 
-    /// What the tasks that `counts` keeps have used in the `span` since `earlier`.
-    pub fn since(&self, earlier: &Self, span: Seconds, counts: impl Fn(&Task) -> bool) -> Usage {
+    /// Returns what the tasks for which `is_counted` holds have used in the `span` since `earlier`.
+    pub fn since(&self, earlier: &Self, span: Seconds, is_counted: impl Fn(&Task) -> bool) -> Usage {
         let pct = |ticks: f64| 100.0 * ticks.max(0.0) / TICKS_PER_S / span.0;
         let own = |task: &Task| f64::from(task.own_ticks);
-        let all = |task: &Task| own(task) + f64::from(task.children_ticks);
-        let kept = || self.0.values().filter(|task| counts(task));
+        let with_children = |task: &Task| own(task) + f64::from(task.children_ticks);
+        let counted = || self.0.values().filter(|task| is_counted(task));
         let gain =
             |task: &Task, of: &dyn Fn(&Task) -> f64| of(task) - earlier.0.get(&task.id).map_or(0.0, of);
         // A task that has ended hands its whole life's time to its parent, so its earlier time is taken off.
-        let before: f64 = earlier.0.values().filter(|task| counts(task)).map(all).sum();
+        let before: f64 = earlier.0.values().filter(|task| is_counted(task)).map(with_children).sum();
         let mut inherited = BTreeMap::<u32, f64>::new();
         for ended in earlier.0.values().filter(|task| !self.0.contains_key(&task.id)) {
             let ancestors = successors(Some(ended), |task| earlier.0.get(&task.parent)).take(MAX_DEPTH);
-            let heir = ancestors.map(|task| task.id).find(|id| self.0.contains_key(id));
-            *inherited.entry(heir.unwrap_or_default()).or_default() += all(ended);
+            let living_ancestor = ancestors.map(|task| task.id).find(|id| self.0.contains_key(id));
+            *inherited.entry(living_ancestor.unwrap_or_default()).or_default() += with_children(ended);
         }
-        let added = |task: &Task| gain(task, &all) - inherited.get(&task.id).unwrap_or(&0.0);
+        let added = |task: &Task| gain(task, &with_children) - inherited.get(&task.id).unwrap_or(&0.0);
         Usage {
-            total_pct: pct(kept().map(all).sum::<f64>() - before),
-            busiest: kept()
+            total_pct: pct(counted().map(with_children).sum::<f64>() - before),
+            busiest: counted()
                 .max_by(|a, b| added(a).total_cmp(&added(b)))
                 .map(|task| (task.id, task.name.clone())),
-            own_pct: kept().map(|task| (pct(gain(task, &own)), task.cpu)).collect(),
+            own_pct: counted().map(|task| (pct(gain(task, &own)), task.cpu)).collect(),
         }
     }
 }
@@ -84,6 +84,7 @@ fn parse_line(line: &str) -> Option<Task> {
     let ((id, name), rest) =
         line.rsplit_once(") ").and_then(|(head, rest)| Some((head.split_once(" (")?, rest)))?;
     let fields: Vec<&str> = rest.split(' ').collect();
+    // Index 0 is the state, which proc(5) calls field 3.
     let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
     Some(Task {
         id: id.parse().ok()?,

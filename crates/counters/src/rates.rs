@@ -28,8 +28,9 @@ pub enum MSource {
 pub struct IommuRates {
     pub lookups: Option<EventRate>,
     pub misses: Option<EventRate>,
+    /// The memory reads of page walks, with how they were counted.
     pub walk_reads: Option<(EventRate, MSource)>,
-    /// Of the three page-table caches, which only the Skylake family counts.
+    /// The misses of the three page-table caches, which only the Skylake family counts.
     pub level_misses: [Option<EventRate>; 3],
     /// DMA into memory, which is what a NIC receives.
     pub inbound_write: Option<ByteRate>,
@@ -37,6 +38,7 @@ pub struct IommuRates {
     pub inbound_read: Option<ByteRate>,
 }
 
+/// The figures that follow from those rates. The field names are JSON keys of `iommu-lab counters`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct IommuMetrics {
     pub iotlb_misses_per_s: Option<f64>,
@@ -47,12 +49,12 @@ pub struct IommuMetrics {
 }
 
 impl IommuRates {
-    /// Ratios to `traffic`. An implausible count gives no figure, and a warning.
+    /// Divides the rates by `traffic`. An implausible count gives no figure, and a warning.
     pub fn metrics(&self, traffic: Option<ByteRate>, warnings: &mut Vec<String>) -> IommuMetrics {
         let per = |rate: EventRate, bytes| rate.per_bytes(bytes, traffic?);
         let misses_per_mib = self.misses.and_then(|misses| per(misses, MIB));
-        if let Some(doubt) = self.doubt(misses_per_mib) {
-            warnings.push(format!("the IOMMU counts are implausible and were left out: {doubt}"));
+        if let Some(cause) = self.implausibility(misses_per_mib) {
+            warnings.push(format!("the IOMMU counts are implausible and were left out: {cause}"));
             return IommuMetrics::default();
         }
         let mem_reads_per_page = self.walk_reads.and_then(|(reads, _)| per(reads, PAGE_BYTES));
@@ -75,7 +77,8 @@ impl IommuRates {
         self.misses.is_some_and(|misses| misses.0 == 0.0) && self.lookups.is_none_or(|all| all.0 == 0.0)
     }
 
-    fn doubt(&self, misses_per_mib: Option<f64>) -> Option<&'static str> {
+    /// Says why these counts cannot be true, if they cannot.
+    fn implausibility(&self, misses_per_mib: Option<f64>) -> Option<&'static str> {
         let rates = [self.lookups, self.misses, self.walk_reads.map(|(reads, _)| reads)];
         if rates.iter().flatten().any(|rate| rate.0 > MAX_PLAUSIBLE_RATE) {
             Some("more than 1e10 events a second")
@@ -92,7 +95,7 @@ impl IommuRates {
     }
 }
 
-/// M's numerator: the hardware's count where there is one, else the sum of the four miss counts.
+/// Returns M's numerator: the hardware's count where there is one, else the sum of the four miss counts.
 pub(crate) fn walk_reads(counted: Option<f64>, miss_terms: [Option<f64>; 4]) -> Option<(EventRate, MSource)> {
     let summed = || Some((EventRate(miss_terms.into_iter().sum::<Option<f64>>()?), MSource::MissSum));
     counted.map(|reads| (EventRate(reads), MSource::HardwareReads)).or_else(summed)

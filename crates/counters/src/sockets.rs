@@ -9,19 +9,19 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Debug, Clone, Default)]
 pub struct Sockets {
     payloads: BTreeMap<(String, String), Payload>,
-    /// The first word of each one's details, which is its congestion control.
-    pub congestions: BTreeSet<String>,
+    /// The algorithms in use. Each is the first word of a socket's details.
+    pub congestion_controls: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Payload {
     pub received: u64,
-    /// Sent, and confirmed by the receiver.
+    /// The bytes that were sent, and confirmed by the receiver.
     pub acked: u64,
 }
 
 impl Payload {
-    /// `None` if a count went back.
+    /// Returns the growth since `earlier`, or `None` if a count went back.
     pub fn since(self, earlier: Self) -> Option<Self> {
         Some(Self {
             received: self.received.checked_sub(earlier.received)?,
@@ -35,13 +35,14 @@ impl Payload {
 pub struct Moved {
     pub payload: Payload,
     pub sockets: usize,
-    /// Those that moved at least a byte.
+    /// The number of sockets that moved at least a byte.
     pub active: usize,
 }
 
 impl Sockets {
     pub fn parse(text: &str) -> Self {
-        let (mut sockets, mut congestions) = (BTreeMap::new(), BTreeSet::new());
+        let mut sockets = BTreeMap::new();
+        let mut congestion_controls = BTreeSet::new();
         let mut current = None;
         for line in text.lines() {
             let words = line.split_whitespace().collect::<Vec<_>>();
@@ -51,9 +52,11 @@ impl Sockets {
                     _ => None,
                 };
                 // Without -i there is no second line.
-                sockets.extend(current.clone().map(|addresses| (addresses, Payload::default())));
+                if let Some(addresses) = &current {
+                    sockets.insert(addresses.clone(), Payload::default());
+                }
             } else if let Some(addresses) = current.take() {
-                congestions.extend(words.first().map(ToString::to_string));
+                congestion_controls.extend(words.first().map(ToString::to_string));
                 // ss leaves out a count that is zero.
                 let count =
                     |key| words.iter().find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(0);
@@ -63,10 +66,11 @@ impl Sockets {
                 );
             }
         }
-        Self { payloads: sockets, congestions }
+        Self { payloads: sockets, congestion_controls }
     }
 
-    /// What all sockets together have moved since. `None` if one has closed and taken its count along.
+    /// Returns what all sockets together have moved since `earlier`, or `None` if the sum has fallen
+    /// because one has closed.
     pub fn total_since(&self, earlier: &Self) -> Option<Payload> {
         let grown = |count: fn(&Payload) -> u64| {
             let [now, then] = [self, earlier]
@@ -76,6 +80,7 @@ impl Sockets {
         Some(Payload { received: grown(|payload| payload.received)?, acked: grown(|payload| payload.acked)? })
     }
 
+    /// Returns what the sockets that are in both readings have moved.
     pub fn since(&self, earlier: &Self) -> Moved {
         let mut moved = Moved::default();
         for (addresses, after) in &self.payloads {
@@ -90,7 +95,7 @@ impl Sockets {
     }
 }
 
-/// The host's counters by name, from the two lines of `/proc/net/snmp` that begin with `heading`.
+/// Returns the host's counters by name, from the two lines of `/proc/net/snmp` that begin with `heading`.
 pub fn snmp_counters(snmp: &str, heading: &str) -> BTreeMap<String, u64> {
     let mut rows = snmp.lines().filter_map(|line| Some(line.strip_prefix(heading)?.split_whitespace()));
     let columns = rows.next().zip(rows.next()).into_iter().flat_map(|(names, counts)| names.zip(counts));

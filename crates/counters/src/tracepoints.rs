@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 pub const REGION_SHIFT: u32 = 21;
 pub const PAGE_SHIFT: u32 = 12;
 
-/// The events that a tracing instance saw, kept or not, from its `per_cpu/*/stats`.
+/// Returns the number of events that a tracing instance saw, kept or not, from its `per_cpu/*/stats`.
 pub fn events(stats: &str) -> Option<u64> {
     let counted = ["entries", "overrun", "dropped events", "read events"];
     let counts = crate::ethtool::pairs(stats).filter(|(name, _)| counted.contains(name));
@@ -14,7 +14,8 @@ pub fn events(stats: &str) -> Option<u64> {
 }
 
 /// How many maps had each reuse distance: the number of other units mapped since that unit last was.
-/// It covers the later half of a trace. The earlier only shows what was in use, or long distances would go unseen.
+/// Only the later half of a trace is counted. The earlier half shows what was in use before, without
+/// which long distances would go unseen.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reuse {
     pub maps_by_distance: BTreeMap<usize, u64>,
@@ -25,21 +26,22 @@ pub struct Reuse {
 impl Reuse {
     /// `iovas` has one address in hex for each map, in their order. A unit is `1 << shift` bytes.
     pub fn of(iovas: &str, shift: u32) -> Self {
-        let units = iovas
+        let addresses = iovas
             .split_whitespace()
             .filter_map(|iova| u64::from_str_radix(iova, 16).ok())
             .collect::<Vec<_>>();
-        let (mut reuse, mut last_use) = (Self::default(), HashMap::new());
+        let mut reuse = Self::default();
+        let mut last_use = HashMap::new();
         // When each unit was last used, in rising order.
         let mut recency: Vec<usize> = Vec::new();
-        for (now, iova) in units.iter().enumerate() {
-            if now == units.len() / 2 {
+        for (now, iova) in addresses.iter().enumerate() {
+            if now == addresses.len() / 2 {
                 reuse = Self::default();
             }
             match last_use.insert(iova >> shift, now).and_then(|then| recency.binary_search(&then).ok()) {
-                Some(place) => {
-                    recency.remove(place);
-                    *reuse.maps_by_distance.entry(recency.len() - place).or_default() += 1;
+                Some(index) => {
+                    recency.remove(index);
+                    *reuse.maps_by_distance.entry(recency.len() - index).or_default() += 1;
                 }
                 None => reuse.first_uses += 1,
             }
@@ -48,9 +50,10 @@ impl Reuse {
         reuse
     }
 
-    /// `None` if it lies among the distances that are not known.
+    /// Returns the distance at this percentile, or `None` if it lies among the distances that are not known.
     pub fn percentile(&self, rank: f64) -> Option<usize> {
-        let (total, mut seen) = ((self.maps_by_distance.values().sum::<u64>() + self.first_uses) as f64, 0);
+        let total = (self.maps_by_distance.values().sum::<u64>() + self.first_uses) as f64;
+        let mut seen = 0;
         let reaches = |(_, maps): &(&usize, &u64)| {
             seen += **maps;
             seen as f64 >= total * rank / 100.0

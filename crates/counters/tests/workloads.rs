@@ -118,9 +118,14 @@ fn a_sample_goes_to_its_innermost_known_function_and_idling_to_none() {
     assert_eq!(busy, 136.0);
     assert_eq!(
         parts,
-        [("iotlb_inv", 11.0), ("iova_alloc", 5.0), ("map_page_table", 7.0), ("unmap_other", 13.0)]
-            .into_iter()
-            .collect::<indexmap::IndexMap<_, _>>()
+        [
+            ("iotlb_inv_cycles_per_packet", 11.0),
+            ("iova_alloc_cycles_per_packet", 5.0),
+            ("map_page_table_cycles_per_packet", 7.0),
+            ("unmap_other_cycles_per_packet", 13.0)
+        ]
+        .into_iter()
+        .collect::<indexmap::IndexMap<_, _>>()
     );
     assert_eq!(Profile::of("9 [unknown] [unknown]"), None);
 }
@@ -151,6 +156,6 @@ proptest! {
         ];
         prop_assert!(all.iter().flatten().flat_map(Metrics::values).all(|figure| figure.is_finite()));
         prop_assert!(Periods::parse(&text).within(&(0..cut as u64), gap % 2).is_none_or(|it| it.packets.0.is_finite()));
-        prop_assert!(apps::last_words(&text).is_none_or(|words| !words.contains('\n')));
+        prop_assert!(apps::last_lines(&text).is_none_or(|words| !words.contains('\n')));
     }
 }

@@ -60,6 +60,8 @@ pub enum Command {
     Report(ReportArgs),
     /// Say which points of two runs or CSVs differ, by how much, and how surely
     Compare(CompareArgs),
+    /// Derive a run's figures again from its raw files, and say what changed; needs no host
+    Recompute(RecomputeArgs),
     /// Read a pcm-iio or perf capture made by hand
     Counters(CountersArgs),
     /// Undo what a run that was killed left on the hosts
@@ -148,7 +150,7 @@ pub struct InitArgs {
     pub generator: Option<Destination>,
 }
 
-/// Which hosts, and for what.
+/// Names the hosts, and the experiment that they are to be ready for.
 #[derive(Args)]
 pub struct PurposeArgs {
     /// An experiment file, or the name of a bundled experiment [default: what most experiments need]
@@ -300,6 +302,13 @@ pub struct CompareArgs {
 }
 
 #[derive(Args)]
+pub struct RecomputeArgs {
+    /// A run's folder; its earlier records are kept [default: the newest run under results/]
+    #[arg(value_name = "RUN")]
+    pub run: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct CountersArgs {
     /// The capture, or - for standard input
     pub file: PathBuf,
@@ -386,11 +395,11 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number that is 0 or more")
 }
 
-/// A bare 0.05 could be a share or a percentage; a bare 5 cannot.
+/// A number up to 1 needs its percent sign, since a bare 0.05 could also mean a share.
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = not_negative(text.trim().trim_end_matches('%').trim_end()).ok();
-    let is_plain = |pct: &f64| *pct < 100.0 && (text.contains('%') || *pct == 0.0 || *pct > 1.0);
-    number.filter(is_plain).ok_or("expected a percentage under 100 with its sign, such as 5%")
+    let is_unambiguous = |pct: &f64| *pct < 100.0 && (text.contains('%') || *pct == 0.0 || *pct > 1.0);
+    number.filter(is_unambiguous).ok_or("expected a percentage under 100 with its sign, such as 5%")
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

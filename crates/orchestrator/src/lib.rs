@@ -12,6 +12,7 @@ mod factor;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod host;
+mod measure;
 mod plan;
 mod provision;
 mod run;

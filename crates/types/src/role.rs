@@ -8,7 +8,9 @@ use crate::Settings;
 pub const GENERATOR_PREFIX: &str = "generator.";
 
 /// The device under test (DUT), or the host that gives it load.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {

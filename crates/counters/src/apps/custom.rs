@@ -4,7 +4,7 @@ use iommu_lab_types::Metrics;
 
 const MAX_METRICS: usize = 100;
 
-/// A null is a figure that was not measured.
+/// Returns the object's members as metrics. A null is a figure that was not measured.
 pub fn metrics(output: &str) -> Result<Metrics, String> {
     let Some(serde_json::Value::Object(object)) = super::last_object(output) else {
         return Err(

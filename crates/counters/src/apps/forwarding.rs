@@ -2,10 +2,10 @@
 
 use iommu_lab_types::EventRate;
 
-use super::after;
+use super::number_after;
 use crate::LineWindow;
 
-/// One printing. Its counts run from the start, and its rate from the printing before.
+/// One report. Its counts run from the start, and its rate covers the time since the report before.
 #[derive(Debug, Clone, Copy, Default)]
 struct Period {
     first_line: u64,
@@ -14,6 +14,7 @@ struct Period {
     sent_per_s: f64,
 }
 
+/// All of a forwarder's reports, in their order.
 #[derive(Debug, Clone, Default)]
 pub struct Periods(Vec<Period>);
 
@@ -26,25 +27,31 @@ pub struct Forwarded {
 
 impl Periods {
     pub fn parse(output: &str) -> Self {
-        let (mut periods, mut open) = (Vec::new(), None);
+        let mut periods = Vec::new();
+        let mut open = None;
         for (first_line, line) in (1..).zip(output.split_inclusive('\n').filter(|line| line.ends_with('\n')))
         {
-            if let Some((received, missed)) = after(line, "RX-packets:").zip(after(line, "RX-missed:")) {
+            if let Some((received, missed)) =
+                number_after(line, "RX-packets:").zip(number_after(line, "RX-missed:"))
+            {
                 open = Some(Period { first_line, received, missed, sent_per_s: 0.0 });
-            } else if let Some(sent_per_s) = after(line, "Tx-pps:") {
+            } else if let Some(sent_per_s) = number_after(line, "Tx-pps:") {
                 periods.extend(open.take().map(|period| Period { sent_per_s, ..period }));
             }
         }
         Self(periods)
     }
 
-    /// The mean over the periods that were printed within `window`, but for the first `skipped`.
+    /// Returns the mean over the periods that were printed within `window`, leaving out the first `skipped`.
     pub fn within(&self, window: &LineWindow, skipped: usize) -> Option<Forwarded> {
         let before = |line: u64| self.0.partition_point(|period| period.first_line < line);
-        let (start, end) = ((before(window.start) + skipped).max(1), before(window.end));
-        let (periods, earlier) = (self.0.get(start..end)?, self.0.get(start - 1)?);
-        let (received, missed) =
-            periods.last().map(|last| (last.received - earlier.received, last.missed - earlier.missed))?;
+        // The very first period has none before it, from which its counts could be told.
+        let start = (before(window.start) + skipped).max(1);
+        let periods = self.0.get(start..before(window.end))?;
+        let earlier = self.0.get(start - 1)?;
+        let last = periods.last()?;
+        let received = last.received - earlier.received;
+        let missed = last.missed - earlier.missed;
         Some(Forwarded {
             packets: EventRate(
                 periods.iter().map(|period| period.sent_per_s).sum::<f64>() / periods.len() as f64,

@@ -7,7 +7,7 @@ pub mod requests;
 
 use iommu_lab_types::Metrics;
 
-/// Leaves out what is missing, and what no rate or time can be.
+/// Collects figures into metrics. One that is missing, negative or not finite is left out.
 fn metrics<'a>(figures: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Metrics {
     let known = |(name, figure): (&str, Option<f64>)| {
         Some((name.to_owned(), figure.filter(|figure| figure.is_finite() && *figure >= 0.0)?))
@@ -15,13 +15,13 @@ fn metrics<'a>(figures: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Met
     figures.into_iter().filter_map(known).collect()
 }
 
-/// The number that follows `label`.
-fn after(text: &str, label: &str) -> Option<f64> {
+/// Returns the number that follows `label`.
+fn number_after(text: &str, label: &str) -> Option<f64> {
     let rest = text.split_once(label)?.1.trim_start();
     rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()
 }
 
-/// The last complete JSON object that begins a line. Tools print notes before and between them.
+/// Returns the last complete JSON object that begins a line. Tools print notes before and between them.
 fn last_object(text: &str) -> Option<serde_json::Value> {
     let starts = text.rmatch_indices('{').filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n'));
     starts
@@ -29,8 +29,8 @@ fn last_object(text: &str) -> Option<serde_json::Value> {
         .find_map(|(at, _)| serde_json::Deserializer::from_str(&text[at..]).into_iter().next()?.ok())
 }
 
-/// The last few things that a program said.
-pub fn last_words(output: &str) -> Option<String> {
+/// Returns the last few lines that a program printed, joined into one for an error message.
+pub fn last_lines(output: &str) -> Option<String> {
     let plain = output.rsplit(['\n', '\r']).map(|line| anstream::adapter::strip_str(line).to_string());
     let mut lines: Vec<String> = plain
         .filter(|line| !line.trim().is_empty())

@@ -42,12 +42,12 @@ const FOR_THE_STACK: [&str; 16] = [
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Column {
-    /// As PCM spells it, if it is one of PCM's.
+    /// Its name, in PCM's spelling if it is one of PCM's.
     pub name: String,
     pub coverage: Coverage,
-    /// Its place in a row.
+    /// Its index in a row.
     pub cell: usize,
-    /// Its place in the order in which PCM prints its columns. Unknown ones come last.
+    /// Its position in the order in which PCM prints its columns. Unknown ones come last.
     pub rank: usize,
 }
 

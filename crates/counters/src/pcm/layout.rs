@@ -16,13 +16,15 @@ pub(super) struct Layout {
     pub delimiter: String,
     /// `None` in the screen table, which names the socket and stack above the rows.
     pub names: Option<NameCells>,
+    /// The index of the cell that names the part of the stack.
     pub part: usize,
-    /// In PCM's order, wherever they are in the file.
+    /// The event columns in PCM's order, wherever they are in the file.
     pub events: Vec<Column>,
-    /// The cells up to the last that has a heading.
+    /// The number of cells up to the last that has a heading.
     pub width: usize,
 }
 
+/// The indices of the cells that say which stack a row is about.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct NameCells {
     pub socket: usize,
@@ -38,14 +40,16 @@ impl Layout {
     pub fn of_csv(line: &str) -> Option<Self> {
         let lower = line.replace('"', "").to_ascii_lowercase();
         let after_socket = lower.split_once("socket")?.1;
-        // pcm-iio takes any text as its delimiter. Once columns have moved, it is a spreadsheet's.
+        // pcm-iio takes any text as its delimiter, so that is read off the header. If the columns have
+        // been moved, a spreadsheet wrote the file, with one of the usual delimiters.
         let next_heading = after_socket.find("root port").or_else(|| after_socket.find("name"));
         let own = next_heading.map(|end| after_socket[..end].trim_matches(' ')).filter(|own| !own.is_empty());
         own.into_iter().chain([",", ";", "\t"]).find_map(|delimiter| Self::delimited(line, delimiter))
     }
 
     fn delimited(line: &str, delimiter: &str) -> Option<Self> {
-        let mut headings = split(line, delimiter).into_iter().map(collapse).collect_vec();
+        let mut headings =
+            split(line, delimiter).into_iter().map(|cell| normalised(cell).into_owned()).collect_vec();
         let find =
             |headings: &[String], name| headings.iter().position(|cell| cell.eq_ignore_ascii_case(name));
         if find(&headings, "part").is_none() {
@@ -73,13 +77,13 @@ impl Layout {
         })
     }
 
-    /// The layout and the stack's name, from a header of the screen table.
+    /// Returns the layout and the stack's name, from a header of the screen table.
     pub fn of_table(line: &str) -> Option<(Self, String)> {
         const PART_CELL: usize = 1;
         if !line.starts_with('|') {
             return None;
         }
-        let headings = split(line, "|").into_iter().map(collapse).collect_vec();
+        let headings = split(line, "|").into_iter().map(|cell| normalised(cell).into_owned()).collect_vec();
         let stack = headings.get(PART_CELL)?;
         let events = columns(&headings).filter(|column| column.cell > PART_CELL).collect_vec();
         let is_header = !stack.starts_with("Part")
@@ -109,20 +113,21 @@ fn width(headings: &[String]) -> usize {
 }
 
 pub(super) fn split<'a>(line: &'a str, delimiter: &str) -> Vec<&'a str> {
-    let [byte] = delimiter.as_bytes() else { return line.split(delimiter).map(bare).collect() };
-    // Most cells are a digit or two, too short for a searcher to pay its way.
-    let (mut cells, mut start) = (Vec::with_capacity(32), 0);
+    let [byte] = delimiter.as_bytes() else { return line.split(delimiter).map(unquoted).collect() };
+    // Most cells are a digit or two, so a plain loop is faster than a search for the delimiter.
+    let mut cells = Vec::with_capacity(32);
+    let mut start = 0;
     for (at, _) in line.bytes().enumerate().filter(|(_, found)| found == byte) {
-        cells.push(bare(&line[start..at]));
+        cells.push(unquoted(&line[start..at]));
         start = at + 1;
     }
-    cells.push(bare(&line[start..]));
+    cells.push(unquoted(&line[start..]));
     cells
 }
 
-/// pcm-iio never quotes, but a spreadsheet that saved its output may have.
+/// Strips space and quotes. pcm-iio never quotes, but a spreadsheet that saved its output may have.
 #[inline]
-fn bare(cell: &str) -> &str {
+fn unquoted(cell: &str) -> &str {
     let is_text = |byte: Option<&u8>| byte.is_some_and(|byte| (b'#'..=b'~').contains(byte));
     if is_text(cell.as_bytes().first()) && is_text(cell.as_bytes().last()) {
         cell
@@ -131,12 +136,9 @@ fn bare(cell: &str) -> &str {
     }
 }
 
-/// Names differ in their padding between releases and options, and editors change spaces and dashes.
-pub(super) fn collapse(name: &str) -> String {
-    collapsed(name).into_owned()
-}
-
-pub(super) fn collapsed(name: &str) -> Cow<'_, str> {
+/// Normalises spaces and dashes. Names differ in their padding between releases and options, and editors
+/// change both.
+pub(super) fn normalised(name: &str) -> Cow<'_, str> {
     if !name.is_ascii() || name.as_bytes().windows(2).any(|pair| pair == b"  ") {
         name.split_whitespace().join(" ").replace(['\u{2013}', '\u{2014}'], "-").into()
     } else {
@@ -157,7 +159,7 @@ pub(super) enum Precision {
 #[inline]
 pub(super) fn parse_value(cell: &str) -> Option<(f64, Precision)> {
     if cell == "0" {
-        // As nearly all are.
+        // Nearly every cell is a zero.
         return Some((0.0, Precision::Exact));
     }
     // A table with empty cells makes some programs write every number with a decimal.

@@ -46,7 +46,7 @@ pub fn read(input: impl Read, window: LineWindow) -> Result<PcmCapture, CaptureE
     reader::read(input, window)
 }
 
-/// The cause and cure, if `text` holds one of pcm-iio's error messages.
+/// Returns the cause and its fix, if `text` holds one of pcm-iio's error messages.
 pub fn failure(text: &str) -> Option<CaptureError> {
     diagnose(TOOL, FAILURES, text)
 }

@@ -7,27 +7,27 @@ use iommu_lab_types::{ByteRate, PciAddress};
 use itertools::Itertools;
 
 use super::columns::Coverage;
-use super::layout::{Layout, NameCells, Precision, collapsed, parse_value, split};
+use super::layout::{Layout, NameCells, Precision, normalised, parse_value, split};
 use super::timing::Clock;
 use super::{PcmCapture, Stack, TOOL, failure};
 use crate::exponent::rounding_warning;
 use crate::lines::{Line, each_line};
 use crate::{CaptureError, LineWindow};
 
-/// Far more than sixteen sockets have; keeps a file of other text from filling memory.
+/// This is far more than sixteen sockets have. It keeps a file of other text from filling memory.
 const MAX_STACKS: usize = 1024;
 const MAX_EVENTS: usize = 256;
 
 pub(super) fn read(input: impl Read, window: LineWindow) -> Result<PcmCapture, CaptureError> {
     let mut reader = Reader { window, ..Reader::default() };
-    each_line(input, |line| reader.take(&line))?;
+    each_line(input, |line| reader.read_line(&line))?;
     reader.finish()
 }
 
 /// One stack's values.
 #[derive(Clone, Default)]
 struct Sums {
-    /// Summed over its parts. An event that no row held is `None`.
+    /// Each event's sum over the stack's parts. An event that no row held is `None`.
     by_event: Vec<Option<f64>>,
     busiest_part_bytes: f64,
 }
@@ -36,14 +36,14 @@ struct Sums {
 struct Sample {
     first_line: u64,
     rows: usize,
-    /// The values under PCM's own columns, and under others.
+    /// The number of values under PCM's own columns, and under others.
     known_cells: usize,
     unknown_cells: usize,
     cut_off: bool,
     /// When it was printed, and when the sample before it was.
     clock: Option<Clock>,
     previous_clock: Option<Clock>,
-    /// In the order of `Reader::stacks`.
+    /// Each stack's values, in the order of `Reader::stacks`.
     sums: Vec<Sums>,
 }
 
@@ -58,29 +58,30 @@ struct Reader {
     current: usize,
     table_socket: Option<u32>,
     sample: Sample,
-    /// Sums over samples by their size in rows and cells. Only the largest size is complete.
+    /// The number and the sums of the samples of each size, in rows and cells. Only the samples of the
+    /// largest size are complete.
     totals: IndexMap<(usize, usize), (usize, Vec<Sums>)>,
-    cut_off: usize,
+    cut_off_samples: usize,
     /// The clock on the line before, with that line's number.
     pending_clock: Option<(u64, Clock)>,
-    late: usize,
+    late_samples: usize,
     is_timed: bool,
     truncated_values: bool,
-    most_exponent_digits: Option<usize>,
+    max_exponent_digits: Option<usize>,
     tool_failure: Option<CaptureError>,
 }
 
 impl Reader {
-    fn take(&mut self, line: &Line<'_>) -> Result<(), CaptureError> {
+    fn read_line(&mut self, line: &Line<'_>) -> Result<(), CaptureError> {
         let text = line.text;
         if text == self.header {
             self.begin_sample(line.number);
             return Ok(());
         }
         if let Some(layout) = self.layout.take() {
-            let taken = self.take_row(&layout, line);
+            let was_row = self.read_row(&layout, line);
             self.layout = Some(layout);
-            if taken? {
+            if was_row? {
                 return Ok(());
             }
         }
@@ -91,12 +92,12 @@ impl Reader {
         if let Some(clock) = Clock::parse(text) {
             self.pending_clock = Some((line.number, clock));
         } else if let Some(layout) = Layout::of_csv(line.untrimmed) {
-            self.adopt(layout, line.number)?;
+            self.set_layout(layout, line.number)?;
             self.header = text.to_owned();
             self.begin_sample(line.number);
         } else if let Some((layout, name)) = Layout::of_table(text) {
-            self.adopt(layout, line.number)?;
-            self.select(self.table_socket.unwrap_or_default(), &name, line.number)?;
+            self.set_layout(layout, line.number)?;
+            self.select_stack(self.table_socket.unwrap_or_default(), &name, line.number)?;
         } else if let Some(socket) = socket_number(text) {
             if self.table_socket.is_none_or(|previous| socket <= previous) {
                 self.begin_sample(line.number);
@@ -104,7 +105,7 @@ impl Reader {
             self.table_socket = Some(socket);
         } else if let Some(device) = device_line(text) {
             if let Some(stack) = self.stacks.get_mut(self.current) {
-                remember(&mut stack.devices, device);
+                add_if_new(&mut stack.devices, device);
             }
         } else if self.tool_failure.is_none() {
             self.tool_failure = failure(text);
@@ -112,7 +113,8 @@ impl Reader {
         Ok(())
     }
 
-    fn adopt(&mut self, layout: Layout, line: u64) -> Result<(), CaptureError> {
+    /// Takes the layout of a header. Every later header must agree with the first.
+    fn set_layout(&mut self, layout: Layout, line: u64) -> Result<(), CaptureError> {
         match &self.layout {
             Some(known) if known.agrees_with(&layout) => {}
             Some(_) => {
@@ -130,8 +132,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Adds a row of values to the sample. False if the line is something else.
-    fn take_row(&mut self, layout: &Layout, line: &Line<'_>) -> Result<bool, CaptureError> {
+    /// Adds a row of values to the sample. Returns false if the line is something else.
+    fn read_row(&mut self, layout: &Layout, line: &Line<'_>) -> Result<bool, CaptureError> {
         let cells =
             split(if layout.delimiter == "\t" { line.untrimmed } else { line.text }, &layout.delimiter);
         let is_part = |cell: &&str| {
@@ -159,24 +161,30 @@ impl Reader {
             return Ok(true);
         }
         if let Some(names) = &layout.names {
-            self.select_named(names, &cells, line.number)?;
+            self.select_stack_of_row(names, &cells, line.number)?;
         }
         self.add_values(layout, &cells, line.number)?;
         Ok(true)
     }
 
-    fn select_named(&mut self, names: &NameCells, cells: &[&str], line: u64) -> Result<(), CaptureError> {
+    /// Makes the stack that a row of CSV names the current one.
+    fn select_stack_of_row(
+        &mut self,
+        names: &NameCells,
+        cells: &[&str],
+        line: u64,
+    ) -> Result<(), CaptureError> {
         let socket = cells.get(names.socket).and_then(|cell| socket_number(cell));
         let socket = socket.ok_or_else(|| CaptureError::malformed(line, "the row names no socket"))?;
         let name = cells.get(names.stack).filter(|name| !name.is_empty());
         let name = *name.ok_or_else(|| CaptureError::malformed(line, "the row names no stack"))?;
         // Most rows are further parts of the stack before, and name no port.
         if !self.stacks.get(self.current).is_some_and(|last| last.socket == socket && last.name == name) {
-            self.select(socket, &collapsed(name), line)?;
+            self.select_stack(socket, &normalised(name), line)?;
         }
         let port = names.root_port.and_then(|cell| cells.get(cell)).filter(|cell| !cell.is_empty());
         if let Some(port) = port.and_then(|cell| cell.parse().ok()) {
-            remember(&mut self.stacks[self.current].root_ports, port);
+            add_if_new(&mut self.stacks[self.current].root_ports, port);
         }
         Ok(())
     }
@@ -219,7 +227,7 @@ impl Reader {
                 Precision::Exact => {}
                 Precision::Truncated => self.truncated_values = true,
                 Precision::Rounded(digits) => {
-                    self.most_exponent_digits = self.most_exponent_digits.max(Some(digits))
+                    self.max_exponent_digits = self.max_exponent_digits.max(Some(digits))
                 }
             }
         }
@@ -228,7 +236,8 @@ impl Reader {
         Ok(())
     }
 
-    fn select(&mut self, socket: u32, name: &str, line: u64) -> Result<(), CaptureError> {
+    /// Makes this stack the current one, and adds it if it is new.
+    fn select_stack(&mut self, socket: u32, name: &str, line: u64) -> Result<(), CaptureError> {
         // Rows come in the same order in every sample, so look from the last stack on.
         let mut order = (self.current..self.stacks.len()).chain(0..self.current);
         match order.find(|&at| self.stacks[at].socket == socket && self.stacks[at].name == name) {
@@ -244,7 +253,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Ends the sample being read.
+    /// Begins a sample, and adds the one before it to the totals if that is usable.
     fn begin_sample(&mut self, header_line: u64) {
         let (clock_line, clock) = self.pending_clock.take().unzip();
         let next = Sample {
@@ -258,7 +267,7 @@ impl Reader {
             return;
         }
         if ended.cut_off {
-            self.cut_off += 1;
+            self.cut_off_samples += 1;
             return;
         }
         if let Some(clock) = ended.clock {
@@ -268,7 +277,7 @@ impl Reader {
             // Each value of a stack had a slice of its own.
             let events = (ended.known_cells + ended.unknown_cells) / ended.sums.len().max(1);
             if !clock.is_on_time(&previous, events) {
-                self.late += 1;
+                self.late_samples += 1;
                 return;
             }
         }
@@ -286,10 +295,13 @@ impl Reader {
 
     fn finish(mut self) -> Result<PcmCapture, CaptureError> {
         self.begin_sample(0);
-        let seen = self.cut_off + self.totals.values().map(|(count, _)| count).sum::<usize>();
+        let seen = self.cut_off_samples + self.totals.values().map(|(count, _)| count).sum::<usize>();
         // The few samples in which a busy host had a CPU to spare would not stand for the others.
-        if self.late > seen {
-            return Err(CaptureError::LateSamples { late: self.late, samples: self.late + seen });
+        if self.late_samples > seen {
+            return Err(CaptureError::LateSamples {
+                late: self.late_samples,
+                samples: self.late_samples + seen,
+            });
         }
         let complete = self.totals.into_iter().max_by_key(|(size, _)| *size);
         let (Some(layout), Some((_, (samples, totals)))) = (self.layout, complete) else {
@@ -305,13 +317,13 @@ impl Reader {
         if seen > samples {
             warnings.push(format!("{} of {seen} samples were cut off, and were dropped", seen - samples));
         }
-        if self.late > 0 {
+        if self.late_samples > 0 {
             warnings.push(
                 "pcm-iio waited for a CPU in some samples, which inflates its counts; those were dropped"
                     .into(),
             );
         }
-        warnings.extend(rounding_warning(self.most_exponent_digits));
+        warnings.extend(rounding_warning(self.max_exponent_digits));
         if self.truncated_values {
             warnings.push("pcm-iio cut these values to four digits, so each can be up to 9% low; record with -csv and without -human-readable".into());
         }
@@ -323,12 +335,12 @@ fn socket_number(text: &str) -> Option<u32> {
     text.strip_prefix("Socket")?.trim().parse().ok()
 }
 
-/// The address in a line such as `|0000:65:00.0|Gen3 x8 |14E4:16D7 name`.
+/// Returns the address in a line such as `|0000:65:00.0|Gen3 x8 |14E4:16D7 name`.
 fn device_line(text: &str) -> Option<PciAddress> {
     text.strip_prefix('|')?.split('|').next()?.parse().ok()
 }
 
-fn remember(addresses: &mut Vec<PciAddress>, address: PciAddress) {
+fn add_if_new(addresses: &mut Vec<PciAddress>, address: PciAddress) {
     if !addresses.contains(&address) {
         addresses.push(address);
     }

@@ -23,13 +23,13 @@ pub struct PcmCapture {
 pub struct Stack {
     pub socket: u32,
     pub name: String,
-    /// Per second, by column name, summed over the parts: the IOMMU counts cover the whole stack.
+    /// Each column's rate a second. It is summed over the parts, as the IOMMU's counts cover the whole stack.
     pub means: IndexMap<String, f64>,
-    /// DMA in both directions, of the part that had the most. Each part is a root port.
+    /// The DMA in both directions of the part that had the most. Each part is a root port.
     pub busiest_part: ByteRate,
-    /// Known from the screen table only.
+    /// Only the screen table lists these.
     pub devices: Vec<PciAddress>,
-    /// Known from CSV with `-root-port` only, which prints no domain.
+    /// Only CSV with `-root-port` lists these, and without their domain.
     pub root_ports: Vec<PciAddress>,
 }
 
@@ -57,7 +57,7 @@ impl Stack {
         }
     }
 
-    /// DMA in both directions.
+    /// Returns its DMA in both directions.
     pub fn traffic(&self) -> ByteRate {
         let rates = self.rates();
         ByteRate([rates.inbound_write, rates.inbound_read].iter().flatten().map(|bytes| bytes.0).sum())
@@ -70,11 +70,12 @@ impl Stack {
 
     /// Whether `wanted` is this stack's full name, its number or its label, each with or without
     /// the socket before it.
-    fn answers_to(&self, wanted: &str) -> bool {
+    fn is_called(&self, wanted: &str) -> bool {
         let (number, label) = self.name.split_once(" - ").unwrap_or((&self.name, &self.name));
         let digits = number.trim_start_matches(|c: char| !c.is_ascii_digit());
-        let forms = [&self.name, number, number.trim_start_matches("IIO "), label, digits].map(squeeze);
-        let wanted = squeeze(wanted);
+        let forms = [&self.name, number, number.trim_start_matches("IIO "), label, digits]
+            .map(without_case_or_spaces);
+        let wanted = without_case_or_spaces(wanted);
         let on_this_socket = [format!("socket{}", self.socket), self.socket.to_string()]
             .iter()
             .find_map(|socket| wanted.strip_prefix(socket)?.strip_prefix(['/', ':', ',']))
@@ -83,7 +84,7 @@ impl Stack {
     }
 }
 
-fn squeeze(name: &str) -> String {
+fn without_case_or_spaces(name: &str) -> String {
     name.split_whitespace().collect::<String>().to_lowercase()
 }
 
@@ -92,9 +93,10 @@ impl PcmCapture {
         busiest(&self.stacks)
     }
 
-    /// The stack of this name. A name without a socket can fit one on each: the busiest is taken.
+    /// Returns the stack of this name. A name without a socket can fit one on each, and the busiest is
+    /// then taken.
     pub fn named(&self, wanted: &str, warnings: &mut Vec<String>) -> Result<&Stack, CaptureError> {
-        let matches = self.stacks.iter().filter(|stack| stack.answers_to(wanted)).collect_vec();
+        let matches = self.stacks.iter().filter(|stack| stack.is_called(wanted)).collect_vec();
         let stack = busiest(matches.iter().copied()).ok_or_else(|| {
             let known = self.stacks.iter().join("\n  ");
             CaptureError::Selection(format!("no stack is called `{wanted}`; the capture has\n  {known}"))
@@ -105,7 +107,7 @@ impl PcmCapture {
         Ok(stack)
     }
 
-    /// The stack above a device or a root port.
+    /// Returns the stack above a device or a root port.
     pub fn holding(&self, address: PciAddress) -> Result<&Stack, CaptureError> {
         let port = PciAddress { domain: 0, ..address };
         let holds = |stack: &&Stack| stack.devices.contains(&address) || stack.root_ports.contains(&port);

@@ -27,9 +27,9 @@ impl Clock {
     /// Whether the sample that ends at this clock, with this many events, slept as long as it meant to.
     pub fn is_on_time(&self, previous: &Self, events: usize) -> bool {
         let slice_ms = (self.interval_s * 1000.0 / events as f64).floor();
-        let meant_s = slice_ms * events as f64 / 1000.0;
+        let planned_s = slice_ms * events as f64 / 1000.0;
         // Programming the counters takes CPU time between the slices, which inflates nothing.
         let slept_s = (self.wall_s - previous.wall_s) - (self.cpu_s - previous.cpu_s);
-        (slept_s / meant_s - 1.0).abs() <= TOLERATED_OVERRUN
+        (slept_s / planned_s - 1.0).abs() <= TOLERATED_OVERRUN
     }
 }

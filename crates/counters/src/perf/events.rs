@@ -10,14 +10,14 @@ pub(super) enum Meaning {
     LevelMisses(u8),
     WalkReads,
     UnvalidatedWalkReads,
-    /// In units of four bytes, for one part of the stack.
+    /// DMA in units of four bytes, for one part of the stack.
     InboundWriteWords,
     InboundReadWords,
 }
 
 use Meaning::*;
 
-/// By the event's name in lower case.
+/// The meaning of each event, by its name in lower case.
 const NAMED: &[(&str, Meaning)] = &[
     // Intel's dmar PMU. iommu-lab gives raw uncore_iio events the same names.
     ("iotlb_lookup", Lookups),
@@ -48,7 +48,7 @@ const NAMED: &[(&str, Meaning)] = &[
     ("trans_table_walk_access", UnvalidatedWalkReads),
 ];
 
-/// The PMU that an event such as `dmar0/iotlb_hit/` or `name[uncore_iio_2]` names, and its meaning.
+/// Returns the PMU that an event such as `dmar0/iotlb_hit/` or `name[uncore_iio_2]` names, and its meaning.
 pub(super) fn classify(event: &str) -> (Option<String>, Option<Meaning>) {
     let event = event.to_ascii_lowercase();
     let (pmu, terms) = match (event.split_once('/'), event.split_once('[')) {
@@ -74,13 +74,13 @@ pub(super) fn is_filtered(event: &str) -> bool {
 }
 
 /// Whether AMD's driver counted the event, which perf also finds by its bare name.
-pub(super) fn is_amds(event: &str) -> bool {
+pub(super) fn is_amd_event(event: &str) -> bool {
     let event = event.to_ascii_lowercase();
     let bare_names = ["mem_trans_total", "mem_iommu_tlb_", "mem_dte_", "page_tbl_read_"];
     event.contains("amd_iommu") || bare_names.iter().any(|name| event.starts_with(name))
 }
 
-/// The number that a term such as `umask=0x20` sets.
+/// Returns the number that a term such as `umask=0x20` sets.
 fn term(terms: &str, key: &str) -> Option<u32> {
     let value = terms.split(',').find_map(|term| term.strip_prefix(key)?.strip_prefix('='))?;
     value.strip_prefix("0x").map_or_else(|| value.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
@@ -96,8 +96,9 @@ fn by_name(name: &str) -> Option<Meaning> {
     NAMED.iter().find(|(known, _)| *known == name).map(|(_, meaning)| *meaning)
 }
 
-/// Raw uncore_iio codes. Event 0x41 with umask 0x04 to 0x20 is left out: it counts misses on the
-/// Skylake family and other things later, and a capture does not say which CPU made it.
+/// Returns the meaning of a raw uncore_iio code. Event 0x41 with umask 0x04 to 0x20 is left out: it
+/// counts misses on the Skylake family and other things later, and a capture does not say which CPU made
+/// it.
 fn by_code(terms: &str) -> Option<Meaning> {
     match (term(terms, "event")?, term(terms, "umask")?) {
         (0x40, 0x01) => Some(Lookups),

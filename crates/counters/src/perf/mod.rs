@@ -29,7 +29,7 @@ const FAILURES: &KnownFailures = &[
     ("perf not found for kernel", "it is not installed for this kernel; install linux-tools-$(uname -r)"),
 ];
 
-/// The cause and cure, if `text` holds one of perf's error messages.
+/// Returns the cause and its fix, if `text` holds one of perf's error messages.
 pub fn failure(text: &str) -> Option<CaptureError> {
     diagnose(TOOL, FAILURES, text)
 }

@@ -64,6 +64,7 @@ pub fn each_reading(
     Ok(cut_off)
 }
 
+/// Whether a line shows that a capture is perf's.
 pub(crate) fn is_reading(text: &str) -> bool {
     let line = Line { number: 0, text, untrimmed: text, ended: true };
     let timed = |reading: Reading| reading.interval_end.is_some() || reading.running_ns.is_some();
@@ -89,8 +90,9 @@ fn parse(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
     }
 }
 
-/// The human form also has commas, inside numbers and event names, but there a space comes before
-/// the event. In this form the only spaces before it are those of `<not counted>`.
+/// Whether a line is in the form of `-x`, with this separator. The human form also has commas, inside
+/// numbers and event names, but there a space comes before the event. With `-x`, the only spaces before it
+/// are those of `<not counted>`.
 fn is_separated_by(text: &str, separator: char) -> bool {
     let head = text.replace("<not ", "");
     let mut fields = head.split(separator).map(str::trim);
@@ -98,6 +100,7 @@ fn is_separated_by(text: &str, separator: char) -> bool {
     text.matches(separator).count() >= 4 && name.is_some_and(|name| !name.contains(' '))
 }
 
+/// Reads a line of `perf stat -j`.
 fn json(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
     // Some releases end a line that has no metric with a comma in place of the brace.
     let text = line.text.strip_suffix(',').map_or_else(|| line.text.to_owned(), |open| format!("{open}}}"));
@@ -126,10 +129,11 @@ fn json(line: &Line<'_>) -> Result<Option<Reading>, CaptureError> {
     }))
 }
 
+/// Reads a line of `perf stat -x`:
 /// `[time] [scope [cpus]] count unit event [variance] running-ns running-pct [metric unit]`
 fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, CaptureError> {
     let fields = line.text.split(separator).map(|field| field.trim().trim_matches('"').trim()).collect_vec();
-    let (interval_end, scope, rest) = leading(&fields, begins_with_stamp(&fields));
+    let (interval_end, scope, rest) = split_prefix(&fields, begins_with_timestamp(&fields));
     let [count, unit, rest @ ..] = rest else { return Ok(None) };
     let rounded_to_digits = Exponential::parse(count).map(|number| number.digits);
     let is_grouped =
@@ -153,7 +157,8 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
     });
     let event_fields = event_fields.collect_vec();
     let mut timing = rest[event_fields.len()..].iter().filter(|field| !field.ends_with('%'));
-    let (running_ns, running_pct) = (timing.next(), timing.next());
+    let running_ns = timing.next();
+    let running_pct = timing.next();
     // A share of `100,00` falls into two fields. A spreadsheet's `100` has no such tail.
     let is_split_share = running_pct.is_some_and(|pct| pct.parse::<u8>().is_ok())
         && timing.next().is_some_and(|tail| tail.len() == 2 && tail.parse::<u8>().is_ok());
@@ -182,6 +187,7 @@ fn separated(line: &Line<'_>, separator: char) -> Result<Option<Reading>, Captur
     }))
 }
 
+/// Reads a line of the human form:
 /// `[time] [scope [cpus]] count [unit] event [# metric] [(running%)]`
 fn human(line: &Line<'_>) -> Option<Reading> {
     let mut reading = Reading {
@@ -201,7 +207,8 @@ fn human(line: &Line<'_>) -> Option<Reading> {
         reading.count = Count::Value(decimal(words.first()?)? * 1e9);
         return Some(reading);
     }
-    let (interval_end, scope, rest) = leading(&words, words.first().is_some_and(|word| is_stamp(word)));
+    let (interval_end, scope, rest) =
+        split_prefix(&words, words.first().is_some_and(|word| is_timestamp(word)));
     let (count, unit, event) = match rest {
         [_, "seconds", ..] => return None,
         [count, event] => (count, "", event),
@@ -221,17 +228,17 @@ fn human(line: &Line<'_>) -> Option<Reading> {
 }
 
 /// perf prints its time stamps with nine decimals.
-fn is_stamp(field: &str) -> bool {
+fn is_timestamp(field: &str) -> bool {
     field.split_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() == 9)
         && Exponential::parse(field).is_none()
 }
 
 /// A spreadsheet drops a stamp's trailing zeros. It is then known by the scope, or the count without a
 /// unit, that follows it.
-fn begins_with_stamp(fields: &[&str]) -> bool {
+fn begins_with_timestamp(fields: &[&str]) -> bool {
     let [first, second, third, fourth, ..] = fields else { return false };
     let is_count = count_of(second, decimal).is_some() && third.is_empty() && !fourth.is_empty();
-    is_stamp(first) || is_count || ["CPU", "S", "N"].iter().any(|prefix| is_numbered(second, prefix))
+    is_timestamp(first) || is_count || ["CPU", "S", "N"].iter().any(|prefix| is_numbered(second, prefix))
 }
 
 fn is_numbered(field: &str, prefix: &str) -> bool {
@@ -239,9 +246,12 @@ fn is_numbered(field: &str, prefix: &str) -> bool {
 }
 
 /// Splits off the time stamp of `-I`, and the scope of `--per-socket` and its kin.
-fn leading<'a>(fields: &'a [&'a str], has_stamp: bool) -> (Option<f64>, Option<String>, &'a [&'a str]) {
+fn split_prefix<'a>(
+    fields: &'a [&'a str],
+    has_timestamp: bool,
+) -> (Option<f64>, Option<String>, &'a [&'a str]) {
     let (interval_end, fields) = match fields {
-        [stamp, rest @ ..] if has_stamp && decimal(stamp).is_some() => (decimal(stamp), rest),
+        [stamp, rest @ ..] if has_timestamp && decimal(stamp).is_some() => (decimal(stamp), rest),
         _ => (None, fields),
     };
     match fields {
@@ -266,12 +276,12 @@ fn plain_number(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| is_plain && number.is_finite())
 }
 
-/// With either decimal mark or an exponent, for the places where perf never groups digits.
+/// Reads a number with either decimal mark or an exponent, for the places where perf never groups digits.
 fn decimal(text: &str) -> Option<f64> {
     plain_number(&text.replace(',', ".")).or_else(|| Some(Exponential::parse(text)?.value))
 }
 
-/// A number in any locale. perf prints either no decimals or two, and the last group of digits has
+/// Reads a number in any locale. perf prints either no decimals or two, and the last group of digits has
 /// three, so the length of the last piece tells a decimal mark from a thousands separator.
 fn localised_number(text: &str) -> Option<f64> {
     let pieces = text.split(['.', ',', '\'', '\u{2019}', '\u{a0}', '\u{202f}']).collect_vec();

@@ -23,13 +23,14 @@ pub(super) struct Trend {
     peak: f64,
     has_fallen: bool,
     rises: usize,
-    /// The largest first. The first interval's count is a rise from zero.
+    /// The three largest rises, the largest first. The first interval's count is a rise from zero.
     largest_rises: [f64; 3],
+    /// The count did not fall in a last interval that was much shorter, as a count for it would have.
     held_in_a_short_interval: bool,
 }
 
 impl Trend {
-    /// Another capture follows in the same file.
+    /// Starts over for another capture in the same file.
     pub fn restart(&mut self) {
         self.previous = 0.0;
         self.rises = 0;
@@ -72,8 +73,9 @@ impl Trend {
     }
 }
 
-/// One driver counted all these events, so one fall settles it. Otherwise the busiest event tells best.
-pub(super) fn judge(trends: &[&Trend]) -> Counts {
+/// Decides what the counts are. One driver counted all these events, so one fall settles it. Otherwise
+/// the busiest event tells best.
+pub(super) fn classify_counts(trends: &[&Trend]) -> Counts {
     match trends.iter().max_by(|a, b| a.peak.total_cmp(&b.peak)) {
         Some(busiest) if trends.iter().all(|trend| !trend.has_fallen) => busiest.counts(),
         _ => Counts::ForEachInterval,

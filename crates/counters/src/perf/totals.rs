@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::events::{classify, is_amds};
+use super::events::{classify, is_amd_event};
 use super::reading::ELAPSED_EVENT;
-use super::running_totals::{Counts, Trend, judge};
+use super::running_totals::{Counts, Trend, classify_counts};
 use super::units::group_by_unit;
 use super::{Count, Reading, TOOL, Unit, each_reading};
 use crate::exponent::rounding_warning;
@@ -28,6 +28,8 @@ pub struct PerfCapture {
     pub events: Vec<EventTotal>,
     /// The IOMMUs that the events belong to.
     pub units: Vec<Unit>,
+    /// Whether it has AMD's counts for intervals. An excerpt may be too short to tell what those are.
+    pub may_hold_running_totals: bool,
     pub warnings: Vec<String>,
 }
 
@@ -45,7 +47,7 @@ pub struct EventTotal {
 /// Sums the complete samples that begin within `window`.
 pub fn read(input: impl Read, window: LineWindow) -> Result<PerfCapture, CaptureError> {
     let mut totals = Totals { window, ..Totals::default() };
-    let cut_off = each_reading(input, |reading| totals.take(reading))?;
+    let cut_off = each_reading(input, |reading| totals.add(reading))?;
     totals.finish(cut_off)
 }
 
@@ -56,7 +58,7 @@ type EventKey = (Option<String>, String);
 struct Sum {
     samples: usize,
     count: f64,
-    /// Noted for each sample, since a long capture's mean can hide one wrapped counter.
+    /// This is checked for each sample, since a long capture's mean can hide one wrapped counter.
     is_implausible: bool,
 }
 
@@ -86,14 +88,14 @@ struct Totals {
     samples: usize,
     lacks_times: bool,
     events: IndexMap<EventKey, EventSums>,
-    /// Of the events that may be running totals, also from outside the window.
+    /// The trends of the events that may be running totals, also from outside the window.
     trends: IndexMap<EventKey, Trend>,
     multiplexed: bool,
-    most_exponent_digits: Option<usize>,
+    max_exponent_digits: Option<usize>,
 }
 
 impl Totals {
-    fn take(&mut self, reading: Reading) -> Result<(), CaptureError> {
+    fn add(&mut self, reading: Reading) -> Result<(), CaptureError> {
         let key = (reading.scope.clone(), reading.event.clone());
         let current_end = self.sample.first().map(|(_, first)| first.interval_end);
         let repeated = self.sample.contains_key(&key);
@@ -114,7 +116,7 @@ impl Totals {
         if self.sample.len().max(self.events.len()).max(self.trends.len()) >= MAX_EVENTS {
             return Err(CaptureError::malformed(reading.line, "more distinct events than perf can count"));
         }
-        self.most_exponent_digits = self.most_exponent_digits.max(reading.rounded_to_digits);
+        self.max_exponent_digits = self.max_exponent_digits.max(reading.rounded_to_digits);
         self.sample.insert(key, reading);
         Ok(())
     }
@@ -124,18 +126,20 @@ impl Totals {
     fn starts_anew(&self) -> bool {
         let Some((_, first)) = self.sample.first() else { return false };
         let Some(end) = first.interval_end else { return false };
-        let ran = enabled(first).unwrap_or_default();
+        let ran = enabled_seconds(first).unwrap_or_default();
         end <= self.previous_end || (end - self.previous_end < ran / 2.0 && ran > end * FULL_INTERVAL)
     }
 
-    /// The length of the sample being read.
+    /// Returns the length of the sample being read.
     fn span(&self) -> Option<f64> {
         let span = match self.sample.first()?.1.interval_end {
             Some(end) if self.starts_anew() => end,
             Some(end) => end - self.previous_end,
-            None => {
-                self.sample.values().find_map(elapsed).or_else(|| self.sample.values().find_map(enabled))?
-            }
+            None => self
+                .sample
+                .values()
+                .find_map(elapsed_seconds)
+                .or_else(|| self.sample.values().find_map(enabled_seconds))?,
         };
         (span > 0.0).then_some(span)
     }
@@ -161,7 +165,7 @@ impl Totals {
                 continue;
             }
             // perf starts and stops a run's events one by one, and can lose its CPU in between.
-            let own_seconds = enabled(&reading).filter(|_| reading.interval_end.is_none());
+            let own_seconds = enabled_seconds(&reading).filter(|_| reading.interval_end.is_none());
             let seconds = own_seconds.filter(|seconds| *seconds > 0.0).or(span);
             let sums = self.events.entry(key).or_default();
             sums.seconds += seconds.unwrap_or_default();
@@ -213,9 +217,9 @@ impl Totals {
                 "the capture does not say how long it ran, so it gives no rates; record with -I 1000".into(),
             );
         }
-        warnings.extend(rounding_warning(self.most_exponent_digits));
-        let amds_counts = judge(&self.trends.values().collect_vec());
-        match amds_counts {
+        warnings.extend(rounding_warning(self.max_exponent_digits));
+        let amd_counts = classify_counts(&self.trends.values().collect_vec());
+        match amd_counts {
             Counts::ForEachInterval => {}
             Counts::RunningTotals => warnings.push(
                 "AMD's counts are running totals, as its driver gives them since Linux 5.13, so their differences were taken".into(),
@@ -225,7 +229,7 @@ impl Totals {
             ),
         }
         let total = |(key, sums): (&EventKey, &EventSums)| {
-            let counts = if self.trends.contains_key(key) { amds_counts } else { Counts::ForEachInterval };
+            let counts = if self.trends.contains_key(key) { amd_counts } else { Counts::ForEachInterval };
             let sum = if counts == Counts::RunningTotals { &sums.of_rises } else { &sums.as_printed };
             let count = (sum.samples == self.samples).then_some(sum.count);
             let has_rate = !self.lacks_times && counts != Counts::Unclear;
@@ -239,25 +243,27 @@ impl Totals {
         };
         let events = self.events.iter().map(total).collect_vec();
         let units = group_by_unit(&events, &mut warnings);
-        Ok(PerfCapture { samples: self.samples, events, units, warnings })
+        let may_hold_running_totals = !self.trends.is_empty();
+        Ok(PerfCapture { samples: self.samples, events, units, may_hold_running_totals, warnings })
     }
 }
 
 /// AMD's driver clears the counter whenever an event gets its turn, so multiplexed counts are right.
 fn may_be_running_total(reading: &Reading) -> bool {
-    reading.interval_end.is_some() && reading.running_pct >= FULL_RUNNING_PCT && is_amds(&reading.event)
+    reading.interval_end.is_some() && reading.running_pct >= FULL_RUNNING_PCT && is_amd_event(&reading.event)
 }
 
-fn elapsed(reading: &Reading) -> Option<f64> {
+/// Returns the seconds of perf's own event for elapsed time.
+fn elapsed_seconds(reading: &Reading) -> Option<f64> {
     match reading.count {
         Count::Value(ns) if reading.event == ELAPSED_EVENT => Some(ns / 1e9),
         _ => None,
     }
 }
 
-/// How long an event was enabled. perf adds that up over CPUs, so it is the elapsed time only for a
+/// Returns how long an event was enabled. perf adds that up over CPUs, so it is the elapsed time only for a
 /// PMU that counts on one.
-fn enabled(reading: &Reading) -> Option<f64> {
+fn enabled_seconds(reading: &Reading) -> Option<f64> {
     let pmu = classify(&reading.event).0?;
     let on_one_cpu = ["dmar", "amd_iommu_", "smmuv3_pmcg_"]
         .iter()

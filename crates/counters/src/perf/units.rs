@@ -14,9 +14,10 @@ use crate::{IommuRates, MSource};
 /// The share of a unit's lookups that other devices may have before its counts stop being one device's.
 const TOLERATED_FOREIGN_SHARE: f64 = 0.02;
 
+/// One IOMMU.
 #[derive(Debug)]
 pub struct Unit {
-    /// The PMU, after its socket where counts are per socket.
+    /// The name of its PMU, which follows that of its socket where counts are per socket.
     pub name: String,
     pub rates: IommuRates,
     /// Whether the lookups of one device were counted beside those of all, so that `rates` holds
@@ -89,7 +90,7 @@ fn combine(rates: &Rates) -> IommuRates {
     use Meaning::*;
     let rate = |meaning| rates.get(&meaning).copied().flatten();
     let misses = rate(Misses)
-        .or_else(|| Some(at_most(rate(PteMisses)?, rate(Lookups))))
+        .or_else(|| Some(capped_misses(rate(PteMisses)?, rate(Lookups))))
         .or_else(|| Some(rate(Lookups)? - rate(Hits)?));
     let hits = rate(Hits).or(rate(PteHits));
     let levels = [misses, rate(LevelMisses(1)), rate(LevelMisses(2)), rate(LevelMisses(3))];
@@ -104,8 +105,9 @@ fn combine(rates: &Rates) -> IommuRates {
     }
 }
 
-/// A translation misses once at most. A larger excess than sampling explains is kept, to be refused.
-fn at_most(misses: f64, translations: Option<f64>) -> f64 {
+/// Caps the misses, since a translation misses once at most. A larger excess than sampling explains is
+/// kept, to be refused.
+fn capped_misses(misses: f64, translations: Option<f64>) -> f64 {
     match translations {
         Some(translations) if misses <= translations * SAMPLING_SLACK => misses.min(translations),
         _ => misses,

@@ -18,7 +18,6 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use common::expect;
-use itertools::Itertools;
 
 #[derive(Parser)]
 struct Bench {

@@ -37,17 +37,47 @@ pub enum RunError {
     OutOfTime,
 }
 
+/// Marks a failed login in which SSH worked and sudo gave no root shell.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SudoRefusal(pub RunError);
+
+/// How much of a run an error costs, from the least to the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    Unsupported,
+    FailsTheTrial,
+    LosesTheConnection,
+    EndsTheRun,
+}
+
 impl RunError {
+    /// Returns the kind of `error`, or `None` for an ordinary failure.
     pub fn of(error: &anyhow::Error) -> Option<&Self> {
-        error.downcast_ref()
+        error.downcast_ref().or_else(|| error.downcast_ref::<SudoRefusal>().map(|refusal| &refusal.0))
     }
 }
 
+impl Severity {
+    fn of(error: &anyhow::Error) -> Self {
+        use RunError::*;
+        match RunError::of(error) {
+            Some(Unsupported(_)) => Self::Unsupported,
+            Some(Transient(_)) | None => Self::FailsTheTrial,
+            Some(Disconnected(_) | NoRoute(_) | LoginRefused(_)) => Self::LosesTheConnection,
+            Some(Interrupted | OutOfTime | Fatal(_) | BadInput(_)) => Self::EndsTheRun,
+        }
+    }
+}
+
+/// Whether a new connection may cure `error`.
 pub fn is_disconnection(error: &anyhow::Error) -> bool {
-    matches!(
-        RunError::of(error),
-        Some(RunError::Disconnected(_) | RunError::NoRoute(_) | RunError::LoginRefused(_))
-    )
+    Severity::of(error) == Severity::LosesTheConnection
+}
+
+/// Whether no further trial may be tried after `error`.
+pub fn ends_the_run(error: &anyhow::Error) -> bool {
+    Severity::of(error) == Severity::EndsTheRun
 }
 
 pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
@@ -62,22 +92,16 @@ pub fn fatal(message: impl Into<String>) -> anyhow::Error {
     RunError::Fatal(message.into()).into()
 }
 
-/// The results of two hosts' work. Of two errors, the one that reaches further is kept.
+/// Joins the results of two hosts' work. Of two errors, the more severe one is kept.
 pub fn both<A, B>((first, second): (anyhow::Result<A>, anyhow::Result<B>)) -> anyhow::Result<(A, B)> {
-    let reach = |error: &anyhow::Error| match RunError::of(error) {
-        Some(RunError::Interrupted | RunError::OutOfTime | RunError::Fatal(_) | RunError::BadInput(_)) => 3,
-        Some(RunError::Disconnected(_) | RunError::NoRoute(_) | RunError::LoginRefused(_)) => 2,
-        Some(RunError::Transient(_)) | None => 1,
-        Some(RunError::Unsupported(_)) => 0,
-    };
     match (first, second) {
         (Ok(first), Ok(second)) => Ok((first, second)),
-        (Err(first), Err(second)) if reach(&second) > reach(&first) => Err(second),
+        (Err(first), Err(second)) if Severity::of(&second) > Severity::of(&first) => Err(second),
         (Err(error), _) | (_, Err(error)) => Err(error),
     }
 }
 
-/// The first error decides the exit status, and none goes unsaid.
+/// Returns the first error, which decides the exit status, and prints the others.
 pub fn first_of(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
     let mut errors = outcomes.into_iter().filter_map(Result::err);
     let first = errors.next();
@@ -85,7 +109,7 @@ pub fn first_of(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyho
     first.map_or(Ok(()), Err)
 }
 
-/// 1 for a failure, 2 for bad arguments or input, 130 for an interrupt.
+/// Returns 1 for a failure, 2 for bad arguments or input, and 130 for an interrupt.
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {
     let is_bad_file = error.is::<ConfigError>()
         || error.is::<CaptureError>()

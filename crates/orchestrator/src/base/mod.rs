@@ -8,6 +8,7 @@ pub mod hash;
 pub mod interrupt;
 pub mod process;
 pub mod prompt;
+pub mod raw_files;
 #[cfg(test)]
 pub mod testing;
 pub mod text_file;

@@ -4,40 +4,39 @@ use anyhow::Result;
 use iommu_lab_types::{Role, column};
 use itertools::Itertools;
 
-use super::{Finding, Level, Purpose};
-use crate::config::BootChoice;
-use crate::host::Host;
-use crate::host::boot::{Fallback, Scheme};
+use super::{Finding, Purpose};
+use crate::host::boot::{BootSetup, Fallback};
+use crate::host::{BootChoice, Host};
 use crate::shell::Sections;
 
 pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec<Finding>> {
-    let (scheme, role) = (Scheme::of(host).await?, host.role());
-    let is_rebooted = purpose.plan.map(|plan| plan.reboots_host(role));
-    let matters = is_rebooted.unwrap_or(role == Role::Dut);
-    let level = Level::blocking_if(is_rebooted == Some(true));
-    let (running, installed) = (&host.machine.kernel, scheme.kernels.keys().join(", "));
-    let loader = match &scheme.loader {
+    let setup = host.inspect().boot_setup().await?;
+    let role = host.role();
+    let may_reboot = purpose.may_reboot(role);
+    let level = purpose.level_if_not_rebootable(role);
+    let installed = setup.kernels.keys().join(", ");
+    let loader = match &setup.loader {
         _ if host.is_local() => Err((
             "it is the machine that iommu-lab runs on",
             "run iommu-lab on another, or add --unset iommu",
         )),
-        Err(obstacle) => Err((obstacle.problem.as_str(), obstacle.cure.as_str())),
+        Err(diagnostic) => Err((diagnostic.problem.as_str(), diagnostic.cure.as_str())),
         Ok(loader) => Ok(loader.name()),
     };
     let mut findings = vec![match loader {
         Ok(name) => Finding::ok("boot", format!("one-shot with {name}, into {installed}")),
-        Err((problem, cure)) if matters => {
+        Err((problem, cure)) if may_reboot => {
             Finding::new(level, "boot", format!("it cannot be rebooted safely: {problem}"), cure)
         }
         Err((problem, _)) => {
             Finding::ok("boot", format!("no reboot is needed; none would be safe, since {problem}"))
         }
     }];
-    let fallback = fallback(&scheme, running);
-    if (matters && loader.is_ok()) || !fallback.needs_mending() {
+    let fallback = fallback(&setup, &host.machine.kernel);
+    if (may_reboot && loader.is_ok()) || !fallback.is_problem() {
         findings.push(fallback);
     }
-    if matters && loader.is_ok() {
+    if may_reboot && loader.is_ok() {
         let asked = purpose.experiment.map(|experiment| experiment.factors.get(&role.key(column::KERNEL)));
         let names = match asked {
             Some(values) => values.into_iter().flatten().map(ToString::to_string).collect_vec(),
@@ -45,7 +44,7 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
         };
         let absent = names
             .iter()
-            .filter(|name| !scheme.kernels.contains_key(purpose.kernels.get(*name).unwrap_or(name)));
+            .filter(|name| !setup.kernels.contains_key(purpose.kernels.get(*name).unwrap_or(name)));
         findings.extend(absent.map(|name| {
             Finding::warning(
                 "boot",
@@ -57,15 +56,16 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
     Ok(findings)
 }
 
-pub fn fallback(scheme: &Scheme, running: &str) -> Finding {
-    let doubt = match &scheme.fallback {
+/// Checks that a reset brings the running kernel back.
+pub fn fallback(setup: &BootSetup, running: &str) -> Finding {
+    let message = match &setup.fallback {
         Fallback::Kernel(kernel) if kernel == running => {
             return Finding::ok("fallback", format!("a reset boots kernel {kernel}"));
         }
         Fallback::Kernel(kernel) => format!("a reset boots kernel {kernel}, and the host runs {running}"),
         Fallback::OtherSystem | Fallback::Unknown => "it is not known that a reset boots this system".into(),
     };
-    Finding::warning("fallback", doubt, "run `sudo reboot` while you can watch, to see what comes up")
+    Finding::warning("fallback", message, "run `sudo reboot` while you can watch, to see what comes up")
 }
 
 pub(super) fn lockdown(host: &Host, health: &Sections<'_>) -> Finding {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Finding, Level};
-use crate::host::{Host, Nic, Reach};
+use crate::host::{Host, Nic, Reachability};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// The link as `host` sees it. `peer` is the other end, if that could be read.
+/// Checks the link as `host` sees it. `peer` is the other end, if that could be read.
 pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) -> Result<Vec<Finding>> {
-    let name = host.machine.nic.clone();
+    let name = host.machine.interface.name.clone();
     if !nic.settings.up {
         return Ok(vec![Finding::warning(
             "link",
@@ -19,23 +19,28 @@ pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) ->
             "run `iommu-lab provision`",
         )]);
     }
-    let is_real = |host: &Host| !host.machine.nic_is_software();
+    let is_real = |host: &Host| !host.machine.interface.is_software;
     let peer_speed = peer.filter(|(peer, _)| is_real(peer) && is_real(host)).and_then(|(_, nic)| nic.speed);
-    let look = format!("check the cable and the switch's port; `sudo ethtool {name}` shows what was agreed");
+    let check_cable =
+        format!("check the cable and the switch's port; `sudo ethtool {name}` shows what was agreed");
     let mut findings = vec![match (nic.speed, peer_speed) {
         _ if !nic.has_carrier => {
             // A cable between two NICs has no carrier while either is down.
             let level = Level::blocking_if(peer.is_some_and(|(_, nic)| nic.settings.up));
-            return Ok(vec![Finding::new(level, "link", format!("{name} has no carrier"), look)]);
+            return Ok(vec![Finding::new(level, "link", format!("{name} has no carrier"), check_cable)]);
         }
         (Some(own), Some(other)) if own < other => Finding::warning(
             "link",
             format!("{name} runs at {} Gbps, and the other end at {}", own.0, other.0),
-            look,
+            check_cable,
         ),
         (Some(own), _) if is_real(host) && nic.top_speed.is_some_and(|top| own < top) => {
             let top = nic.top_speed.unwrap_or(own);
-            Finding::warning("link", format!("{name} runs at {} Gbps, and can do {}", own.0, top.0), look)
+            Finding::warning(
+                "link",
+                format!("{name} runs at {} Gbps, and can do {}", own.0, top.0),
+                check_cable,
+            )
         }
         (Some(own), _) => Finding::ok("link", format!("{} Gbps, MTU {}", own.0, nic.settings.mtu)),
         (None, _) => Finding::ok("link", format!("up, MTU {}; the driver gives no speed", nic.settings.mtu)),
@@ -45,7 +50,7 @@ pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) ->
         && !peer_nic.ipv4.is_empty()
         && peer_nic.settings.up
         && host.machine.tools.contains("ping");
-    let Some(address) = peer.address_for(peer_nic).filter(|_| is_ready) else {
+    let (Some(address), true) = (peer_nic.traffic_address(&peer.config, &peer.machine), is_ready) else {
         findings.push(Finding::warning(
             "reach",
             "untested, until both NICs are up with addresses",
@@ -53,20 +58,21 @@ pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) ->
         ));
         return Ok(findings);
     };
-    let (mtu, role) = (nic.settings.mtu.min(peer_nic.settings.mtu), peer.role());
+    let mtu = nic.settings.mtu.min(peer_nic.settings.mtu);
+    let role = peer.role();
     let error = |message: String, fix: String| Finding::new(Level::Error, "reach", message, fix);
-    findings.push(match host.reach(address, mtu, PATIENCE).await? {
-        Reach::Ok => Finding::ok("reach", format!("the {role} answers at {address}, to packets of {mtu} bytes")),
-        Reach::SmallOnly => Finding::warning(
+    findings.push(match host.nic().ping(address, mtu, PATIENCE).await? {
+        Reachability::Ok => Finding::ok("reach", format!("the {role} answers at {address}, to packets of {mtu} bytes")),
+        Reachability::SmallOnly => Finding::warning(
             "reach",
             format!("the path drops packets of {mtu} bytes"),
             format!("raise the MTU of the switch, or run `sudo ip link set {name} mtu 1500`"),
         ),
-        Reach::Unrouted => error(
+        Reachability::Unrouted => error(
             format!("{address} is not routed through {name}"),
             format!("give the two NICs a subnet of their own, or run `sudo ip route add {address} dev {name}`"),
         ),
-        Reach::Silent => error(
+        Reachability::Silent => error(
             format!("the {role} does not answer pings at {address}"),
             format!("check that these two ports are joined (`sudo ethtool -p {name}` blinks this one), and the firewall"),
         ),

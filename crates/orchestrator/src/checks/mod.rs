@@ -10,6 +10,7 @@ use std::fmt;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use iommu_lab_types::Role;
 use serde::Serialize;
 
 use crate::config::Experiment;
@@ -18,9 +19,11 @@ use crate::plan::Plan;
 use crate::shell::{Command, Sections};
 
 pub use boot::fallback;
-pub use hardware::slot;
+pub use hardware::pcie_slot;
 pub use link::between;
 pub use software::login_failure;
+
+const HEALTH_SCRIPT: &str = concat!(include_str!("../host/scripts/state-dir.sh"), include_str!("health.sh"));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -47,7 +50,7 @@ pub struct Purpose<'a> {
     pub plan: Option<&'a Plan>,
     /// The testbed file's names for kernels.
     pub kernels: &'a IndexMap<String, String>,
-    /// QEMU counts the misses, so the DUT needs no counters.
+    /// Whether QEMU counts the misses, so that the DUT needs no counters.
     pub is_traced: bool,
 }
 
@@ -69,7 +72,7 @@ impl Finding {
         Self::new(Level::Warning, check, message, fix)
     }
 
-    /// From an error whose message ends in its cure, as ours do.
+    /// Makes a finding of an error. Our messages end in their fix, and `otherwise` is for one that does not.
     pub fn from_error(check: &'static str, error: &anyhow::Error, otherwise: &str) -> Self {
         let text = format!("{error:#}");
         let cured = text.rsplit_once("; ").filter(|(_, cure)| cure.contains('`') || cure.contains("--"));
@@ -77,7 +80,7 @@ impl Finding {
         Self::new(Level::Error, check, message, fix)
     }
 
-    pub fn needs_mending(&self) -> bool {
+    pub fn is_problem(&self) -> bool {
         self.level > Level::Ok
     }
 }
@@ -85,7 +88,22 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "; {fix}"))
+        if let Some(fix) = &self.fix {
+            write!(f, "; {fix}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Purpose<'_> {
+    /// Whether the plan reboots this host. Without a plan, the DUT is taken to be rebooted, as it usually is.
+    fn may_reboot(&self, role: Role) -> bool {
+        self.plan.map_or(role == Role::Dut, |plan| plan.reboots_host(role))
+    }
+
+    /// Returns the level of whatever keeps this host from being rebooted.
+    fn level_if_not_rebootable(&self, role: Role) -> Level {
+        Level::blocking_if(self.plan.is_some_and(|plan| plan.reboots_host(role)))
     }
 }
 
@@ -101,19 +119,16 @@ pub async fn examine(
     purpose: &Purpose<'_>,
     findings: &mut Vec<Finding>,
 ) -> Result<Option<Nic>> {
-    let command = Command::new(
-        "look at the host",
-        concat!(include_str!("../host/scripts/state-dir.sh"), include_str!("health.sh")),
-    );
+    let command = Command::new("look at the host", HEALTH_SCRIPT);
     let output = host.run(command.args([&host.config.state_dir, &host.config.sysfs_root])).await?;
     let health = Sections::of(&output);
     findings.extend(software::access(host, &health));
     findings.extend(software::tools(host, purpose.experiment));
-    let is_readable = host.machine.nic_fault.is_none() && host.machine.tools.contains("ip");
-    let nic = if is_readable { Some(host.read_nic().await?) } else { None };
+    let is_readable = host.machine.interface.unusable_reason.is_none() && host.machine.tools.contains("ip");
+    let nic = if is_readable { Some(host.nic().read().await?) } else { None };
     findings.extend(hardware::nic(host, nic.as_ref()));
     if let Some(nic) = &nic {
-        findings.push(slot(&host.machine, nic));
+        findings.push(pcie_slot(host.machine.device(), nic.speed));
         findings.push(hardware::numa(&host.machine, &health));
         findings.push(hardware::iommu(host, nic, purpose));
     }

@@ -3,47 +3,48 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iommu_lab_types::Role;
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
-use crate::host::{FOREIGN_LOAD_PCT, Host, holder_of};
+use crate::host::{FOREIGN_LOAD_PCT, Host, describe_holder};
 use crate::shell::Sections;
 
+/// How long the host's load is measured.
 const WATCH: Duration = Duration::from_secs(1);
-/// For the journal, and a trial's output until it is fetched.
+/// The room that the journal needs, and a trial's output until it is fetched.
 const MIN_FREE_KIB: u64 = 16 << 10;
 
 pub(super) async fn others(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec<Finding>> {
-    let before = host.activity().await?;
+    let before = host.inspect().activity().await?;
     tokio::time::sleep(WATCH).await;
-    let load = host.activity().await?.foreign_since(&before, None).map(|usage| {
+    let load = host.inspect().activity().await?.foreign_since(&before, None).map(|usage| {
         let used = format!("other processes use {:.0}% of one CPU", usage.total_pct);
-        match usage.busiest.filter(|_| usage.total_pct >= FOREIGN_LOAD_PCT) {
-            Some((id, name)) => Finding::warning(
+        match usage.busiest {
+            Some((id, name)) if usage.total_pct >= FOREIGN_LOAD_PCT => Finding::warning(
                 "load",
                 format!("{used}, most of all `{name}`"),
                 format!("wait for it, or ask its owner: `ps -o user,etime,args -p {id}`"),
             ),
-            None => Finding::ok("load", used),
+            _ => Finding::ok("load", used),
         }
     });
-    let is_rebooted = purpose.plan.map(|plan| plan.reboots_host(host.role()));
-    let logins = match host.other_users().await?.join(", ") {
-        nobody if nobody.is_empty() => Finding::ok("logins", "no other user"),
-        users if !is_rebooted.unwrap_or(host.role() == Role::Dut) => {
-            Finding::ok("logins", format!("{users}, whom no reboot will disturb"))
-        }
-        users => Finding::new(
-            Level::blocking_if(is_rebooted.is_some()),
+    let may_reboot = purpose.may_reboot(host.role());
+    let users = host.inspect().other_users().await?.join(", ");
+    let logins = if users.is_empty() {
+        Finding::ok("logins", "no other user")
+    } else if !may_reboot {
+        Finding::ok("logins", format!("{users}, whom no reboot will disturb"))
+    } else {
+        Finding::new(
+            purpose.level_if_not_rebootable(host.role()),
             "logins",
             format!("others are logged in ({users}), which stops a run before it reboots"),
             "wait for them, or add --ignore-logins",
-        ),
+        )
     };
     let mut findings = load.into_iter().chain([logins]).collect_vec();
-    if is_rebooted.unwrap_or(host.role() == Role::Dut) && !host.is_local() {
-        findings.extend(host.reboot_blockers().await?.into_iter().map(|blocker| {
+    if may_reboot && !host.is_local() {
+        findings.extend(host.inspect().reboot_blockers().await?.into_iter().map(|blocker| {
             let or_overrule = if blocker.belongs_to_a_login() { ", or add --ignore-logins" } else { "" };
             Finding::warning(
                 "busy",
@@ -55,9 +56,13 @@ pub(super) async fn others(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec
     Ok(findings)
 }
 
+/// Checks the folder that holds the lock and the journal.
 pub(super) fn state(host: &Host, health: &Sections<'_>) -> Finding {
-    let (folder, holder) = (&host.config.state_dir, health.get("holder"));
-    let disk = |field| health.words("state_disk").nth(field);
+    let folder = &host.config.state_dir;
+    let holder = health.get("holder");
+    // This is a line of `df`: the device, the file system, the size, the space used and the space left.
+    let file_system = health.words("state_disk").nth(1);
+    let free_kib = health.words("state_disk").nth(4).and_then(|kib| kib.parse::<u64>().ok());
     let elsewhere = "set `state_dir` to a folder on another disk";
     if !health.get("foreign").is_empty() {
         Finding::new(
@@ -70,28 +75,28 @@ pub(super) fn state(host: &Host, health: &Sections<'_>) -> Finding {
         Finding::new(
             Level::Error,
             "state",
-            format!("in use by {}", holder_of(holder)),
+            format!("in use by {}", describe_holder(holder)),
             "wait for that run, or run `iommu-lab restore --force`",
         )
     } else if !holder.is_empty() || !health.get("journal").is_empty() {
         let who = if holder.is_empty() {
             "an earlier run".into()
         } else {
-            format!("the run of {}", holder_of(holder))
+            format!("the run of {}", describe_holder(holder))
         };
         Finding::warning(
             "state",
             format!("{who} is not connected, and may have left the host changed"),
             "run `iommu-lab restore`",
         )
-    } else if disk(4).and_then(|kib| kib.parse::<u64>().ok()).is_some_and(|kib| kib < MIN_FREE_KIB) {
+    } else if free_kib.is_some_and(|kib| kib < MIN_FREE_KIB) {
         Finding::new(
             Level::Error,
             "state",
             format!("the disk of {folder} is full"),
             format!("free some space (`df -h {folder}`), or {elsewhere}"),
         )
-    } else if disk(1) == Some("tmpfs") && !host.is_local() {
+    } else if file_system == Some("tmpfs") && !host.is_local() {
         Finding::warning("state", format!("{folder} is in memory, so a reboot loses the journal"), elsewhere)
     } else {
         Finding::ok("state", "no lock and no journal")

@@ -5,19 +5,20 @@ use iommu_lab_types::{IommuMode, Role};
 use itertools::Itertools;
 
 use super::{Finding, Level, Purpose};
+use crate::base::error::SudoRefusal;
 use crate::collector;
-use crate::config::{CounterChoice, Experiment, HostConfig};
-use crate::host::{Host, Nic};
+use crate::config::Experiment;
+use crate::host::{CounterChoice, Host, HostConfig, Nic};
 use crate::provision::{self, Manager, Need};
 use crate::shell::Sections;
 
 pub fn login_failure(config: &HostConfig, error: &anyhow::Error) -> Finding {
-    let check = if error.to_string().contains("sudo does not") { "sudo" } else { "ssh" };
-    let port = config.ssh.port.map(|port| format!(" -p {port}")).unwrap_or_default();
-    let user = config.ssh.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+    let check = if error.is::<SudoRefusal>() { "sudo" } else { "ssh" };
+    let destination = &config.login.destination;
+    let port = destination.port.map(|port| format!(" -p {port}")).unwrap_or_default();
     let fix = format!(
-        "check that the host is up, and see where `ssh -v{port} {user}{} true` stops",
-        config.ssh.host
+        "check that the host is up, and see where `ssh -v{port} {} true` stops",
+        destination.user_and_host()
     );
     Finding::from_error(check, error, &fix)
 }
@@ -29,7 +30,7 @@ pub(super) fn access(host: &Host, health: &Sections<'_>) -> [Finding; 2] {
         "" => "logs in as root".into(),
         account => format!("gives {account} a root shell"),
     };
-    [Finding::ok("ssh", format!("{} is {system}", host.config.ssh)), Finding::ok("sudo", root)]
+    [Finding::ok("ssh", format!("{} is {system}", host.config.login.destination)), Finding::ok("sudo", root)]
 }
 
 pub(super) fn tools(host: &Host, experiment: Option<&Experiment>) -> Vec<Finding> {
@@ -61,7 +62,12 @@ pub(super) fn tools(host: &Host, experiment: Option<&Experiment>) -> Vec<Finding
             fix,
         )
     });
-    (!versions.is_empty()).then(|| Finding::ok("tools", versions)).into_iter().chain(missing).collect()
+    let mut findings = Vec::new();
+    if !versions.is_empty() {
+        findings.push(Finding::ok("tools", versions));
+    }
+    findings.extend(missing);
+    findings
 }
 
 pub(super) async fn counters(
@@ -71,8 +77,10 @@ pub(super) async fn counters(
     is_in_use: bool,
 ) -> Result<Option<Finding>> {
     let warning = |message: String, fix: &str| Finding::warning("counters", message, fix);
+    if host.role() == Role::Generator {
+        return Ok(None);
+    }
     Ok(Some(match host.config.counters {
-        _ if host.role() == Role::Generator => return Ok(None),
         _ if purpose.is_traced => Finding::ok("counters", "QEMU's trace counts the misses"),
         CounterChoice::None => Finding::ok("counters", "none, as the testbed file says"),
         _ if is_in_use => warning(

@@ -1,25 +1,27 @@
 //! Findings about hardware that no test machine has, against a scripted host.
 
-use iommu_lab_types::Role;
-
 use super::*;
-use crate::shell::scripted::Scripted;
+use crate::base::error::{RunError, SudoRefusal, fatal, is_disconnection};
+use crate::host::HostConfig;
+use crate::host::scripted::ScriptedHost;
 
 async fn findings(answers: &[(&'static str, &str)]) -> Vec<Finding> {
-    let stage = Scripted::new(1);
-    stage.set("tools", "ethtool flock ip iperf iperf3 perf ping setsid ss taskset");
-    answers.iter().for_each(|(section, text)| stage.set(section, text));
+    let scripted = ScriptedHost::new(1);
+    scripted.set("tools", "ethtool flock ip iperf iperf3 perf ping setsid ss taskset");
+    answers.iter().for_each(|(section, text)| scripted.set(section, text));
+    let sections = scripted.state().all_sections();
+    scripted.teach(HEALTH_SCRIPT, &sections);
     let purpose = Purpose { experiment: None, plan: None, kernels: &IndexMap::new(), is_traced: true };
     let mut findings = Vec::new();
-    examine(&mut stage.host(Role::Dut).await, &purpose, &mut findings).await.unwrap();
-    assert_eq!(stage.changes(), [""; 0]);
+    examine(&mut scripted.host(Role::Dut).await, &purpose, &mut findings).await.unwrap();
+    assert_eq!(scripted.changes(), []);
     findings
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_fault_gives_one_finding_with_its_cure() {
     let sound = findings(&[]).await;
-    assert!(!sound.iter().any(Finding::needs_mending), "{sound:?}");
+    assert!(!sound.iter().any(Finding::is_problem), "{sound:?}");
     assert!(sound.iter().any(|finding| finding.message == "a reset boots kernel 6.1.0"));
 
     let by_network = findings(&[("cmdline", "ro")]).await;
@@ -54,9 +56,17 @@ async fn each_fault_gives_one_finding_with_its_cure() {
             "sudo dnf install iperf`",
         ),
     ] {
-        let faults: Vec<Finding> =
-            findings(answers).await.into_iter().filter(Finding::needs_mending).collect();
+        let faults: Vec<Finding> = findings(answers).await.into_iter().filter(Finding::is_problem).collect();
         let [fault] = &faults[..] else { panic!("{check}: {faults:?}") };
         assert!(fault.check == check && fault.to_string().contains(words), "{fault:?}");
     }
+}
+
+#[test]
+fn a_failed_login_is_put_down_to_sudo_by_its_kind_and_not_by_its_words() {
+    let config = HostConfig::new(Role::Dut, "lab".parse().unwrap(), "ens1".into());
+    let by_sudo = anyhow::Error::new(SudoRefusal(RunError::LoginRefused("no root shell".into())));
+    assert_eq!(login_failure(&config, &by_sudo).check, "sudo");
+    assert!(is_disconnection(&by_sudo));
+    assert_eq!(login_failure(&config, &fatal("the banner says that sudo does not work")).check, "ssh");
 }

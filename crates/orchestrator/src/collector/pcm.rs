@@ -1,136 +1,172 @@
-//! Intel PCM's pcm-iio.
+//! IOMMU counters from Intel PCM's pcm-iio.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use iommu_lab_counters::pcm::{self, PcmCapture, Stack};
-use iommu_lab_counters::{CaptureError, EVERY_LINE, IommuRates};
-use iommu_lab_types::{Gbps, significant};
+use iommu_lab_counters::{CaptureError, EVERY_LINE};
+use iommu_lab_types::{Facts, Gbps, column, significant};
 use itertools::Itertools;
 
-use super::nic_traffic::Mismatch;
-use super::{Capture, Collector, PROBE_LIMIT, ProbeMode, Probed, last_words};
-use crate::host::{Host, Knob};
+use super::device_traffic::Mismatch;
+use super::{
+    Capture, ChosenBy, Collector, Notes, PROBE_LIMIT, ProbeContext, ProbeMode, Reading, Sampler, Timing,
+    last_error_line,
+};
+use crate::host::{CounterChoice, Host, Knob};
 use crate::shell::Command;
-use crate::testbed::TrialOutput;
 
 const NAME: &str = "pcm-iio";
-/// pcm-iio takes its event file from the working folder first. A build from source keeps it beside
-/// the program; anywhere else a stray one would silently change the events.
+/// Starts pcm-iio in its own folder. It looks for its event file in the working folder first. A build
+/// from source keeps that file beside the program, and a stray one elsewhere would change the events.
 const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/*}/" && exec "$tool" "$@""#;
-/// pcm-iio turns this on, and leaves it so.
+/// pcm-iio turns this parameter on, and leaves it on.
 const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
-const TRY: &str = include_str!("try-pcm.sh");
 /// The share of a stack's bytes that its other root ports may carry.
 const TOLERATED_FOREIGN_SHARE: f64 = 0.02;
-const WATCH: &str = include_str!("watch-pcm.sh");
+/// The fact that names the stack under which PCM lists the device.
+const STACK: &str = "stack";
 
-struct PcmIio {
+pub(super) struct PcmIio;
+
+struct PcmSampler {
     tool: String,
-    /// `None` where PCM's map of the machine lacks the NIC.
-    stack: Option<String>,
+    /// `None` if PCM's map of the machine lacks the device.
+    listed_stack: Option<String>,
 }
 
-pub(super) async fn probe(dut: &mut Host, probe_mode: ProbeMode) -> Result<Probed> {
-    let tool = dut.config.pcm_iio.clone();
-    if dut.attempt(Command::new("look for pcm-iio", r#"command -v "$1""#).arg(&tool)).await?.status != 0 {
-        return Ok(Err(format!("{tool} is not installed (on a Xeon: sudo apt-get install pcm)")));
+#[async_trait(?Send)]
+impl Collector for PcmIio {
+    fn name(&self) -> &'static str {
+        NAME
     }
-    if dut.machine.intel_model.is_some() {
-        if probe_mode == ProbeMode::Prepare {
-            dut.load_module("msr").await?;
-            dut.guard_knobs(&[Knob::File(ALLOW_WRITES.into())]).await?;
-        } else if !dut.has_module("msr").await? {
-            return Ok(Err("pcm-iio was not tried, since it needs the msr module, which a run loads".into()));
+
+    fn chosen_by(&self) -> ChosenBy {
+        ChosenBy::Counters(CounterChoice::PcmIio)
+    }
+
+    fn timing(&self) -> Timing {
+        Timing::DuringWindow
+    }
+
+    fn columns(&self) -> Vec<&'static str> {
+        let totals = [column::MISSES_PER_MIB, column::MISSES_PER_S, column::MEM_READS_PER_PAGE];
+        [totals, column::LEVEL_MISSES_PER_PAGE].concat()
+    }
+
+    async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
+        let ProbeContext { dut, device, mode, .. } = context;
+        let tool = dut.config.pcm_iio.clone();
+        let lookup = Command::new("look for pcm-iio", r#"command -v "$1""#).arg(&tool);
+        if dut.attempt(lookup).await?.status != 0 {
+            return Ok(Err(format!("{tool} is not installed (on a Xeon: sudo apt-get install pcm)")));
         }
+        if dut.machine.intel_model.is_some() {
+            if *mode == ProbeMode::Prepare {
+                dut.modules().load("msr").await?;
+                dut.knobs().save(&[Knob::File(ALLOW_WRITES.into())]).await?;
+            } else if !dut.modules().is_loaded("msr").await? {
+                let cause = "pcm-iio was not tried, since it needs the msr module, which a run loads";
+                return Ok(Err(cause.into()));
+            }
+        }
+        // The screen table lists the devices under each stack in every release of PCM.
+        let table = match take_one_sample(dut, &[]).await? {
+            Ok(table) => table,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let mut listed_stack =
+            device.address().and_then(|address| table.holding(address).ok()).map(Stack::to_string);
+        if listed_stack.is_none()
+            && let Some(&root_port) = device.path.first()
+            && let Ok(csv) = take_one_sample(dut, &["-csv", "-root-port"]).await?
+        {
+            listed_stack = csv.holding(root_port).ok().map(Stack::to_string);
+        }
+        Ok(Ok(Box::new(PcmSampler { tool, listed_stack })))
     }
-    // The screen table lists the devices under each stack in every release.
-    let mut stack = match sample(dut, &[]).await? {
-        Ok(table) => dut.machine.pci().and_then(|nic| table.holding(nic).ok()).map(Stack::to_string),
-        Err(cause) => return Ok(Err(cause)),
-    };
-    if let (None, Some(&root_port)) = (&stack, dut.machine.pci_path.first()) {
-        stack = sample(dut, &["-csv", "-root-port"])
-            .await?
-            .ok()
-            .and_then(|csv| Some(csv.holding(root_port).ok()?.to_string()));
+
+    fn read(&self, capture: &Capture<'_>, notes: &mut Notes) -> Result<Reading, String> {
+        let part = &capture.part;
+        let samples = pcm::read(part.samples.as_bytes(), part.lines.clone())
+            .map_err(|error| explain(part.stderr, &error))?;
+        notes.warnings.extend(samples.warnings.iter().cloned());
+
+        let fits_the_device = |stack: &&Stack| part.traffic.mismatch(stack.traffic()).is_none();
+        let fitting = samples.stacks.iter().filter(fits_the_device).collect_vec();
+        let stack = devices_stack(capture.facts.get(STACK), &samples.stacks, &fitting)?;
+        let gbps = |bytes| significant(Gbps::from(bytes).0, 4);
+        let comparison = format!(
+            "stack: {stack}\nstack_gbps: {}\nnic_gbps: {}\n",
+            gbps(stack.traffic()),
+            gbps(part.traffic.bytes)
+        );
+        notes.files.insert(format!("{NAME}.stack.txt"), comparison);
+
+        if let Some(mismatch) = part.traffic.mismatch(stack.traffic()) {
+            let hint = fitting.first().map(|other| format!("; the traffic seems to be on {other}"));
+            return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
+        }
+        // A device can span several root ports, but not if one of them moved all its bytes.
+        let foreign_share = 1.0 - stack.busiest_part.0 / stack.traffic().0;
+        if foreign_share > TOLERATED_FOREIGN_SHARE && part.traffic.mismatch(stack.busiest_part).is_none() {
+            return Err(Mismatch::TooMany.describe(&stack.to_string()));
+        }
+        Ok(Reading { iommu: stack.rates(), ..Reading::default() })
     }
-    Ok(Ok(Box::new(PcmIio { tool, stack })))
 }
 
-async fn sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmCapture, String>> {
-    let command = Command::new("try pcm-iio", TRY)
+impl Sampler for PcmSampler {
+    fn facts(&self) -> Facts {
+        self.listed_stack.iter().map(|stack| (STACK.to_owned(), stack.clone())).collect()
+    }
+
+    fn command(&self, output: &str, interval: Duration, limit: Duration) -> Option<Vec<String>> {
+        let seconds = format!("{:.3}", interval.as_secs_f64());
+        // pcm-iio ignores SIGHUP, so it must also end by itself.
+        let sample_count = format!("-i={:.0}", limit.div_duration_f64(interval));
+        let script = include_str!("watch-pcm.sh");
+        let argv = ["sh", "-c", script, NAME, output, &seconds, LAUNCH, &self.tool, &sample_count];
+        Some(argv.map(String::from).into())
+    }
+}
+
+async fn take_one_sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmCapture, String>> {
+    let command = Command::new("try pcm-iio", include_str!("try-pcm.sh"))
         .args([ALLOW_WRITES, LAUNCH, &dut.config.pcm_iio, "0.2", "-i=1"])
         .args(options);
     let output = dut.attempt(command.limit(PROBE_LIMIT)).await?;
     Ok(pcm::read(output.stdout.as_bytes(), EVERY_LINE).map_err(|error| explain(&output.stderr, &error)))
 }
 
+/// Says why pcm-iio gave no samples. Its own error message tells more than the parser's.
 fn explain(stderr: &str, error: &CaptureError) -> String {
     if matches!(error, CaptureError::LateSamples { .. }) {
         return error.to_string();
     }
-    pcm::failure(stderr).map_or_else(|| last_words(NAME, stderr, error), |known| known.to_string())
-}
-
-impl PcmIio {
-    /// The stack that PCM's map puts the NIC under, or else the only one that moved the NIC's bytes.
-    fn nics_stack<'a>(&self, stacks: &'a [Stack], fitting: &[&'a Stack]) -> Result<&'a Stack, String> {
-        if let Some(name) = &self.stack {
-            let listed = stacks.iter().find(|stack| stack.to_string() == *name);
-            return listed.ok_or_else(|| format!("pcm-iio no longer lists {name}"));
-        }
-        match fitting {
-            [stack] => Ok(stack),
-            [] => Err("pcm-iio does not list the NIC, and no stack moved just what the NIC did".into()),
-            several => Err(format!(
-                "pcm-iio does not list the NIC, and {} each moved what the NIC did",
-                several.iter().join(" and ")
-            )),
-        }
+    match pcm::failure(stderr) {
+        Some(known) => known.to_string(),
+        None => last_error_line(NAME, stderr).unwrap_or_else(|| error.to_string()),
     }
 }
 
-impl Collector for PcmIio {
-    fn name(&self) -> &'static str {
-        NAME
+/// Returns the stack under which PCM lists the device, or else the only one that moved the device's bytes.
+fn devices_stack<'a>(
+    listed: Option<&String>,
+    stacks: &'a [Stack],
+    fitting: &[&'a Stack],
+) -> Result<&'a Stack, String> {
+    if let Some(name) = listed {
+        let stack = stacks.iter().find(|stack| stack.to_string() == *name);
+        return stack.ok_or_else(|| format!("pcm-iio no longer lists {name}"));
     }
-
-    fn command(&self, output: &str, interval: Duration, limit: Duration) -> Option<Vec<String>> {
-        let script = ["sh", "-c", WATCH, NAME, output].map(String::from);
-        let arguments = [
-            format!("{:.3}", interval.as_secs_f64()),
-            LAUNCH.into(),
-            self.tool.clone(),
-            // pcm-iio ignores SIGHUP, so it must also end by itself.
-            format!("-i={:.0}", limit.div_duration_f64(interval)),
-        ];
-        Some(script.into_iter().chain(arguments).collect())
-    }
-
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String> {
-        let samples = pcm::read(capture.job.samples.as_bytes(), capture.window.clone());
-        let samples = samples.map_err(|error| explain(&capture.job.stderr, &error))?;
-        evidence.warnings.extend(samples.warnings.iter().cloned());
-        let fits = |stack: &&Stack| capture.nic.mismatch(stack.traffic()).is_none();
-        let fitting = samples.stacks.iter().filter(fits).collect_vec();
-        let stack = self.nics_stack(&samples.stacks, &fitting)?;
-        let gbps = |bytes| significant(Gbps::from(bytes).0, 4);
-        let account = format!(
-            "stack: {stack}\nstack_gbps: {}\nnic_gbps: {}\n",
-            gbps(stack.traffic()),
-            gbps(capture.nic.bytes)
-        );
-        evidence.raw.insert("pcm-iio.stack.txt".into(), account);
-        if let Some(mismatch) = capture.nic.mismatch(stack.traffic()) {
-            let hint = fitting.first().map(|other| format!("; the traffic seems to be on {other}"));
-            return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
-        }
-        // A NIC can span several root ports, but not if one of them moved all its bytes.
-        let foreign_share = 1.0 - stack.busiest_part.0 / stack.traffic().0;
-        if foreign_share > TOLERATED_FOREIGN_SHARE && capture.nic.mismatch(stack.busiest_part).is_none() {
-            return Err(Mismatch::TooMany.describe(&stack.to_string()));
-        }
-        Ok(stack.rates())
+    match fitting {
+        [stack] => Ok(stack),
+        [] => Err("pcm-iio does not list the NIC, and no stack moved just what the NIC did".into()),
+        several => Err(format!(
+            "pcm-iio does not list the NIC, and {} each moved what the NIC did",
+            several.iter().join(" and ")
+        )),
     }
 }

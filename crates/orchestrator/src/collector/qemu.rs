@@ -1,73 +1,137 @@
-//! The misses of QEMU's emulated VT-d unit, from its trace. Only counts are kept: the trace grows by
-//! megabytes a second.
+//! The misses of QEMU's emulated VT-d unit, from QEMU's trace. Only their counts are kept, because the
+//! trace grows by megabytes a second.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use anyhow::Result;
+use async_trait::async_trait;
 use iommu_lab_counters::IommuRates;
-use iommu_lab_types::EventRate;
+use iommu_lab_types::{EventRate, column};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Capture, Collector, Probed};
-use crate::host::Machine;
-use crate::testbed::TrialOutput;
+use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, Sampler, Timing};
+use crate::base::raw_files::RawFiles;
 
-struct Trace {
+/// It has a line `edge: SECONDS MISSES` for each snapshot, counted from the window's opening.
+const FILE: &str = "qemu-trace.txt";
+
+pub(super) struct QemuTrace;
+
+struct TraceSampler {
     misses: Arc<AtomicU64>,
-    /// The counts at the last window's edges.
-    edges: Vec<(Instant, u64)>,
+    /// The time and the count at each snapshot of the latest window.
+    marks: Vec<(Instant, u64)>,
     _reader: AbortOnDropHandle<io::Result<()>>,
 }
 
-pub(super) fn probe(trace: &Path, machine: &Machine) -> Probed {
-    let nic = machine.pci().ok_or("the guest's NIC is no PCI device")?;
-    let pipe = pipe::OpenOptions::new()
-        .open_receiver(trace)
-        .map_err(|error| format!("cannot read QEMU's trace: {error}"))?;
-    let misses = Arc::new(AtomicU64::new(0));
-    let (counter, wanted) = (Arc::clone(&misses), format!("page update sid {:#x} ", nic.requester_id()));
-    let reader = tokio::spawn(async move {
-        let mut lines = BufReader::with_capacity(1 << 16, pipe).lines();
-        while let Some(line) = lines.next_line().await? {
-            counter.fetch_add(line.contains(&wanted).into(), Ordering::Relaxed);
-        }
-        Ok(())
-    });
-    Ok(Box::new(Trace { misses, edges: Vec::new(), _reader: AbortOnDropHandle::new(reader) }))
-}
-
-impl Collector for Trace {
+#[async_trait(?Send)]
+impl Collector for QemuTrace {
     fn name(&self) -> &'static str {
         "qemu-trace"
     }
 
-    fn mark_edge(&mut self, place: usize) {
-        self.edges.truncate(place);
-        self.edges.push((Instant::now(), self.misses.load(Ordering::Relaxed)));
+    fn chosen_by(&self) -> ChosenBy {
+        ChosenBy::Guests
     }
 
-    fn rates(&self, capture: &Capture<'_>, evidence: &mut TrialOutput) -> Result<IommuRates, String> {
-        let [Some((opened, before)), Some((closed, after))] =
-            capture.edges.map(|place| self.edges.get(place).copied())
-        else {
-            return Err("the trace has no window".into());
-        };
-        let (misses, seconds) = (after - before, (closed - opened).as_secs_f64());
-        let edge = |(at, count): &(Instant, u64)| {
-            format!("edge: {} {}\n", at.duration_since(opened).as_secs_f64(), count.saturating_sub(before))
-        };
-        evidence.raw.insert(
-            "qemu-trace.txt".into(),
-            format!(
-                "vtd_iotlb_page_update: {misses}\nseconds: {seconds}\n{}",
-                self.edges.iter().map(edge).collect::<String>()
-            ),
-        );
-        Ok(IommuRates { misses: Some(EventRate(misses as f64 / seconds)), ..IommuRates::default() })
+    fn timing(&self) -> Timing {
+        Timing::DuringWindow
+    }
+
+    fn columns(&self) -> Vec<&'static str> {
+        vec![column::MISSES_PER_MIB, column::MISSES_PER_S]
+    }
+
+    async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
+        Ok(TraceSampler::start(context).map(|sampler| Box::new(sampler) as Box<dyn Sampler>))
+    }
+
+    fn read(&self, capture: &Capture<'_>, _: &mut Notes) -> Result<Reading, String> {
+        let misses = miss_rate(capture.files.text(FILE), capture.part.snapshots);
+        let misses = misses.ok_or("the trace has no window")?;
+        Ok(Reading {
+            iommu: IommuRates { misses: Some(misses), ..IommuRates::default() },
+            ..Reading::default()
+        })
+    }
+}
+
+/// Returns the rate of misses between the snapshots with these indices.
+fn miss_rate(file: &str, [first, last]: [usize; 2]) -> Option<EventRate> {
+    let mark = |index: usize| {
+        let line = file.lines().filter_map(|line| line.strip_prefix("edge: ")).nth(index)?;
+        let (seconds, misses) = line.split_once(' ')?;
+        Some((seconds.parse::<f64>().ok()?, misses.parse::<u64>().ok()?))
+    };
+    let (start, misses_before) = mark(first)?;
+    let (end, misses_after) = mark(last)?;
+    let misses = misses_after.checked_sub(misses_before)?;
+    (end > start).then(|| EventRate(misses as f64 / (end - start)))
+}
+
+impl TraceSampler {
+    /// Starts a task that counts the device's misses for as long as the sampler lives.
+    fn start(context: &ProbeContext<'_>) -> Result<Self, String> {
+        let path = context.qemu_trace.ok_or("the DUT is no guest of ours")?;
+        let address = context.device.address().ok_or("the guest's NIC is no PCI device")?;
+        let pipe = pipe::OpenOptions::new()
+            .open_receiver(path)
+            .map_err(|error| format!("cannot read QEMU's trace: {error}"))?;
+        let misses = Arc::new(AtomicU64::new(0));
+        let counter = Arc::clone(&misses);
+        let miss_event = format!("page update sid {:#x} ", address.requester_id());
+        let reader = tokio::spawn(async move {
+            let mut lines = BufReader::with_capacity(1 << 16, pipe).lines();
+            while let Some(line) = lines.next_line().await? {
+                if line.contains(&miss_event) {
+                    counter.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+            Ok(())
+        });
+        Ok(Self { misses, marks: Vec::new(), _reader: AbortOnDropHandle::new(reader) })
+    }
+}
+
+impl Sampler for TraceSampler {
+    fn mark_snapshot(&mut self, index: usize) {
+        self.marks.truncate(index);
+        self.marks.push((Instant::now(), self.misses.load(Ordering::Relaxed)));
+    }
+
+    fn keep_samples(&self, files: &mut RawFiles) {
+        let (Some(first), Some(last)) = (self.marks.first(), self.marks.last()) else { return };
+        let since_first = |(time, count): &(Instant, u64)| ((*time - first.0).as_secs_f64(), count - first.1);
+        let (seconds, misses) = since_first(last);
+        let mut text = format!("vtd_iotlb_page_update: {misses}\nseconds: {seconds}\n");
+        for (seconds, misses) in self.marks.iter().map(since_first) {
+            text += &format!("edge: {seconds} {misses}\n");
+        }
+        files.insert(FILE.into(), text);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::base::testing::seeded())]
+
+        #[test]
+        fn the_stored_counts_give_the_rate_between_any_two_snapshots(first in 0..1000u64, second in 0..1000u64) {
+            let total = first + second;
+            let file = format!("seconds: 4\nedge: 0 0\nedge: 2 {first}\nedge: 4 {total}\n");
+            prop_assert_eq!(miss_rate(&file, [0, 2]), Some(EventRate(total as f64 / 4.0)));
+            prop_assert_eq!(miss_rate(&file, [1, 2]), Some(EventRate(second as f64 / 2.0)));
+            prop_assert_eq!([miss_rate(&file, [1, 1]), miss_rate(&file, [0, 3])], [None, None]);
+        }
     }
 }

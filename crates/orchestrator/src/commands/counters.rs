@@ -13,15 +13,17 @@ use crate::cli::CountersArgs;
 
 pub fn run(args: &CountersArgs) -> Result<()> {
     let name = args.file.display();
-    let input: Box<dyn Read> = match &args.file {
-        dash if dash == "-" => Box::new(io::stdin()),
-        file => {
-            Box::new(File::open(file).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?)
-        }
+    let input: Box<dyn Read> = if args.file.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(&args.file).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?)
     };
-    let choice = args.stack.clone().map(StackChoice::Named).or(args.device.map(StackChoice::Holding));
-    let summary = summarise(input, &choice.unwrap_or(StackChoice::Busiest), args.gbps.map(Gbps))
-        .with_context(|| name.to_string())?;
+    let choice = match (&args.stack, args.device) {
+        (Some(stack), _) => StackChoice::Named(stack.clone()),
+        (None, Some(device)) => StackChoice::Holding(device),
+        (None, None) => StackChoice::Busiest,
+    };
+    let summary = summarise(input, &choice, args.gbps.map(Gbps)).with_context(|| name.to_string())?;
     ui::result(if args.json { serde_json::to_string_pretty(&summary)? } else { in_words(&summary) })?;
     summary.warnings.iter().for_each(ui::warn);
     Ok(())

@@ -11,21 +11,21 @@ use tokio::join;
 use crate::base::{prompt, ui};
 use crate::checks::{self, Finding, Level, Purpose};
 use crate::cli::DoctorArgs;
-use crate::config::HostConfig;
-use crate::host::{Host, Nic};
+use crate::host::{Host, HostConfig, Nic};
 use crate::plan::Plan;
+use crate::provision;
 use crate::testbed::refuse_unsafe;
 
-/// So that a silent host is named within 30 s.
+/// This is short enough that a silent host is named within 30 s.
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);
 const RETRY: &str = "run `iommu-lab doctor` again";
 
-/// One host's examination.
-struct Visit {
+/// What was found on one host.
+struct Examination {
     role: Role,
     findings: Vec<Finding>,
-    /// `None` if the host or its NIC could not be read.
-    seen: Option<(Host, Nic)>,
+    /// The host and its NIC, or `None` if either could not be read.
+    reached: Option<(Host, Nic)>,
 }
 
 #[derive(Serialize)]
@@ -56,13 +56,13 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
         is_traced: guests.is_some(),
     };
     let (mut dut, mut generator) =
-        join!(Visit::to(&config.dut, &purpose), Visit::to(&config.generator, &purpose));
-    dut.look_across(&generator, plan.as_ref()).await;
-    generator.look_across(&dut, plan.as_ref()).await;
+        join!(Examination::of(&config.dut, &purpose), Examination::of(&config.generator, &purpose));
+    dut.check_with_peer(&generator, plan.as_ref()).await;
+    generator.check_with_peer(&dut, plan.as_ref()).await;
 
-    let rows = [&dut, &generator]
-        .into_iter()
-        .flat_map(|visit| visit.findings.iter().map(|finding| Row { host: visit.role, finding }));
+    let rows = [&dut, &generator].into_iter().flat_map(|examination| {
+        examination.findings.iter().map(|finding| Row { host: examination.role, finding })
+    });
     let rows = rows.collect_vec();
     let [errors, warnings] = [Level::Error, Level::Warning]
         .map(|level| rows.iter().filter(|row| row.finding.level == level).count());
@@ -79,42 +79,42 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
     Ok(())
 }
 
-impl Visit {
-    async fn to(config: &HostConfig, purpose: &Purpose<'_>) -> Self {
-        let mut visit = Self { role: config.role, findings: Vec::new(), seen: None };
-        let login = prompt::within(SILENCE_LIMIT, Host::over_ssh(config.clone())).await;
+impl Examination {
+    async fn of(config: &HostConfig, purpose: &Purpose<'_>) -> Self {
+        let mut examination = Self { role: config.role, findings: Vec::new(), reached: None };
+        let login =
+            prompt::within(SILENCE_LIMIT, Host::over_ssh(config.clone(), provision::programs())).await;
         let silent = || {
             Err(anyhow!(
                 "the {} ({}) gave no shell within {}",
                 config.role,
-                config.ssh,
+                config.login.destination,
                 ui::roughly(SILENCE_LIMIT)
             ))
         };
         match login.unwrap_or_else(silent) {
-            Err(error) => visit.findings.push(checks::login_failure(config, &error)),
-            Ok(mut host) => match checks::examine(&mut host, purpose, &mut visit.findings).await {
-                Ok(nic) => visit.seen = nic.map(|nic| (host, nic)),
-                Err(error) => visit.findings.push(Finding::from_error("ssh", &error, RETRY)),
+            Err(error) => examination.findings.push(checks::login_failure(config, &error)),
+            Ok(mut host) => match checks::examine(&mut host, purpose, &mut examination.findings).await {
+                Ok(nic) => examination.reached = nic.map(|nic| (host, nic)),
+                Err(error) => examination.findings.push(Finding::from_error("ssh", &error, RETRY)),
             },
         }
-        visit
+        examination
     }
 
-    /// The checks that take both hosts.
-    async fn look_across(&mut self, other: &Self, plan: Option<&Plan>) {
-        let Some((host, nic)) = &mut self.seen else { return };
-        let peer = other.seen.as_ref().map(|(host, nic)| (host, nic));
+    /// Makes the checks that take both hosts.
+    async fn check_with_peer(&mut self, other: &Self, plan: Option<&Plan>) {
+        let Some((host, nic)) = &mut self.reached else { return };
+        let peer = other.reached.as_ref().map(|(host, nic)| (host, nic));
         let link = checks::between(host, nic, peer).await;
         self.findings.extend(link.unwrap_or_else(|error| vec![Finding::from_error("link", &error, RETRY)]));
-        // An error above may be this same refusal.
-        if let Some(((peer, _), plan)) =
-            peer.zip(plan).filter(|_| self.findings.iter().all(|finding| finding.level < Level::Error))
+        // An error that was already found may be this same refusal, which is then not repeated.
+        let has_errors = self.findings.iter().any(|finding| finding.level == Level::Error);
+        if !has_errors
+            && let (Some((peer, _)), Some(plan)) = (peer, plan)
+            && let Err(refusal) = refuse_unsafe(host, peer, plan)
         {
-            let refusal = refuse_unsafe(host, peer, plan).err();
-            self.findings.extend(
-                refusal.map(|error| Finding::from_error("safety", &error, "drop that factor with --unset")),
-            );
+            self.findings.push(Finding::from_error("safety", &refusal, "drop that factor with --unset"));
         }
     }
 

@@ -10,6 +10,7 @@ mod integration;
 mod presets;
 mod provision;
 mod published;
+mod recompute;
 mod report;
 mod restore;
 mod results;
@@ -37,6 +38,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::FitModel(args) => fit_model::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Recompute(args) => recompute::run(&args),
         Command::Counters(args) => counters::run(&args),
         Command::Restore(args) => restore::run(&args).await,
         Command::Presets(args) => presets::run(&args),
@@ -48,7 +50,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
     }
 }
 
-/// There is no lab if the simulator is named.
+/// Loads the experiment and the lab that `doctor` and `provision` are about. The simulator is no lab.
 fn purpose(args: PurposeArgs) -> Result<(Option<Experiment>, Option<Lab>)> {
     let experiment =
         args.experiment.map(|path| load_experiment(&path, &args.overrides.into())).transpose()?;

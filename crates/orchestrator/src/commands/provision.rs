@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use tokio::join;
 
@@ -18,7 +18,10 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
     let Some(lab) = lab else { return ui::result("nothing to do: the simulator has no hosts") };
     let experiment = experiment.as_ref();
     let (config, _guests) = lab.start().await?;
-    let (mut dut, mut generator) = both(join!(Host::over_ssh(config.dut), Host::over_ssh(config.generator)))?;
+    let (mut dut, mut generator) = both(join!(
+        Host::over_ssh(config.dut, provision::programs()),
+        Host::over_ssh(config.generator, provision::programs())
+    ))?;
     let (for_dut, for_generator) =
         both(join!(provision::plan(&mut dut, experiment), provision::plan(&mut generator, experiment)))?;
     let plans = [(dut.role(), &for_dut), (generator.role(), &for_generator)];
@@ -36,26 +39,32 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
     if args.dry_run {
         return Ok(());
     }
-    let (dut, generator) =
-        join!(ready(&mut dut, &for_dut, experiment), ready(&mut generator, &for_generator, experiment));
+    let (dut, generator) = join!(
+        apply_under_lock(&mut dut, &for_dut, experiment),
+        apply_under_lock(&mut generator, &for_generator, experiment)
+    );
     first_of([dut, generator])?;
     ui::result("both hosts are ready. Packages stay; modules and addresses last until a reboot")
 }
 
-async fn ready(host: &mut Host, steps: &[Step], experiment: Option<&Experiment>) -> Result<()> {
+async fn apply_under_lock(host: &mut Host, steps: &[Step], experiment: Option<&Experiment>) -> Result<()> {
     if steps.is_empty() {
         return Ok(());
     }
-    host.hold(Duration::ZERO).await?;
-    let applied = async {
-        // Restoring would later undo our changes along with that run's.
-        ensure!(
-            !host.has_journal().await?,
-            "an earlier run left the {} changed; run `iommu-lab restore` first",
-            host.role()
-        );
-        provision::apply(host, steps, experiment).await
-    };
-    let applied = applied.await;
-    applied.and(host.release().await)
+    host.lock().hold(Duration::ZERO).await?;
+    let applied = apply_unless_journalled(host, steps, experiment).await;
+    let released = host.lock().release().await;
+    applied.and(released)
+}
+
+async fn apply_unless_journalled(
+    host: &mut Host,
+    steps: &[Step],
+    experiment: Option<&Experiment>,
+) -> Result<()> {
+    // Restoring would later undo our changes along with that run's.
+    if host.journal().exists().await? {
+        bail!("an earlier run left the {} changed; run `iommu-lab restore` first", host.role());
+    }
+    provision::apply(host, steps, experiment).await
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use iommu_lab_analysis::{Dataset, DatasetBuilder, RunContext, Traces};
-use iommu_lab_types::{Metrics, Seconds, Settings, Source, TrialRecord, Value, column, describe};
+use iommu_lab_types::{Metrics, Seconds, Settings, Source, TrialRecord, Value, catalogue, column, describe};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -101,9 +101,9 @@ fn point(row: &IndexMap<String, String>) -> Result<Published> {
         |name: &str| row.get(name).cloned().with_context(|| format!("the published points lack `{name}`"));
     let number = |name: &str| row.get(name)?.parse::<f64>().ok();
     let setting = |(key, text): (&String, &String)| {
-        Some((key.clone(), factor::find(key)?.kind.accept(key, &Value::text(text)).ok()?))
+        Some((key.clone(), factor::accept(catalogue::factor(key)?.kind, key, &Value::text(text)).ok()?))
     };
-    let metrics = row.keys().filter(|name| *name != "time_s" && factor::find(name).is_none());
+    let metrics = row.keys().filter(|name| *name != "time_s" && catalogue::factor(name).is_none());
     Ok(Published {
         experiment: text("experiment")?,
         preset: text("preset")?,

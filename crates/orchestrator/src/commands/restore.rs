@@ -6,8 +6,9 @@ use tokio::join;
 use crate::base::error::{first_of, is_disconnection};
 use crate::base::ui;
 use crate::cli::RestoreArgs;
-use crate::config::HostConfig;
-use crate::host::Host;
+use crate::host::restore::undo_earlier_run;
+use crate::host::{Host, HostConfig};
+use crate::provision;
 use crate::run::runner::MAX_ATTEMPTS;
 use crate::testbed::vm::Guests;
 use crate::testbed::{Choice, Lab};
@@ -22,22 +23,23 @@ pub async fn run(args: &RestoreArgs) -> Result<()> {
         },
     };
     let config = config.ignoring_logins(args.logins.ignore_logins);
-    // Each by itself, so that a host which is away does not keep the other from being restored.
+    // Each host is restored by itself, so that one which is away does not hold up the other.
     let (dut, generator) = join!(restore(config.dut, args.force), restore(config.generator, args.force));
     let was_changed = [&dut, &generator].iter().any(|outcome| matches!(outcome, Ok(true)));
     first_of([dut.map(drop), generator.map(drop)])?;
     ui::result(if was_changed { "the hosts are restored" } else { "nothing to restore" })
 }
 
+/// Returns true if the host had a journal to undo.
 async fn restore(config: HostConfig, force: bool) -> Result<bool> {
-    let mut host = Host::over_ssh(config).await?;
-    let mut restored = host.restore_leftovers(force).await;
+    let mut host = Host::over_ssh(config, provision::programs()).await?;
+    let mut restored = undo_earlier_run(&mut host, force).await;
     for _ in 1..MAX_ATTEMPTS {
         if restored.as_ref().is_err_and(is_disconnection) {
-            host.reconnect().await?;
-            restored = host.restore_leftovers(force).await;
+            host.presence().reconnect().await?;
+            restored = undo_earlier_run(&mut host, force).await;
         }
     }
-    let released = host.release().await;
+    let released = host.lock().release().await;
     restored.and_then(|was_changed| released.map(|()| was_changed))
 }

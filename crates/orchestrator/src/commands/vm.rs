@@ -23,24 +23,29 @@ pub async fn run(command: VmCommand) -> Result<()> {
             ];
             ui::result(format_args!("the guests are up\n{}", ui::pairs(&lines)))
         }
-        VmCommand::Down => ui::result(
-            Guests::kept()?.map(Guests::down).map_or("no guests are running", |()| "the guests are down"),
-        ),
+        VmCommand::Down => match Guests::kept()? {
+            Some(guests) => {
+                guests.down();
+                ui::result("the guests are down")
+            }
+            None => ui::result("no guests are running"),
+        },
         VmCommand::Ssh { guest, command } => {
             let config = Guests::kept()?
                 .context("no guests are running; start them with `iommu-lab vm up`")?
                 .config()?;
-            let host = if guest == Role::Dut { config.dut } else { config.generator };
+            let login = if guest == Role::Dut { config.dut.login } else { config.generator.login };
             let mut ssh = Command::new("ssh");
-            ssh.args(["-F", "/dev/null", "-o", "IdentitiesOnly=yes", "-i"]).args(host.identity_file);
-            ssh.args(host.known_hosts.map(|file| format!("-oUserKnownHostsFile=\"{}\"", file.display())));
-            ssh.args(host.ssh.port.map(|port| format!("-p{port}"))).args([
-                "-l",
-                "root",
-                "--",
-                &host.ssh.host,
-            ]);
-            Err(ssh.args(command).exec()).context("cannot run ssh")
+            ssh.args(["-F", "/dev/null", "-o", "IdentitiesOnly=yes", "-i"]).args(login.identity_file);
+            if let Some(file) = login.known_hosts {
+                ssh.arg(format!("-oUserKnownHostsFile=\"{}\"", file.display()));
+            }
+            if let Some(port) = login.destination.port {
+                ssh.arg(format!("-p{port}"));
+            }
+            ssh.args(["-l", "root", "--", &login.destination.host]).args(command);
+            // `exec` returns only if it fails.
+            Err(ssh.exec()).context("cannot run ssh")
         }
     }
 }

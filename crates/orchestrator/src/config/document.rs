@@ -91,11 +91,6 @@ impl Document {
         table.into_iter().map(entry).collect()
     }
 
-    // INTERIM: use error_at
-    pub fn mistake(&self, place: Option<Range<usize>>, diagnostic: Diagnostic) -> anyhow::Error {
-        self.error_at(place, diagnostic)
-    }
-
     /// Returns an error that names this file, and the line of `place`, which is a range of bytes.
     pub fn error_at(&self, place: Option<Range<usize>>, diagnostic: Diagnostic) -> anyhow::Error {
         let line = place

@@ -24,6 +24,6 @@ pub use schedule::Extra;
 pub use schema::FileKind;
 pub use search::WallSearch;
 pub use sweep::listed;
-pub use testbed::{BootChoice, CounterChoice, HostConfig, TestbedConfig};
+pub use testbed::TestbedConfig;
 #[cfg(any(test, feature = "fuzz"))]
 pub use {document::Document, experiment_file::parse as parse_experiment};

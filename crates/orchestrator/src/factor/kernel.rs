@@ -55,8 +55,9 @@ pub fn free_hugepages(host: &Host, kib: u32, pages: u64) -> Setting {
 fn hugepage_pool(host: &Host, kib: u32) -> Knob {
     let folder = host
         .machine
-        .tunables
-        .nic_node
+        .device()
+        .pci()
+        .numa_node
         .map_or("kernel/mm".into(), |node| format!("devices/system/node/node{node}"));
     Knob::File(format!("{}/{folder}/hugepages/hugepages-{kib}kB/nr_hugepages", host.config.sysfs_root))
 }

@@ -1,13 +1,9 @@
 //! How each factor is applied to a host, read back and undone. The catalogue in `iommu_lab_types` says
 //! what the factors are.
 
-// INTERIM: until the testbed calls the new functions
-#![allow(dead_code, unused_imports)]
-
 mod accept;
 mod effects;
 mod feature;
-mod interim;
 pub mod kernel;
 mod keys;
 mod network;
@@ -18,11 +14,10 @@ use iommu_lab_types::Value;
 use iommu_lab_types::catalogue;
 
 use crate::host::{Host, Nic, NicSettings, Setting};
-use effects::{EFFECTS, Effect as Applied, HostEffect};
+use effects::{EFFECTS, Effect, HostEffect};
 
 pub use accept::accept;
 pub use effects::Reach;
-pub use interim::*;
 pub use kernel::{ModuleParameter, free_hugepages};
 pub use keys::{as_feature, core_names, help, keys, normalised, settings_of, simulated_only};
 pub use nic::{HARDWARE_GRO, check_lro, pause_remark};
@@ -40,7 +35,7 @@ pub struct Target<'a> {
 
 /// Returns how a key takes effect, and the member of a family that it names.
 /// A factor that only says how a trial is run has no effect on a host.
-fn effect_of(key: &str) -> Option<(&'static Applied, &str)> {
+fn effect_of(key: &str) -> Option<(&'static Effect, &str)> {
     let factor = catalogue::factor(key)?;
     let (_, effect) = EFFECTS.iter().find(|(name, _)| *name == factor.name)?;
     Some((effect, factor.member(catalogue::without_host(key)).unwrap_or_default()))
@@ -48,7 +43,7 @@ fn effect_of(key: &str) -> Option<(&'static Applied, &str)> {
 
 fn host_effect_of(key: &str) -> Option<(&'static HostEffect, &str)> {
     match effect_of(key)? {
-        (Applied::Host(effect), member) => Some((effect, member)),
+        (Effect::Host(effect), member) => Some((effect, member)),
         _ => None,
     }
 }
@@ -56,10 +51,10 @@ fn host_effect_of(key: &str) -> Option<(&'static HostEffect, &str)> {
 /// Edits the NIC's wanted settings so that a factor has `value`, or says why this NIC cannot give it.
 pub fn set_on_nic(key: &str, wanted: &mut NicSettings, nic: &Nic, value: &Value) -> Result<(), String> {
     match effect_of(key) {
-        Some((Applied::Nic { set, .. } | Applied::Host(HostEffect { prepare_nic: Some(set), .. }), _)) => {
+        Some((Effect::Nic { set, .. } | Effect::Host(HostEffect { prepare_nic: Some(set), .. }), _)) => {
             set(wanted, nic, value)
         }
-        Some((Applied::NicFamily { set, .. }, member)) => set(wanted, nic, member, value),
+        Some((Effect::NicFamily { set, .. }, member)) => set(wanted, nic, member, value),
         _ => Ok(()),
     }
 }
@@ -68,8 +63,8 @@ pub fn set_on_nic(key: &str, wanted: &mut NicSettings, nic: &Nic, value: &Value)
 /// and the inner one that this NIC does not show it.
 pub fn read_from_nic(key: &str, nic: &Nic) -> Option<Option<Value>> {
     match effect_of(key)? {
-        (Applied::Nic { read, .. }, _) => Some(read(nic)),
-        (Applied::NicFamily { read, .. }, member) => Some(read(nic, member)),
+        (Effect::Nic { read, .. }, _) => Some(read(nic)),
+        (Effect::NicFamily { read, .. }, member) => Some(read(nic, member)),
         _ => None,
     }
 }
@@ -96,26 +91,21 @@ pub fn modules(key: &str, value: &Value, host: &Host) -> Vec<String> {
 }
 
 pub fn needs_boot(key: &str) -> bool {
-    matches!(effect_of(key), Some((Applied::Boot, _)))
+    matches!(effect_of(key), Some((Effect::Boot, _)))
 }
 
 /// Whether a factor chooses the CPUs of a host's workload or interrupts.
 pub fn is_placement(key: &str) -> bool {
-    matches!(effect_of(key), Some((Applied::Placement, _)))
-}
-
-/// Whether a factor is part of the NIC's own settings, which `read_from_nic` reads back.
-pub fn is_nic_setting(key: &str) -> bool {
-    matches!(effect_of(key), Some((Applied::Nic { .. } | Applied::NicFamily { .. }, _)))
+    matches!(effect_of(key), Some((Effect::Placement, _)))
 }
 
 /// Whether changing a factor can disturb the traffic of the NIC under test.
 pub fn changes_nic(key: &str) -> bool {
     match effect_of(key) {
-        None | Some((Applied::Boot, _)) => false,
-        Some((Applied::Host(effect), _)) => effect.reach == Reach::Nic,
+        None | Some((Effect::Boot, _)) => false,
+        Some((Effect::Host(effect), _)) => effect.reach == Reach::Nic,
         Some((
-            Applied::Nic { .. } | Applied::NicFamily { .. } | Applied::Placement | Applied::DriverBinding,
+            Effect::Nic { .. } | Effect::NicFamily { .. } | Effect::Placement | Effect::DriverBinding,
             _,
         )) => true,
     }

@@ -24,7 +24,7 @@ pub fn enable_ntuple_filters(wanted: &mut NicSettings, nic: &Nic, arfs: &Value) 
 
 pub fn arfs(Target { host, nic, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>, String> {
     let on = *on == Value::Bool(true);
-    let driver = host.machine.driver.as_str();
+    let driver = host.machine.interface.driver.as_str();
     if on && !STEERING_DRIVERS.contains(&driver) {
         return Err(format!("its driver, {driver}, is not known to steer flows"));
     }
@@ -33,7 +33,7 @@ pub fn arfs(Target { host, nic, .. }: &Target<'_>, on: &Value) -> Result<Vec<Set
     let queue_table = |queue| {
         Knob::File(format!(
             "{}/class/net/{}/queues/rx-{queue}/rps_flow_cnt",
-            host.config.sysfs_root, host.machine.nic
+            host.config.sysfs_root, host.machine.interface.name
         ))
         .at(flows_per_queue)
     };
@@ -114,7 +114,7 @@ pub fn speed(Target { host, found, .. }: &Target<'_>, gbps: &Value) -> Result<Ve
     }
     let negotiates = ethtool::pairs(text).any(|pair| pair == ("Auto-negotiation", "on"));
     let state = if negotiates { format!("negotiate {chosen}") } else { format!("force {megabits} full") };
-    Ok(vec![Knob::Link(host.machine.nic.clone()).at(state)])
+    Ok(vec![Knob::Link(host.machine.interface.name.clone()).at(state)])
 }
 
 pub fn congestion(Target { host, .. }: &Target<'_>, name: &Value) -> Result<Vec<Setting>, String> {
@@ -142,7 +142,7 @@ pub fn drops(Target { host, .. }: &Target<'_>, pct: &Value) -> Result<Vec<Settin
     if !host.machine.tools.contains("nft") {
         return Err("it lacks nft; run `iommu-lab provision`".into());
     }
-    Ok(vec![Knob::Drops(host.machine.nic.clone()).at(per_million.round())])
+    Ok(vec![Knob::Drops(host.machine.interface.name.clone()).at(per_million.round())])
 }
 
 pub fn drop_modules(_: &Host, pct: &Value) -> Vec<String> {

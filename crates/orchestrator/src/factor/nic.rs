@@ -204,7 +204,7 @@ pub fn read_queues(nic: &Nic) -> Option<Value> {
 mod tests {
     use super::*;
     use crate::host::Machine;
-    use crate::shell::scripted::sections;
+    use crate::shell::testing::sections;
 
     fn nic(section: &str, text: &str) -> Nic {
         Nic::parse(&sections(&[("link", "2: eth1: <UP> mtu 1500"), (section, text)]), &Machine::default())

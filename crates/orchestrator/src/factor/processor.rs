@@ -19,7 +19,9 @@ pub fn ddio(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>
     if machine.intel_model != Some(DDIO_MODEL) || machine.is_guest {
         return Err("only Skylake and Cascade Lake Xeons on bare metal have a known switch; later ones may have one in firmware".into());
     }
-    let [root_port, _, ..] = machine.pci_path[..] else { return Err("its NIC is below no root port".into()) };
+    let [root_port, _, ..] = machine.device().pci().path[..] else {
+        return Err("its NIC is below no root port".into());
+    };
     let config = format!("{}/bus/pci/devices/{root_port}/config", host.config.sysfs_root);
     Ok(vec![Knob::Ddio(config).at(on)])
 }
@@ -80,7 +82,7 @@ pub fn smt(Target { host, .. }: &Target<'_>, on: &Value) -> Result<Vec<Setting>,
         ("on" | "off", on) => {
             Ok(vec![file("control").at(if on { "on" } else { "off" }), file("active").at(u8::from(on))])
         }
-        ("notsupported", false) if host.machine.is_guest && !host.machine.nic_is_software() => {
+        ("notsupported", false) if host.machine.is_guest && !host.machine.device().is_software() => {
             Err("the hypervisor does not say whether its CPUs share cores".into())
         }
         ("forceoff" | "notsupported", false) => Ok(Vec::new()),

@@ -6,16 +6,15 @@ use iommu_lab_types::{IommuMode, Role};
 
 use crate::base::deadline::Deadline;
 use crate::commands::init::hosts::Inventory;
-use crate::config::HostConfig;
-use crate::host::boot::{BootEntry, Scheme, cmdline};
-use crate::host::{Claim, Host, IommuVendor, holder_of};
-use crate::shell::{Command, Destination, Output, Shell};
+use crate::host::boot::{BootEntry, cmdline};
+use crate::host::{Host, HostConfig, IommuVendor, LockAnswer, describe_holder};
+use crate::shell::{Command, Destination, LoginSettings, Output, Shell};
 
 /// Runs nothing, and gives every command the same answer.
-struct Parrot(String);
+struct FixedAnswer(String);
 
 #[async_trait(?Send)]
-impl Shell for Parrot {
+impl Shell for FixedAnswer {
     async fn connect(&mut self) -> Result<()> {
         Ok(())
     }
@@ -30,23 +29,30 @@ pub fn read(text: &str) -> Option<()> {
     let mut redactor = iommu_lab_analysis::Redactor::default();
     _ = (redactor.setting("cmdline", first_line), redactor.setting("reason", text));
     _ = (Destination::chain(first_line), first_line.parse::<Deadline>(), cmdline::accept(first_line));
-    _ = holder_of(Claim::parse(first_line).text);
+    if let LockAnswer::HeldByOther(lock) = LockAnswer::parse(first_line) {
+        describe_holder(lock.text);
+    }
     tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(ask(text)).ok()
 }
 
-pub fn config() -> HostConfig {
-    HostConfig::new(Role::Dut, Destination::default(), "ens1".into())
+pub fn config() -> LoginSettings {
+    LoginSettings::default()
 }
 
 async fn ask(text: &str) -> Result<()> {
-    let mut host = Host::connect(config(), Box::new(Parrot(text.into()))).await?;
-    _ = (host.read_nic().await, host.other_users().await, Inventory::of(&mut host).await);
-    _ = host.take_snapshot().await;
-    _ = host.reboot_blockers().await;
-    let Scheme { loader, .. } = Scheme::of(&mut host).await?;
-    let (kernel, own) = (host.machine.kernel.clone(), cmdline::split(&host.machine.cmdline));
+    let config = HostConfig::new(Role::Dut, Destination::default(), "ens1".into());
+    let mut host = Host::connect(config, Box::new(FixedAnswer(text.into())), []).await?;
+    _ = host.nic().read().await;
+    _ = host.inspect().other_users().await;
+    _ = Inventory::of(&mut host).await;
+    _ = host.snapshots().take().await;
+    _ = host.inspect().reboot_blockers().await;
+    let loader = host.inspect().boot_setup().await?.loader;
+    let kernel = host.machine.kernel.clone();
+    let running = host.machine.cmdline.clone();
+    let own = cmdline::split(&running);
     let spelling = host.machine.spelling_for(&kernel);
     let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, spelling).unwrap_or(own);
     let loader = loader.map_err(|diagnostic| anyhow::Error::msg(diagnostic.problem))?;
-    loader.arm(&mut host, &BootEntry { kernel, parameters }).await
+    loader.arm(host.remote(), &BootEntry { kernel, parameters }, &running).await
 }

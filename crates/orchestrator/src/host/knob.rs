@@ -8,41 +8,38 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::Host;
+use super::{Journal, Remote, scripts};
 use crate::base::ui;
 use crate::shell::{Command, Sections};
 
-const SCRIPT: &str = concat!(include_str!("scripts/knob-kinds.sh"), include_str!("scripts/knobs.sh"));
 /// Taking a hundred CPUs offline, or finding hugepages, is slow.
 const LIMIT: Duration = Duration::from_secs(230);
-/// Kinds that are set for one trial only.
-const FIXTURES: [&str; 5] = ["driver ", "lent ", "neighbour ", "nvme-host ", "nvme-target "];
+/// What a `Knob::Link` with a forced speed reads as while the link is down.
+pub(super) const UNKNOWN_FORCED_SPEED: &str = "force unknown";
 
-/// `knob-kinds.sh` reads and writes each kind. The text form is its name in the journal.
+/// One setting of a host. `knob-kinds.sh` reads and writes each kind. Its text form is its name in the
+/// journal, so that form never changes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Knob {
-    /// Under /proc or /sys.
+    /// A file under /proc or /sys.
     File(String),
-    /// The same, for one trial.
+    /// Such a file, put back after each trial.
     PerTrialFile(String),
-    /// By the root port's configuration space.
+    /// The DDIO switch of a root port, given the path of its configuration space.
     Ddio(String),
-    /// By the NIC's name.
+    /// The speed and autonegotiation of the NIC with this name.
     Link(String),
-    /// Packets in a million that come in by this NIC.
+    /// How many of a million packets that come in by this NIC are dropped on purpose.
     Drops(String),
-    /// By the PCI device's folder.
+    /// The driver that is bound to a PCI device, given its folder in sysfs.
     Driver(String),
     /// The MAC address that is fixed for a peer of this NIC.
     Neighbour(String, Ipv4Addr),
     /// The CPUs of one of the NIC's interrupts. Its number means nothing in another boot.
-    Interrupt {
-        irq: u32,
-        nic: String,
-        boot_id: String,
-    },
-    /// Our NVMe subsystem, as its initiator and its target have it.
+    Interrupt { irq: u32, nic: String, boot_id: String },
+    /// The initiator's connection to our NVMe subsystem.
     NvmeHost,
+    /// Our NVMe subsystem on its target.
     NvmeTarget,
 }
 
@@ -52,11 +49,11 @@ pub struct Setting {
     pub value: String,
 }
 
-/// What each knob reads as; `None` if it cannot be read.
 pub struct Readings {
+    /// What each knob reads as, or `None` if it cannot be read.
     pub values: Vec<Option<String>>,
-    /// What the kernel and the tools said to the last attempt.
-    pub complaints: String,
+    /// The error messages of the last attempt to write.
+    pub errors: String,
 }
 
 impl Knob {
@@ -93,129 +90,204 @@ impl fmt::Display for Knob {
 }
 
 impl Readings {
-    /// The first of `settings` that is not in force: its place, and what is wrong.
+    /// Returns the index of the first of `settings` that is not in force, and what is wrong with it.
     pub fn mismatch(&self, settings: &[Setting]) -> Option<(usize, String)> {
-        let place = settings
+        let index = settings
             .iter()
             .zip(&self.values)
             .position(|(wanted, found)| found.as_ref() != Some(&wanted.value))?;
-        let Setting { knob, value } = &settings[place];
-        let said = if self.complaints.is_empty() { String::new() } else { format!(" ({})", self.complaints) };
-        Some((
-            place,
-            match &self.values[place] {
-                Some(found) => format!("{knob} reads back as `{found}`, not `{value}`{said}"),
-                None => format!("{knob} is not there, or cannot be read"),
-            },
-        ))
+        let Setting { knob, value } = &settings[index];
+        let errors = if self.errors.is_empty() { String::new() } else { format!(" ({})", self.errors) };
+        let problem = match &self.values[index] {
+            Some(found) => format!("{knob} reads back as `{found}`, not `{value}`{errors}"),
+            None => format!("{knob} is not there, or cannot be read"),
+        };
+        Some((index, problem))
     }
 }
 
-impl Host {
-    pub async fn read_knobs(&mut self, knobs: &[Knob]) -> Result<Readings> {
-        self.turn("read", knobs.iter().map(|knob| (knob.to_string(), String::new())).collect()).await
+/// What decides when a journalled knob is undone. The journal has only its text form.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    /// A driver's binding. It lasts one trial and is undone first, since other knobs may need the NIC
+    /// that it brings back.
+    DriverBinding,
+    OneTrial,
+    /// An interrupt's CPUs, which mean nothing in another boot.
+    OneBoot,
+    WholeRun,
+}
+
+impl Lifetime {
+    fn of(text_form: &str) -> Self {
+        match text_form.split_once(' ').map(|(kind, _)| kind) {
+            Some("driver") => Self::DriverBinding,
+            Some("lent" | "neighbour" | "nvme-host" | "nvme-target") => Self::OneTrial,
+            Some("irq") => Self::OneBoot,
+            _ => Self::WholeRun,
+        }
     }
 
-    /// Journals what is about to change, unless the journal has it.
-    pub async fn guard_knobs(&mut self, knobs: &[Knob]) -> Result<()> {
-        let known = self.journalled_knobs();
-        let new = knobs
+    fn ends_with_the_trial(self) -> bool {
+        matches!(self, Self::DriverBinding | Self::OneTrial)
+    }
+}
+
+/// Reads and sets knobs. None is set before the journal has its old value.
+pub struct Knobs<'a> {
+    pub(super) journal: Journal<'a>,
+}
+
+impl Knobs<'_> {
+    pub async fn read(&mut self, knobs: &[Knob]) -> Result<Readings> {
+        let pairs = knobs.iter().map(|knob| (knob.to_string(), String::new())).collect();
+        run_script(self.journal.remote, Access::Read, pairs).await
+    }
+
+    /// Journals the present value of each of `knobs` that the journal does not have yet.
+    pub async fn save(&mut self, knobs: &[Knob]) -> Result<()> {
+        let saved = self.saved();
+        let unsaved = knobs
             .iter()
-            .filter(|knob| !known.contains_key(&knob.to_string()))
+            .filter(|knob| !saved.contains_key(&knob.to_string()))
             .unique()
             .cloned()
             .collect_vec();
-        let old = self.read_knobs(&new).await?.values;
-        let old = new.iter().zip(old).filter_map(|(knob, old)| Some((knob.to_string(), old?))).collect_vec();
-        if old.is_empty() { Ok(()) } else { self.amend_journal(|journal| journal.knobs.extend(old)).await }
-    }
-
-    /// Journals where these interrupts are, before they are moved. The NIC's settings as found do not
-    /// tell, for those that came with the link or with further queues.
-    pub(super) async fn guard_interrupts(&mut self, irqs: Vec<u32>) -> Result<()> {
-        let (nic, boot_id) = (self.machine.nic.clone(), self.machine.boot_id.clone());
-        if let Some(journal) = &mut self.journal {
-            journal.knobs.retain(|name, _| !name.starts_with("irq ") || name.ends_with(&boot_id));
+        let values = self.read(&unsaved).await?.values;
+        let readable = unsaved
+            .iter()
+            .zip(values)
+            .filter_map(|(knob, value)| Some((knob.to_string(), value?)))
+            .collect_vec();
+        if readable.is_empty() {
+            return Ok(());
         }
-        let knob = |irq| Knob::Interrupt { irq, nic: nic.clone(), boot_id: boot_id.clone() };
-        self.guard_knobs(&irqs.into_iter().map(knob).collect_vec()).await
+        self.journal.amend(|file| file.knobs.extend(readable)).await
     }
 
-    /// Takes pairs of a knob's text form and a value. Nothing is journalled.
-    pub(super) async fn write_knobs(&mut self, pairs: Vec<(String, String)>) -> Result<Readings> {
-        self.turn("write", pairs).await
+    /// Journals the CPUs of these interrupts, before they are moved. The NIC's settings as found do not
+    /// cover the interrupts that came later, with the link or with further queues.
+    pub(super) async fn save_interrupts(&mut self, irqs: &[u32], nic: &str, boot_id: &str) -> Result<()> {
+        if let Some(file) = self.journal.file.as_mut() {
+            file.knobs.retain(|name, _| Lifetime::of(name) != Lifetime::OneBoot || name.ends_with(boot_id));
+        }
+        let knob = |&irq: &u32| Knob::Interrupt { irq, nic: nic.into(), boot_id: boot_id.into() };
+        self.save(&irqs.iter().map(knob).collect_vec()).await
     }
 
-    /// In their order. One that could not be read, and so not journalled, is left alone.
-    pub async fn set_knobs(&mut self, settings: &[Setting]) -> Result<Readings> {
-        self.guard_knobs(&settings.iter().map(|setting| setting.knob.clone()).collect_vec()).await?;
-        let known = self.journalled_knobs();
+    /// Applies `settings` in their order, and reads them back. A knob that could not be read, and so could
+    /// not be journalled, is left alone.
+    pub async fn set(&mut self, settings: &[Setting]) -> Result<Readings> {
+        self.save(&settings.iter().map(|setting| setting.knob.clone()).collect_vec()).await?;
+        let saved = self.saved();
         let pair = |Setting { knob, value }: &Setting| {
-            (
-                Some(knob.to_string()).filter(|name| known.contains_key(name)).unwrap_or_default(),
-                value.clone(),
-            )
+            let name = knob.to_string();
+            // The script skips an empty name, which keeps the readings in step with `settings`.
+            (if saved.contains_key(&name) { name } else { String::new() }, value.clone())
         };
-        self.write_knobs(settings.iter().map(pair).collect()).await
+        write_unjournalled(self.journal.remote, settings.iter().map(pair).collect()).await
     }
 
-    /// Undoes what was set for one trial. True if the NIC has its own driver back, and so its defaults.
-    pub async fn release_fixtures(&mut self) -> Result<bool> {
-        let is_fixture = |name: &String| FIXTURES.iter().any(|kind| name.starts_with(kind));
-        let mut fixtures = self.journalled_knobs();
-        fixtures.retain(|name, _| is_fixture(name));
-        if fixtures.is_empty() {
+    /// Undoes what was set for one trial. Returns true if a driver's binding was among it.
+    pub(super) async fn undo_per_trial(&mut self) -> Result<bool> {
+        let mut old_values = self.saved();
+        old_values.retain(|name, _| Lifetime::of(name).ends_with_the_trial());
+        if old_values.is_empty() {
             return Ok(false);
         }
-        let has_rebound = self.put_knobs_back(&fixtures).await?;
-        self.amend_journal(|journal| journal.knobs.retain(|name, _| !is_fixture(name))).await?;
-        if has_rebound {
-            self.survey().await?;
-        }
-        Ok(has_rebound)
+        self.put_back(&old_values).await?;
+        self.journal.amend(|file| file.knobs.retain(|name, _| !old_values.contains_key(name))).await?;
+        Ok(old_values.keys().any(|name| Lifetime::of(name) == Lifetime::DriverBinding))
     }
 
-    /// True if a driver was among them. One that is gone, as after a reboot, needs no undoing.
-    pub(super) async fn put_knobs_back(&mut self, old: &BTreeMap<String, String>) -> Result<bool> {
-        // The others may need the NIC that a driver brings back.
-        let is_driver = |name: &str| name.starts_with("driver ");
-        let old = old.clone().into_iter().sorted_by_key(|(name, _)| !is_driver(name)).collect_vec();
-        let Readings { values, complaints } = self.write_knobs(old.clone()).await?;
-        for ((name, old), now) in old.iter().zip(values) {
-            let Some(now) = now.filter(|now| now != old) else { continue };
-            let fault = format!("{name} on the {} was `{old}` and is `{now}` ({complaints})", self.role());
-            // A forced speed shows only once the peer has its own back too.
-            if [&now, old].iter().any(|state| *state == "force unknown") {
-                ui::warn(fault);
-            } else {
-                bail!(fault);
+    /// Writes the old values, and fails if one does not read back. A knob that is gone, as after a reboot,
+    /// needs no undoing.
+    pub(super) async fn put_back(&mut self, old_values: &BTreeMap<String, String>) -> Result<()> {
+        let pairs = old_values
+            .clone()
+            .into_iter()
+            .sorted_by_key(|(name, _)| Lifetime::of(name) != Lifetime::DriverBinding)
+            .collect_vec();
+        let role = self.journal.remote.role();
+        let Readings { values, errors } = write_unjournalled(self.journal.remote, pairs.clone()).await?;
+        for ((name, old), now) in pairs.iter().zip(values) {
+            let Some(now) = now else { continue };
+            if now == *old {
+                continue;
             }
+            let message = format!("{name} on the {role} was `{old}` and is `{now}` ({errors})");
+            // A forced speed shows only once the peer has its own back too.
+            if now != UNKNOWN_FORCED_SPEED && old != UNKNOWN_FORCED_SPEED {
+                bail!(message);
+            }
+            ui::warn(message);
         }
-        Ok(old.iter().any(|(name, _)| is_driver(name)))
+        Ok(())
     }
 
-    fn journalled_knobs(&self) -> BTreeMap<String, String> {
-        self.journal.as_ref().map(|journal| journal.knobs.clone()).unwrap_or_default()
+    /// Returns the old values that the journal has, by each knob's text form.
+    fn saved(&self) -> BTreeMap<String, String> {
+        self.journal.file.as_ref().map(|file| file.knobs.clone()).unwrap_or_default()
     }
+}
 
-    async fn turn(&mut self, probe_mode: &str, pairs: Vec<(String, String)>) -> Result<Readings> {
-        if pairs.is_empty() {
-            return Ok(Readings { values: Vec::new(), complaints: String::new() });
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Write,
+}
+
+/// Writes pairs of a knob's text form and a value. The journal must already say how to undo that.
+pub(super) async fn write_unjournalled(
+    remote: &mut Remote,
+    pairs: Vec<(String, String)>,
+) -> Result<Readings> {
+    run_script(remote, Access::Write, pairs).await
+}
+
+async fn run_script(remote: &mut Remote, access: Access, pairs: Vec<(String, String)>) -> Result<Readings> {
+    if pairs.is_empty() {
+        return Ok(Readings { values: Vec::new(), errors: String::new() });
+    }
+    let count = pairs.len();
+    let command = match access {
+        Access::Read => Command::new("read the host's settings", scripts::KNOBS).arg("read"),
+        Access::Write => Command::new("change the host's settings", scripts::KNOBS).arg("write"),
+    };
+    let command = command.limit(LIMIT).args(pairs.into_iter().flat_map(<[String; 2]>::from));
+    let output = remote.run(command).await?;
+    let sections = Sections::of(&output);
+    let value = |index: usize| sections.get(&index.to_string()).strip_prefix('=').map(String::from);
+    let errors = sections
+        .get("errors")
+        .lines()
+        .map(|line| line.trim().trim_start_matches("iommu-lab: "))
+        .unique()
+        .take(3)
+        .join("; ");
+    Ok(Readings { values: (0..count).map(value).collect(), errors })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_knobs_lifetime_follows_from_its_text_form() {
+        let file = || "/proc/sys/a b".to_owned();
+        for (knob, lifetime) in [
+            (Knob::File(file()), Lifetime::WholeRun),
+            (Knob::Ddio(file()), Lifetime::WholeRun),
+            (Knob::Link("driver".into()), Lifetime::WholeRun),
+            (Knob::Drops("irq".into()), Lifetime::WholeRun),
+            (Knob::PerTrialFile(file()), Lifetime::OneTrial),
+            (Knob::Neighbour("ens1".into(), Ipv4Addr::LOCALHOST), Lifetime::OneTrial),
+            (Knob::NvmeHost, Lifetime::OneTrial),
+            (Knob::NvmeTarget, Lifetime::OneTrial),
+            (Knob::Driver(file()), Lifetime::DriverBinding),
+            (Knob::Interrupt { irq: 40, nic: "ens1".into(), boot_id: "a".into() }, Lifetime::OneBoot),
+        ] {
+            assert_eq!(Lifetime::of(&knob.to_string()), lifetime, "{knob}");
         }
-        let purpose =
-            if probe_mode == "read" { "read the host's settings" } else { "change the host's settings" };
-        let count = pairs.len();
-        let command = Command::new(purpose, SCRIPT).limit(LIMIT).arg(probe_mode);
-        let output = self.run(command.args(pairs.into_iter().flat_map(<[String; 2]>::from))).await?;
-        let sections = Sections::of(&output);
-        let value = |place: usize| sections.get(&place.to_string()).strip_prefix('=').map(String::from);
-        let complaints = sections
-            .get("complaints")
-            .lines()
-            .map(|line| line.trim().trim_start_matches("iommu-lab: "))
-            .unique()
-            .take(3)
-            .join("; ");
-        Ok(Readings { values: (0..count).map(value).collect(), complaints })
     }
 }

@@ -21,22 +21,24 @@ pub struct FrequencyDomain {
 
 #[derive(Debug, Clone, Default)]
 pub struct Tunables {
-    /// Those with a CPU online.
+    /// The frequency domains that have a CPU online.
     pub cores: Vec<FrequencyDomain>,
     pub uncore: Vec<FrequencyDomain>,
+    /// The content of `smt/control` in sysfs, such as `on` or `notsupported`.
     pub smt_control: String,
-    /// No core has two threads online.
+    /// Whether no core has two threads online.
     smt_is_idle: bool,
+    /// The default congestion control of TCP.
     pub congestion: String,
+    /// The congestion controls that the kernel has loaded.
     pub congestions: Vec<String>,
     /// The CPUs of each NUMA node.
     pub nodes: BTreeMap<u32, Vec<u32>>,
-    pub nic_node: Option<u32>,
     /// The counts of reserved and free hugepages, by their files.
     pub hugepages: BTreeMap<String, u64>,
-    /// Its network is a namespace apart from the machine's first.
+    /// Whether the host is a network namespace, whose network settings reach no other part of its machine.
     pub has_own_network: bool,
-    /// For a trial's raw files.
+    /// The sections on frequencies, SMT and congestion control, for a trial's raw files.
     pub raw: String,
 }
 
@@ -47,13 +49,18 @@ impl FrequencyDomain {
 }
 
 impl Tunables {
-    /// `None` for a host without a switch. The switch stays on when siblings are taken offline by hand.
-    pub fn smt_in_force(&self) -> Option<bool> {
+    /// Returns the position of the kernel's SMT switch, or `None` for a host that has none to turn.
+    pub fn smt_switch(&self) -> Option<bool> {
         match self.smt_control.as_str() {
-            "on" => Some(!self.smt_is_idle),
+            "on" => Some(true),
             "off" => Some(false),
             _ => None,
         }
+    }
+
+    /// Whether cores run two threads. The switch stays on when siblings are taken offline by hand.
+    pub fn smt_in_force(&self) -> Option<bool> {
+        self.smt_switch().map(|is_on| is_on && !self.smt_is_idle)
     }
 
     pub(super) fn parse(sections: &Sections<'_>) -> Self {
@@ -70,7 +77,6 @@ impl Tunables {
             congestion: sections.get("congestion").into(),
             congestions: sections.words("congestions").map(String::from).collect(),
             nodes: sections.words("node_cpus").filter_map(node).collect(),
-            nic_node: sections.get("numa_node").parse().ok(),
             hugepages: sections
                 .words("hugepages")
                 .filter_map(|line| line.rsplit_once(':'))
@@ -82,7 +88,7 @@ impl Tunables {
     }
 }
 
-/// From lines of `FOLDER/FILE:CONTENT`.
+/// Reads lines of `FOLDER/FILE:CONTENT`. `lowest` and `highest` name the files that hold the limits.
 fn domains(listing: &str, [lowest, highest]: [&str; 2]) -> Vec<FrequencyDomain> {
     let mut folders: IndexMap<&str, BTreeMap<&str, &str>> = IndexMap::new();
     for (path, content) in listing.lines().filter_map(|line| line.rsplit_once(':')) {

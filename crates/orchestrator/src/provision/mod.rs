@@ -12,7 +12,7 @@ use crate::config::Experiment;
 use crate::host::Host;
 use crate::shell::{Command, join};
 
-pub use tools::{BASICS, Manager, Need, debian_package, needed, programs};
+pub use tools::{BASICS, Manager, Need, needed, programs};
 
 const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// pcm-iio reads the CPU's counters through it.
@@ -82,7 +82,7 @@ pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Ve
     }
     steps.dedup();
     let uses_pcm = tools.iter().any(|(tool, _)| *tool == tools::PCM) && host.machine.intel_model.is_some();
-    if uses_pcm && !host.has_module(MSR).await? {
+    if uses_pcm && !host.modules().is_loaded(MSR).await? {
         steps.push(Step::LoadModule(MSR));
     }
     if !host.allows_host_wide_changes() {
@@ -94,12 +94,12 @@ pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Ve
         }
         steps.clear();
     }
-    if let Some(fault) = &host.machine.nic_fault {
+    if let Some(fault) = &host.machine.interface.unusable_reason {
         bail!("{fault}");
     }
     // Without ip it is not yet known which NIC carries SSH.
-    if host.machine.tools.contains("ip") && !host.machine.nic_carries_ssh {
-        let (found, nic) = (host.read_nic().await?, host.machine.nic.clone());
+    if host.machine.tools.contains("ip") && !host.machine.interface.carries_ssh {
+        let (found, nic) = (host.nic().read().await?, host.machine.interface.name.clone());
         steps.extend((!found.settings.up).then(|| Step::LinkUp { nic: nic.clone() }));
         match host.config.address.clone() {
             _ if !found.ipv4.is_empty() => {}
@@ -128,11 +128,11 @@ pub async fn apply(host: &mut Host, steps: &[Step], experiment: Option<&Experime
 async fn take(host: &mut Host, steps: impl Iterator<Item = &Step>) -> Result<()> {
     for step in steps {
         let command = step.command();
-        host.hold(command.limit).await?;
+        host.lock().hold(command.limit).await?;
         ui::note(format_args!("{}: {}", host.role(), step.line()));
         let Err(error) = host.run(command).await else {
             if matches!(step, Step::LinkUp { .. }) {
-                host.await_carrier().await?;
+                host.nic().await_carrier().await?;
             }
             continue;
         };
@@ -155,13 +155,13 @@ mod tests {
     use iommu_lab_types::Role;
 
     use super::*;
-    use crate::shell::scripted::Scripted;
+    use crate::host::scripted::ScriptedHost;
 
     async fn lines(answers: &[(&'static str, &str)]) -> Result<Vec<String>> {
-        let stage = Scripted::new(1);
-        stage.set("cpuinfo", "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 106");
-        answers.iter().for_each(|(section, text)| stage.set(section, text));
-        Ok(plan(&mut stage.host(Role::Dut).await, None).await?.iter().map(Step::line).collect())
+        let scripted = ScriptedHost::new(1);
+        scripted.set("cpuinfo", "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 106");
+        answers.iter().for_each(|(section, text)| scripted.set(section, text));
+        Ok(plan(&mut scripted.host(Role::Dut).await, None).await?.iter().map(Step::line).collect())
     }
 
     #[tokio::test]

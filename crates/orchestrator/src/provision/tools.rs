@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use iommu_lab_types::{Role, column};
 
-use crate::config::{BootChoice, CounterChoice, Experiment, Extra};
-use crate::host::{Host, Machine};
+use crate::config::{Experiment, Extra};
+use crate::host::{BootChoice, CounterChoice, Host, Machine};
 use crate::workload::{self, Load, Tool};
 
 /// The tools that every run needs.
@@ -33,11 +33,6 @@ pub enum Need {
 /// Returns the names of the programs that a host's `PATH` is searched for.
 pub fn programs() -> impl Iterator<Item = &'static str> {
     BASICS.into_iter().chain(workload::all_tools()).chain([KEXEC, NFT]).map(|tool| tool.program)
-}
-
-// INTERIM: use Load::tools and Tool::apt
-pub fn debian_package(program: &str) -> &str {
-    workload::all_tools().find(|tool| tool.program == program).map_or(program, |tool| tool.apt)
 }
 
 /// Returns the tools that a host needs for an experiment, or for the usual ones if none is given.
@@ -83,7 +78,7 @@ fn tools_for_counters(dut: &Host, experiment: Option<&Experiment>) -> Vec<Tool> 
     let mut tools = match config.counters {
         CounterChoice::PcmIio => vec![PCM],
         CounterChoice::Perf => vec![PERF],
-        CounterChoice::Auto if machine.nic_is_software() => vec![],
+        CounterChoice::Auto if machine.device().is_software() => vec![],
         CounterChoice::Auto if machine.intel_model.is_some() && !machine.is_guest => vec![PCM, PERF],
         CounterChoice::Auto => vec![PERF],
         CounterChoice::None => vec![],

@@ -5,12 +5,12 @@ mod echo;
 mod known_hosts;
 mod login;
 mod passwords;
-#[cfg(test)]
-pub mod scripted;
 mod sections;
 mod ssh;
 mod sudo;
 mod target;
+#[cfg(test)]
+pub mod testing;
 mod wire;
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ use itertools::Itertools;
 
 pub use sections::Sections;
 pub use ssh::Ssh;
-pub use target::{Destination, expand_home};
+pub use target::{Destination, LoginSettings, expand_home};
 
 /// Shell functions that every script may use.
 const PRELUDE: &str = include_str!("prelude.sh");
@@ -31,14 +31,14 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
 pub trait Shell {
     /// Drops any connection and makes a new one.
     async fn connect(&mut self) -> Result<()>;
-    /// Fails only if the command's outcome is unknown, with `RunError::Disconnected`.
+    /// Runs a command. Fails only if the command's outcome is unknown, with `RunError::Disconnected`.
     async fn run(&mut self, command: &Command) -> Result<Output>;
 }
 
 /// A POSIX shell script. Text from users and hosts goes in `args`, never into the script.
 #[derive(Debug, Clone)]
 pub struct Command {
-    /// Completes the sentence "cannot ...".
+    /// What the command is for, in words that complete "cannot ...". Only messages use it.
     pub purpose: &'static str,
     script: &'static str,
     pub args: Vec<String>,
@@ -70,7 +70,12 @@ impl Command {
         Self { limit, ..self }
     }
 
-    /// As one command for `sh`, which the host itself ends at the time limit.
+    #[cfg(test)]
+    pub fn script(&self) -> &'static str {
+        self.script
+    }
+
+    /// Returns it as one command line for `sh`, which the host itself ends at the time limit.
     fn line(&self) -> String {
         let script = quote(&with_prelude(self.script));
         format!("timeout -k 2 {} sh -c {script} iommu-lab {}", self.limit.as_secs().max(1), join(&self.args))
@@ -81,19 +86,22 @@ pub fn with_prelude(script: &str) -> String {
     format!("{PRELUDE}{script}")
 }
 
+/// Returns `word` as one word for `sh`.
 pub fn quote(word: &str) -> String {
     // Only NUL cannot be quoted.
     shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned()
 }
 
+/// Returns `words` as a command line for `sh`, each quoted.
 pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).join(" ")
 }
 
-/// Takes `text` as the output of `ssh -G`, and as a `known_hosts` file. Gives the algorithms of the keys on file.
+/// Reads `text` as the output of `ssh -G` and as a `known_hosts` file, for the fuzzer. Returns the
+/// algorithms of the keys on file.
 #[cfg(any(test, feature = "fuzz"))]
-pub fn read_ssh_files(text: &str, config: &crate::config::HostConfig) -> Option<String> {
-    let (target, _) = target::Target::parse(text, "lab", config, 0);
+pub fn read_ssh_files(text: &str, settings: &LoginSettings) -> Option<String> {
+    let (target, _) = target::Target::parse(text, "lab", settings, 0);
     known_hosts::KnownKeys::parse(text, &target, &ssh2::Session::new().ok()?).algorithms()
 }
 

@@ -4,51 +4,54 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use iommu_lab_types::Role;
 use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::echo::Echo;
 use super::target::Target;
-use super::{Command, Output, Shell};
-use crate::base::error::RunError;
+use super::{Command, LoginSettings, Output, Shell};
+use crate::base::error::{RunError, SudoRefusal};
 use crate::base::prompt;
-use crate::config::HostConfig;
 
 /// How long past a command's own limit a silent host is waited for.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Ssh {
-    config: HostConfig,
-    /// As of the first login, so that later ones do not depend on files that may change overnight.
+    role: Role,
+    settings: LoginSettings,
+    /// The target of the first login. Later ones reuse it, and so depend on no file that may change overnight.
     target: Option<Target>,
     connection: Option<Connection>,
 }
 
 impl Ssh {
-    pub fn new(config: &HostConfig) -> Self {
-        Self { config: config.clone(), target: None, connection: None }
+    pub fn new(role: Role, settings: &LoginSettings) -> Self {
+        Self { role, settings: settings.clone(), target: None, connection: None }
     }
 
     async fn open(&mut self) -> Result<Connection> {
         if let Some(target) = &self.target {
             return Connection::as_root(target).await;
         }
-        let (target, answers) = (Target::resolve(&self.config).await?, prompt::answers_so_far());
+        let target = Target::resolve(&self.settings).await?;
+        let answers = prompt::answers_so_far();
         let connection = match Connection::as_root(&target).await {
             // sshd hangs up on a login that waits too long for the user.
             Err(error) if RunError::of(&error).is_none() && prompt::answers_so_far() > answers => {
                 Connection::as_root(&target).await
             }
             outcome => outcome,
-        };
-        connection.inspect(|_| self.target = Some(target.unattended()))
+        }?;
+        self.target = Some(target.unattended());
+        Ok(connection)
     }
 
     async fn exchange(&mut self, command: &Command) -> Result<Output> {
         let lost = |cause: &dyn std::fmt::Display| {
-            RunError::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.config.role))
+            RunError::Disconnected(format!("cannot {} on the {}: {cause}", command.purpose, self.role))
         };
-        // It is put back only after a whole answer, so that no later command reads this one's rest.
+        // The connection is put back only after a whole answer, so that no later command reads this one's rest.
         let mut connection = self.connection.take().ok_or_else(|| lost(&"the connection is lost"))?;
         let limit = command.limit + GRACE;
         let answer = timeout(limit, connection.exchange(&command.line())).await;
@@ -65,22 +68,25 @@ impl Shell for Ssh {
         self.connection = None;
         let connection = self.open().await.map_err(|error| {
             let message =
-                format!("cannot log in to the {} ({}): {error:#}", self.config.role, self.config.ssh);
-            match RunError::of(&error) {
+                format!("cannot log in to the {} ({}): {error:#}", self.role, self.settings.destination);
+            let failure = match RunError::of(&error) {
                 None => RunError::Disconnected(message),
                 Some(RunError::NoRoute(_)) => RunError::NoRoute(message),
                 Some(RunError::LoginRefused(_)) => RunError::LoginRefused(message),
                 Some(_) => RunError::Fatal(message),
-            }
+            };
+            if error.is::<SudoRefusal>() { anyhow::Error::new(SudoRefusal(failure)) } else { failure.into() }
         })?;
         self.connection = Some(connection);
         Ok(())
     }
 
     async fn run(&mut self, command: &Command) -> Result<Output> {
-        let echo = Echo::of(self.config.role, command);
+        let echo = Echo::of(self.role, command);
         let outcome = self.exchange(command).await;
-        echo.into_iter().for_each(|echo| echo.end(&outcome));
+        if let Some(echo) = echo {
+            echo.end(&outcome);
+        }
         outcome
     }
 }

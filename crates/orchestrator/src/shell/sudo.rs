@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::passwords::{Account, Passwords};
 use super::quote;
 use super::target::Target;
-use crate::base::error::{RunError, fatal};
+use crate::base::error::{RunError, SudoRefusal, fatal};
 use crate::base::prompt;
 
 /// Succeeds in the first 90 s of a boot that systemd has not finished.
@@ -24,7 +24,7 @@ impl Connection {
         if self.exchange("id -u").await?.stdout.trim() == "0" {
             return Ok(());
         }
-        // -k, so that a password which sudo happens to remember is not missed after a reboot.
+        // -k makes sudo ignore a password that it happens to remember, and would forget in a reboot.
         let unasked = self.exchange("LC_ALL=C sudo -n -k sh -c true").await?;
         let (option, password) = match unasked.status {
             0 => ("-n", String::new()),
@@ -33,7 +33,8 @@ impl Connection {
         };
         // A shell reads ahead, so nothing is sent until the reader that it is meant for has announced
         // itself. Root's shell skips to the marker, so a password that sudo left unread is never run.
-        let (announce, marker) = (self.announcement(), self.marker.clone());
+        let announce = self.announcement();
+        let marker = self.marker.clone();
         let root =
             format!(r#"while read -r line && [ "$line" != {marker} ]; do :; done; {announce}; exec sh"#);
         self.send(&format!(
@@ -52,7 +53,7 @@ impl Connection {
         if !target.may_ask && self.exchange(IS_BOOTING).await?.status == 0 {
             return Err(RunError::LoginRefused("the host is still booting".into()).into());
         }
-        // Held throughout, so that the other host waits for this answer and does not ask too.
+        // The lock is held throughout, so that the other host waits for this answer and does not ask too.
         let mut passwords = PASSWORDS.lock().await;
         let account = Account { user: target.user.clone(), host: target.host.clone(), port: target.port };
         loop {
@@ -107,8 +108,10 @@ async fn ask(passwords: &Passwords, account: &Account, target: &Target) -> Resul
     }
 }
 
-fn refusal(target: &Target, said: &str) -> anyhow::Error {
-    let (user, said) = (&target.user, said.lines().map(str::trim).filter(|line| !line.is_empty()).join("; "));
+/// Returns the error for a sudo that gives no root shell, with the sudoers rule that would mend it.
+fn refusal(target: &Target, stderr: &str) -> anyhow::Error {
+    let user = &target.user;
+    let said = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).join("; ");
     let (or, rule) = if said.contains("tty") {
         ("", format!("Defaults:{user} !requiretty"))
     } else {
@@ -120,6 +123,8 @@ fn refusal(target: &Target, said: &str) -> anyhow::Error {
     let message = format!(
         "sudo does not give {user} a root shell: {said}; log in as root,{or} or as root there run `echo '{rule}' >>/etc/sudoers.d/iommu-lab`"
     );
-    // It worked before, and a directory server may not be in reach this early in a boot.
-    if target.may_ask { RunError::Fatal(message) } else { RunError::LoginRefused(message) }.into()
+    // A later login may be tried again: sudo worked before, and a directory server may be out of
+    // reach early in a boot.
+    SudoRefusal(if target.may_ask { RunError::Fatal(message) } else { RunError::LoginRefused(message) })
+        .into()
 }

@@ -13,9 +13,8 @@ use tokio::process::Command;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::fatal;
-use crate::config::HostConfig;
 
-/// More can only be a jump host that is configured to be reached through itself.
+/// A longer chain can only come from a jump host that is configured to be reached through itself.
 const MAX_HOPS: usize = 8;
 
 /// The `ssh` key of a testbed file.
@@ -26,7 +25,17 @@ pub struct Destination {
     pub port: Option<u16>,
 }
 
-/// Everything needed to log in.
+/// What the testbed file says about logging in to a host. The rest comes from SSH's own configuration.
+#[derive(Debug, Clone, Default)]
+pub struct LoginSettings {
+    pub destination: Destination,
+    /// The hosts to go through, the nearest first. If there are none, SSH's configuration decides.
+    pub jump: Vec<Destination>,
+    pub identity_file: Option<PathBuf>,
+    pub known_hosts: Option<PathBuf>,
+}
+
+/// Everything that is needed to log in.
 #[derive(Debug, Clone)]
 pub(super) struct Target {
     pub user: String,
@@ -34,7 +43,7 @@ pub(super) struct Target {
     pub port: u16,
     pub host_key_alias: Option<String>,
     pub key_files: Vec<PathBuf>,
-    /// The testbed file named the key, so it is tried before the agent's.
+    /// Whether the testbed file named the key, which is then tried before the agent's.
     pub key_is_named: bool,
     pub identities_only: bool,
     pub known_hosts: Vec<PathBuf>,
@@ -93,40 +102,57 @@ impl FromStr for Destination {
 }
 
 impl Destination {
-    /// Jump hosts, as `ProxyJump` lists them.
+    /// Reads a list of jump hosts in the form of `ProxyJump`.
     pub fn chain(text: &str) -> Result<Vec<Self>, Diagnostic> {
         text.split(',').map(str::parse).collect()
+    }
+
+    /// Returns `[user@]host`, without the port.
+    pub fn user_and_host(&self) -> String {
+        match &self.user {
+            Some(user) => format!("{user}@{}", self.host),
+            None => self.host.clone(),
+        }
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
+        if let Some(user) = &self.user {
+            write!(f, "{user}@")?;
+        }
         if self.host.contains(':') {
             write!(f, "[{}]", self.host)?
         } else {
             f.write_str(&self.host)?
         }
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
 pub fn expand_home(path: &str) -> PathBuf {
-    path.strip_prefix("~/").zip(env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+    match (path.strip_prefix("~/"), env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
 }
 
-/// The account's home folder and HOME, if they differ. OpenSSH takes the first, and every other tool the second.
+/// Returns the account's home folder and HOME, if they differ. OpenSSH takes the first, and every other
+/// tool the second.
 fn moved_home() -> Option<(PathBuf, PathBuf)> {
     let account = User::from_uid(Uid::current()).ok().flatten()?;
     Some((account.dir, env::home_dir()?)).filter(|(own, home)| own != home)
 }
 
 impl Target {
-    pub async fn resolve(config: &HostConfig) -> Result<Self> {
-        Self::at(&config.ssh, &config.jump, config, 0).await
+    pub async fn resolve(settings: &LoginSettings) -> Result<Self> {
+        Self::at(&settings.destination, &settings.jump, settings, 0).await
     }
 
-    /// For the logins that follow a reboot, when nobody is there to answer.
+    /// Returns the target for the logins that follow a reboot, when nobody is there to answer a question.
     pub fn unattended(self) -> Self {
         let route = match self.route {
             Route::Jump(jump) => Route::Jump(Box::new(jump.unattended())),
@@ -140,7 +166,7 @@ impl Target {
     async fn at(
         place: &Destination,
         jumps: &[Destination],
-        config: &HostConfig,
+        settings: &LoginSettings,
         hops: usize,
     ) -> Result<Self> {
         let Destination { user, host, port } = place;
@@ -152,12 +178,15 @@ impl Target {
         let mut ssh = Command::new("ssh");
         ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
         if let Some((_, home)) = moved_home() {
-            ssh.arg("-F").arg(
-                Some(home.join(".ssh/config")).filter(|file| file.exists()).unwrap_or("/dev/null".into()),
-            );
+            let file = home.join(".ssh/config");
+            ssh.arg("-F").arg(if file.exists() { file } else { "/dev/null".into() });
         }
-        ssh.args(user.iter().flat_map(|user| ["-l", user]));
-        ssh.args(port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        if let Some(user) = user {
+            ssh.args(["-l", user]);
+        }
+        if let Some(port) = port {
+            ssh.args(["-p", &port.to_string()]);
+        }
         let output = tokio::time::timeout(Duration::from_secs(30), ssh.arg(host).output())
             .await
             .context("`ssh -G` did not end")?;
@@ -170,21 +199,21 @@ impl Target {
         }
 
         let (mut target, configured) =
-            Self::parse(&String::from_utf8_lossy(&output.stdout), host, config, hops);
-        let jumps = match configured.filter(|_| jumps.is_empty()) {
-            Some(list) => {
+            Self::parse(&String::from_utf8_lossy(&output.stdout), host, settings, hops);
+        let jumps = match configured {
+            Some(list) if jumps.is_empty() => {
                 Destination::chain(&list).map_err(|bad| fatal(format!("ProxyJump: {}", bad.problem)))?
             }
-            None => jumps.to_vec(),
+            _ => jumps.to_vec(),
         };
         if let Some((last, before)) = jumps.split_last() {
-            target.route = Route::Jump(Box::new(Box::pin(Self::at(last, before, config, hops + 1)).await?));
+            target.route = Route::Jump(Box::new(Box::pin(Self::at(last, before, settings, hops + 1)).await?));
         }
         Ok(target)
     }
 
-    /// From what `ssh -G NAME` printed. Its `ProxyJump` is returned beside it, and is not yet in the route.
-    pub fn parse(text: &str, name: &str, config: &HostConfig, hops: usize) -> (Self, Option<String>) {
+    /// Reads what `ssh -G NAME` printed. Its `ProxyJump` is returned beside it, and is not yet in the route.
+    pub fn parse(text: &str, name: &str, settings: &LoginSettings, hops: usize) -> (Self, Option<String>) {
         let moved_home = moved_home();
         let all = |key: &'static str| {
             text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
@@ -198,7 +227,8 @@ impl Target {
         };
         let known_hosts =
             all("userknownhostsfile").chain(all("globalknownhostsfile")).flat_map(str::split_whitespace);
-        let (user, host) = (first("user").unwrap_or("root"), first("hostname").unwrap_or(name));
+        let user = first("user").unwrap_or("root");
+        let host = first("hostname").unwrap_or(name);
         // `ssh -G` leaves the tokens in these paths as they are.
         let key_file = |path: &str| file(&path.replace("%d", "~").replace("%h", host).replace("%r", user));
         let port = first("port").and_then(|port| port.parse().ok()).unwrap_or(22);
@@ -217,10 +247,10 @@ impl Target {
             host: host.into(),
             port,
             host_key_alias: first("hostkeyalias").map(Into::into),
-            key_files: files(&config.identity_file, all("identityfile").map(key_file).collect()),
-            key_is_named: config.identity_file.is_some(),
+            key_files: files(&settings.identity_file, all("identityfile").map(key_file).collect()),
+            key_is_named: settings.identity_file.is_some(),
             identities_only: first("identitiesonly") == Some("yes"),
-            known_hosts: files(&config.known_hosts, known_hosts.map(file).collect()),
+            known_hosts: files(&settings.known_hosts, known_hosts.map(file).collect()),
             on_unknown_key: match first("stricthostkeychecking") {
                 Some("accept-new" | "false" | "no") => UnknownKey::Accept,
                 Some("true" | "yes") => UnknownKey::Refuse,

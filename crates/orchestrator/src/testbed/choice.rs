@@ -9,9 +9,11 @@ use iommu_lab_types::did_you_mean;
 
 use super::vm::Guests;
 use crate::base::error::bad_input;
-use crate::config::{BootChoice, SimulatedMachine, TestbedConfig};
+use crate::config::{SimulatedMachine, TestbedConfig};
+use crate::host::BootChoice;
 use crate::plan::TimeEstimates;
 use crate::plan::time_budget::Allowance;
+use crate::shell::Destination;
 
 pub const DEFAULT_FILE: &str = "testbed.toml";
 
@@ -27,7 +29,7 @@ pub enum Lab {
 }
 
 impl Choice {
-    /// Contacts no host. `None` if nothing is named and there is no `testbed.toml`.
+    /// Contacts no host. Returns `None` if nothing is named and there is no `testbed.toml`.
     pub fn of(argument: Option<&Path>) -> Result<Option<Self>> {
         let path = argument.unwrap_or(Path::new(DEFAULT_FILE));
         let named = path.to_string_lossy();
@@ -35,7 +37,9 @@ impl Choice {
             return Ok(Some(Self::Lab(Lab::Vm)));
         }
         // A testbed file that happens to be called `sim` still means its hosts.
-        if let Some(machine) = (!path.is_file()).then(|| SimulatedMachine::named_by(&named)).flatten() {
+        if !path.is_file()
+            && let Some(machine) = SimulatedMachine::named_by(&named)
+        {
             return Ok(Some(Self::Sim(Box::new(machine?))));
         }
         // A link to a file that has gone is an error, and no reason to simulate.
@@ -57,7 +61,7 @@ impl Choice {
         Err(bad_input(format!("there is no testbed `{named}`; {hint}")))
     }
 
-    /// For a command that works on hosts. `None` if the simulator is named, which has none.
+    /// Like `of`, for a command that works on hosts. Returns `None` if the simulator is named, which has none.
     pub fn lab(argument: Option<&Path>) -> Result<Option<Lab>> {
         match Self::of(argument)? {
             Some(Self::Lab(lab)) => Ok(Some(lab)),
@@ -68,19 +72,20 @@ impl Choice {
         }
     }
 
-    /// Every host that a testbed file names, as `[user@]host`.
+    /// Returns every host that a testbed file names, as `[user@]host`.
     pub fn logins(choice: Option<&Self>) -> Vec<String> {
         let Some(Self::Lab(Lab::File(config))) = choice else { return Vec::new() };
-        let all =
-            [&config.dut, &config.generator].into_iter().flat_map(|host| host.jump.iter().chain([&host.ssh]));
-        all.map(|it| it.user.iter().map(|user| format!("{user}@")).chain([it.host.clone()]).collect())
+        [&config.dut.login, &config.generator.login]
+            .into_iter()
+            .flat_map(|login| login.jump.iter().chain([&login.destination]))
+            .map(Destination::user_and_host)
             .collect()
     }
 
-    /// For `--until`.
+    /// Returns what `--until` must allow for a reboot before one has been timed.
     pub fn allowance(choice: Option<&Self>) -> Allowance {
         let Some(Self::Lab(Lab::File(config))) = choice else {
-            return Allowance { untimed_reboot: Self::pace(choice).reboot * 3, uses_kexec: false };
+            return Allowance { untimed_reboot: Self::time_estimates(choice).reboot * 3, uses_kexec: false };
         };
         let TestbedConfig { dut, generator, .. } = &**config;
         Allowance {
@@ -89,23 +94,27 @@ impl Choice {
         }
     }
 
-    /// A guess, which the run's own times replace as it goes. Without a choice, that for two servers.
-    pub fn pace(choice: Option<&Self>) -> TimeEstimates {
-        let (overhead_ms, reboot_s, is_real_time) = match choice {
-            Some(Self::Sim(_)) => (50, 0, false),
-            Some(Self::Lab(Lab::Vm)) => (8000, 20, true),
-            _ => (3000, 180, true),
-        };
-        TimeEstimates {
-            trial_overhead: Duration::from_millis(overhead_ms),
+    /// Returns a guess, which the run's own times replace as it goes. Without a choice, it is for two servers.
+    pub fn time_estimates(choice: Option<&Self>) -> TimeEstimates {
+        let on_hosts = |overhead_s, reboot_s| TimeEstimates {
+            trial_overhead: Duration::from_secs(overhead_s),
             reboot: Duration::from_secs(reboot_s),
-            is_real_time,
+            is_real_time: true,
+        };
+        match choice {
+            Some(Self::Sim(_)) => TimeEstimates {
+                trial_overhead: Duration::from_millis(50),
+                reboot: Duration::ZERO,
+                is_real_time: false,
+            },
+            Some(Self::Lab(Lab::Vm)) => on_hosts(8, 20),
+            Some(Self::Lab(Lab::File(_))) | None => on_hosts(3, 180),
         }
     }
 }
 
 impl Lab {
-    /// The hosts, and the guests that they are, which may last only as long as that value.
+    /// Returns the hosts' configuration. For `vm` it starts the guests, which may end when their value is dropped.
     pub async fn start(self) -> Result<(TestbedConfig, Option<Guests>)> {
         match self {
             Self::File(config) => Ok((*config, None)),

@@ -105,8 +105,11 @@ fn variables(context: &WorkloadContext<'_>, commands: &OwnCommands, role: Role) 
         ("client_address", context.end(commands.server_on.peer()).address.to_string()),
         ("port", context.port.to_string()),
         ("seconds", (context.span.as_secs_f64().ceil() as u64 + SPARE_S).to_string()),
-        ("nic", end.host.machine.nic.clone()),
-        ("pci", end.host.machine.pci().map(|device| device.to_string()).unwrap_or_default()),
+        ("nic", end.host.machine.interface.name.clone()),
+        (
+            "pci",
+            end.host.machine.device().pci().address().map(|device| device.to_string()).unwrap_or_default(),
+        ),
         ("peer_mac", context.end(role.peer()).nic.mac.clone()),
         ("cpus", end.cpus().iter().join(",")),
         ("cpu_count", end.cpus().len().to_string()),

@@ -37,7 +37,11 @@ pub(super) fn bind(
     let key = role.key(DPDK_DRIVER);
     let settings = factor::settings_of(role, &context.load.point);
     let machine = &end.host.machine;
-    let device = machine.pci().ok_or(format!("DPDK needs a PCI device, which the {role}'s NIC is not"))?;
+    let device = machine
+        .device()
+        .pci()
+        .address()
+        .ok_or(format!("DPDK needs a PCI device, which the {role}'s NIC is not"))?;
     let is_for_the_kernel = |name: &&String| {
         (factor::changes_nic(name) || factor::reach(name) == Some(factor::Reach::Network))
             && !CARRIED_OVER.contains(&name.as_str())
@@ -49,7 +53,7 @@ pub(super) fn bind(
         ));
     }
     let mode = iommu_mode(context.load, end);
-    let is_bifurcated = BIFURCATED.contains(&machine.driver.as_str());
+    let is_bifurcated = BIFURCATED.contains(&machine.interface.driver.as_str());
     let suited = match mode {
         _ if is_bifurcated => DpdkDriver::Kernel,
         Some(IommuMode::Off) => DpdkDriver::UioPciGeneric,
@@ -58,7 +62,7 @@ pub(super) fn bind(
     let driver = settings.get(DPDK_DRIVER).and_then(Value::as_name).unwrap_or(suited);
     let refuse = |why: &str| Err(format!("{key}={driver}: {why}"));
     if is_bifurcated != (driver == DpdkDriver::Kernel) {
-        return refuse(&format!("the {role}'s {} goes with {suited}", machine.driver));
+        return refuse(&format!("the {role}'s {} goes with {suited}", machine.interface.driver));
     }
     match driver {
         DpdkDriver::Kernel => {}

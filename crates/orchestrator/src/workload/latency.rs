@@ -110,7 +110,7 @@ impl Workload for RoundTrips {
             if bulk_flows > 0 {
                 let role = program.role;
                 let end = context.end(role);
-                match end.host.machine.nic_cpus.iter().find(|cpu| !end.cpus().contains(cpu)) {
+                match end.host.machine.device().pci().local_cpus.iter().find(|cpu| !end.cpus().contains(cpu)) {
                     Some(spare_cpu) => program.cpus = Some(vec![*spare_cpu]),
                     None => plan.warnings.push(format!(
                         "on the {role}, the requests share their CPUs with the bulk flows; a lower `{}` leaves them one",

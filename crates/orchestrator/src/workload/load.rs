@@ -14,8 +14,7 @@ use crate::host::JobOutput;
 /// It displays as its workload's name.
 #[derive(Clone)]
 pub struct Load {
-    // INTERIM: public until nobody reads it
-    pub name: String,
+    name: WorkloadName,
     pub(super) workload: &'static dyn Workload,
     pub protocol: Protocol,
     pub direction: Direction,
@@ -28,7 +27,7 @@ impl Load {
     pub fn from_point(point: &Settings) -> Result<Self, String> {
         let name: WorkloadName = parse_name(point, column::WORKLOAD)?;
         let mut load = Self {
-            name: name.to_string(),
+            name,
             workload: super::named(name),
             protocol: parse_name(point, column::PROTOCOL)?,
             direction: parse_name(point, column::DIRECTION)?,
@@ -169,26 +168,6 @@ impl Load {
     /// See [`Workload::request_shape`].
     pub fn request_shape(&self, figures: &Metrics) -> Option<RequestShape> {
         self.workload.request_shape(self, figures)
-    }
-}
-
-// INTERIM: use from_point, directions, servers_end_with_their_clients, and Load's own methods
-#[allow(dead_code, clippy::unwrap_used)]
-impl Load {
-    pub fn of(point: &Settings) -> Self {
-        Self::from_point(point).unwrap()
-    }
-
-    pub fn workload(&self) -> &'static dyn Workload {
-        self.workload
-    }
-
-    pub fn is_iperf(&self) -> bool {
-        self.servers_end_with_their_clients()
-    }
-
-    pub fn ways(&self) -> &'static [Direction] {
-        self.directions()
     }
 }
 

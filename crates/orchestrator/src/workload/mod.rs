@@ -1,9 +1,6 @@
 //! Workloads. Each says which hosts and programs it needs and what is to run where, and reads its own
 //! figures from what those programs printed. The testbed does the starting, the waiting and the stopping.
 
-// INTERIM: until the testbed calls the new functions
-#![allow(dead_code, unused_imports)]
-
 mod command;
 mod dpdk;
 mod iperf;
@@ -151,18 +148,6 @@ pub trait Workload: Sync {
     /// Describes the requests behind those `figures`, if they are all that the goodput consists of.
     fn request_shape(&self, _load: &Load, _figures: &Metrics) -> Option<RequestShape> {
         None
-    }
-}
-
-// INTERIM: use WorkloadContext::plan and Load::tools
-#[allow(dead_code)]
-impl dyn Workload {
-    pub fn arrange(&self, context: &WorkloadContext<'_>) -> Result<WorkloadPlan, String> {
-        context.plan()
-    }
-
-    pub fn tools(&self, load: &Load, role: Role) -> Vec<&'static str> {
-        load.tools(role).iter().map(|tool| tool.program).collect()
     }
 }
 

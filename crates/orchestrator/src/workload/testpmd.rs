@@ -98,12 +98,12 @@ impl Workload for Testpmd {
         let driver = dpdk::bind(context, Role::Dut, &mut plan)?;
         let server = forwarder(context, driver, &mut plan)?;
 
-        let ping = format!("ping -n -i 0.005 -I {} {}", generator.host.machine.nic, dut.address);
+        let ping = format!("ping -n -i 0.005 -I {} {}", generator.host.machine.interface.name, dut.address);
         let ping = context.program(Role::Generator, Side::Meter, *port, &ping);
         plan.programs = vec![server, pktgen(context), ping.ready_when_it_prints("PING").stopped_by_sigint()];
         plan.modules.push((Role::Generator, "pktgen"));
         // The DUT's kernel no longer has the NIC, so nothing answers ARP for its address.
-        let neighbour = Knob::Neighbour(generator.host.machine.nic.clone(), dut.address);
+        let neighbour = Knob::Neighbour(generator.host.machine.interface.name.clone(), dut.address);
         plan.fixtures.push((Role::Generator, neighbour.at(&dut.nic.mac)));
         Ok(plan)
     }
@@ -118,11 +118,11 @@ impl Workload for Testpmd {
 fn pktgen(context: &WorkloadContext<'_>) -> Program {
     let WorkloadContext { load, dut, generator, port, .. } = context;
     let bytes = load.number(PACKET_BYTES);
-    let cpus = generator.confined_to.as_ref().unwrap_or(&generator.host.machine.nic_cpus);
+    let cpus = generator.confined_to.as_ref().unwrap_or(&generator.host.machine.device().pci().local_cpus);
     let cpus = cpus.iter().take(generator.nic.receive_queues() as usize).collect_vec();
     let packets_per_s_per_cpu =
         load.rate.map_or(0.0, |rate| (ByteRate::from(rate).0 / f64::from(bytes) / cpus.len() as f64).ceil());
-    let nic = &generator.host.machine.nic;
+    let nic = &generator.host.machine.interface.name;
     let arguments = format!(
         "{nic} {} {} {} {} {packets_per_s_per_cpu} {}",
         dut.nic.mac,
@@ -154,7 +154,7 @@ fn forwarder(
     let uses_physical_addresses = matches!(driver, DpdkDriver::IgbUio | DpdkDriver::UioPciGeneric);
     let [rx_ring, tx_ring] =
         ["rx", "tx"].map(|direction| dut.nic.settings.rings.get(direction).copied().unwrap_or(DEFAULT_RING));
-    let cpus = dut.confined_to.as_ref().unwrap_or(&machine.nic_cpus);
+    let cpus = dut.confined_to.as_ref().unwrap_or(&machine.device().pci().local_cpus);
     let named_queues = load.named_number(column::QUEUES).unwrap_or(queues);
     if load.named_number(column::CORES).is_some_and(|cores| cores > named_queues) {
         return Err(format!(
@@ -198,11 +198,11 @@ fn forwarder(
         "dpdk-testpmd --lcores {lcores} -a {} --iova-mode {} {memory_options} --no-shconf --no-telemetry --file-prefix iommu-lab -- \
          --forward-mode 5tswap --port-topology loop --nb-cores {} --rxq {queues} --txq {queues} --rxd {rx_ring} --txd {tx_ring} \
          --total-num-mbufs {buffers} --mbuf-size {buffer_bytes} --max-pkt-len {} --rss-udp --no-numa --socket-num {} --stats-period 1",
-        machine.pci().map(|device| device.to_string()).unwrap_or_default(),
+        machine.device().pci().address().map(|device| device.to_string()).unwrap_or_default(),
         if uses_physical_addresses { "pa" } else { "va" },
         cpus.len(),
         load.number(PACKET_BYTES).max(STANDARD_FRAME_BYTES),
-        machine.tunables.nic_node.unwrap_or(0),
+        machine.device().pci().numa_node.unwrap_or(0),
     );
     let server = context.program(Role::Dut, Side::Server, context.port, &line);
     let server = if page_kib == SMALL_PAGE_KIB {

@@ -1,6 +1,8 @@
 //! Runs the real binary, and reads what it wrote.
 #![allow(dead_code)]
 
+pub mod recompute;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

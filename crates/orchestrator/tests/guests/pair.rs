@@ -92,6 +92,7 @@ impl Guests {
     #[track_caller]
     pub fn trials(&self, status: i32, arguments: &str) -> Vec<Row> {
         self.expect(status, &format!("run {arguments} --out results/run")).says("results: ");
+        crate::common::recompute::check_recompute_of_any_results(&self.path("results/run"));
         rows(self.path("results/run/trials.csv"))
     }
 }

@@ -176,9 +176,14 @@ impl Lab {
         self.command(&format!("run test.toml --out out {options}"))
     }
 
+    /// Every run that succeeds also shows that its figures follow from its raw files.
     #[track_caller]
     pub fn run(&self, status: i32, options: &str) -> Ran {
-        expect(status, &mut self.run_command(options))
+        let ran = expect(status, &mut self.run_command(options));
+        if status == 0 {
+            crate::common::recompute::check_recompute_of_any_results(&self.path("out"));
+        }
+        ran
     }
 
     pub fn spawn(&self, options: &str) -> Child {

@@ -3,6 +3,8 @@
 mod conclusion;
 mod folder;
 mod outline;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 
@@ -23,6 +25,7 @@ use crate::plan::{Plan, TimeEstimates};
 use crate::run::folder::{Claim, Invocation, RunFolder};
 use crate::run::runner::{MAX_ATTEMPTS, Runner};
 use crate::testbed::sim::Simulator;
+use crate::testbed::vm::Guests;
 use crate::testbed::{Choice, Hosts, Testbed};
 
 const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
@@ -42,51 +45,52 @@ struct Run {
     out: Option<PathBuf>,
     /// Set from the start when resuming, and otherwise once the testbed has proved usable.
     folder: Option<RunFolder>,
-    /// On that folder; on the one of `--out` from the start.
+    /// Our hold on that folder. The folder of `--out` is held from the start.
     claim: Option<Claim>,
+}
+
+/// How a run on a testbed ended.
+struct Ending {
+    ran: Result<()>,
+    restored: Result<()>,
 }
 
 pub async fn run(args: RunArgs) -> Result<()> {
     let overrides = Overrides::from(args.overrides);
     let experiment = load_experiment(&args.experiment, &overrides)?;
     let mut choice = Choice::of(args.testbed.testbed.as_deref())?;
-    let is_unchosen = choice.is_none();
+    let lacks_testbed = choice.is_none();
     // A dry run is mostly a question about a lab, also before its file is written.
-    if is_unchosen && !args.dry_run {
+    if lacks_testbed && !args.dry_run {
         choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
     }
-    let (scheduler, pace) = (Scheduler::new(&experiment), Choice::pace(choice.as_ref()));
-    let budget = TimeBudget::new(args.until.clone(), Choice::allowance(choice.as_ref()));
-    let simulated = if let Some(Choice::Sim(machine)) = &choice { Some(*machine.clone()) } else { None };
+    let baseline = args.baseline.baseline.as_ref();
+    if let Some((key, value)) = baseline {
+        experiment.check_baseline(key, value)?;
+    }
     let invocation = Invocation {
         experiment: Some(args.experiment.display().to_string()),
         testbed: args.testbed.testbed.map(|path| path.display().to_string()),
         logins: Choice::logins(choice.as_ref()),
     };
-    let baseline = args.baseline.baseline.as_ref();
-    baseline.map(|(key, value)| experiment.check_baseline(key, value)).transpose()?;
-    let (plan, out) = (plan_of(&scheduler, simulated.is_some()), args.out);
     let mut run = Run {
-        experiment,
         overrides,
         invocation,
-        scheduler,
-        plan,
-        pace,
-        budget,
-        simulated,
-        out,
-        folder: None,
-        claim: None,
+        out: args.out,
+        ..Run::new(experiment, choice.as_ref(), args.until.clone())
     };
-    if is_unchosen {
+    if lacks_testbed {
         ui::alert(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
     }
-    let Some(choice) = choice.filter(|_| !args.dry_run) else { return run.dry_run() };
+    let choice = match choice {
+        Some(choice) if !args.dry_run => choice,
+        _ => return run.dry_run(),
+    };
+
     run.find_earlier(args.fresh, args.retry_failed)?;
     if let Some(folder) = &run.folder {
-        let stands = |trial: &&TrialRecord| !args.retry_failed || trial.status == Status::Ok;
-        run.scheduler = Scheduler::after(&run.experiment, folder.trials()?.iter().filter(stands));
+        let is_kept = |trial: &&TrialRecord| !args.retry_failed || trial.status == Status::Ok;
+        run.scheduler = Scheduler::after(&run.experiment, folder.trials()?.iter().filter(is_kept));
         run.plan = plan_of(&run.scheduler, run.simulated.is_some());
         if run.plan.groups.is_empty() && !folder.is_unconcluded() {
             ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
@@ -96,36 +100,50 @@ pub async fn run(args: RunArgs) -> Result<()> {
     }
     ui::note(run.outline());
     run.suggest_preset();
-    args.until.iter().try_for_each(|until| run.check_time(until))?;
+    if let Some(until) = &args.until {
+        run.check_time(until)?;
+    }
 
     interrupt::listen(run.simulated.is_none())?;
-    let (_guests, mut testbed): (_, Box<dyn Testbed>) = match choice {
-        Choice::Sim(machine) => (None, Box::new(Simulator::new(*machine))),
-        Choice::Lab(lab) => {
-            let (config, guests) = lab.start().await?;
-            let (config, trace) = (
-                config.ignoring_logins(args.logins.ignore_logins),
-                guests.as_ref().map(|guests| guests.trace()),
-            );
-            // A run that was killed may have left a host in the middle of a reboot.
-            let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
-            (guests, Box::new(interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?))
-        }
-    };
-    let mut ran = run.execute(testbed.as_mut()).await;
-    let restored = testbed.restore().await;
+    // A run that was killed may have left a host in the middle of a reboot.
+    let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
+    let (_guests, mut testbed) = open_testbed(choice, args.logins.ignore_logins, may_be_booting).await?;
+    let Ending { mut ran, restored } = run.execute_and_restore(testbed.as_mut()).await;
     let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
-    let trouble = ran.as_ref().err().map(RunError::of);
-    if let (Some(Some(RunError::OutOfTime)), Some(until)) = (trouble, &args.until) {
-        ui::alert(format_args!(
-            "stopped unfinished, to have the hosts back by {until}; the same command with a later --until resumes the run"
-        ));
-        ran = Ok(());
-    } else if run.folder.is_some() && trouble.is_some_and(|kind| !matches!(kind, Some(RunError::BadInput(_))))
-    {
-        ui::alert("the finished trials are kept, and the same command resumes the run");
+    if let Err(error) = &ran {
+        match (RunError::of(error), &args.until) {
+            (Some(RunError::OutOfTime), Some(until)) => {
+                ui::alert(format_args!(
+                    "stopped unfinished, to have the hosts back by {until}; the same command with a later --until resumes the run"
+                ));
+                ran = Ok(());
+            }
+            (Some(RunError::BadInput(_)), _) => {}
+            _ if run.folder.is_some() => {
+                ui::alert("the finished trials are kept, and the same command resumes the run");
+            }
+            _ => {}
+        }
     }
     first_of([ran, restored, concluded])
+}
+
+/// Also returns the guests of the `vm` testbed, which may end when that value is dropped.
+async fn open_testbed(
+    choice: Choice,
+    ignore_logins: bool,
+    may_be_booting: bool,
+) -> Result<(Option<Guests>, Box<dyn Testbed>)> {
+    match choice {
+        Choice::Sim(machine) => Ok((None, Box::new(Simulator::new(*machine)))),
+        Choice::Lab(lab) => {
+            let (config, guests) = lab.start().await?;
+            let config = config.ignoring_logins(ignore_logins);
+            let trace = guests.as_ref().map(Guests::trace);
+            let hosts = interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?;
+            Ok((guests, Box::new(hosts)))
+        }
+    }
 }
 
 fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {
@@ -137,7 +155,29 @@ fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {
 }
 
 impl Run {
-    /// With those that a search is expected to add.
+    /// Returns a run from the start, of an experiment as its file has it.
+    fn new(experiment: Experiment, choice: Option<&Choice>, until: Option<Deadline>) -> Self {
+        let scheduler = Scheduler::new(&experiment);
+        let simulated = match choice {
+            Some(Choice::Sim(machine)) => Some(*machine.clone()),
+            _ => None,
+        };
+        Self {
+            experiment,
+            overrides: Overrides::default(),
+            invocation: Invocation::default(),
+            plan: plan_of(&scheduler, simulated.is_some()),
+            scheduler,
+            pace: Choice::time_estimates(choice),
+            budget: TimeBudget::new(until, Choice::allowance(choice)),
+            simulated,
+            out: None,
+            folder: None,
+            claim: None,
+        }
+    }
+
+    /// Counts the trials that are due, and those that a search is expected to add.
     fn trials_left(&self) -> usize {
         self.plan.trials().count() + self.scheduler.trials_to_come()
     }
@@ -164,15 +204,24 @@ impl Run {
         Ok(())
     }
 
+    async fn execute_and_restore(&mut self, testbed: &mut dyn Testbed) -> Ending {
+        let ran = self.execute(testbed).await;
+        let restored = testbed.restore().await;
+        Ending { ran, restored }
+    }
+
     async fn execute(&mut self, testbed: &mut dyn Testbed) -> Result<()> {
-        let mut objections = self.get_ready(testbed).await;
-        for _ in 1..MAX_ATTEMPTS {
-            let Some(loss) = objections.as_ref().err().filter(|error| is_disconnection(error)) else { break };
-            ui::note(format_args!("{loss:#}; reconnecting"));
-            testbed.reconnect().await?;
-            objections = self.get_ready(testbed).await;
-        }
-        let objections = objections?;
+        let mut attempts = 1;
+        let unsupported_reasons = loop {
+            match self.get_ready(testbed).await {
+                Err(error) if is_disconnection(&error) && attempts < MAX_ATTEMPTS => {
+                    ui::note(format_args!("{error:#}; reconnecting"));
+                    testbed.reconnect().await?;
+                    attempts += 1;
+                }
+                outcome => break outcome?,
+            }
+        };
         let folder = match self.folder.take() {
             Some(earlier) => earlier,
             None => self.create_folder(testbed)?,
@@ -182,13 +231,16 @@ impl Run {
             folder.add_facts(testbed.facts())?;
         }
         folder.mark_unconcluded()?;
-        Runner::run(testbed, folder, &mut self.scheduler, &objections, self.pace, &mut self.budget).await
+        Runner::run(testbed, folder, &mut self.scheduler, &unsupported_reasons, self.pace, &mut self.budget)
+            .await
     }
 
-    /// Claims the hosts, and returns the objection to each point.
+    /// Claims the hosts, and returns the unsupported reason of each point that has one.
     async fn get_ready(&self, testbed: &mut dyn Testbed) -> Result<Vec<Option<String>>> {
         testbed.prepare(&self.plan).await?;
-        if let Some(earlier) = self.folder.as_ref().filter(|_| !self.plan.groups.is_empty()) {
+        if let Some(earlier) = &self.folder
+            && !self.plan.groups.is_empty()
+        {
             refuse_to_mix(earlier, "testbed", &changed_facts(&earlier.manifest.hosts, &testbed.facts()))?;
         }
         testbed.preflight(&self.plan, &self.experiment).await

@@ -15,15 +15,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::base::diagnostic::Diagnostic;
-use crate::config::BootChoice;
-use crate::host::{Host, Machine};
+use crate::host::{BootChoice, HostConfig, Machine, Remote, scripts};
 use crate::shell::{Command, Sections};
 
 const USE_KEXEC: &str = "set boot = \"kexec\" in the testbed file";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BootEntry {
-    /// As `uname -r` gives it.
+    /// The kernel's release, as `uname -r` gives it.
     pub kernel: String,
     pub parameters: Vec<String>,
 }
@@ -38,8 +37,8 @@ pub enum Loader {
 }
 
 /// How a host boots.
-pub struct Scheme {
-    /// Or why a boot cannot be made one-shot.
+pub struct BootSetup {
+    /// Its boot loader, or why a boot cannot be made one-shot.
     pub loader: Result<Loader, Diagnostic>,
     /// The path of each kernel that it can boot, by release.
     pub kernels: IndexMap<String, String>,
@@ -58,50 +57,63 @@ pub enum Fallback {
     Unknown,
 }
 
-impl Scheme {
-    /// Changes nothing.
-    pub async fn of(host: &mut Host) -> Result<Self> {
-        let command = Command::new("look at the boot loader", include_str!("survey.sh"));
-        let output = host.run(command.arg(&host.config.state_dir)).await?;
-        let (found, machine) = (Sections::of(&output), &host.machine);
-        let mut scheme = if found.get("loader_info").contains("systemd-boot") {
-            systemd_boot::scheme(&found, machine)
+impl BootSetup {
+    /// Reads the output of `survey.sh`.
+    pub(super) fn parse(survey: &Sections<'_>, config: &HostConfig, machine: &Machine) -> Self {
+        let mut setup = if survey.get("loader_info").contains("systemd-boot") {
+            systemd_boot::setup(survey, machine)
         } else {
-            grub::scheme(&found, machine)
+            grub::setup(survey, machine)
         };
-        if host.config.boot == BootChoice::Kexec {
-            (scheme.loader, scheme.kernels) = (kexec::loader(&found), kexec::kernels(&found));
+        if config.boot == BootChoice::Kexec {
+            setup.loader = kexec::loader(survey);
+            setup.kernels = kexec::kernels(survey);
         }
-        let obstacle = if scheme.fallback == Fallback::OtherSystem {
-            Some(Diagnostic::new(
+        if setup.loader.is_ok()
+            && let Err(problem) = setup.check_way_back(survey, config, machine)
+        {
+            setup.loader = Err(problem);
+        }
+        setup
+    }
+
+    /// Fails if the host might not come back as it is now, whatever its boot loader.
+    fn check_way_back(
+        &self,
+        survey: &Sections<'_>,
+        config: &HostConfig,
+        machine: &Machine,
+    ) -> Result<(), Diagnostic> {
+        if self.fallback == Fallback::OtherSystem {
+            return Err(Diagnostic::new(
                 "its default entry is another system, so no reset would bring it back",
-                &scheme.how_to_set_default,
-            ))
-        } else if !scheme.kernels.contains_key(&machine.kernel) {
-            Some(Diagnostic::new(
+                &self.how_to_set_default,
+            ));
+        }
+        if !self.kernels.contains_key(&machine.kernel) {
+            return Err(Diagnostic::new(
                 format!("it has no entry for the running kernel, {}, to return to", machine.kernel),
                 "reinstall that kernel, or run `sudo reboot`",
-            ))
-        } else if !found.get("firmware_next").is_empty() {
-            Some(Diagnostic::new(
+            ));
+        }
+        if !survey.get("firmware_next").is_empty() {
+            return Err(Diagnostic::new(
                 "someone has already chosen the next boot in its firmware",
                 "reboot, or run `sudo efibootmgr --delete-bootnext`",
-            ))
-        } else if ["tmpfs", "ramfs"].contains(&found.get("state_file_system")) {
-            Some(Diagnostic::new(
-                format!("{} is in memory, so the reboot would lose the journal", host.config.state_dir),
+            ));
+        }
+        if ["tmpfs", "ramfs"].contains(&survey.get("state_file_system")) {
+            return Err(Diagnostic::new(
+                format!("{} is in memory, so the reboot would lose the journal", config.state_dir),
                 "set `state_dir` to a folder on a disk",
-            ))
-        } else {
-            kexec::interference(&found, host.config.boot)
-        };
-        scheme.loader = scheme.loader.and_then(|loader| obstacle.map_or(Ok(loader), Err));
-        Ok(scheme)
+            ));
+        }
+        kexec::check_unused(survey, config.boot)
     }
 
     /// Whether a plain reboot is known to bring back the kernel and parameters that `machine` has.
     pub fn is_default(&self, machine: &Machine) -> bool {
-        // Ubuntu's menu decides on this one as it runs.
+        // Ubuntu's menu adds this parameter or not while it runs, so its file does not tell.
         let is_fixed = |parameter: &&String| !parameter.starts_with("vt.handoff=");
         let running = cmdline::split(&machine.cmdline);
         let has_same_parameters = self
@@ -109,13 +121,6 @@ impl Scheme {
             .as_ref()
             .is_some_and(|default| default.iter().filter(is_fixed).eq(running.iter().filter(is_fixed)));
         has_same_parameters && self.fallback == Fallback::Kernel(machine.kernel.clone())
-    }
-
-    /// Changes when the kernel or its driver for the NIC is rebuilt. Empty if the image is not found.
-    pub async fn fingerprint(&self, host: &mut Host, release: &str, driver: &str) -> Result<String> {
-        let image = self.kernels.get(release).map_or("", String::as_str);
-        let command = Command::new("checksum a kernel", include_str!("fingerprint.sh"));
-        Ok(host.run(command.args([release, image, driver])).await?.trim().to_owned())
     }
 }
 
@@ -128,36 +133,37 @@ impl Loader {
         }
     }
 
-    /// What a boot needs so that the one after it can be chosen too.
+    /// Returns the parameter that a boot needs so that the one after it can be chosen too.
     pub fn own_parameter(&self) -> Option<String> {
         // Real-time kernels hide the EFI variables otherwise.
         matches!(self, Self::SystemdBoot(_)).then(|| "efi=runtime".into())
     }
 
     /// Makes `entry` the next boot, and only the next.
-    pub async fn arm(&self, host: &mut Host, entry: &BootEntry) -> Result<()> {
+    pub async fn arm(&self, remote: &mut Remote, entry: &BootEntry, running_cmdline: &str) -> Result<()> {
         let command = match self {
-            Self::Grub(grub) => grub.arming(host, entry).await?,
-            Self::SystemdBoot(loader) => loader.arming(host, entry).await?,
+            Self::Grub(grub) => grub.arming(remote, entry, running_cmdline).await?,
+            Self::SystemdBoot(loader) => loader.arming(remote, entry).await?,
             Self::Kexec => kexec::arming(entry),
         };
-        host.run(command).await.map(drop)
+        remote.run(command).await.map(drop)
     }
 
-    /// Leaves the boot files as they were before `arm`. Safe to repeat.
-    pub async fn disarm(&self, host: &mut Host) -> Result<()> {
+    /// Leaves the boot files as they were before `arm`. It is safe to repeat.
+    pub async fn disarm(&self, remote: &mut Remote) -> Result<()> {
         let command = match self {
             Self::Grub(grub) => grub.disarming(),
             Self::SystemdBoot(loader) => loader.disarming(),
             Self::Kexec => kexec::disarming(),
         };
-        host.run(command).await.map(drop)
+        remote.run(command).await.map(drop)
     }
 
-    /// The way back to the default is always through the firmware, which also resets the devices.
-    pub fn reboot(&self, is_armed: bool, overrules_inhibitors: bool) -> Command {
+    /// Returns the command that reboots. The way back to the default is always through the firmware, which
+    /// also resets the devices.
+    pub fn reboot_command(&self, is_armed: bool, overrules_inhibitors: bool) -> Command {
         let through = if is_armed && matches!(self, Self::Kexec) { "kexec" } else { "firmware" };
-        Command::new("reboot", include_str!("reboot.sh"))
+        Command::new("reboot", scripts::REBOOT)
             .arg(through)
             .arg(overrules_inhibitors)
             .limit(Duration::from_secs(30))

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Follows knob-kinds.sh. Takes `read` or `write`, then pairs of a knob and a value, and prints what each
 # reads as. One change can block another, as a lower limit does an upper, so writing takes several passes.
-manner=$1
+access=$1
 shift
 on_knob() {
     case $2 in
@@ -23,16 +23,16 @@ write_all() {
     return "$status"
 }
 
-passes=3 complaints=
-while [ "$manner" = write ] && [ $((passes -= 1)) -ge 0 ] && ! complaints=$(write_all "$@" 2>&1); do
+passes=3 errors=
+while [ "$access" = write ] && [ $((passes -= 1)) -ge 0 ] && ! errors=$(write_all "$@" 2>&1); do
     # cpufreq applies a limit a moment after it is written, and announces nothing.
     case $* in *cpufreq*) sleep 0.02 ;; esac
 done
-place=0
+index=0
 while [ $# -gt 0 ]; do
-    section "$place"
+    section "$index"
     if now=$(on_knob get "$1" 2>/dev/null); then printf '=%s\n' "$now"; fi
-    place=$((place + 1))
+    index=$((index + 1))
     shift 2
 done
-section complaints && printf '%s\n' "$complaints"
+section errors && printf '%s\n' "$errors"

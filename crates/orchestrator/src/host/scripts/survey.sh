@@ -1,5 +1,5 @@
-#!/bin/sh
-# Describes the host and the NIC's place in it. Changes nothing.
+# shellcheck shell=sh
+# Follows device/describe.sh. Describes the host and the NIC's place in it. Changes nothing.
 nic=$1 pci=$2 sys=$3 is_expected=$4 pcm_iio=$5 perf=$6
 shift 6
 programs=$*
@@ -56,13 +56,8 @@ section kernel_images && echo /boot/vmlinu[xz]-*
 section nics && sed -n 's/^ *\([^:]*\):.*/\1/p' /proc/net/dev
 section nic && has_nic && echo "$nic"
 section driver && { ethtool -i "$nic" || readlink "$device/driver" | sed 's,.*/,driver: ,'; }
-section device && [ -e "$device" ] && readlink -f "$device"
-section pci_id && cat "$device/vendor" "$device/device"
+describe_pci_device "$sys" "$device"
 section mac && ethtool -P "$nic"
-section pcie_now && cat "$device/current_link_speed" "$device/current_link_width"
-section pcie_most && cat "$device/max_link_speed" "$device/max_link_width"
-section numa_node && cat "$device/numa_node"
-section local_cpus && cat "$device/local_cpulist"
 section node_cpus && grep -H . "$sys"/devices/system/node/node*/cpulist
 section hugepages && grep -H . "$sys"/kernel/mm/hugepages/*/[nf]r*_hugepages "$sys"/devices/system/node/node*/hugepages/*/[nf]r*_hugepages
 cpu=$sys/devices/system/cpu
@@ -77,19 +72,12 @@ section congestion && cat /proc/sys/net/ipv4/tcp_congestion_control
 section congestions && cat /proc/sys/net/ipv4/tcp_available_congestion_control
 # Only the machine's first network namespace has this setting.
 section own_network && [ -d /proc/sys/net/core ] && [ ! -e /proc/sys/net/core/netdev_max_backlog ] && echo yes
-section iommu_unit && [ -e "$device/iommu" ] && readlink -f "$device/iommu"
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"
 section strict_log && dmesg | grep -E -e 'Booting Linux on|Linux version|Memory Encryption Features active' \
     -e 'DMA domain TLB invalidation policy|Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching (disallowed|is disabled)'
-# Each of these shows a kernel that calls lazy groups DMA-FQ. The slowest to read comes last.
+# A kernel with this option calls lazy groups DMA-FQ.
 section flush_queue_configs && grep -l IOMMU_DEFAULT_DMA_ /boot/config-* /lib/modules/*/config
-section flush_queue_signs && grep -qx DMA "$device/iommu_group/type" "$device/../iommu_group/type" && {
-    grep -lx DMA-FQ "$sys"/kernel/iommu_groups/*/type ||
-        grep -l IOMMU_DEFAULT_DMA_ "/boot/config-$(uname -r)" ||
-        gzip -dc /proc/config.gz | grep IOMMU_DEFAULT_DMA_ ||
-        grep -m1 -w iommu_dma_init_fq /proc/kallsyms
-}
 section bounce_slots && cat "$sys/kernel/debug/swiotlb/io_tlb_used"
 section ports_below && for name in $(with_lower "$nic" | sed 1d); do
     [ ! -e "$sys/class/net/$name/device" ] || echo "$name"

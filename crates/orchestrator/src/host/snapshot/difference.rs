@@ -13,11 +13,11 @@ use crate::host::nic::IPV6_MIN_MTU;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Difference {
     pub name: String,
-    /// `None` for what is absent.
+    /// The value before the run. This and `now` are `None` for what is absent.
     pub found: Option<String>,
     pub now: Option<String>,
     pub(super) remedy: Remedy,
-    pub(super) weight: Weight,
+    pub(super) severity: Severity,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,16 +30,16 @@ pub(super) enum Remedy {
 
 /// What it means if a difference stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Weight {
+pub(super) enum Severity {
     /// The host is not restored.
     Failure,
-    /// It is named. Either we do not set it, or drivers and tools do not all take back what they show.
+    /// The user is warned. Either we do not set it, or drivers and tools do not all take back what they show.
     Warning,
-    /// Each boot draws it at random.
-    None,
+    /// Each boot draws the value at random.
+    Harmless,
 }
 
-/// How the host stands to the boot in which it was found.
+/// How the present boot compares with the one in which the host was found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Boot {
     Same,
@@ -63,14 +63,14 @@ pub(super) struct Comparison {
     pub boot: Boot,
     /// False for a NIC that carries SSH.
     pub may_change: bool,
-    /// Those of this boot that the host was not found with.
+    /// The kernel parameters of this boot that the host was not found with.
     pub new_parameters: Vec<String>,
     /// `None` at the end of a run.
     pub trial: Option<Intended>,
 }
 
 impl Comparison {
-    /// In the order in which they are to be mended.
+    /// Returns the differences, in the order in which they are to be undone.
     pub fn differences(&self, found: &State, now: &State) -> Vec<Difference> {
         // A file that only one reading has belongs to a module, a CPU or a queue that the other lacks.
         let knobs = found.knobs.iter().filter_map(|(name, old)| {
@@ -97,7 +97,7 @@ impl Comparison {
         if is_intended || self.new_parameters.iter().any(|parameter| tuning_list::decides(parameter, name)) {
             return None;
         }
-        let is_set = self.may_change
+        let may_set = self.may_change
             && match (self.part, self.boot) {
                 (_, Boot::OtherKernel) => false,
                 // Only a boot loses these, so somebody else has changed it, and may have meant to.
@@ -106,13 +106,13 @@ impl Comparison {
                 (Part::Nic, _) => true,
             };
         // These read as the driver or the firmware limits them, and not as they were written.
-        let is_drivers = is_per_queue || name.starts_with("link ") || name.ends_with("_freq");
+        let is_limited_by_driver = is_per_queue || name.starts_with("link ") || name.ends_with("_freq");
         Some(Difference {
             name: name.into(),
             found: Some(old.into()),
             now: Some(new.into()),
-            remedy: if is_set { Remedy::Knob } else { Remedy::None },
-            weight: if is_set && !is_drivers { Weight::Failure } else { Weight::Warning },
+            remedy: if may_set { Remedy::Knob } else { Remedy::None },
+            severity: if may_set && !is_limited_by_driver { Severity::Failure } else { Severity::Warning },
         })
     }
 
@@ -127,26 +127,27 @@ impl Comparison {
         }
         let is_random = old.kind == Kind::RssKey;
         let may_be_default = !old.is_added() && !is_random && !is_upper;
-        let is_set = self.may_change && !(self.boot == Boot::OtherKernel && may_be_default);
-        let command = old.command().filter(|_| is_set);
-        let is_kernels = matches!(old.kind, Kind::Address | Kind::Route4 | Kind::Route6 | Kind::Neighbour);
-        let weight = if is_random {
-            Weight::None
-        } else if command.is_some() && is_kernels && !is_upper && !old.key.contains(" proto kernel ") {
-            Weight::Failure
+        let may_set = self.may_change && !(self.boot == Boot::OtherKernel && may_be_default);
+        let command = old.command().filter(|_| may_set);
+        let is_kernel_state =
+            matches!(old.kind, Kind::Address | Kind::Route4 | Kind::Route6 | Kind::Neighbour);
+        let severity = if is_random {
+            Severity::Harmless
+        } else if command.is_some() && is_kernel_state && !is_upper && !old.key.contains(" proto kernel ") {
+            Severity::Failure
         } else {
-            Weight::Warning
+            Severity::Warning
         };
         Some(Difference {
             name: old.to_string(),
             found: Some(old.value.clone()),
             now: new.map(|new| new.value.clone()),
             remedy: command.map_or(Remedy::None, Remedy::Command),
-            weight,
+            severity,
         })
     }
 
-    /// What has appeared is not ours to remove, but for a link-local address that our doing brought.
+    /// What has appeared is not ours to remove, except a link-local address that one of our changes brought.
     fn of_addition(&self, new: &Entry, found: &State) -> Option<Difference> {
         // During a run the NIC has our address, and may have our neighbours and flows.
         let is_ours = self.trial.is_some() && self.part == Part::Nic;
@@ -164,7 +165,7 @@ impl Comparison {
             remedy = Remedy::Command(new.removal());
         }
         let now = Some(new.value.clone());
-        Some(Difference { name: new.to_string(), found: None, now, remedy, weight: Weight::Warning })
+        Some(Difference { name: new.to_string(), found: None, now, remedy, severity: Severity::Warning })
     }
 }
 
@@ -183,7 +184,7 @@ impl fmt::Display for Difference {
     }
 }
 
-/// The first `limit` of them in one line, and how many more there are.
+/// Returns the first `limit` of them in one line, and how many more there are.
 pub fn listed<'a>(differences: impl IntoIterator<Item = &'a Difference>, limit: usize) -> String {
     let mut differences = differences.into_iter();
     let first = differences.by_ref().take(limit).join("; ");

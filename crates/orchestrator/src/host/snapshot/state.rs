@@ -1,4 +1,4 @@
-//! One reading of a host's tuning, or of what hangs on its NIC.
+//! One reading of a host's tuning, or of what depends on its NIC.
 
 use indexmap::IndexMap;
 use iommu_lab_counters::ethtool::{self, pairs};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, Kind};
 use super::{ip, qdisc, steering};
 use crate::host::Knob;
+use crate::host::knob::UNKNOWN_FORCED_SPEED;
 use crate::shell::Sections;
 
 /// Options of `ethtool -C` beyond those in `NicSettings`.
@@ -22,7 +23,7 @@ pub struct State {
 }
 
 impl State {
-    /// From the output of `read-host.sh`. `root_port` is the configuration space that it was given.
+    /// Reads the output of `read-host.sh`. `root_port` is the configuration space that it was given.
     pub fn of_host(output: &str, root_port: &str) -> Self {
         let sections = Sections::of(output);
         let mut knobs = files(sections.raw("knobs"));
@@ -40,13 +41,13 @@ impl State {
         Self { knobs, entries }
     }
 
-    /// From the output of `read-nic.sh`.
+    /// Reads the output of `read-nic.sh`.
     pub fn of_nic(output: &str, nic: &str) -> Self {
         let sections = Sections::of(output);
         let mut knobs = files(sections.raw("knobs"));
         // A forced speed cannot be read while the link is down.
         let modes = sections.get("link_modes");
-        if modes.contains(' ') && modes != "force unknown" {
+        if modes.contains(' ') && modes != UNKNOWN_FORCED_SPEED {
             knobs.insert(Knob::Link(nic.into()).to_string(), modes.into());
         }
 
@@ -80,7 +81,7 @@ impl State {
         Self { knobs, entries }
     }
 
-    /// Each name with its value. Files that differ only in the number of a CPU or a queue, and all have
+    /// Returns each name with its value. Files that differ only in the number of a CPU or a queue, and all have
     /// the same value, are one line with a `*`.
     pub fn values(&self) -> Vec<(String, String)> {
         let mut groups: IndexMap<String, Vec<(&String, &String)>> = IndexMap::new();
@@ -98,7 +99,7 @@ impl State {
         values
     }
 
-    /// As it reads under a kernel that has another name for the NIC.
+    /// Returns this state as it reads under a kernel that has another name for the NIC.
     pub fn renamed(&self, old: &str, new: &str) -> Self {
         let rename = |text: &str, separator: &str| {
             text.split(separator).map(|word| if word == old { new } else { word }).join(separator)
@@ -119,7 +120,7 @@ fn without_number(folder: &str) -> String {
     if is_numbered { format!("{stem}*") } else { folder.to_owned() }
 }
 
-/// From lines of `PATH:CONTENT`. A file that lists its choices, as `always [madvise] never`, takes just one.
+/// Reads lines of `PATH:CONTENT`. A file that lists its choices, as `always [madvise] never`, takes just one.
 fn files(listing: &str) -> IndexMap<String, String> {
     let file = |line: &str| {
         let (path, content) = line.split_once(':').filter(|(path, _)| path.starts_with('/'))?;

@@ -81,8 +81,8 @@ fn table_as_input(table: &[usize], queues: Option<usize>) -> Option<String> {
             _ => format!("start {first} equal {count}"),
         });
     }
-    let weight = |queue| table.iter().filter(|slot| **slot == queue).count();
-    table.is_sorted().then(|| format!("weight {}", (0..=last).map(weight).join(" ")))
+    let severity = |queue| table.iter().filter(|slot| **slot == queue).count();
+    table.is_sorted().then(|| format!("severity {}", (0..=last).map(severity).join(" ")))
 }
 
 /// From `ethtool -n NIC rx-flow-hash FLOW`.

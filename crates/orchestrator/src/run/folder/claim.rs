@@ -12,7 +12,8 @@ use super::{OPEN_MARK, timestamped};
 /// NFS shows a lock to other machines only if it is on a file, so there is one besides the folder's own.
 pub const LOCK_FILE: &str = ".iommu-lab.lock";
 
-/// Lasts until it is dropped. A folder that was made for it, and is still empty, then goes too.
+/// The lock on a run's folder, which lasts until it is dropped. A folder that was made for the claim,
+/// and is still empty, is then removed.
 pub struct Claim {
     path: PathBuf,
     is_new: bool,
@@ -20,10 +21,17 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Makes the folder if need be.
+    /// Claims the folder that a run is to write to, and makes it if need be.
     pub fn of(path: &Path) -> Result<Self> {
         let is_new = create_if_absent(path)?;
-        Self::lock(path, is_new)
+        Self::lock(path, is_new)?.ok_or_else(|| in_use(path))
+    }
+
+    /// Claims the folder of a run that exists, in order to change it.
+    pub fn of_existing(path: &Path) -> Result<Self> {
+        Self::lock(path, false)?.ok_or_else(|| {
+            anyhow!("{} is in use by {}; try again when that has ended", path.display(), holder(path))
+        })
     }
 
     /// Makes a folder in `parent` that is named after the present time, and is nobody else's.
@@ -31,13 +39,13 @@ impl Claim {
         loop {
             let path = timestamped(|stamp| parent.join(stamp));
             if create_if_absent(&path)? {
-                let claim = Self::lock(&path, true)?;
+                let claim = Self::lock(&path, true)?.ok_or_else(|| in_use(&path))?;
                 return Ok((path, claim));
             }
         }
     }
 
-    /// Absolute, and without links.
+    /// Returns the folder's absolute path, with links resolved.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -52,22 +60,23 @@ impl Claim {
         Ok(aside)
     }
 
-    fn lock(path: &Path, is_new: bool) -> Result<Self> {
+    /// Returns `None` if another process has the folder.
+    fn lock(path: &Path, is_new: bool) -> Result<Option<Self>> {
         let unreadable = || format!("cannot open {}", path.display());
         let folder = File::open(path).with_context(unreadable)?;
-        if is_anothers(&folder, path) {
-            return Err(in_use(path));
+        if !try_lock(&folder, path) {
+            return Ok(None);
         }
         let mut locks = vec![folder];
         let lock_file = path.join(LOCK_FILE);
-        // Where it cannot be made, neither can anything that it would guard.
+        // If the lock file cannot be made, nothing that it would guard can be written either.
         if let Ok(file) = File::options().create(true).append(true).open(&lock_file) {
-            if is_anothers(&file, &lock_file) {
-                return Err(in_use(path));
+            if !try_lock(&file, &lock_file) {
+                return Ok(None);
             }
             locks.push(file);
         }
-        Ok(Self { path: fs::canonicalize(path).with_context(unreadable)?, is_new, _locks: locks })
+        Ok(Some(Self { path: fs::canonicalize(path).with_context(unreadable)?, is_new, _locks: locks }))
     }
 }
 
@@ -81,7 +90,7 @@ impl Drop for Claim {
     }
 }
 
-/// True if this call made the folder.
+/// Returns true if this call made the folder.
 fn create_if_absent(path: &Path) -> Result<bool> {
     let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
     match parent.map(|()| fs::create_dir(path)) {
@@ -93,19 +102,24 @@ fn create_if_absent(path: &Path) -> Result<bool> {
     }
 }
 
-/// Locks `file`. True if another process has it, or has just moved it away from `path`.
-/// A file system without locks gives neither answer, and the run goes on.
-fn is_anothers(file: &File, path: &Path) -> bool {
+/// Locks `file`. Returns false if another process has it, or has just moved it away from `path`.
+/// On a file system without locks this succeeds, and the run goes on unguarded.
+fn try_lock(file: &File, path: &Path) -> bool {
     let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
-        || file.metadata().map(identity).ok() != fs::metadata(path).map(identity).ok()
+    let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    !is_taken && file.metadata().map(identity).ok() == fs::metadata(path).map(identity).ok()
+}
+
+/// Returns the process that has the folder open, as far as the folder says.
+fn holder(path: &Path) -> String {
+    let mark = fs::read_to_string(path.join(OPEN_MARK)).unwrap_or_default();
+    if mark.trim().is_empty() { "another iommu-lab".into() } else { mark.trim().into() }
 }
 
 pub fn in_use(path: &Path) -> anyhow::Error {
-    let holder = fs::read_to_string(path.join(OPEN_MARK)).unwrap_or_default();
-    let holder = if holder.trim().is_empty() { "another iommu-lab" } else { holder.trim() };
     anyhow!(
-        "{} is in use by {holder}; wait for that run, stop it, or give --out another folder",
-        path.display()
+        "{} is in use by {}; wait for that run, stop it, or give --out another folder",
+        path.display(),
+        holder(path)
     )
 }

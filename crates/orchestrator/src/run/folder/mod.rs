@@ -1,6 +1,7 @@
 //! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
 
 mod claim;
+mod revision;
 mod tables;
 mod trials;
 
@@ -21,13 +22,14 @@ use crate::base::hash::short_hash;
 use crate::base::{process, text_file};
 use crate::config::{Experiment, Overrides};
 pub use claim::Claim;
+pub use revision::TrialUpdate;
 pub use tables::Tables;
 
 pub const RESULTS: &str = "results";
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
 const TRIALS: &str = "trials";
-/// Present from a run's first trial until its hosts are restored and its tables written. It names the process.
+/// This file exists from a run's first trial until its hosts are restored and its tables written. It names the process.
 const OPEN_MARK: &str = "unconcluded";
 
 /// The content of `run.json`.
@@ -44,9 +46,9 @@ pub struct Manifest {
     pub overrides: Overrides,
     #[serde(default)]
     pub invocation: Invocation,
-    /// With a `precision` or a search, what was expected at the start.
+    /// With a `precision` or a search, this is only what was expected at the start.
     pub planned_trials: usize,
-    /// By host, as they were before any change.
+    /// The facts about each host, as it was before any change.
     pub hosts: IndexMap<String, Facts>,
 }
 
@@ -106,7 +108,7 @@ impl RunFolder {
         entries.flatten().all(|entry| is_ours(&entry.file_name().to_string_lossy())) || Self::exists(path)
     }
 
-    /// `path` is a folder that the caller has claimed.
+    /// Starts a run in `path`, which is a folder that the caller has claimed.
     pub fn create(path: PathBuf, manifest: Manifest) -> Result<Self> {
         if Self::exists(&path) {
             return Err(claim::in_use(&path));
@@ -130,8 +132,8 @@ impl RunFolder {
         Ok(Self { path: path.to_owned(), manifest: read_json(&path.join(MANIFEST))? })
     }
 
-    /// The run at or under `folder` that started last, of those whose source `counts`.
-    pub fn newest_under(folder: &Path, counts: impl Fn(Source) -> bool) -> Option<PathBuf> {
+    /// Returns the run at or under `folder` that started last, among those whose source `is_wanted`.
+    pub fn newest_under(folder: &Path, is_wanted: impl Fn(Source) -> bool) -> Option<PathBuf> {
         #[derive(Deserialize)]
         struct Start {
             started_at: String,
@@ -150,13 +152,14 @@ impl RunFolder {
         };
         // A run whose manifest cannot be read sorts last, so that it is reported and not passed over.
         let started = |path: PathBuf| match read_json(&path.join(MANIFEST)) {
-            Ok(Start { started_at, source }) => counts(source).then_some((started_at, path)),
+            Ok(Start { started_at, source }) => is_wanted(source).then_some((started_at, path)),
             Err(_) => Some(("~".into(), path)),
         };
         runs.into_iter().filter_map(started).max().map(|(_, path)| path)
     }
 
-    /// Takes facts that agree with those on file. They can be more, if a tool or a kernel was installed meanwhile.
+    /// Adds facts that agree with those on file. There can be more of them than before, if a tool or a
+    /// kernel was installed meanwhile.
     pub fn add_facts(&mut self, hosts: IndexMap<String, Facts>) -> Result<()> {
         let before = self.manifest.hosts.clone();
         for (host, facts) in hosts {
@@ -182,7 +185,7 @@ impl RunFolder {
     }
 }
 
-/// `base` followed by the present time, at which nothing is yet.
+/// Returns the path that `base` makes of the present time. A number is added if that path is taken.
 pub fn timestamped(base: impl Fn(&str) -> PathBuf) -> PathBuf {
     let stamp = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
     let mut path = base(&stamp);

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::{Manifest, RunFolder};
 use crate::base::{text_file, ui};
 use crate::factor;
+use crate::measure::file_names;
 use crate::plan::scheduler::Scheduler;
 
 pub(super) const TRIALS_CSV: &str = "trials.csv";
@@ -79,7 +80,7 @@ impl RunFolder {
             builder.push(trial, traces);
         })?;
         let is_unfinished = !progress.is_complete();
-        let mut dataset = builder.finish(&factor::names(), context_of(&self.manifest, is_unfinished))?;
+        let mut dataset = builder.finish(&factor::core_names(), context_of(&self.manifest, is_unfinished))?;
 
         let Progress { finished, planned, .. } = progress;
         if is_unfinished {
@@ -106,7 +107,7 @@ impl RunFolder {
 
 fn read_traces(trial_folder: &Path) -> Traces {
     let read = |name| fs::read_to_string(trial_folder.join(name)).unwrap_or_default();
-    Traces::read(&read("series.csv"), &read("reuse.csv"))
+    Traces::read(&read(file_names::SERIES), &read("reuse.csv"))
 }
 
 fn context_of(Manifest { experiment, hosts, .. }: &Manifest, is_unfinished: bool) -> RunContext {

@@ -13,7 +13,7 @@ use super::{RunFolder, TRIALS, parse_json, read, timestamped};
 use crate::base::text_file;
 use crate::plan::Trial;
 
-const RECORD: &str = "trial.json";
+pub(super) const RECORD: &str = "trial.json";
 const DRAFT_ENDING: &str = "part";
 /// Records are read this many at a time, so that those of a large run are never all in memory.
 const TRIALS_PER_BATCH: usize = 512;

@@ -1,4 +1,4 @@
-//! Applies a point to both ends, and checks the link between them.
+//! Applies a point to both hosts, and checks the link between them.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -7,85 +7,105 @@ use anyhow::{Result, bail};
 use iommu_lab_types::{Settings, column};
 use tokio::join;
 
-use super::LabSession;
+use super::lab::{on_both, path_mtu};
 use super::session::HostSession;
 use crate::base::error::{both, unsupported};
-use crate::host::Reach;
+use crate::host::Reachability;
 
 /// A switch that runs spanning tree blocks a port for up to 50 s after its link comes up.
-const AFTER_A_CHANGE: Duration = Duration::from_secs(60);
-const WHEN_UNCHANGED: Duration = Duration::from_secs(5);
-const MAX_SETTLINGS: usize = 3;
+const PATIENCE_AFTER_A_CHANGE: Duration = Duration::from_secs(60);
+const PATIENCE_WHEN_UNCHANGED: Duration = Duration::from_secs(5);
+/// How often a point is applied again because the link, in coming up, changed it.
+const MAX_PASSES: usize = 3;
+/// Every IPv4 path carries packets of this size.
 const SMALLEST_MTU: u32 = 68;
 
-impl LabSession<'_> {
-    /// Fails if the two NICs do not reach each other at all.
-    pub(super) async fn check_reach(&mut self) -> Result<()> {
-        let changed = self.apply(&Settings::new()).await?;
-        let patience = if changed { AFTER_A_CHANGE } else { WHEN_UNCHANGED };
-        self.check_link(SMALLEST_MTU, patience).await
+pub(super) struct Link<'a, 'session> {
+    pub dut: &'a mut HostSession<'session>,
+    pub generator: &'a mut HostSession<'session>,
+    /// Whether packets of the present MTU have crossed the link since it last changed.
+    pub is_checked: &'a mut bool,
+}
+
+impl Link<'_, '_> {
+    /// Notes that the link may have gone down, so that the next `configure` checks it.
+    pub fn mark_unchecked(&mut self) {
+        *self.is_checked = false;
     }
 
-    pub(super) async fn configure(&mut self, point: &Settings) -> Result<()> {
-        both(join!(self.dut.retune_host(), self.generator.retune_host()))?;
-        both(join!(self.dut.tune_cpus(point), self.generator.tune_cpus(point)))?;
-        *self.is_link_checked &= self.check_speed(point).is_ok();
-        self.apply(point).await?;
-        both(join!(self.dut.tune(point), self.generator.tune(point)))?;
-        for _ in 0..MAX_SETTLINGS {
-            if *self.is_link_checked {
+    /// Brings both NICs up, and fails if they do not reach each other at all.
+    pub async fn check_reachable(&mut self) -> Result<()> {
+        let has_changed = self.apply_to_nics(&Settings::new()).await?;
+        let patience = if has_changed { PATIENCE_AFTER_A_CHANGE } else { PATIENCE_WHEN_UNCHANGED };
+        self.ping_both_ways(SMALLEST_MTU, patience).await
+    }
+
+    /// Applies all of a point that takes no reboot, and returns once packets of its MTU cross the link.
+    pub async fn configure(&mut self, point: &Settings) -> Result<()> {
+        on_both(self.dut, self.generator, async |session| session.tuner().retune_after_boot().await).await?;
+        on_both(self.dut, self.generator, async |session| session.tuner().apply_smt(point).await).await?;
+        if self.check_speed(point).is_err() {
+            // The link is about to be trained at another speed.
+            self.mark_unchecked();
+        }
+        self.apply_to_nics(point).await?;
+        on_both(self.dut, self.generator, async |session| session.tuner().apply(point).await).await?;
+        for _ in 0..MAX_PASSES {
+            if *self.is_checked {
                 break;
             }
-            self.check_link(self.path_mtu(), AFTER_A_CHANGE).await?;
-            *self.is_link_checked = true;
+            let mtu = path_mtu(self.dut, self.generator);
+            self.ping_both_ways(mtu, PATIENCE_AFTER_A_CHANGE).await?;
+            *self.is_checked = true;
             // A link that comes up can change what either end has set, as it does to pause frames.
             both(join!(self.dut.refresh(), self.generator.refresh()))?;
-            self.apply(point).await?;
+            self.apply_to_nics(point).await?;
         }
         self.check_speed(point).map_err(unsupported)
     }
 
     fn check_speed(&self, point: &Settings) -> Result<(), String> {
-        self.dut.check_speed(point).and(self.generator.check_speed(point))
+        self.dut.readback().check_speed(point)?;
+        self.generator.readback().check_speed(point)
     }
 
-    /// The smaller of the two ends' MTUs, as last read.
-    pub(super) fn path_mtu(&self) -> u32 {
-        self.dut.base.nic.settings.mtu.min(self.generator.base.nic.settings.mtu)
+    /// Returns true if either NIC changed.
+    async fn apply_to_nics(&mut self, point: &Settings) -> Result<bool> {
+        // If this fails halfway, the link stays marked as unchecked.
+        let was_checked = std::mem::take(self.is_checked);
+        let (dut_changed, generator_changed) =
+            on_both(self.dut, self.generator, async |session| session.nic_setup().apply(point).await).await?;
+        let has_changed = dut_changed || generator_changed;
+        *self.is_checked = was_checked && !has_changed;
+        Ok(has_changed)
     }
 
-    async fn apply(&mut self, point: &Settings) -> Result<bool> {
-        let was_checked = std::mem::take(self.is_link_checked);
-        let (dut, generator) = both(join!(self.dut.configure(point), self.generator.configure(point)))?;
-        *self.is_link_checked = was_checked && !dut && !generator;
-        Ok(dut || generator)
-    }
-
-    async fn check_link(&mut self, mtu: u32, patience: Duration) -> Result<()> {
-        let (dut, generator) = (self.dut.base.address, self.generator.base.address);
+    async fn ping_both_ways(&mut self, mtu: u32, patience: Duration) -> Result<()> {
+        let dut_address = self.dut.initial().address;
+        let generator_address = self.generator.initial().address;
         both(join!(
-            ping(&mut self.dut, generator, mtu, patience),
-            ping(&mut self.generator, dut, mtu, patience)
+            ping(self.dut, generator_address, mtu, patience),
+            ping(self.generator, dut_address, mtu, patience)
         ))
         .map(drop)
     }
 }
 
 async fn ping(session: &mut HostSession<'_>, peer: Ipv4Addr, mtu: u32, patience: Duration) -> Result<()> {
-    let (role, nic) = (session.role(), session.host.machine.nic.clone());
-    if std::mem::take(&mut session.base.has_changed_mtu) {
-        session.host.forget_path_mtus().await?;
-    }
-    match session.host.reach(peer, mtu, patience).await? {
-        Reach::Ok => Ok(()),
-        Reach::SmallOnly => Err(unsupported(format!(
+    session.nic_setup().forget_stale_path_mtus().await?;
+    let reachability = session.host.nic().ping(peer, mtu, patience).await?;
+    let role = session.role();
+    let nic = &session.host.machine.interface.name;
+    match reachability {
+        Reachability::Ok => Ok(()),
+        Reachability::SmallOnly => Err(unsupported(format!(
             "{}={mtu}: the path from the {role} drops packets of that size; raise the MTU of the switch",
             column::MTU
         ))),
-        Reach::Unrouted => bail!(
+        Reachability::Unrouted => bail!(
             "the {role} does not route {peer} through {nic}; give the two NICs addresses in a subnet of their own"
         ),
-        Reach::Silent => bail!(
+        Reachability::Silent => bail!(
             "{peer} does not answer pings from {nic} on the {role}; check the cable, the addresses and the firewall"
         ),
     }

@@ -1,33 +1,23 @@
 //! Two Linux hosts, driven at once.
 
+mod boot_plan;
 mod boots;
-mod client_figures;
-mod disturbance;
-mod extras;
-mod flags;
-mod goodput;
+mod lab;
 mod link;
-mod metrics;
-mod monitors;
-mod nic_check;
+mod nic_setup;
 mod online_cpus;
 mod placement;
 mod ports;
 mod preflight;
+mod readback;
 mod refusals;
-mod reports;
-mod reset;
 mod retuning;
-mod series;
 mod session;
-pub mod snapshot;
-mod staging;
+mod targets;
 #[cfg(test)]
 mod tests;
-mod traffic;
 mod trial;
 mod tuning;
-mod window;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -35,58 +25,52 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, IommuMode, Role, Settings, Source};
+use iommu_lab_types::{Facts, IommuMode, Reset, Role, Settings, Source};
 use itertools::Itertools;
+use lab::LabSession;
 use online_cpus::OnlineCpus;
-use session::HostSession;
+use session::{CurrentState, HostSession, InitialState};
 use tokio::join;
 
 use super::{Testbed, TrialOutput};
 use crate::base::error::{both, fatal, unsupported};
 use crate::base::ui;
-use crate::checks;
 use crate::collector::{self, Probed};
-use crate::config::{Experiment, HostConfig, TestbedConfig};
-use crate::factor::Reset;
-use crate::host::Host;
+use crate::config::{Experiment, TestbedConfig};
+use crate::host::{self, Host, HostConfig, restore};
 use crate::plan::{Group, Plan, Trial};
 use crate::workload::Load;
+use crate::{checks, measure, provision};
 pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
     dut: Host,
     generator: Host,
+    /// The testbed file's names for kernels, with their releases.
     kernels: IndexMap<String, String>,
     /// The pipe with QEMU's trace, for the `vm` testbed.
     trace: Option<PathBuf>,
-    /// Known from `prepare` on.
-    state: Option<State>,
+    /// What `prepare` found, and what has become of it. `LabSession` and `HostSession` borrow it.
+    state: Option<RunState>,
 }
 
-struct State {
-    dut: session::InitialState,
-    generator: session::InitialState,
+struct RunState {
+    dut: HostState,
+    generator: HostState,
     counters: Probed,
-    /// For points that name none.
     default_reset: Reset,
-    /// Whether packets of the present MTU have crossed the link since it last changed.
     is_link_checked: bool,
     online_cpus: OnlineCpus,
 }
 
-/// The hosts with what `prepare` learnt of them.
-struct LabSession<'a> {
-    dut: HostSession<'a>,
-    generator: HostSession<'a>,
-    counters: &'a mut Probed,
-    default_reset: &'a mut Reset,
-    is_link_checked: &'a mut bool,
-    online_cpus: &'a mut OnlineCpus,
+struct HostState {
+    initial: InitialState,
+    current: CurrentState,
 }
 
-impl<'a> LabSession<'a> {
-    fn session(&mut self, role: Role) -> &mut HostSession<'a> {
-        if role == Role::Dut { &mut self.dut } else { &mut self.generator }
+impl HostState {
+    fn new(initial: InitialState) -> Self {
+        Self { current: CurrentState::new(&initial), initial }
     }
 }
 
@@ -97,78 +81,107 @@ impl Hosts {
         trace: Option<PathBuf>,
         may_be_booting: bool,
     ) -> Result<Self> {
-        let connect = async |host: HostConfig| {
-            if may_be_booting { Host::once_it_answers(host).await } else { Host::over_ssh(host).await }
+        let connect = async |config: HostConfig| {
+            if may_be_booting {
+                host::connect_when_up(config, provision::programs()).await
+            } else {
+                Host::over_ssh(config, provision::programs()).await
+            }
         };
         let (dut, generator) = both(join!(connect(config.dut), connect(config.generator)))?;
         Ok(Self { dut, generator, kernels: config.kernels, trace, state: None })
     }
 
-    fn pair(&mut self) -> Result<LabSession<'_>> {
-        let Some(State { dut, generator, counters, default_reset, is_link_checked, online_cpus }) =
-            &mut self.state
+    fn lab(&mut self) -> Result<LabSession<'_>> {
+        let Some(RunState { dut, generator, counters, default_reset, is_link_checked, .. }) = &mut self.state
         else {
             return Err(fatal("the hosts are not prepared"));
         };
-        let dut = HostSession { host: &mut self.dut, base: dut, kernels: &self.kernels };
-        let generator = HostSession { host: &mut self.generator, base: generator, kernels: &self.kernels };
-        Ok(LabSession { dut, generator, counters, default_reset, is_link_checked, online_cpus })
+        let kernels = &self.kernels;
+        Ok(LabSession {
+            dut: HostSession::new(&mut self.dut, &dut.initial, &mut dut.current, kernels),
+            generator: HostSession::new(
+                &mut self.generator,
+                &generator.initial,
+                &mut generator.current,
+                kernels,
+            ),
+            counters,
+            default_reset,
+            is_link_checked,
+        })
     }
 
-    /// Each host's lock must outlast the wait for the other.
+    /// Returns how long either host may stay away. Each host's lock must outlast the wait for the other.
     fn longest_absence(&self) -> Duration {
-        self.dut.longest_absence().max(self.generator.longest_absence())
+        self.dut.config.longest_absence().max(self.generator.config.longest_absence())
     }
 
-    /// PMUs and modules come and go with each boot.
+    /// Chooses the DUT's counters anew, since PMUs and modules come and go with each boot.
     async fn probe_counters(&mut self) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
-        // The old collector goes first, so that two never read one trace.
+        // The old collector is dropped first, so that two never read one trace.
         state.counters = Err(String::new());
         state.counters = collector::choose(&mut self.dut, self.trace.as_deref()).await?;
         Ok(())
+    }
+
+    /// Fails as unsupported if a host that `group` has rebooted came up with another number of CPUs.
+    fn check_online_cpus(&mut self, group: &Group) -> Result<()> {
+        let Some(RunState { dut, generator, online_cpus, .. }) = &mut self.state else { return Ok(()) };
+        for (host, state) in [(&self.dut, dut), (&self.generator, generator)] {
+            if group.reboots.contains(&host.role()) {
+                online_cpus
+                    .check(host.role(), &state.initial.machine, &host.machine, &group.boot)
+                    .map_err(unsupported)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Warns of what may skew the results or keep a host from coming back, and does not stop the run.
+fn warn_about(role: Role, initial: &InitialState) {
+    let machine = &initial.machine;
+    let mut findings = vec![checks::pcie_slot(machine.device(), initial.nic.speed)];
+    if let Some(setup) = &initial.boot_setup {
+        findings.push(checks::fallback(setup, &machine.kernel));
+    }
+    for finding in findings.iter().filter(|finding| finding.is_problem()) {
+        ui::warn(format_args!("on the {role}, {finding}"));
     }
 }
 
 #[async_trait(?Send)]
 impl Testbed for Hosts {
     async fn prepare(&mut self, plan: &Plan) -> Result<()> {
-        for (host, peer) in [(&self.dut, &self.generator), (&self.generator, &self.dut)] {
-            refuse_unsafe(host, peer, plan)?;
-        }
-        both(join!(self.dut.restore_leftovers(false), self.generator.restore_leftovers(false)))?;
-        let (dut, generator) = both(join!(
-            session::InitialState::of(&mut self.dut),
-            session::InitialState::of(&mut self.generator)
+        refuse_unsafe(&self.dut, &self.generator, plan)?;
+        refuse_unsafe(&self.generator, &self.dut, plan)?;
+        both(join!(
+            restore::undo_earlier_run(&mut self.dut, false),
+            restore::undo_earlier_run(&mut self.generator, false)
         ))?;
-        let default_reset = if dut.may_change_nic() && dut.nic.max_rings.contains_key("rx") {
-            Reset::Queues
-        } else {
-            Reset::None
-        };
-        self.state = Some(State {
-            dut,
-            generator,
+        let (mut dut, mut generator) =
+            both(join!(InitialState::read(&mut self.dut), InitialState::read(&mut self.generator)))?;
+        let surveyed = both(join!(
+            boots::survey(&mut self.dut, &mut dut, &self.kernels, plan),
+            boots::survey(&mut self.generator, &mut generator, &self.kernels, plan)
+        ));
+        let can_resize_rings = dut.may_change_nic() && dut.nic.max_rings.contains_key("rx");
+        // The state is kept even if the survey failed, since `reconnect` recovers the hosts with it.
+        let RunState { dut, generator, .. } = self.state.insert(RunState {
+            dut: HostState::new(dut),
+            generator: HostState::new(generator),
             counters: Err(String::new()),
-            default_reset,
+            default_reset: if can_resize_rings { Reset::Queues } else { Reset::None },
             is_link_checked: false,
             online_cpus: OnlineCpus::default(),
         });
-        let LabSession { mut dut, mut generator, .. } = self.pair()?;
-        both(join!(dut.survey_boot(plan), generator.survey_boot(plan)))?;
-        both(join!(dut.journal(), generator.journal()))?;
-        for session in [dut, generator] {
-            let fallback = session
-                .base
-                .scheme
-                .as_ref()
-                .map(|scheme| checks::fallback(scheme, &session.host.machine.kernel));
-            let advice = [checks::slot(&session.host.machine, &session.base.nic)]
-                .into_iter()
-                .chain(fallback)
-                .filter(checks::Finding::needs_mending);
-            advice.for_each(|finding| ui::warn(format_args!("on the {}, {finding}", session.role())));
-        }
+        surveyed?;
+        both(join!(dut.initial.journal(&mut self.dut), generator.initial.journal(&mut self.generator)))?;
+
+        warn_about(Role::Dut, &dut.initial);
+        warn_about(Role::Generator, &generator.initial);
         if self.dut.machine.is_guest && self.source() == Source::Measured {
             ui::warn(
                 "the DUT is a virtual machine: `iommu` describes the guest, and the hypervisor may translate the NIC's DMA in every mode",
@@ -179,46 +192,47 @@ impl Testbed for Hosts {
 
     fn source(&self) -> Source {
         // A later boot may lack the NIC's driver, which does not make the NIC software.
-        self.state.as_ref().map_or(&self.dut.machine, |state| &state.dut.machine).source()
+        let machine = self.state.as_ref().map_or(&self.dut.machine, |state| &state.dut.initial.machine);
+        machine.device().source()
     }
 
     fn reboots_to_restore(&self) -> u32 {
         let Some(state) = &self.state else { return 1 };
-        let dut = state.dut.reboots_to_restore(&self.dut.machine);
-        dut.max(state.generator.reboots_to_restore(&self.generator.machine))
+        let dut = boots::reboots_to_restore(&state.dut.initial, &self.dut.machine);
+        let generator = boots::reboots_to_restore(&state.generator.initial, &self.generator.machine);
+        dut.max(generator)
     }
 
     fn facts(&self) -> IndexMap<String, Facts> {
         let Some(state) = &self.state else { return IndexMap::new() };
         [(Role::Dut, &state.dut), (Role::Generator, &state.generator)]
-            .map(|(role, base)| (role.to_string(), base.facts.clone()))
+            .map(|(role, state)| (role.to_string(), state.initial.facts.clone()))
             .into()
     }
 
     async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
-        let verdicts = self.pair()?.preflight(plan, experiment).await?;
-        if plan.trials().all(|trial| verdicts[trial.point].is_some()) {
-            return Ok(verdicts);
+        let reasons = preflight::run(&mut self.lab()?, plan, experiment).await?;
+        if plan.trials().all(|trial| reasons[trial.point].is_some()) {
+            return Ok(reasons);
         }
         self.probe_counters().await?;
-        let pair = self.pair()?;
+        let lab = self.lab()?;
         // An IOMMU that is off has no PMU now, and may have one after the reboot.
-        if let (Err(cause), false) =
-            (&pair.counters, plan.reboots() > 0 && pair.dut.base.nic.iommu == Some(IommuMode::Off))
+        let may_gain_counters = plan.reboots() > 0 && lab.dut.nic().iommu == Some(IommuMode::Off);
+        if let Err(cause) = &lab.counters
+            && !may_gain_counters
         {
-            ui::warn(metrics::no_counters(cause));
+            ui::warn(measure::no_counters(cause));
         }
-        Ok(verdicts)
+        Ok(reasons)
     }
 
     async fn boot(&mut self, group: &Group) -> Result<()> {
-        let wait = self.longest_absence();
-        let LabSession { mut dut, mut generator, is_link_checked, online_cpus, .. } = self.pair()?;
-        *is_link_checked = false;
-        both(join!(dut.boot(group, wait), generator.boot(group, wait)))?;
-        for session in [dut, generator].iter().filter(|session| group.reboots.contains(&session.role())) {
-            online_cpus.check(session, &group.boot).map_err(unsupported)?;
-        }
+        let longest_absence = self.longest_absence();
+        let mut lab = self.lab()?;
+        lab.link().mark_unchecked();
+        lab.on_both(async |session| boots::boot(session, group, longest_absence).await).await?;
+        self.check_online_cpus(group)?;
         self.probe_counters().await
     }
 
@@ -227,21 +241,24 @@ impl Testbed for Hosts {
         _: &Trial,
         settings: &Settings,
         experiment: &Experiment,
-        evidence: &mut TrialOutput,
+        output: &mut TrialOutput,
     ) -> Result<()> {
-        evidence.observed = Load::of(settings).settings();
-        self.pair()?.trial(settings, experiment, evidence).await
+        output.observed = Load::from_point(settings).map_err(unsupported)?.settings();
+        trial::run(&mut self.lab()?, settings, experiment, output).await
     }
 
     async fn reconnect(&mut self) -> Result<bool> {
         if self.state.is_none() {
-            return both(join!(self.dut.reconnect(), self.generator.reconnect()))
-                .map(|(dut, generator)| dut || generator);
+            let mut dut = self.dut.presence();
+            let mut generator = self.generator.presence();
+            let (dut_booted, generator_booted) = both(join!(dut.reconnect(), generator.reconnect()))?;
+            return Ok(dut_booted || generator_booted);
         }
-        let wait = self.longest_absence();
-        let LabSession { mut dut, mut generator, is_link_checked, .. } = self.pair()?;
-        *is_link_checked = false;
-        let (dut_booted, generator_booted) = both(join!(dut.recover(wait), generator.recover(wait)))?;
+        let longest_absence = self.longest_absence();
+        let mut lab = self.lab()?;
+        lab.link().mark_unchecked();
+        let (dut_booted, generator_booted) =
+            lab.on_both(async |session| session.recover(longest_absence).await).await?;
         if dut_booted {
             self.probe_counters().await?;
         }
@@ -249,7 +266,7 @@ impl Testbed for Hosts {
     }
 
     async fn restore(&mut self) -> Result<()> {
-        let (dut, generator) = join!(self.dut.restore(), self.generator.restore());
+        let (dut, generator) = join!(restore::end_run(&mut self.dut), restore::end_run(&mut self.generator));
         let failures =
             [dut, generator].into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).join("; ");
         if failures.is_empty() {

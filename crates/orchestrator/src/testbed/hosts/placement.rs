@@ -1,74 +1,56 @@
-//! Which CPUs run a host's workload, and which take its NIC's interrupts.
+//! Which CPUs run a host's workload, and which take its NIC's interrupts. Nothing here contacts a host.
 
-use iommu_lab_types::{Settings, Value};
+use iommu_lab_types::column::{CORES, IRQ_AFFINITY, NUMA};
+use iommu_lab_types::{IrqAffinity, NumaNode, Role, Settings, Value};
 use itertools::Itertools;
 
-use super::session::HostSession;
-use crate::factor::traffic::DPDK_DRIVER;
-use crate::factor::tuning::{IRQ_AFFINITY, IrqAffinity, NUMA, Node};
-use crate::factor::{CORES, WORKLOAD};
+use crate::host::{Machine, Nic};
+use crate::workload::Load;
 
-impl HostSession<'_> {
-    /// The CPUs that `cores` and `numa` confine this host's workload to.
-    pub fn cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
+/// Its methods fail with the reason why this host cannot give what the point asks for.
+pub(super) struct Placement<'a> {
+    pub role: Role,
+    pub machine: &'a Machine,
+    pub nic: &'a Nic,
+}
+
+impl Placement<'_> {
+    /// Returns the CPUs that `cores` and `numa` confine the workload to, or `None` if the point names neither.
+    pub fn workload_cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
         let Some(cpus) = self.chosen_cpus(point)? else { return Ok(None) };
-        let role = self.role();
-        let isolated = cpus.iter().filter(|cpu| self.host.machine.isolated_cpus.contains(cpu)).collect_vec();
-        // DPDK puts each of its threads on a CPU itself. Other programs leave that to the scheduler.
-        let pins_its_threads = point.contains_key(&role.key(DPDK_DRIVER))
-            || point.get(WORKLOAD).and_then(Value::as_str) == Some("testpmd");
-        if cpus.len() > 1 && !isolated.is_empty() && !pins_its_threads {
-            let cores = role.key(CORES);
+        let role = self.role;
+        let isolated = cpus.iter().filter(|cpu| self.machine.isolated_cpus.contains(cpu)).collect_vec();
+        // The scheduler spreads no threads over isolated CPUs, so only a workload that pins them can use those.
+        if cpus.len() > 1 && !isolated.is_empty() && !Load::from_point(point)?.pins_its_threads(role) {
             return Err(format!(
-                "the {role}'s workload would get {} CPUs, of which `isolcpus` keeps the scheduler from using {}; lower `{cores}`, or boot without `isolcpus`",
+                "the {role}'s workload would get {} CPUs, of which `isolcpus` keeps the scheduler from using {}; lower `{}`, or boot without `isolcpus`",
                 cpus.len(),
-                isolated.iter().join(",")
+                isolated.iter().join(","),
+                role.key(CORES)
             ));
         }
         Ok(Some(cpus))
     }
 
-    fn chosen_cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
-        let role = self.role();
-        let (cores, node) = (
-            point.get(&role.key(CORES)).and_then(Value::as_u32),
-            point.get(&role.key(NUMA)).and_then(Value::as_name),
-        );
-        let cpus = match node {
-            Some(node) => self.node_cpus(node, NUMA)?,
-            // A number of cores is true on any node.
-            None => &self.host.machine.nic_cpus,
-        };
-        let Some(cores) = cores else { return Ok(node.map(|_| self.without_isolated(cpus))) };
-        let place = if node == Some(Node::Remote) {
-            format!("the {role}'s other node")
-        } else {
-            format!("the node of the {role}'s NIC")
-        };
-        Ok(Some(
-            cpus.get(..cores as usize)
-                .ok_or_else(|| format!("cores={cores}: {place} has {} CPUs", cpus.len()))?
-                .to_vec(),
-        ))
-    }
-
-    /// The CPUs to deal the interrupts out to; by default those that the workload is confined to.
+    /// Returns the CPUs to spread the interrupts over, or `None` to leave them where they are. By default
+    /// they follow a workload that is confined.
     pub fn irq_cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
-        let (role, workload) = (self.role(), self.chosen_cpus(point)?);
+        let role = self.role;
+        let workload_cpus = self.chosen_cpus(point)?;
         let Some(affinity) = point.get(&role.key(IRQ_AFFINITY)).and_then(Value::as_name) else {
-            return Ok(workload);
+            return Ok(workload_cpus);
         };
-        if self.base.nic.irqs.is_empty() {
+        if self.nic.irqs.is_empty() {
             return Err(format!("{IRQ_AFFINITY}: the {role}'s NIC has no interrupts of its own"));
         }
-        let workload = workload.unwrap_or_else(|| self.host.machine.online_cpus.clone());
+        let workload_cpus = workload_cpus.unwrap_or_else(|| self.machine.online_cpus.clone());
         let cpus = match affinity {
-            IrqAffinity::Workload => workload,
-            IrqAffinity::Local => self.node_cpus(Node::Local, IRQ_AFFINITY)?.to_vec(),
-            IrqAffinity::Remote => self.node_cpus(Node::Remote, IRQ_AFFINITY)?.to_vec(),
+            IrqAffinity::Workload => workload_cpus,
+            IrqAffinity::Local => self.node_cpus(NumaNode::Local, IRQ_AFFINITY)?.to_vec(),
+            IrqAffinity::Remote => self.node_cpus(NumaNode::Remote, IRQ_AFFINITY)?.to_vec(),
             IrqAffinity::Spare => {
-                let local = self.node_cpus(Node::Local, IRQ_AFFINITY)?;
-                local.iter().copied().filter(|cpu| !workload.contains(cpu)).collect_vec()
+                let local = self.node_cpus(NumaNode::Local, IRQ_AFFINITY)?;
+                local.iter().copied().filter(|cpu| !workload_cpus.contains(cpu)).collect_vec()
             }
         };
         if cpus.is_empty() {
@@ -79,30 +61,57 @@ impl HostSession<'_> {
         Ok(Some(cpus))
     }
 
-    /// Leaves the isolated CPUs out, unless there are no others.
-    fn without_isolated(&self, cpus: &[u32]) -> Vec<u32> {
-        let isolated = &self.host.machine.isolated_cpus;
-        let balanced = cpus.iter().copied().filter(|cpu| !isolated.contains(cpu)).collect_vec();
-        if balanced.is_empty() { cpus.to_vec() } else { balanced }
+    fn chosen_cpus(&self, point: &Settings) -> Result<Option<Vec<u32>>, String> {
+        let role = self.role;
+        let device = self.machine.device();
+        let cores = point.get(&role.key(CORES)).and_then(Value::as_u32);
+        let node = point.get(&role.key(NUMA)).and_then(Value::as_name);
+        let candidates = match node {
+            Some(node) => self.node_cpus(node, NUMA)?,
+            // A number of cores is a true label on any node, so it does not matter if this one is uncertain.
+            None => &device.pci().local_cpus,
+        };
+        let Some(cores) = cores else {
+            return Ok(if node.is_some() { Some(self.without_isolated(candidates)) } else { None });
+        };
+        if let Some(cpus) = candidates.get(..cores as usize) {
+            return Ok(Some(cpus.to_vec()));
+        }
+        let place = if node == Some(NumaNode::Remote) {
+            format!("the {role}'s other node")
+        } else {
+            format!("the node of the {role}'s {}", device.kind())
+        };
+        Err(format!("cores={cores}: {place} has {} CPUs", candidates.len()))
     }
 
-    fn node_cpus(&self, node: Node, factor: &str) -> Result<&[u32], String> {
-        match (node, &self.host.machine) {
-            (Node::Local, machine) => match machine.doubt_about_nic_node() {
-                Some(doubt) => {
-                    Err(format!("{factor} needs the NIC's own CPUs, and on the {} {doubt}", self.role()))
-                }
-                None if machine.nic_cpus.is_empty() => Err(format!(
-                    "{factor} needs the NIC's own CPUs, and on the {} they are offline or outside our cpuset",
-                    self.role()
-                )),
-                None => Ok(&machine.nic_cpus),
-            },
-            (Node::Remote, machine) if !machine.remote_cpus.is_empty() => Ok(&machine.remote_cpus),
-            _ => Err(format!(
-                "{factor}=remote: the {} has no NUMA node that is known not to be its NIC's",
-                self.role()
+    /// Leaves the isolated CPUs out, unless there are no others.
+    fn without_isolated(&self, cpus: &[u32]) -> Vec<u32> {
+        let others =
+            cpus.iter().copied().filter(|cpu| !self.machine.isolated_cpus.contains(cpu)).collect_vec();
+        if others.is_empty() { cpus.to_vec() } else { others }
+    }
+
+    /// Returns the usable CPUs of a node, best first. `factor` is the one that asks, for the message.
+    fn node_cpus(&self, node: NumaNode, factor: &str) -> Result<&[u32], String> {
+        let role = self.role;
+        let device = self.machine.device();
+        let kind = device.kind();
+        match node {
+            NumaNode::Local => {
+                let cause = match self.machine.why_local_cpus_are_unknown() {
+                    Some(cause) => cause,
+                    None if device.pci().local_cpus.is_empty() => {
+                        "they are offline or outside our cpuset".into()
+                    }
+                    None => return Ok(&device.pci().local_cpus),
+                };
+                Err(format!("{factor} needs the {kind}'s own CPUs, and on the {role} {cause}"))
+            }
+            NumaNode::Remote if self.machine.remote_cpus.is_empty() => Err(format!(
+                "{factor}=remote: the {role} has no NUMA node that is known not to be its {kind}'s"
             )),
+            NumaNode::Remote => Ok(&self.machine.remote_cpus),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds ports that no socket on either host uses, so that none is mistaken for ours.
+//! Finds ports that no socket on either host uses, so that no other socket is mistaken for ours.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -6,20 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use tokio::join;
 use tokio::time::Instant;
 
 use super::LabSession;
-use super::session::HostSession;
-use crate::base::error::both;
 use crate::host::Host;
-use crate::shell::Command;
 
-/// What a firewall must let through between the two NICs.
+/// The ports that a firewall must let through between the two NICs.
 pub(super) const PORTS: RangeInclusive<u16> = 5201..=5712;
-/// How long a list that one trial left serves the next.
-const FRESH: Duration = Duration::from_millis(500);
+/// A list that one trial left serves the next if it is no older than this.
+const MAX_AGE: Duration = Duration::from_millis(500);
 
+/// A host's sockets, as `ss` lists them.
 pub(super) struct SocketList {
     text: String,
     taken: Instant,
@@ -28,36 +25,56 @@ pub(super) struct SocketList {
 impl SocketList {
     pub async fn of(host: &mut Host) -> Result<Self> {
         let taken = Instant::now();
-        Ok(Self { text: host.run(Command::new("list the sockets", "exec ss -Htuan")).await?, taken })
+        Ok(Self { text: host.inspect().sockets().await?, taken })
     }
 }
 
-/// Of `count` in a row.
+/// Returns the first of `count` consecutive free ports. `reuses_ports` says that the workload's servers
+/// can bind a port on which a closed connection is still in TIME-WAIT.
 pub(super) async fn first_free_port(
-    pair: &mut LabSession<'_>,
+    lab: &mut LabSession<'_>,
     count: usize,
     reuses_ports: bool,
 ) -> Result<u16> {
-    let left = |session: &mut HostSession<'_>| {
-        session.base.sockets.take().filter(|list| list.taken.elapsed() < FRESH)
-    };
-    // Such a list still has that trial's own sockets, so it may show no room where there is some.
-    let lists = left(&mut pair.dut).zip(left(&mut pair.generator));
-    if let Some(port) = lists.and_then(|lists| free_in(&lists.into(), count, reuses_ports)) {
+    let is_fresh = |list: &SocketList| list.taken.elapsed() < MAX_AGE;
+    let of_dut = lab.dut.take_remembered_sockets().filter(is_fresh);
+    let of_generator = lab.generator.take_remembered_sockets().filter(is_fresh);
+    // Such lists still have the last trial's own sockets, so they may show no room where there is some.
+    if let (Some(of_dut), Some(of_generator)) = (of_dut, of_generator)
+        && let Some(port) = free_in([&of_dut.text, &of_generator.text], count, reuses_ports)
+    {
         return Ok(port);
     }
-    let lists = both(join!(SocketList::of(pair.dut.host), SocketList::of(pair.generator.host)))?.into();
-    // Not every server can bind a port that a closed connection still waits on, so those come second.
-    free_in(&lists, count, reuses_ports).or_else(|| free_in(&lists, count, true)).with_context(|| {
+    let (of_dut, of_generator) = lab.on_both(async |session| SocketList::of(session.host).await).await?;
+    let lists = [of_dut.text.as_str(), of_generator.text.as_str()];
+    // If there is no other room, ports in TIME-WAIT are tried with any server.
+    free_in(lists, count, reuses_ports).or_else(|| free_in(lists, count, true)).with_context(|| {
         format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
     })
 }
 
-fn free_in(lists: &[SocketList; 2], count: usize, reuses_ports: bool) -> Option<u16> {
-    let lines = lists.iter().flat_map(|list| list.text.lines());
-    let words =
-        lines.filter(|line| !(reuses_ports && line.contains("TIME-WAIT"))).flat_map(str::split_whitespace);
-    let used: HashSet<u16> = words.filter_map(|word| word.rsplit_once(':')?.1.parse().ok()).collect();
+fn free_in(lists: [&str; 2], count: usize, reuses_ports: bool) -> Option<u16> {
+    let used: HashSet<u16> = lists
+        .into_iter()
+        .flat_map(str::lines)
+        .filter(|line| !(reuses_ports && line.contains("TIME-WAIT")))
+        .flat_map(str::split_whitespace)
+        .filter_map(|word| word.rsplit_once(':')?.1.parse().ok())
+        .collect();
     let ports = PORTS.collect_vec();
     ports.windows(count.max(1)).find(|run| run.iter().all(|port| !used.contains(port)))?.first().copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_are_free_on_both_hosts_and_in_a_row() {
+        let lists = ["tcp LISTEN 0 5 [::]:5202 *:*", "tcp TIME-WAIT 0 0 10.0.0.2:40000 10.0.0.1:5204"];
+        assert_eq!(free_in(lists, 1, false), Some(5201));
+        assert_eq!(free_in(lists, 2, false), Some(5205));
+        assert_eq!(free_in(lists, 2, true), Some(5203));
+        assert_eq!(free_in(lists, 511, true), None);
+    }
 }

@@ -1,21 +1,25 @@
-//! What is refused on a first look at the hosts. A boot loader's own refusals are in `boot`.
+//! What is refused on a first look at the hosts. A boot loader's own refusals are in `host::boot`.
 
 use anyhow::Result;
-use iommu_lab_types::{Role, Settings, Value, column};
+use iommu_lab_types::{Reset, Settings, Value, column};
 use itertools::Itertools;
 
 use crate::base::error::fatal;
-use crate::factor::traffic::DPDK_DRIVER;
-use crate::factor::tuning::ARFS;
-use crate::factor::{self, Effect, RESET, Reach, Reset, WORKLOAD};
+use crate::factor::{self, Reach};
 use crate::host::Host;
+use crate::host::device::DeviceChange;
 use crate::plan::Plan;
 use crate::provision;
+use crate::workload::Load;
 
+/// Fails if the plan could cut `host` off, or would change the machine that iommu-lab runs on unasked.
 pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
-    let (role, machine) = (host.role(), &host.machine);
-    let missing = provision::BASICS.iter().filter(|tool| !machine.tools.contains(tool.program));
-    let missing = missing.map(|tool| tool.program).join(", ");
+    let role = host.role();
+    let missing = provision::BASICS
+        .iter()
+        .map(|tool| tool.program)
+        .filter(|program| !host.machine.tools.contains(*program))
+        .join(", ");
     if !missing.is_empty() {
         return Err(fatal(format!(
             "the {role} lacks tools that every run needs ({missing}); run `iommu-lab provision`"
@@ -27,60 +31,105 @@ pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
             plan.without_reboots(role)
         )));
     }
-    if plan.reboots_host(role) && machine.boot_id == peer.machine.boot_id {
+    if plan.reboots_host(role) && host.machine.boot_id == peer.machine.boot_id {
         return Err(fatal(format!(
             "the DUT and the generator are one machine, so a reboot would take both down; use two, or add {}",
             plan.without_reboots(role)
         )));
     }
     for point in &plan.points {
-        let share = factor::settings_of(role, point);
-        let reset = share.get(RESET).and_then(Value::as_name).unwrap_or(Reset::None);
-        let is_bypassed = share.contains_key(DPDK_DRIVER) || (role == Role::Dut && runs(point, "testpmd"));
-        let rebinding = is_bypassed.then_some("DPDK").or((reset == Reset::Driver).then_some("reset=driver"));
-        let change = share
-            .keys()
-            .find(|key| factor::changes_nic(key))
-            .map(String::as_str)
-            .or((reset != Reset::None).then_some(RESET));
-        if let Some(change) = change
-            .or(rebinding)
-            .filter(|_| machine.nic_carries_ssh || (rebinding.is_some() && machine.device_carries_ssh))
-        {
-            return Err(fatal(format!(
-                "{} on the {role} carries the SSH connection, so `{change}` could cut the host off; reach it over another NIC",
-                machine.nic
-            )));
-        }
-        let has_device = machine.pci().is_some();
-        let needs_modules =
-            ["fio", "testpmd"].into_iter().find(|name| runs(point, name) && (has_device || *name == "fio"));
-        let tuned =
-            share.iter().find(|(name, value)| is_host_wide(host, name, value)).map(|(name, _)| name.as_str());
-        let host_wide = tuned.or(rebinding.filter(|_| has_device)).or(needs_modules);
-        if let Some(change) = host_wide.filter(|_| !host.allows_host_wide_changes()) {
-            return Err(fatal(format!(
-                "`{change}` changes host-wide state of the {role}, which is the machine that iommu-lab runs on; to allow it, put allow_local_changes = true in the testbed file"
-            )));
-        }
+        let load = Load::from_point(point).map_err(fatal)?;
+        let changes = PointChanges { host, settings: factor::settings_of(role, point), load };
+        changes.refuse_device_in_use()?;
+        changes.refuse_host_wide()?;
     }
     Ok(())
 }
 
-fn runs(point: &Settings, workload: &str) -> bool {
-    point.get(WORKLOAD).and_then(Value::as_str) == Some(workload)
+/// What one point would change on one host. Each change is named as the refusal names it.
+struct PointChanges<'a> {
+    host: &'a Host,
+    /// The point's settings for this host.
+    settings: Settings,
+    load: Load,
 }
 
-fn is_host_wide(host: &Host, name: &str, value: &Value) -> bool {
-    match factor::reach(name) {
-        Some(Reach::Machine) => true,
-        // Its table of flows is the machine's.
-        _ if name == ARFS => *value == Value::Bool(true),
-        _ if name == column::SPEED_GBPS => false,
-        Some(Reach::Network | Reach::Nic) => !host.machine.tunables.has_own_network,
-        None => {
-            host.machine.pci().is_some()
-                && factor::find(name).is_some_and(|factor| matches!(factor.effect, Effect::Placement))
+impl PointChanges<'_> {
+    fn refuse_device_in_use(&self) -> Result<()> {
+        let device = self.host.machine.device();
+        let unbinding = self.unbinding();
+        let Some(change) = self.reconfiguring().or(unbinding) else { return Ok(()) };
+        let kind = if unbinding.is_some() { DeviceChange::Unbind } else { DeviceChange::Reconfigure };
+        match device.why_in_use(kind) {
+            Some(reason) => Err(fatal(format!(
+                "{} on the {} {reason}, so `{change}` could cut the host off; reach it over another NIC",
+                device.name(),
+                self.host.role()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn refuse_host_wide(&self) -> Result<()> {
+        match self.host_wide() {
+            Some(change) if !self.host.allows_host_wide_changes() => Err(fatal(format!(
+                "`{change}` changes host-wide state of the {}, which is the machine that iommu-lab runs on; to allow it, put allow_local_changes = true in the testbed file",
+                self.host.role()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn reset(&self) -> Reset {
+        self.settings.get(column::RESET).and_then(Value::as_name).unwrap_or(Reset::None)
+    }
+
+    fn has_pci_device(&self) -> bool {
+        self.host.machine.device().pci().address().is_some()
+    }
+
+    /// Names the first thing that changes the NIC's settings.
+    fn reconfiguring(&self) -> Option<&str> {
+        match self.settings.keys().find(|key| factor::changes_nic(key)) {
+            Some(key) => Some(key),
+            None if self.reset() != Reset::None => Some(column::RESET),
+            None => None,
+        }
+    }
+
+    /// Names what takes the NIC from its driver.
+    fn unbinding(&self) -> Option<&'static str> {
+        if self.load.bypasses_kernel(self.host.role()) {
+            Some("DPDK")
+        } else if self.reset() == Reset::Driver {
+            Some("reset=driver")
+        } else {
+            None
+        }
+    }
+
+    /// Names the first thing whose effect reaches beyond the host's own network namespace.
+    fn host_wide(&self) -> Option<String> {
+        if let Some((name, _)) = self.settings.iter().find(|(name, value)| self.is_host_wide(name, value)) {
+            return Some(name.clone());
+        }
+        if let Some(change) = self.unbinding()
+            && self.has_pci_device()
+        {
+            return Some(change.into());
+        }
+        self.load.changes_host_wide_state(self.has_pci_device()).then(|| self.load.to_string())
+    }
+
+    fn is_host_wide(&self, name: &str, value: &Value) -> bool {
+        match factor::reach(name) {
+            Some(Reach::Machine) => true,
+            // The table of flows that aRFS needs is shared by the whole machine.
+            _ if name == column::ARFS => *value == Value::Bool(true),
+            _ if name == column::SPEED_GBPS => false,
+            Some(Reach::Network | Reach::Nic) => !self.host.machine.tunables.has_own_network,
+            // Placing a workload moves the device's interrupts.
+            None => self.has_pci_device() && factor::is_placement(name),
         }
     }
 }

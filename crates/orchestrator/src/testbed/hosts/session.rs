@@ -1,263 +1,204 @@
-//! One host's part in an experiment: what it may and can do, and its share of a point's settings.
+//! One host's part in a run: how it was found, how it is now, and the parts that work on it.
+//!
+//! | Part | Job | May change |
+//! |---|---|---|
+//! | [`BootPlanner`] | The kernel and parameters for a point | Nothing |
+//! | [`Placement`] | The CPUs for a point's workload and interrupts | Nothing |
+//! | [`Targets`] | The NIC settings and knobs for a point | Nothing |
+//! | [`Readback`] | Whether the last reading bears a point's labels out | Nothing |
+//! | [`Tuner`] | Applies the knobs and loads the modules | The host, and the reading of its NIC |
+//! | [`NicSetup`] | Applies the NIC settings | The host, and all of [`CurrentState`] |
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Role, Settings, Value, column, describe};
-use itertools::Itertools;
+use iommu_lab_types::{Facts, Role, describe};
 
+use super::boot_plan::BootPlanner;
+use super::nic_setup::NicSetup;
+use super::placement::Placement;
 use super::ports::SocketList;
+use super::readback::{Readback, nic_factors};
 use super::retuning::Retuning;
-use crate::base::error::{fatal, unsupported};
+use super::targets::Targets;
+use super::tuning::Tuner;
+use crate::base::error::fatal;
 use crate::factor;
-use crate::factor::tuning::{ARFS, CONGESTION, SMT};
-use crate::host::boot::{Scheme, cmdline};
-use crate::host::{Host, IPV6_MIN_MTU, Machine, Nic, NicSettings};
+use crate::host::boot::BootSetup;
+use crate::host::{Host, Machine, Nic, reboot};
 
-/// A host as it was found, and its NIC as last read.
+/// A host as it was found. It does not change once the host is journalled.
 pub(super) struct InitialState {
-    pub found: Nic,
-    pub machine: Machine,
-    /// Known if the plan reboots this host.
-    pub scheme: Option<Scheme>,
-    pub address: Ipv4Addr,
-    pub facts: Facts,
     pub nic: Nic,
-    /// As the last trial ended.
-    pub sockets: Option<SocketList>,
+    pub machine: Machine,
+    /// How the host boots. It is known only if the plan reboots this host.
+    pub boot_setup: Option<BootSetup>,
+    /// The address that the trials' traffic uses.
+    pub address: Ipv4Addr,
+    /// What run.json records of the host.
+    pub facts: Facts,
+}
+
+/// What is known of a host as the run goes on.
+pub(super) struct CurrentState {
+    /// The NIC as it was last read.
+    pub nic: Nic,
     pub retuning: Retuning,
-    /// Since the link was last checked. The kernel may then hold a path MTU that is out of date.
+    /// Whether the MTU has changed since the link was last checked. The kernel may then hold a path MTU
+    /// that is out of date.
     pub has_changed_mtu: bool,
+    /// The host's sockets as the last trial ended.
+    pub sockets: Option<SocketList>,
 }
 
 pub(super) struct HostSession<'a> {
     pub host: &'a mut Host,
-    pub base: &'a mut InitialState,
-    pub kernels: &'a IndexMap<String, String>,
+    initial: &'a InitialState,
+    pub current: &'a mut CurrentState,
+    /// The testbed file's names for kernels, with their releases.
+    kernels: &'a IndexMap<String, String>,
 }
 
 impl InitialState {
-    /// Changes nothing.
-    pub async fn of(host: &mut Host) -> Result<Self> {
-        host.machine.nic_fault.clone().map_or(Ok(()), |fault| Err(fatal(fault)))?;
-        let found = host.read_nic().await?;
-        let address = host.address_for(&found).ok_or_else(|| {
-            fatal(format!(
+    /// Reads the host, and changes nothing.
+    pub async fn read(host: &mut Host) -> Result<Self> {
+        if let Some(reason) = &host.machine.interface.unusable_reason {
+            return Err(fatal(reason));
+        }
+        let nic = host.nic().read().await?;
+        let Some(address) = nic.traffic_address(&host.config, &host.machine) else {
+            return Err(fatal(format!(
                 "{} on the {} has no IPv4 address; give it one with `address` in the testbed file",
-                host.machine.nic,
+                host.machine.interface.name,
                 host.role()
-            ))
-        })?;
+            )));
+        };
         let mut facts = host.machine.facts.clone();
-        facts.extend(found.iommu.map(|mode| ("iommu".into(), mode.to_string())));
-        facts.insert("nic_settings".into(), describe(&nic_factors(&found)));
-        facts.extend(factor::pause_remark(&found).map(|remark| ("nic_pause".into(), remark.into())));
-        Ok(Self {
-            retuning: Retuning::new(&host.machine, &found),
-            // An earlier run, or the user, may have left one.
-            has_changed_mtu: true,
-            nic: found.clone(),
-            found,
-            machine: host.machine.clone(),
-            scheme: None,
-            address,
-            facts,
-            sockets: None,
-        })
+        if let Some(mode) = nic.iommu {
+            facts.insert("iommu".into(), mode.to_string());
+        }
+        facts.insert("nic_settings".into(), describe(&nic_factors(&nic)));
+        if let Some(remark) = factor::pause_remark(&nic) {
+            facts.insert("nic_pause".into(), remark.into());
+        }
+        Ok(Self { nic, machine: host.machine.clone(), boot_setup: None, address, facts })
     }
 
     pub fn may_change_nic(&self) -> bool {
-        !self.machine.nic_carries_ssh
+        !self.machine.interface.carries_ssh
+    }
+
+    /// Writes this state to the host's journal. That comes before the run's first change.
+    pub async fn journal(&self, host: &mut Host) -> Result<()> {
+        let snapshot = host.snapshots().take().await?;
+        let nic_name = host.machine.interface.name.clone();
+        let nic_settings = self.may_change_nic().then(|| self.nic.settings.clone());
+        host.journal().begin(nic_name, nic_settings, snapshot).await?;
+        if let Some(BootSetup { loader: Ok(loader), .. }) = &self.boot_setup {
+            reboot::journal_original_boot(host, loader.clone()).await?;
+        }
+        Ok(())
     }
 }
 
-fn nic_factors(nic: &Nic) -> Settings {
-    let read = |name: &str| Some((name.to_owned(), factor::read_from_nic(name, nic)??));
-    factor::names().into_iter().filter_map(read).collect()
+impl CurrentState {
+    pub fn new(initial: &InitialState) -> Self {
+        Self {
+            nic: initial.nic.clone(),
+            retuning: Retuning::new(&initial.machine, &initial.nic),
+            // An earlier run, or the user, may have left a path MTU behind.
+            has_changed_mtu: true,
+            sockets: None,
+        }
+    }
 }
 
-impl HostSession<'_> {
+impl<'a> HostSession<'a> {
+    pub fn new(
+        host: &'a mut Host,
+        initial: &'a InitialState,
+        current: &'a mut CurrentState,
+        kernels: &'a IndexMap<String, String>,
+    ) -> Self {
+        Self { host, initial, current, kernels }
+    }
+
     pub fn role(&self) -> Role {
         self.host.role()
     }
 
-    pub async fn journal(&mut self) -> Result<()> {
-        self.host.begin_journal(self.base.may_change_nic().then(|| self.base.found.settings.clone())).await?;
-        match self.base.scheme.as_ref().and_then(|scheme| scheme.loader.as_ref().ok()) {
-            Some(loader) => self.host.remember_boot(loader.clone()).await,
-            None => Ok(()),
+    pub fn initial(&self) -> &'a InitialState {
+        self.initial
+    }
+
+    /// Returns the NIC as it was last read.
+    pub fn nic(&self) -> &Nic {
+        &self.current.nic
+    }
+
+    /// Reads the NIC again.
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.current.nic = self.host.nic().read().await?;
+        Ok(())
+    }
+
+    /// Lists the host's sockets ahead of time, for the next trial's choice of ports.
+    pub async fn remember_sockets(&mut self) -> Result<()> {
+        self.current.sockets = Some(SocketList::of(self.host).await?);
+        Ok(())
+    }
+
+    pub fn take_remembered_sockets(&mut self) -> Option<SocketList> {
+        self.current.sockets.take()
+    }
+
+    pub fn boot_planner(&self) -> BootPlanner<'a> {
+        BootPlanner { role: self.role(), initial: self.initial, kernels: self.kernels }
+    }
+
+    pub fn placement(&self) -> Placement<'_> {
+        self.targets().placement()
+    }
+
+    pub fn targets(&self) -> Targets<'_> {
+        Targets { host: self.host, initial: self.initial, nic: &self.current.nic }
+    }
+
+    pub fn readback(&self) -> Readback<'_> {
+        Readback { targets: self.targets(), retuning: &self.current.retuning, kernels: self.kernels }
+    }
+
+    pub fn tuner(&mut self) -> Tuner<'_> {
+        Tuner {
+            host: self.host,
+            initial: self.initial,
+            nic: &mut self.current.nic,
+            retuning: &mut self.current.retuning,
         }
     }
 
-    /// The NIC's settings for a point: those found, with the point's on top. So a setting that was
-    /// made by hand outlasts our reboots.
-    pub fn wanted(&self, point: &Settings) -> Result<NicSettings, String> {
-        let InitialState { found, nic, .. } = &*self.base;
-        let mut wanted = NicSettings { up: true, ..found.settings.clone() };
-        // Another kernel can have other settings, and lack some.
-        wanted.features = nic
-            .settings
-            .features
-            .iter()
-            .map(|(name, now)| (name.clone(), *found.settings.features.get(name).unwrap_or(now)))
-            .collect();
-        wanted.addresses.extend(self.host.config.address.clone().filter(|_| found.ipv4.is_empty()));
-        for (name, value) in factor::settings_of(self.role(), point) {
-            factor::set_on_nic(&name, &mut wanted, nic, &value)
-                .map_err(|cause| format!("{name}={value} on the {}'s NIC: {cause}", self.role()))?;
-        }
-        if wanted.mtu < IPV6_MIN_MTU {
-            wanted.addresses.retain(|address| !address.contains(':'));
-        }
-        // A boot that places the interrupts itself must not have them moved back.
-        let affinity = |machine: &Machine| {
-            cmdline::split(&machine.cmdline).into_iter().rfind(|word| word.starts_with("irqaffinity="))
-        };
-        if affinity(&self.host.machine) != affinity(&self.base.machine) {
-            wanted.irq_cpus.clear();
-        }
-        wanted.pinned_to = self.irq_cpus(point)?;
-        wanted.irqbalance &= wanted.pinned_to.is_none() || nic.irqs.is_empty();
-        Ok(wanted)
+    pub fn nic_setup(&mut self) -> NicSetup<'_> {
+        NicSetup { host: self.host, initial: self.initial, current: self.current }
     }
 
-    /// True if the host has rebooted. `wait` is how long its peer may yet stay away.
-    pub async fn recover(&mut self, wait: Duration) -> Result<bool> {
-        let has_booted = self.host.reconnect().await?;
-        self.host.hold(wait).await?;
-        self.host.renew_journal().await?;
-        self.host.stop_all_jobs().await?;
-        self.host.release_fixtures().await?;
+    /// Takes the host up again after a lost connection, and returns true if it has rebooted. `peer_wait` is
+    /// how long the other host may yet stay away, which this one's lock must outlast.
+    pub async fn recover(&mut self, peer_wait: Duration) -> Result<bool> {
+        let has_booted = self.host.presence().reconnect().await?;
+        self.host.lock().hold(peer_wait).await?;
+        self.host.journal().rewrite().await?;
+        self.host.jobs().stop_all().await?;
+        self.host.undo_trial_knobs().await?;
         // After a crash the host runs its default boot, which may lack the NIC until ours is back.
-        if self.host.machine.nic_fault.is_none() {
+        if self.host.machine.interface.unusable_reason.is_none() {
             self.refresh().await?;
         }
-        // A host that the plan reboots gets its boot back from us.
-        if has_booted && self.base.scheme.is_none() {
-            self.refuse_other_boot()?;
+        // A host that the plan reboots gets its boot back from us. Any other must still be as it was.
+        if has_booted && self.initial.boot_setup.is_none() {
+            self.readback().check_same_boot().map_err(fatal)?;
         }
         Ok(has_booted)
-    }
-
-    fn refuse_other_boot(&self) -> Result<()> {
-        let boot = |machine: &Machine, nic: &Nic| {
-            let mode = nic.iommu.map(|mode| format!(" (iommu={mode})")).unwrap_or_default();
-            format!("{} with `{}`{mode}", machine.kernel, machine.cmdline)
-        };
-        match (boot(&self.base.machine, &self.base.found), boot(&self.host.machine, &self.base.nic)) {
-            (then, now) if then == now => Ok(()),
-            (then, now) => Err(fatal(format!(
-                "the {} rebooted by itself: it ran {then}, and now runs {now}; boot it as it was to resume, or start anew with --fresh",
-                self.role()
-            ))),
-        }
-    }
-
-    pub async fn refresh(&mut self) -> Result<()> {
-        self.base.nic = self.host.read_nic().await?;
-        Ok(())
-    }
-
-    /// Applies this host's share of a point, and reads it back. True if anything changed.
-    pub async fn configure(&mut self, point: &Settings) -> Result<bool> {
-        if !self.base.may_change_nic() {
-            return Ok(false);
-        }
-        let wanted = self.wanted(point).map_err(unsupported)?;
-        let mut changed = false;
-        if self.has_new_interface() && wanted.channels != self.base.found.settings.channels {
-            // An RSS table or a flow rule fits the queues that it was made for.
-            let channels = self.base.found.settings.channels.clone();
-            changed |= self.converge(&NicSettings { channels, ..wanted.clone() }).await?.0;
-            self.retune_nic(point).await?;
-        }
-        let (has_moved, mut complaints) = self.converge(&wanted).await?;
-        changed |= has_moved;
-        if self.retune_nic(point).await? {
-            changed = true;
-            (_, complaints) = self.converge(&wanted).await?;
-        }
-        let said = if complaints.is_empty() { String::new() } else { format!(" ({complaints})") };
-        self.check_nic(point).map_err(|mismatch| unsupported(mismatch + &said))?;
-        Ok(changed)
-    }
-
-    /// Returns whether anything changed, and what the tools said.
-    async fn converge(&mut self, wanted: &NicSettings) -> Result<(bool, String)> {
-        self.base.has_changed_mtu |= self.base.nic.settings.mtu != wanted.mtu;
-        let state = self.host.converge(self.base.nic.clone(), wanted).await?;
-        self.base.nic = state.nic;
-        Ok((state.changed, state.complaints))
-    }
-
-    /// Whether the last reading shows the point's labels to be true.
-    pub fn check(&self, point: &Settings) -> Result<(), String> {
-        self.check_mode(point).and_then(|()| self.check_nic(point)).and_then(|()| self.check_speed(point))
-    }
-
-    fn check_nic(&self, point: &Settings) -> Result<(), String> {
-        let (role, nic) = (self.role(), &self.base.nic);
-        for (name, asked) in factor::settings_of(role, point) {
-            let Some(found) = factor::read_from_nic(&name, nic) else { continue };
-            if found.as_ref() != Some(&asked) {
-                let found = found.map_or("no single value".into(), |value| value.to_string());
-                return Err(format!("{name}={asked} on the {role}'s NIC reads back as {found}"));
-            }
-        }
-        factor::check_lro(&factor::settings_of(role, point), nic)
-            .map_err(|cause| format!("on the {role}'s NIC, {cause}"))?;
-        let pinned = NicSettings { pinned_to: self.irq_cpus(point)?, ..NicSettings::default() };
-        let is_balanced = nic.settings.irqbalance && !nic.irqs.is_empty();
-        let lacks_irqs = nic.irqs.is_empty() && !self.host.machine.nic_is_software();
-        if pinned.pinned_to.is_some()
-            && (lacks_irqs || is_balanced || !nic.misplaced_irqs(&pinned).is_empty())
-        {
-            return Err(format!(
-                "the interrupts of the {role}'s NIC cannot be held on the CPUs that the point asks for"
-            ));
-        }
-        if point.get(&role.key(ARFS)) == Some(&Value::Bool(true))
-            && factor::read_from_nic("feature.ntuple", nic).flatten() != Some(Value::Bool(true))
-        {
-            return Err(format!("{ARFS}=true: the {role}'s NIC has no ntuple filters on"));
-        }
-        Ok(())
-    }
-
-    /// The factors in force on this host, as last read, by plain name.
-    pub fn observed(&self) -> Settings {
-        let release = &self.host.machine.kernel;
-        let kernel =
-            self.kernels.iter().find(|(_, known)| *known == release).map_or(release, |(name, _)| name);
-        let mut observed = nic_factors(&self.base.nic);
-        let hardware_gro = factor::read_from_nic(factor::HARDWARE_GRO, &self.base.nic).flatten();
-        observed.extend(hardware_gro.map(|on| (factor::HARDWARE_GRO.into(), on)));
-        observed.extend(self.base.nic.iommu.map(|mode| (column::IOMMU.into(), Value::text(mode))));
-        observed.insert(column::KERNEL.into(), Value::text(kernel));
-        let tunables = &self.host.machine.tunables;
-        observed.extend(
-            (!tunables.congestion.is_empty()).then(|| (CONGESTION.into(), Value::text(&tunables.congestion))),
-        );
-        observed.extend(tunables.smt_in_force().map(|on| (SMT.into(), Value::Bool(on))));
-        observed
-    }
-
-    /// Features that the point does not name and that are no longer as found.
-    pub fn side_effects(&self, point: &Settings) -> Option<String> {
-        let (found, wanted) = (&self.base.found, self.wanted(point).ok()?);
-        let moved = self.base.nic.features.iter().filter(|(name, now)| {
-            let is_left_alone =
-                wanted.features.get(*name).is_some_and(|on| found.settings.features.get(*name) == Some(on));
-            is_left_alone && found.features.get(*name).is_some_and(|then| then.on != now.on)
-        });
-        let moved = moved.map(|(name, _)| name).join(", ");
-        (!moved.is_empty()).then(|| {
-            format!(
-                "these offloads of the {}'s NIC changed along with those that were set: {moved}",
-                self.role()
-            )
-        })
     }
 }

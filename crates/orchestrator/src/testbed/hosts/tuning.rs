@@ -1,143 +1,130 @@
-//! Applies the factors that are settings of a host, and reads them back.
+//! Applies the factors that are knobs or modules of a host, and reads them back.
 
 use anyhow::Result;
 use iommu_lab_types::{Settings, Value, column};
-use itertools::Itertools;
 
-use super::session::HostSession;
+use super::retuning::Retuning;
+use super::session::InitialState;
+use super::targets::{Targets, Tuning};
 use crate::base::error::unsupported;
-use crate::factor::kernel::ModuleParameter;
-use crate::factor::tuning::{self, CONGESTION, SMT, Target};
-use crate::factor::{self, Effect};
-use crate::host::Setting;
+use crate::factor::{self, ModuleParameter};
+use crate::host::{Host, Nic};
 
-/// A point's settings of one host, each with the words that name its factor.
-#[derive(Default)]
-pub(super) struct Tuning {
-    pub settings: Vec<Setting>,
-    labels: Vec<String>,
+pub(super) struct Tuner<'a> {
+    pub host: &'a mut Host,
+    pub initial: &'a InitialState,
+    /// The NIC as it was last read. Its interrupts move when CPUs go offline.
+    pub nic: &'a mut Nic,
+    pub retuning: &'a mut Retuning,
 }
 
-impl HostSession<'_> {
-    /// What a point asks of this host, or why it cannot give that.
-    pub fn tuning(&self, point: &Settings) -> Result<Tuning, String> {
-        let (mut all, share) = (Tuning::default(), factor::settings_of(self.role(), point));
-        if share.get(CONGESTION) == Some(&Value::text("dctcp"))
-            && share.get("ecn") == Some(&Value::Bool(false))
-        {
-            return Err("ecn=false: DCTCP asks for ECN in any case".into());
-        }
-        for (name, value) in share {
-            let Some(factor) = factor::find(&name) else { continue };
-            let Effect::Host { tune, .. } = factor.effect else { continue };
-            let target = Target {
-                host: self.host,
-                nic: &self.base.nic,
-                found: &self.base.found,
-                member: factor.member(&name).unwrap_or_default(),
-            };
-            let label = format!("{name}={value} on the {}", self.role());
-            for setting in tune(&target, &value).map_err(|cause| format!("{label}: {cause}"))? {
-                if let Some(place) =
-                    all.settings.iter().position(|other| other.knob == setting.knob && *other != setting)
-                {
-                    return Err(format!("{label} contradicts {}", all.labels[place]));
-                }
-                all.settings.push(setting);
-                all.labels.push(label.clone());
-            }
-        }
-        Ok(all)
+impl Tuner<'_> {
+    /// Gives the host back the tuning that a boot has cost it. A point's own tuning comes after that.
+    pub async fn retune_after_boot(&mut self) -> Result<()> {
+        self.retuning.retune_host(self.host, self.nic).await
     }
 
-    /// Loads what a point's factors need, without which the host would seem to lack them.
+    /// Loads the modules that a point's factors need, without which the host would seem to lack them.
     pub async fn load_modules(&mut self, point: &Settings) -> Result<()> {
         let mut has_loaded = false;
-        for (name, value) in factor::settings_of(self.role(), point) {
-            for module in tuning::modules(&name, &value, self.host) {
-                has_loaded |= self.host.load_module(&module).await?;
+        for (name, value) in factor::settings_of(self.host.role(), point) {
+            for module in factor::modules(&name, &value, self.host) {
+                has_loaded |= self.host.modules().load(&module).await?;
             }
         }
-        if has_loaded { self.host.survey().await } else { Ok(()) }
-    }
-
-    /// SMT goes first, since it decides which CPUs there are.
-    pub async fn tune_cpus(&mut self, point: &Settings) -> Result<()> {
-        let Some((key, on)) = point.get_key_value(&self.role().key(SMT)) else { return Ok(()) };
-        let was_on = self.host.machine.tunables.smt_control == "on";
-        let tuned = self.tune(&[(key.clone(), on.clone())].into()).await;
-        if Value::Bool(was_on) != *on {
+        if has_loaded {
             self.host.survey().await?;
-            self.refresh().await?;
         }
-        tuned
+        Ok(())
     }
 
-    pub async fn tune(&mut self, point: &Settings) -> Result<()> {
-        self.load_modules(point).await?;
-        let Tuning { settings, labels } = self.tuning(point).map_err(unsupported)?;
-        let mismatch = self.host.set_knobs(&settings).await?.mismatch(&settings);
-        mismatch.map_or(Ok(()), |(place, cause)| Err(unsupported(format!("{}: {cause}", labels[place]))))
-    }
-
-    /// What is no longer as the point asks. Also returns the readings, for the raw files.
-    pub async fn reread_tuning(&mut self, point: &Settings) -> Result<(Option<String>, String)> {
-        let Tuning { settings, labels } = self.tuning(point).map_err(anyhow::Error::msg)?;
-        let readings =
-            self.host.read_knobs(&settings.iter().map(|setting| setting.knob.clone()).collect_vec()).await?;
-        let lines = settings
-            .iter()
-            .zip(&readings.values)
-            .map(|(setting, value)| format!("{}: {}\n", setting.knob, value.as_deref().unwrap_or_default()));
-        Ok((
-            readings.mismatch(&settings).map(|(place, cause)| format!("{}: {cause}", labels[place])),
-            lines.collect::<String>() + &self.base.retuning.record(&settings),
-        ))
-    }
-
-    /// A NIC can take a speed and then train at another.
-    pub fn check_speed(&self, point: &Settings) -> Result<(), String> {
-        let Some(asked) =
-            factor::settings_of(self.role(), point).get(column::SPEED_GBPS).and_then(Value::as_f64)
-        else {
+    /// Applies the point's `smt` alone. It goes before all else, since it decides which CPUs there are.
+    pub async fn apply_smt(&mut self, point: &Settings) -> Result<()> {
+        let Some((key, wanted)) = point.get_key_value(&self.host.role().key(column::SMT)) else {
             return Ok(());
         };
-        match self.base.nic.speed.map(|speed| speed.0) {
-            Some(found) if found == asked => Ok(()),
-            found => Err(format!(
-                "{}={asked}: the {}'s link came up at {}",
-                column::SPEED_GBPS,
-                self.role(),
-                found.map_or("no known speed".into(), |gbps| gbps.to_string())
-            )),
+        let was_on = self.host.machine.tunables.smt_switch() == Some(true);
+        let outcome = self.apply(&[(key.clone(), wanted.clone())].into()).await;
+        // Some CPUs may have come or gone even if that failed.
+        if Value::Bool(was_on) != *wanted {
+            self.host.survey().await?;
+            *self.nic = self.host.nic().read().await?;
+        }
+        outcome
+    }
+
+    /// Sets the point's knobs. The point is unsupported if one does not read back.
+    pub async fn apply(&mut self, point: &Settings) -> Result<()> {
+        self.load_modules(point).await?;
+        let Tuning { settings, labels } = self.tuning(point).map_err(unsupported)?;
+        let readings = self.host.knobs().set(&settings).await?;
+        match readings.mismatch(&settings) {
+            Some((index, problem)) => Err(unsupported(format!("{}: {problem}", labels[index]))),
+            None => Ok(()),
         }
     }
 
-    /// After a boot, that its module parameters hold. Before one, only that they are there to be read.
-    pub async fn check_parameters(
-        &mut self,
-        point: &Settings,
-        is_booted: bool,
-    ) -> Result<Result<(), String>> {
-        for parameter in ModuleParameter::all_in(&factor::settings_of(self.role(), point)) {
-            if is_booted {
-                self.host.load_module(&parameter.module).await?;
-            } else if !self.host.has_module(&parameter.module).await? {
-                continue;
-            }
-            let label = format!("{}={} on the {}", parameter.key, parameter.value, self.role());
-            match self.host.read_knobs(&[parameter.knob(self.host)]).await?.values.pop().flatten() {
-                None => {
-                    return Ok(Err(format!(
-                        "{label}: sysfs shows no such parameter; `cmdline` can pass one unchecked"
-                    )));
-                }
-                Some(shown) if is_booted && !parameter.reads_as(&shown) => {
-                    return Ok(Err(format!("{label} reads back as {shown}")));
-                }
-                Some(_) => {}
+    /// Reads the point's knobs again. Returns what is no longer as the point asks, and the readings as
+    /// text for the raw files.
+    pub async fn reread(&mut self, point: &Settings) -> Result<(Option<String>, String)> {
+        let tuning = self.tuning(point).map_err(anyhow::Error::msg)?;
+        let readings = self.host.knobs().read(&tuning.knobs()).await?;
+        let mismatch = readings
+            .mismatch(&tuning.settings)
+            .map(|(index, problem)| format!("{}: {problem}", tuning.labels[index]));
+        let mut text = String::new();
+        for (setting, value) in tuning.settings.iter().zip(&readings.values) {
+            text += &format!("{}: {}\n", setting.knob, value.as_deref().unwrap_or_default());
+        }
+        text += &self.retuning.record(&tuning.settings);
+        Ok((mismatch, text))
+    }
+
+    /// Looks for the point's module parameters before any boot, in the modules that are loaded. Returns the
+    /// unsupported reason if one is not there.
+    pub async fn find_missing_parameter(&mut self, point: &Settings) -> Result<Option<String>> {
+        for parameter in self.module_parameters(point) {
+            if self.host.modules().is_loaded(&parameter.module).await?
+                && self.read_parameter(&parameter).await?.is_none()
+            {
+                return Ok(Some(self.no_such_parameter(&parameter)));
             }
         }
-        Ok(Ok(()))
+        Ok(None)
+    }
+
+    /// Reads the point's module parameters back after its boot. The point is unsupported if one differs.
+    pub async fn check_parameters(&mut self, point: &Settings) -> Result<()> {
+        for parameter in self.module_parameters(point) {
+            self.host.modules().load(&parameter.module).await?;
+            let Some(shown) = self.read_parameter(&parameter).await? else {
+                return Err(unsupported(self.no_such_parameter(&parameter)));
+            };
+            if !parameter.reads_as(&shown) {
+                return Err(unsupported(format!("{} reads back as {shown}", self.label(&parameter))));
+            }
+        }
+        Ok(())
+    }
+
+    fn tuning(&self, point: &Settings) -> Result<Tuning, String> {
+        Targets { host: self.host, initial: self.initial, nic: self.nic }.tuning(point)
+    }
+
+    fn module_parameters(&self, point: &Settings) -> Vec<ModuleParameter> {
+        ModuleParameter::all_in(&factor::settings_of(self.host.role(), point))
+    }
+
+    async fn read_parameter(&mut self, parameter: &ModuleParameter) -> Result<Option<String>> {
+        let knob = parameter.knob(self.host);
+        Ok(self.host.knobs().read(&[knob]).await?.values.pop().flatten())
+    }
+
+    fn label(&self, parameter: &ModuleParameter) -> String {
+        format!("{}={} on the {}", parameter.key, parameter.value, self.host.role())
+    }
+
+    fn no_such_parameter(&self, parameter: &ModuleParameter) -> String {
+        format!("{}: sysfs shows no such parameter; `cmdline` can pass one unchecked", self.label(parameter))
     }
 }

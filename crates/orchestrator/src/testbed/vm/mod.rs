@@ -19,7 +19,8 @@ use tokio::time::Instant;
 
 use crate::base::error::{bad_input, both, is_disconnection};
 use crate::base::{interrupt, ui};
-use crate::config::{HostConfig, TestbedConfig};
+use crate::config::TestbedConfig;
+use crate::host::HostConfig;
 use crate::shell::{Shell, Ssh};
 
 const GUESTS_FILE: &str = "guests.json";
@@ -158,7 +159,7 @@ impl Guests {
         let deadline = Instant::now() + BOOT_LIMIT;
         let answer = async |host: &HostConfig| loop {
             self.guests.iter().try_for_each(|guest| guest.check_running(&self.folder))?;
-            match Ssh::new(host).connect().await {
+            match Ssh::new(host.role, &host.login).connect().await {
                 Err(error) if is_disconnection(&error) && Instant::now() < deadline => {
                     interrupt::sleep(Duration::from_millis(500)).await?;
                 }

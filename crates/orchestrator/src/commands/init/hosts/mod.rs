@@ -9,8 +9,8 @@ use tokio::join;
 
 use crate::base::error::both;
 use crate::base::ui;
-use crate::config::HostConfig;
-use crate::host::Host;
+use crate::host::{Host, HostConfig};
+use crate::provision;
 use crate::shell::Destination;
 pub use ports::Inventory;
 use ports::Port;
@@ -19,7 +19,7 @@ const TEMPLATE: &str = include_str!("testbed.toml");
 const SSH_HELP: &str = "[user@]host[:port], or a Host of ~/.ssh/config; root, or with sudo";
 const ADDRESS_HELP: &str = "set on the NIC if it has no address";
 
-/// Its hosts are empty, so that nothing is contacted until the user has named them.
+/// Returns a file whose hosts are empty, so that nothing is contacted until the user has named them.
 pub fn blank() -> String {
     let host = |number| {
         let address = format!(
@@ -36,17 +36,20 @@ pub fn blank() -> String {
     fill(&host(1), &host(2), "# stock = \"6.1.0-18-amd64\"")
 }
 
-/// Looks at both hosts, and changes neither.
+/// Returns a file with the likeliest NICs. This looks at both hosts, and changes neither.
 pub async fn proposed(dut: &Destination, generator: &Destination) -> Result<String> {
     let look = async |role, ssh: &Destination| {
-        Inventory::of(&mut Host::over_ssh(HostConfig::new(role, ssh.clone(), "lo".into())).await?).await
+        // No NIC is chosen yet, and every host has `lo`.
+        let config = HostConfig::new(role, ssh.clone(), "lo".into());
+        let mut host = Host::over_ssh(config, provision::programs()).await?;
+        Inventory::of(&mut host).await
     };
     let (on_dut, on_generator) = both(join!(look(Role::Dut, dut), look(Role::Generator, generator)))?;
-    let (near, far) =
+    let (dut_port, generator_port) =
         ports::likeliest(&on_dut, &on_generator).context("the hosts have no NICs to choose from")?;
-    let lacks_both = near.addresses.is_empty() && far.addresses.is_empty();
-    let addresses = ports::free_addresses([&on_dut, &on_generator]).filter(|_| lacks_both);
-    if !lacks_both && !near.shares_subnet(far) {
+    let both_lack_addresses = dut_port.addresses.is_empty() && generator_port.addresses.is_empty();
+    let addresses = if both_lack_addresses { ports::free_addresses([&on_dut, &on_generator]) } else { None };
+    if !both_lack_addresses && !dut_port.shares_subnet(generator_port) {
         ui::warn("the proposed NICs share no subnet; give each an `address`, or choose others");
     }
     let section = |role: Role, ssh: &Destination, host: &Inventory, port: &Port| {
@@ -65,8 +68,8 @@ pub async fn proposed(dut: &Destination, generator: &Destination) -> Result<Stri
         .map(|release| format!("# NAME = {}", toml::Value::from(release.as_str())))
         .join("\n");
     Ok(fill(
-        &section(Role::Dut, dut, &on_dut, near),
-        &section(Role::Generator, generator, &on_generator, far),
+        &section(Role::Dut, dut, &on_dut, dut_port),
+        &section(Role::Generator, generator, &on_generator, generator_port),
         &kernels,
     ))
 }

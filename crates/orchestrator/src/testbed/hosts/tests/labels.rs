@@ -19,11 +19,11 @@ fn lab_with_kernel(release: &str, factors: &[(&str, &str)]) -> Lab {
 }
 
 async fn observed(lab: &Lab, factor: &str) -> Option<Value> {
-    lab.prepared().await.pair().unwrap().dut.observed().get(factor).cloned()
+    lab.prepared().await.lab().unwrap().dut.readback().observed().get(factor).cloned()
 }
 
 async fn workload_cpus(lab: &Lab) -> Vec<u32> {
-    lab.prepared().await.pair().unwrap().dut.cpus(&lab.plan.points[0]).unwrap().unwrap()
+    lab.prepared().await.lab().unwrap().dut.placement().workload_cpus(&lab.plan.points[0]).unwrap().unwrap()
 }
 
 fn assert_unsupported(error: &anyhow::Error, words: &str) {
@@ -36,7 +36,7 @@ fn assert_unsupported(error: &anyhow::Error, words: &str) {
 #[tokio::test(start_paused = true)]
 async fn strict_mode_is_known_by_any_sign_of_dma_fq_and_never_by_the_release() {
     let policy = "Linux version 5.14.0\niommu: DMA domain TLB invalidation policy: strict mode";
-    for (section, evidence) in [
+    for (section, sign) in [
         ("strict_log", policy),
         ("flush_queue_configs", &format!("/boot/config-{RHEL_9}")),
         ("flush_queue_configs", &format!("/lib/modules/{RHEL_9}/config")),
@@ -44,9 +44,9 @@ async fn strict_mode_is_known_by_any_sign_of_dma_fq_and_never_by_the_release() {
     ] {
         let lab = lab_with_kernel(RHEL_9, &[("iommu", "strict")]);
         lab.dut.set("strict_log", "Linux version 5.14.0");
-        lab.dut.set(section, evidence);
+        lab.dut.set(section, sign);
         let mut hosts = lab.prepared().await;
-        assert_eq!(hosts.facts()["dut"]["iommu"], "strict", "{evidence}");
+        assert_eq!(hosts.facts()["dut"]["iommu"], "strict", "{sign}");
         hosts.boot(&lab.plan.groups[0]).await.unwrap();
     }
 
@@ -62,9 +62,9 @@ async fn a_kernel_that_is_yet_to_boot_gets_the_older_parameters_too_unless_its_c
     lab.dut.set("menu", &[MENU.to_owned(), entry(RHEL_9), entry("6.0.0-vendor")].concat());
     lab.dut.set("flush_queue_configs", &format!("/boot/config-{RHEL_9}"));
     let mut hosts = lab.prepared().await;
-    let dut = hosts.pair().unwrap().dut;
+    let dut = hosts.lab().unwrap().dut;
     assert_eq!(
-        [0, 1].map(|point| dut.entry(&lab.plan.points[point]).unwrap().parameters.join(" ")),
+        [0, 1].map(|point| dut.boot_planner().entry(&lab.plan.points[point]).unwrap().parameters.join(" ")),
         [
             "ro intel_iommu=on iommu.passthrough=0 iommu.strict=1",
             "ro intel_iommu=on,strict iommu.passthrough=0 iommu.strict=1 iommu=nopt"
@@ -84,9 +84,9 @@ async fn amd_iommu_off_is_refused_before_the_reboot_where_it_would_cost_cpus() {
         let lab = Lab::new(&[factor]);
         lab.dut.set("acpi_tables", tables);
         lab.dut.set("highest_apic_id", highest_id);
-        let objection = lab.objections().await.remove(0);
-        assert_eq!(!objection.is_empty(), is_refused, "{factor:?} {highest_id}: {objection}");
-        assert!(!is_refused || objection.contains("iommu=passthrough"), "{objection}");
+        let reason = lab.unsupported_reasons().await.remove(0);
+        assert_eq!(!reason.is_empty(), is_refused, "{factor:?} {highest_id}: {reason}");
+        assert!(!is_refused || reason.contains("iommu=passthrough"), "{reason}");
     }
 }
 
@@ -166,8 +166,8 @@ async fn local_is_unsupported_where_the_nics_node_is_not_known_to_have_the_cpus(
         lab.dut.set("node_cpus", nodes);
         lab.dut.set("numa_node", nic_node);
         lab.dut.set("hypervisor", hypervisor);
-        let objection = lab.objections().await.remove(0);
-        assert!(objection.contains(cause) && objection.is_empty() == cause.is_empty(), "{objection}");
+        let reason = lab.unsupported_reasons().await.remove(0);
+        assert!(reason.contains(cause) && reason.is_empty() == cause.is_empty(), "{reason}");
     }
 }
 
@@ -181,8 +181,8 @@ async fn cores_are_cpus_that_the_workload_can_really_spread_over() {
     assert_eq!(workload_cpus(&isolating(&[("cores", "2")])).await, [0, 3]);
     assert_eq!(workload_cpus(&isolating(&[("numa", "local")])).await, [0, 3]);
     assert_eq!(workload_cpus(&isolating(&[("cores", "3"), ("workload", "testpmd")])).await, [0, 3, 1]);
-    let objection = isolating(&[("cores", "3")]).objections().await.remove(0);
-    assert!(objection.contains("`isolcpus` keeps the scheduler from using 1;"), "{objection}");
+    let reason = isolating(&[("cores", "3")]).unsupported_reasons().await.remove(0);
+    assert!(reason.contains("`isolcpus` keeps the scheduler from using 1;"), "{reason}");
 
     let in_a_cpuset = Lab::new(&[("cores", "2")]);
     in_a_cpuset.dut.set("allowed", "\t2-3");
@@ -194,7 +194,9 @@ async fn pause_is_what_the_port_does_and_empty_where_the_driver_hides_it() {
     let virtual_function = Lab::new(&[("pause", "false")]);
     virtual_function.dut.set("driver", "driver: iavf");
     assert_eq!(observed(&virtual_function, "pause").await, None);
-    assert!(virtual_function.objections().await[0].contains("does not show the port's pause frames"));
+    assert!(
+        virtual_function.unsupported_reasons().await[0].contains("does not show the port's pause frames")
+    );
 
     let software = Lab::new(&[]);
     software.dut.set("driver", "driver: veth");
@@ -215,7 +217,7 @@ async fn smt_is_not_taken_from_a_switch_that_says_nothing_of_the_cores() {
     let guest = Lab::new(&[("smt", "false")]);
     guest.dut.set("smt", "notsupported");
     guest.dut.set("hypervisor", "kvm");
-    assert!(guest.objections().await[0].contains("whether its CPUs share cores"));
+    assert!(guest.unsupported_reasons().await[0].contains("whether its CPUs share cores"));
 }
 
 #[tokio::test]
@@ -229,14 +231,14 @@ async fn naming_lro_turns_the_nics_own_gro_off_unless_that_is_named_too() {
         let lab = Lab::new(factors);
         lab.dut.set("features", "large-receive-offload: off\nrx-gro-hw: on");
         let mut hosts = lab.prepared().await;
-        let dut = hosts.pair().unwrap().dut;
-        let wanted = dut.wanted(&lab.plan.points[0]).unwrap().features;
+        let dut = hosts.lab().unwrap().dut;
+        let wanted = dut.targets().nic_settings(&lab.plan.points[0]).unwrap().features;
         assert_eq!(
             (wanted["large-receive-offload"], wanted["rx-gro-hw"]),
             (lro, hardware_gro),
             "{factors:?}"
         );
-        assert_eq!(dut.observed()["feature.rx-gro-hw"], Value::Bool(true));
+        assert_eq!(dut.readback().observed()["feature.rx-gro-hw"], Value::Bool(true));
     }
 }
 
@@ -245,6 +247,6 @@ async fn lro_is_not_off_while_the_nics_own_gro_stays_on() {
     let lab = Lab::new(&[("lro", "false")]);
     lab.dut.set("features", "large-receive-offload: off [fixed]\nrx-gro-hw: on [fixed]");
     let mut hosts = lab.prepared().await;
-    let error = hosts.pair().unwrap().dut.configure(&lab.plan.points[0]).await.unwrap_err();
+    let error = hosts.lab().unwrap().dut.nic_setup().apply(&lab.plan.points[0]).await.unwrap_err();
     assert_unsupported(&error, "set feature.rx-gro-hw = true");
 }

@@ -11,15 +11,16 @@ use std::path::Path;
 use super::*;
 use crate::base::error::RunError;
 use crate::base::process;
-use crate::config::{BootChoice, Overrides, load_experiment};
-use crate::shell::scripted::{MENU, OnReboot, Scripted};
+use crate::config::{Overrides, load_experiment};
+use crate::host::scripted::{Change, MENU, OnReboot, ScriptedHost};
+use crate::host::{BootChoice, CounterChoice};
 
 struct Lab {
-    dut: Scripted,
-    generator: Scripted,
+    dut: ScriptedHost,
+    generator: ScriptedHost,
     experiment: Experiment,
     plan: Plan,
-    /// For both hosts.
+    /// The configuration of both hosts, but for their roles.
     config: HostConfig,
 }
 
@@ -29,13 +30,13 @@ impl Lab {
         let mut experiment =
             load_experiment(Path::new("mtu_sweep"), &Overrides { set, unset: Vec::new() }).unwrap();
         experiment.factors.retain(|key, _| factors.iter().any(|(wanted, _)| key == wanted));
-        Self {
-            dut: Scripted::new(1),
-            generator: Scripted::new(2),
-            plan: Plan::new(&experiment),
-            experiment,
-            config: HostConfig::new(Role::Dut, "lab".parse().unwrap(), "ens1".into()),
+        let [dut, generator] = [1, 2].map(ScriptedHost::new);
+        for host in [&dut, &generator] {
+            host.teach(include_str!("../trial/await-ready.sh"), "ready");
         }
+        let mut config = HostConfig::new(Role::Dut, "lab".parse().unwrap(), "ens1".into());
+        config.counters = CounterChoice::None;
+        Self { dut, generator, plan: Plan::new(&experiment), experiment, config }
     }
 
     async fn connect(&self) -> Hosts {
@@ -49,6 +50,11 @@ impl Lab {
         }
     }
 
+    /// Does what `iommu-lab restore` does for the DUT.
+    async fn restore_dut(&self) -> Result<bool> {
+        restore::undo_earlier_run(&mut self.connect().await.dut, false).await
+    }
+
     async fn prepared(&self) -> Hosts {
         let mut hosts = self.connect().await;
         hosts.prepare(&self.plan).await.unwrap();
@@ -60,14 +66,15 @@ impl Lab {
         let refusal = hosts.prepare(&self.plan).await.unwrap_err().to_string();
         hosts.restore().await.unwrap();
         assert!(refusal.contains(cause), "{refusal}");
-        assert_eq!([self.dut.changes(), self.generator.changes()].concat(), [""; 0]);
-        assert_eq!(self.dut.stage().journal, "");
+        assert_eq!([self.dut.changes(), self.generator.changes()].concat(), []);
+        assert_eq!(self.dut.state().journal, "");
     }
 
-    async fn objections(&self) -> Vec<String> {
-        let verdicts = self.prepared().await.preflight(&self.plan, &self.experiment).await.unwrap();
-        assert!(!self.dut.changes().contains(&"reboot"));
-        verdicts.into_iter().map(Option::unwrap_or_default).collect()
+    /// Returns the unsupported reason of each point, which is empty for one that is supported.
+    async fn unsupported_reasons(&self) -> Vec<String> {
+        let reasons = self.prepared().await.preflight(&self.plan, &self.experiment).await.unwrap();
+        assert!(!self.dut.changes().contains(&Change::Reboot));
+        reasons.into_iter().map(Option::unwrap_or_default).collect()
     }
 
     async fn boot_failure(&self) -> anyhow::Error {

@@ -17,7 +17,7 @@ async fn the_machine_that_we_run_on_is_never_rebooted_even_with_local_changes_al
 #[tokio::test]
 async fn one_machine_in_both_roles_is_not_rebooted() {
     let lab = Lab::new(&[("cmdline", "quiet")]);
-    lab.generator.set("boot_id", &lab.dut.stage().answers["boot_id"]);
+    lab.generator.set("boot_id", &lab.dut.state().answers["boot_id"]);
     lab.assert_refused("one machine").await;
 }
 
@@ -80,7 +80,7 @@ async fn what_the_testbed_cannot_give_is_found_before_the_first_reboot() {
     lab.dut.set("acpi_tables", "APIC");
     lab.dut.set("cpuinfo", "vendor_id : AuthenticAMD");
     assert_eq!(
-        lab.objections()
+        lab.unsupported_reasons()
             .await
             .iter()
             .map(|reason| reason.contains("firmware describes no IOMMU"))
@@ -96,8 +96,8 @@ async fn what_the_testbed_cannot_give_is_found_before_the_first_reboot() {
         (("cores", "5"), "has 4 CPUs"),
         (("workload", "iperf3"), "apt-get install iperf3"),
     ] {
-        let objections = Lab::new(&[("iommu", "lazy"), factor]).objections().await;
-        assert!(objections[0].contains(cause), "{objections:?}");
+        let reasons = Lab::new(&[("iommu", "lazy"), factor]).unsupported_reasons().await;
+        assert!(reasons[0].contains(cause), "{reasons:?}");
     }
 }
 
@@ -143,14 +143,17 @@ async fn dpdk_takes_no_nic_that_shares_its_device_with_ssh_and_rebinds_no_mlx5()
 
     let lab = Lab::new(&[("workload", "testpmd"), ("dpdk_driver", "kernel,vfio-pci")]);
     lab.dut.set("tools", "dpdk-testpmd ethtool flock ip ping setsid ss taskset");
-    assert_eq!(lab.objections().await, ["", "dpdk_driver=vfio-pci: the dut's mlx5_core goes with kernel"]);
+    assert_eq!(
+        lab.unsupported_reasons().await,
+        ["", "dpdk_driver=vfio-pci: the dut's mlx5_core goes with kernel"]
+    );
 }
 
 #[tokio::test]
 async fn what_the_hardware_lacks_is_refused_also_for_a_kernel_that_is_yet_to_boot() {
     let lab = Lab::new(&[("kernel", "6.2.0"), ("ddio", "false")]);
     lab.dut.set("menu", &format!("{MENU}\nmenuentry 'Other' {{\n linux /vmlinuz-6.2.0 ro\n}}"));
-    assert!(lab.objections().await[0].ends_with("--unset ddio runs without"));
+    assert!(lab.unsupported_reasons().await[0].ends_with("--unset ddio runs without"));
 }
 
 #[tokio::test]
@@ -160,10 +163,11 @@ async fn flow_steering_shares_its_table_among_the_queues_and_moderation_is_one_o
     lab.dut.set("queues", "rx-0 rx-1 rx-2 tx-0");
     lab.dut.set("moderation", "Adaptive RX: off  TX: off\nrx-usecs: 50");
     let mut hosts = lab.prepared().await;
-    let dut = hosts.pair().unwrap().dut;
-    let values = dut.tuning(&lab.plan.points[0]).unwrap().settings.into_iter().map(|setting| setting.value);
+    let dut = hosts.lab().unwrap().dut;
+    let values =
+        dut.targets().tuning(&lab.plan.points[0]).unwrap().settings.into_iter().map(|setting| setting.value);
     assert_eq!(values.collect_vec(), ["32768", "16384", "16384", "16384"]);
-    let [adaptive, fixed] = [0, 1].map(|point| dut.wanted(&lab.plan.points[point]).unwrap());
+    let [adaptive, fixed] = [0, 1].map(|point| dut.targets().nic_settings(&lab.plan.points[point]).unwrap());
     assert!(adaptive.features["ntuple-filters"] && adaptive.moderation["adaptive-rx"] == "on");
     assert_eq!(
         [adaptive, fixed].map(|nic| nic.moderation.get("rx-usecs").cloned()),

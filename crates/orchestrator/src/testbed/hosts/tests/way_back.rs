@@ -16,8 +16,8 @@ fn lab_with(answers: &[(&'static str, &str)]) -> Lab {
     lab
 }
 
-fn last_arguments(lab: &Lab, purpose: &str) -> Vec<String> {
-    lab.dut.stage().log.iter().rfind(|command| command.purpose == purpose).unwrap().args.clone()
+fn last_arguments(lab: &Lab, change: Change) -> Vec<String> {
+    lab.dut.arguments_of(change).pop().unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,7 +105,7 @@ async fn an_entry_that_cannot_be_loaded_falls_back_to_this_system_and_not_to_the
     let menu = format!("set default=1\nmenuentry 'Windows' --id osprober-efi {{\n}}\n{MENU}");
     let lab = lab_with(&[("menu", &menu)]);
     lab.prepared().await.boot(&lab.plan.groups[0]).await.unwrap();
-    assert!(last_arguments(&lab, "add the boot entry")[0].contains("set fallback=1;"));
+    assert!(last_arguments(&lab, Change::AddBootEntry)[0].contains("set fallback=1;"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,7 +124,7 @@ async fn an_upgrade_or_an_inhibitor_delays_every_reboot_until_it_ends() {
         join!(ends_later(), hosts.boot(&lab.plan.groups[0])).1.unwrap();
         lab.dut.set(section, blocker);
         join!(ends_later(), hosts.restore()).1.unwrap();
-        assert_eq!(lab.dut.changes(), ["add the boot entry", "reboot", "reboot"]);
+        assert_eq!(lab.dut.changes(), [Change::AddBootEntry, Change::Reboot, Change::Reboot]);
     }
 }
 
@@ -136,7 +136,7 @@ async fn work_that_does_not_end_is_named_and_only_a_logins_inhibitor_can_be_over
 
     lab.config.ignore_logins = true;
     lab.prepared().await.boot(&lab.plan.groups[0]).await.unwrap();
-    assert_eq!(last_arguments(&lab, "reboot"), ["firmware", "true"]);
+    assert_eq!(last_arguments(&lab, Change::Reboot), ["firmware", "true"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,15 +144,15 @@ async fn a_reboot_that_logind_puts_off_is_ordered_again_and_another_refusal_is_f
     let inhibited = "Call to Reboot failed: Operation denied due to active block inhibitor";
     let lab = lab_with(&[]);
     let mut hosts = lab.prepared().await;
-    lab.dut.stage().reboot_refusals = [inhibited; 3].into();
+    lab.dut.state().reboot_refusals = [inhibited; 3].into();
     hosts.boot(&lab.plan.groups[0]).await.unwrap();
-    lab.dut.stage().reboot_refusals = [inhibited; 3].into();
+    lab.dut.state().reboot_refusals = [inhibited; 3].into();
     hosts.restore().await.unwrap();
     assert_eq!(hosts.dut.machine.cmdline, "BOOT_IMAGE=/vmlinuz-6.1.0 ro");
 
-    lab.dut.stage().reboot_refusals = ["Access denied"].into();
+    lab.dut.state().reboot_refusals = ["Access denied"].into();
     assert!(lab.boot_failure().await.to_string().contains("refused to reboot: Access denied"));
-    assert_eq!(lab.dut.stage().armed, None);
+    assert_eq!(lab.dut.state().armed, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,14 +161,14 @@ async fn a_host_that_ends_in_another_boot_is_not_restored_and_keeps_its_journal(
     let lab = lab_with(&[("cmdline", found)]);
     let mut hosts = lab.prepared().await;
     hosts.boot(&lab.plan.groups[0]).await.unwrap();
-    lab.dut.stage().on_reboot = OnReboot::FallsBack;
+    lab.dut.state().on_reboot = OnReboot::FallsBack;
     let error = hosts.restore().await.unwrap_err().to_string();
     assert!(error.contains("not restored") && error.contains("isolcpus=3` before"), "{error}");
-    assert!(lab.dut.stage().journal.contains(found));
+    assert!(lab.dut.state().journal.contains(found));
 
-    lab.dut.stage().on_reboot = OnReboot::Boots;
-    assert!(lab.connect().await.dut.restore_leftovers(false).await.unwrap());
-    assert_eq!(lab.dut.stage().answers["cmdline"], found);
+    lab.dut.state().on_reboot = OnReboot::Boots;
+    assert!(lab.restore_dut().await.unwrap());
+    assert_eq!(lab.dut.state().answers["cmdline"], found);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,70 @@
+//! Questions to a host. Nothing here changes it, so none of it needs the lock or the journal.
+
+mod activity;
+mod blockers;
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::boot::BootSetup;
+use super::{HostConfig, Machine, Remote, scripts};
+use crate::shell::{Command, Sections};
+
+pub use activity::{Activity, FOREIGN_LOAD_PCT};
+pub use blockers::RebootBlocker;
+
+pub struct Inspector<'a> {
+    pub(super) remote: &'a mut Remote,
+    pub(super) config: &'a HostConfig,
+    pub(super) machine: &'a Machine,
+}
+
+impl Inspector<'_> {
+    pub async fn activity(&mut self) -> Result<Activity> {
+        let command = Command::new("list the processes", scripts::LIST_TASKS).arg(self.config.jobs_dir());
+        let output = self.remote.run(command).await?;
+        let controller_pid = self.machine.is_local().then(std::process::id);
+        Ok(Activity::parse(&output, &self.machine.boot_id, controller_pid))
+    }
+
+    /// Returns the accounts that are logged in, apart from the one that we use.
+    pub async fn other_users(&mut self) -> Result<Vec<String>> {
+        let output = self.remote.run(Command::new("list the logins", scripts::LIST_LOGINS)).await?;
+        let sections = Sections::of(&output);
+        let own = sections.get("own");
+        Ok(sections.words("accounts").filter(|name| *name != own).unique().map(Into::into).collect())
+    }
+
+    pub async fn reboot_blockers(&mut self) -> Result<Vec<RebootBlocker>> {
+        let command = Command::new("look for work that blocks a reboot", scripts::LIST_REBOOT_BLOCKERS)
+            .args(blockers::PACKAGE_LOCKS);
+        let output = self.remote.run(command).await?;
+        Ok(RebootBlocker::all_in(&Sections::of(&output)))
+    }
+
+    /// Returns every TCP and UDP socket, one to a line, as `ss` shows them.
+    pub async fn sockets(&mut self) -> Result<String> {
+        self.remote.run(Command::new("list the sockets", scripts::LIST_SOCKETS)).await
+    }
+
+    pub async fn boot_setup(&mut self) -> Result<BootSetup> {
+        let command =
+            Command::new("look at the boot loader", scripts::SURVEY_BOOT).arg(&self.config.state_dir);
+        let output = self.remote.run(command).await?;
+        Ok(BootSetup::parse(&Sections::of(&output), self.config, self.machine))
+    }
+
+    /// Returns a checksum that changes when a kernel, or its module `driver`, is rebuilt. It is empty if
+    /// the kernel's image is not found.
+    pub async fn kernel_checksum(
+        &mut self,
+        setup: &BootSetup,
+        release: &str,
+        driver: &str,
+    ) -> Result<String> {
+        let image = setup.kernels.get(release).map_or("", String::as_str);
+        let command =
+            Command::new("checksum a kernel", scripts::CHECKSUM_KERNEL).args([release, image, driver]);
+        Ok(self.remote.run(command).await?.trim().to_owned())
+    }
+}

@@ -1,0 +1,93 @@
+//! Works out the kernel and the parameters that a point asks of one host. Nothing here contacts a host.
+
+use indexmap::IndexMap;
+use iommu_lab_types::{IommuMode, Role, Settings, Value, column};
+use itertools::Itertools;
+
+use super::session::InitialState;
+use crate::factor::{self, ModuleParameter};
+use crate::host::boot::{BootEntry, cmdline};
+
+pub(super) struct BootPlanner<'a> {
+    pub role: Role,
+    pub initial: &'a InitialState,
+    /// The testbed file's names for kernels, with their releases.
+    pub kernels: &'a IndexMap<String, String>,
+}
+
+impl BootPlanner<'_> {
+    /// Returns the release of a point's kernel. A point that names none has the one that was running.
+    pub fn release(&self, point: &Settings) -> String {
+        match point.get(&self.role.key(column::KERNEL)).and_then(Value::as_str) {
+            Some(name) => self.kernels.get(name).map_or(name, String::as_str).to_owned(),
+            None => self.initial.machine.kernel.clone(),
+        }
+    }
+
+    /// Returns the name of the fact in run.json that holds the checksum of a point's kernel.
+    pub fn kernel_fact(&self, point: &Settings) -> String {
+        match point.get(&self.role.key(column::KERNEL)) {
+            Some(name) => format!("kernel_image.{name}"),
+            None => "kernel_image".into(),
+        }
+    }
+
+    pub fn changes_kernel(&self, point: &Settings) -> bool {
+        self.entry(point).is_ok_and(|entry| entry.kernel != self.initial.machine.kernel)
+    }
+
+    /// Returns what to boot for a point, or why this host cannot.
+    pub fn entry(&self, point: &Settings) -> Result<BootEntry, String> {
+        let role = self.role;
+        let machine = &self.initial.machine;
+        let own_settings = factor::settings_of(role, point);
+        let kernel = self.release(point);
+        let installed = self.initial.boot_setup.iter().flat_map(|setup| setup.kernels.keys()).collect_vec();
+        if let Some(name) = own_settings.get(column::KERNEL)
+            && !installed.contains(&&kernel)
+        {
+            return Err(format!(
+                "kernel={name}: the {role} can boot {}; name one under [kernels] in the testbed file",
+                installed.iter().join(", ")
+            ));
+        }
+
+        let for_modules =
+            ModuleParameter::all_in(&own_settings).into_iter().map(|parameter| parameter.for_cmdline());
+        let added =
+            own_settings.get(column::CMDLINE).map(Value::to_string).into_iter().chain(for_modules).join(" ");
+        let mut parameters = cmdline::with_added(&cmdline::split(&machine.cmdline), &added);
+        if let Some(mode) = own_settings.get(column::IOMMU).and_then(Value::as_name::<IommuMode>) {
+            parameters = self
+                .with_iommu_mode(&parameters, mode, &kernel)
+                .map_err(|cause| format!("iommu={mode}: the {role}'s {cause}"))?;
+        }
+        if machine.needs_amd_iommu_for_its_cpus() && cmdline::turns_amd_iommu_off(&parameters) {
+            return Err(format!(
+                "amd_iommu=off also ends interrupt remapping, so the {role} would boot without its CPUs whose APIC id is 255 or more; take {}=passthrough as the baseline",
+                role.key(column::IOMMU)
+            ));
+        }
+        Ok(BootEntry { kernel, parameters })
+    }
+
+    /// Returns `parameters` with those for `mode`. An error completes the words "the host's ...".
+    fn with_iommu_mode(
+        &self,
+        parameters: &[String],
+        mode: IommuMode,
+        kernel: &str,
+    ) -> Result<Vec<String>, String> {
+        let machine = &self.initial.machine;
+        let device = machine.device();
+        if device.pci().address().is_none() {
+            return Err(format!("{} is no PCI device", device.kind()));
+        }
+        if mode != IommuMode::Off && !machine.has_iommu {
+            return Err("firmware describes no IOMMU; turn on VT-d, AMD-Vi or the SMMU there".into());
+        }
+        let vendor = machine.iommu_vendor.ok_or("IOMMU is of an unknown make")?;
+        cmdline::with_mode(parameters, mode, vendor, machine.spelling_for(kernel))
+            .ok_or_else(|| "SMMU can only be turned off in firmware; use passthrough".into())
+    }
+}

@@ -1,0 +1,199 @@
+//! Reads both hosts' counters at the edges of the measured window, and about each second in between.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use iommu_lab_types::{Role, column};
+use tokio::join;
+use tokio::time::Instant;
+
+use super::host_pair::HostPair;
+use super::monitors::SOCKET_WORDS;
+use super::traffic::Traffic;
+use crate::base::error::both;
+use crate::base::raw_files::RawFiles;
+use crate::collector::{COUNTERS_JOB, Sampler};
+use crate::host::{Host, ending};
+use crate::measure::file_names::{self, Moment};
+use crate::measure::snapshot::CounterSnapshot;
+use crate::shell::Command;
+
+/// How long a collector may take to deliver its first sample.
+pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
+/// The time between two snapshots within the window.
+const STEP: Duration = Duration::from_secs(1);
+/// The processes are listed this long before an edge of the window, so that the trial does not wait for that.
+const LISTING_LEAD: Duration = Duration::from_millis(40);
+/// How often `snapshot.sh` looks for a collector's next sample.
+const POLL_MS: u128 = 10;
+
+/// Returns the time between a collector's samples: at most a second, and at least three to a window.
+pub(super) fn sample_interval(window: Duration) -> Duration {
+    window.div_f64(window.as_secs_f64().ceil().max(3.0)).max(Duration::from_millis(100))
+}
+
+/// Writes the window's snapshots and lists of processes into `files`.
+pub(super) struct WindowReader<'a> {
+    pub hosts: HostPair<'a>,
+    pub traffic: &'a Traffic,
+    /// The collectors that sample during the window.
+    pub samplers: Vec<&'a mut Box<dyn Sampler>>,
+    pub files: &'a mut RawFiles,
+}
+
+/// What the rest of the window needs to know about a snapshot.
+struct Taken {
+    /// About when the DUT's counters were read.
+    at: Instant,
+    /// Whether the job of the IOMMU's counters had written anything.
+    has_samples: bool,
+}
+
+impl WindowReader<'_> {
+    /// Takes a snapshot before any datagram is sent, if the tool's own total can be compared with it.
+    pub async fn read_before_traffic(&mut self) -> Result<()> {
+        if self.traffic.reports_its_datagrams() {
+            self.snapshot(Moment::Before, 0, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens the window at `warm_at`, and returns once it has closed. If the IOMMU's counters have a job,
+    /// each edge waits for one of its samples, so that the window holds whole samples.
+    pub async fn read_window(
+        &mut self,
+        warm_at: Instant,
+        duration: Duration,
+        has_counters_job: bool,
+    ) -> Result<()> {
+        // A meter counts from its start, so with one the window must open at once.
+        let lists_ahead = !self.traffic.has_meters();
+        if lists_ahead {
+            self.list_tasks_ahead_of(warm_at, Moment::Open).await?;
+        }
+        // A host that took longer than the lead to list its processes would delay the close too.
+        let lists_ahead_of_close = lists_ahead && Instant::now() < warm_at;
+        self.hosts.idle_until(warm_at).await?;
+        let opening = self.snapshot(Moment::Open, 0, has_counters_job.then_some(COLLECTOR_START)).await?;
+        if !lists_ahead {
+            self.list_tasks(Moment::Open).await?;
+        }
+
+        // Waking half a sample early lets the last snapshot wait for the sample that ends the window.
+        let interval = (has_counters_job && opening.has_samples).then(|| sample_interval(duration));
+        let end = opening.at + duration.saturating_sub(interval.unwrap_or_default() / 2);
+        let steps = self.read_steps(opening.at, end).await?;
+
+        if lists_ahead_of_close {
+            self.list_tasks_ahead_of(end, Moment::Close).await?;
+        }
+        self.hosts.idle_until(end).await?;
+        self.snapshot(Moment::Close, steps + 1, interval.map(|interval| interval * 2)).await?;
+        if !lists_ahead_of_close {
+            self.list_tasks(Moment::Close).await?;
+        }
+        for sampler in &self.samplers {
+            sampler.keep_samples(self.files);
+        }
+        Ok(())
+    }
+
+    /// Takes the snapshots within the window, and returns their number. They show a stall, so they are
+    /// taken even if no series is kept.
+    async fn read_steps(&mut self, opened_at: Instant, end: Instant) -> Result<usize> {
+        let mut count = 0;
+        let mut last_cost = Duration::ZERO;
+        loop {
+            // A host that is slow to answer is asked less often, and not so late that the window overruns.
+            let next = opened_at + STEP * ((opened_at.elapsed() + last_cost * 3).as_secs() as u32 + 1);
+            if next + (STEP / 4).max(last_cost * 2) > end {
+                return Ok(count);
+            }
+            self.hosts.idle_until(next).await?;
+            count += 1;
+            self.snapshot(Moment::Within, count, None).await?;
+            last_cost = next.elapsed();
+        }
+    }
+
+    /// Reads both hosts' counters. With a `sample_wait`, the DUT first waits up to that long for the next
+    /// sample of its IOMMU's counters.
+    async fn snapshot(
+        &mut self,
+        moment: Moment,
+        index: usize,
+        sample_wait: Option<Duration>,
+    ) -> Result<Taken> {
+        let asked_at = Instant::now();
+        let on_dut = async {
+            let text =
+                read_counters(self.hosts.dut, self.traffic, moment, sample_wait.unwrap_or_default()).await?;
+            if moment != Moment::Before {
+                self.samplers.iter_mut().for_each(|sampler| sampler.mark_snapshot(index));
+            }
+            Ok((text, if sample_wait.is_some() { Instant::now() } else { asked_at }))
+        };
+        let on_generator = read_counters(self.hosts.generator, self.traffic, moment, Duration::ZERO);
+        // A snapshot that waits for a sample lies where that ends, and the generator's must follow it there.
+        let ((dut_text, at), generator_text) = if sample_wait.is_some() {
+            (on_dut.await?, on_generator.await?)
+        } else {
+            both(join!(on_dut, on_generator))?
+        };
+        self.files.append(file_names::snapshots(Role::Dut, moment), &dut_text);
+        self.files.append(file_names::snapshots(Role::Generator, moment), &generator_text);
+        let dut = check_snapshot(self.hosts.dut, &dut_text)?;
+        check_snapshot(self.hosts.generator, &generator_text)?;
+        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0 })
+    }
+
+    async fn list_tasks_ahead_of(&mut self, edge: Instant, moment: Moment) -> Result<()> {
+        self.hosts.idle_until(edge.checked_sub(LISTING_LEAD).unwrap_or(edge)).await?;
+        self.list_tasks(moment).await
+    }
+
+    async fn list_tasks(&mut self, moment: Moment) -> Result<()> {
+        let (dut, generator) = self.hosts.on_both(async |host| host.inspect().activity().await).await?;
+        self.files.insert(file_names::tasks(Role::Dut, moment), dut.raw);
+        self.files.insert(file_names::tasks(Role::Generator, moment), generator.raw);
+        Ok(())
+    }
+}
+
+async fn read_counters(
+    host: &mut Host,
+    traffic: &Traffic,
+    moment: Moment,
+    sample_wait: Duration,
+) -> Result<String> {
+    let role = host.role();
+    let point_sets = |factor| traffic.load.point.contains_key(&role.key(factor));
+    let cpu_folder = if role == Role::Dut && point_sets(column::CORE_GHZ) {
+        format!("{}/devices/system/cpu", host.config.sysfs_root)
+    } else {
+        String::new()
+    };
+    let command = Command::new("read the counters", include_str!("snapshot.sh"))
+        .arg(host.config.jobs_dir())
+        .arg(&host.machine.interface.name)
+        .arg(role)
+        .arg(&traffic.goodput_filter)
+        .arg(traffic.transport().ss_option())
+        .arg(sample_wait.as_millis() / POLL_MS)
+        .arg(if moment == Moment::Within { "brief" } else { "full" })
+        .arg(point_sets(column::INDUCED_DROP_PCT))
+        .arg(cpu_folder)
+        .arg(SOCKET_WORDS);
+    host.run(command.limit(Duration::from_secs(60) + sample_wait * 3)).await
+}
+
+/// Ends the trial early if its window can no longer count.
+fn check_snapshot(host: &Host, text: &str) -> Result<CounterSnapshot> {
+    let role = host.role();
+    let snapshot = CounterSnapshot::parse(text, &host.machine.interface.name)
+        .with_context(|| format!("cannot read the {role}'s clock"))?;
+    if let Some((job, status)) = snapshot.ended_jobs.iter().find(|(job, _)| job.starts_with("traffic")) {
+        bail!("{job} on the {role} ended {} before the window closed", ending(status));
+    }
+    Ok(snapshot)
+}
