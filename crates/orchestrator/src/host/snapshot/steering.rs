@@ -42,7 +42,7 @@ const RULE_FIELDS: [(&str, &str, &[&str]); 11] = [
 ];
 const ANY_ADDRESS: &[&str] = &["255.255.255.255", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"];
 
-/// From `ethtool -x`.
+/// Reads `ethtool -x`.
 pub fn rss(device: &str, text: &str) -> Vec<Entry> {
     let (table, rest) = text.split_once("RSS hash key:").unwrap_or((text, ""));
     let queues = table.split_once(" with ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
@@ -68,7 +68,8 @@ pub fn rss(device: &str, text: &str) -> Vec<Entry> {
     entries
 }
 
-/// ethtool can deal the slots out in turn, or give each queue one stretch of them, and nothing else.
+/// Returns the words with which `ethtool -X` sets this table, if there are any. It can deal the slots out in
+/// turn, or give each queue one stretch of them, and nothing else.
 fn table_as_input(table: &[usize], queues: Option<usize>) -> Option<String> {
     let first = *table.first()?;
     let last = *table.iter().max().filter(|last| **last < MAX_QUEUE)?;
@@ -81,11 +82,11 @@ fn table_as_input(table: &[usize], queues: Option<usize>) -> Option<String> {
             _ => format!("start {first} equal {count}"),
         });
     }
-    let severity = |queue| table.iter().filter(|slot| **slot == queue).count();
-    table.is_sorted().then(|| format!("severity {}", (0..=last).map(severity).join(" ")))
+    let weight = |queue| table.iter().filter(|slot| **slot == queue).count();
+    table.is_sorted().then(|| format!("weight {}", (0..=last).map(weight).join(" ")))
 }
 
-/// From `ethtool -n NIC rx-flow-hash FLOW`.
+/// Reads `ethtool -n NIC rx-flow-hash FLOW`.
 pub fn hash_fields(device: &str, flow: &str, text: &str) -> Option<Entry> {
     let is_shown = |name: &str| text.lines().any(|line| line.starts_with(name));
     let letters: String =
@@ -93,7 +94,7 @@ pub fn hash_fields(device: &str, flow: &str, text: &str) -> Option<Entry> {
     (!letters.is_empty()).then(|| Entry::new(Kind::HashFields, device, flow, letters))
 }
 
-/// From `ethtool -n`.
+/// Reads `ethtool -n`.
 pub fn flow_rules(device: &str, text: &str) -> Vec<Entry> {
     let rule = |block: &str| {
         let (location, fields) = block.split_once('\n')?;
@@ -108,7 +109,8 @@ pub fn flow_rules(device: &str, text: &str) -> Vec<Entry> {
     text.split("Filter:").skip(1).filter_map(rule).collect()
 }
 
-/// `None` if any line is unknown, since a rule without it would match other packets.
+/// Returns the words for `ethtool -N`, or `None` if any line is unknown, since a rule without that line would
+/// match other packets.
 fn rule_as_input(fields: &str) -> Option<String> {
     let mut words = Vec::new();
     for (name, shown) in pairs(fields) {

@@ -114,7 +114,7 @@ fn an_rss_table_becomes_the_words_that_made_it() {
         (repeated(&[0, 1, 2, 3]), Some("default")),
         (repeated(&[0, 1, 2]), Some("equal 3")),
         (repeated(&[2, 3]), Some("start 2 equal 2")),
-        ([vec![0; 12], vec![2; 4]].concat(), Some("severity 12 0 4")),
+        ([vec![0; 12], vec![2; 4]].concat(), Some("weight 12 0 4")),
         (repeated(&[3, 0, 0, 1]), None),
     ] {
         let state = nic(&[("rss", &rss_table(4, &table))]);
@@ -193,8 +193,8 @@ proptest! {
         let Some(command) = commands(&nic(&[("rss", &rss_table(9, &table))])).pop() else { return Ok(()) };
         let numbers = command.split(' ').filter_map(|word| word.parse::<usize>().ok()).collect_vec();
         let made = match numbers[..] {
-            _ if command.contains("severity") => {
-                numbers.iter().enumerate().flat_map(|(queue, severity)| vec![queue; *severity]).collect_vec()
+            _ if command.contains("weight") => {
+                numbers.iter().enumerate().flat_map(|(queue, weight)| vec![queue; *weight]).collect_vec()
             }
             [start, count] => (0..table.len()).map(|slot| start + slot % count).collect(),
             [count] => (0..table.len()).map(|slot| slot % count).collect(),
