@@ -9,6 +9,7 @@ mod hosts;
 #[allow(dead_code)]
 #[path = "../../tests/namespaces/lab.rs"]
 mod lab;
+mod large;
 mod npf;
 mod replay;
 
@@ -25,6 +26,9 @@ struct Bench {
     binary: PathBuf,
     /// NPF's program
     npf: PathBuf,
+    /// A release build of an earlier iommu-lab, which `large` needs
+    #[arg(long)]
+    earlier_release: Option<PathBuf>,
     parts: Vec<Part>,
 }
 
@@ -33,6 +37,7 @@ enum Part {
     Hosts,
     Capture,
     Growth,
+    Large,
     Start,
 }
 
@@ -50,6 +55,7 @@ fn main() {
             Part::Hosts => hosts::measure(&bench),
             Part::Capture => capture::measure(&bench),
             Part::Growth => growth::measure(&bench),
+            Part::Large => large::measure(&bench),
             Part::Start => start(&bench),
         }
     }
