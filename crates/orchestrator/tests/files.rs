@@ -90,18 +90,17 @@ fn a_capture_gives_the_same_figures_however_it_is_saved() {
 }
 
 #[test]
-fn a_last_row_that_may_be_cut_off_never_passes_in_silence() {
+fn a_last_row_that_lacks_cells_is_named_and_one_that_has_them_is_read_like_any_other() {
     let fit = |text: &str| with_file(text, 0, "fit-model file --json");
     let points = |ran: &Ran| ran.json()["points_used"].as_u64().unwrap();
-    assert_eq!(points(fit(&POINTS[..POINTS.len() - 8]).says("cut off, and was dropped")), 3);
-    assert_eq!(points(fit(&format!("{POINTS}strict,80,30,6e")).says("cut off, and was dropped")), 4);
-    assert_eq!(
-        points(fit(&POINTS[..POINTS.len() - 3]).says("line 5: ").says("`4.3` under `mem_reads_per_page`")),
-        4
-    );
-    assert_eq!(points(fit(&format!("{POINTS}strict,80,30,")).says("cut off, and was dropped")), 4);
-    with_file(format!("{POINTS}strict,80,30,6 reads"), 2, "fit-model file").says("line 6: ");
-    assert!(!fit(POINTS.trim_end()).stderr.contains("cut off"));
+    assert_eq!(points(fit(&POINTS[..POINTS.len() - 8]).says("line 5: the last row is cut off")), 3);
+    with_file(format!("{POINTS}strict,80,30\n"), 2, "fit-model file").says("line 6: 3 cells under 4 columns");
+    for cell in ["6e", "6 reads"] {
+        with_file(format!("{POINTS}strict,80,30,{cell}"), 2, "fit-model file").says("line 6: ");
+    }
+    let without_line_end = fit(POINTS.trim_end());
+    assert_eq!(without_line_end.json(), fit(POINTS).json());
+    assert!(!without_line_end.stderr.contains("cut off"));
 }
 
 #[test]

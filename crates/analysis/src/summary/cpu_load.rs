@@ -74,7 +74,7 @@ fn sender_spins(point: &Point, host: Role) -> bool {
     let direction = point.named(column::DIRECTION).unwrap_or(Direction::Rx);
     let only_receives = direction == if host == Role::Dut { Direction::Rx } else { Direction::Tx };
     !only_receives
-        && point.named(column::WORKLOAD) == Some(WorkloadName::Iperf2)
+        && point.named(column::WORKLOAD).is_some_and(WorkloadName::spins_to_pace)
         && point.has_setting(column::RATE_GBPS)
         && point.named(column::PACING) != Some(Pacing::Kernel)
         && point.source != Some(Source::Simulated)

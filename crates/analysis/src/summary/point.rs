@@ -227,7 +227,7 @@ impl Point {
     /// Whether the DUT forwards frames with DPDK. Rows that name no workload show that by their `packet_bytes`.
     pub(crate) fn is_forwarding(&self) -> bool {
         match self.text(column::WORKLOAD) {
-            Some(name) => name.parse() == Ok(WorkloadName::Testpmd),
+            Some(name) => name.parse().is_ok_and(WorkloadName::forwards_frames),
             None => self.has_setting(column::PACKET_BYTES),
         }
     }

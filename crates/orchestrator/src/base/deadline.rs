@@ -11,17 +11,19 @@ use jiff::{Timestamp, ZonedDateTime};
 pub struct Deadline(ZonedDateTime);
 
 impl Deadline {
-    /// By the wall clock, which unlike a timer goes on while this machine sleeps.
+    /// Returns the deadline by the wall clock, which unlike a timer goes on while this machine sleeps.
     pub fn at(&self) -> SystemTime {
         self.0.timestamp().try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    /// Whether `span` is left before the deadline.
     pub fn allows(&self, span: Duration) -> bool {
         self.at().duration_since(SystemTime::now()).is_ok_and(|left| left >= span)
     }
 
     fn parse(text: &str, now: &ZonedDateTime) -> Result<Self, String> {
-        let (text, zone) = (text.trim(), now.time_zone().clone());
+        let text = text.trim();
+        let zone = now.time_zone().clone();
         let end = if let Ok(span) = humantime::parse_duration(text) {
             now.checked_add(span).ok()
         } else if let Ok(moment) = text.parse::<Timestamp>() {

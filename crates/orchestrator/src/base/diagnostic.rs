@@ -15,7 +15,7 @@ impl Diagnostic {
         Self { problem: problem.into(), cure: cure.into() }
     }
 
-    /// For a name that is not among `known`.
+    /// Describes a name that is not among `known`, and suggests the nearest one.
     pub fn unknown(what: &str, typed: &str, known: &[impl AsRef<str>]) -> Self {
         let known = known.iter().map(AsRef::as_ref).collect::<Vec<_>>();
         let all = || {

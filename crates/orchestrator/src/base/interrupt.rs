@@ -1,5 +1,5 @@
-//! Ctrl-C and its kin. A signal ends the next wait and never a remote command, so that restoring
-//! does not race with a half-made change.
+//! Handles Ctrl-C, SIGTERM, SIGHUP and the deadline of `--until`. A signal ends the next wait and never a
+//! remote command, so that restoring does not race with a half-made change.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -16,17 +16,21 @@ use crate::base::{process, ui};
 static INTERRUPTED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 thread_local! {
-    /// All async work runs on one thread.
+    /// A thread-local value is enough, because all async work runs on one thread.
     static STOP_AT: Cell<Option<SystemTime>> = const { Cell::new(None) };
 }
 
+/// Starts to handle signals. The first one ends the run in order, and a second Ctrl-C ends the program at once.
 pub fn listen(has_hosts: bool) -> Result<()> {
     let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
     // A handler would undo `nohup`.
-    kinds.extend((!process::ignores_hangup()).then(SignalKind::hangup));
+    if !process::ignores_hangup() {
+        kinds.push(SignalKind::hangup());
+    }
     let (sender, mut signals) = mpsc::unbounded_channel();
     for kind in kinds {
-        let (mut stream, sender) = (signal(kind)?, sender.clone());
+        let mut stream = signal(kind)?;
+        let sender = sender.clone();
         tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(kind).is_ok() {} });
     }
     tokio::spawn(async move {
@@ -45,11 +49,12 @@ pub fn listen(has_hosts: bool) -> Result<()> {
     Ok(())
 }
 
-/// From then on every wait ends the run, as `--until` demands.
+/// Makes every wait end the run once `moment` has come, as `--until` demands.
 pub fn stop_at(moment: SystemTime) {
     STOP_AT.set(Some(moment));
 }
 
+/// Fails if a signal has come, or the moment given to [`stop_at`].
 pub fn check() -> Result<()> {
     if INTERRUPTED.is_cancelled() {
         return Err(RunError::Interrupted.into());
@@ -61,6 +66,7 @@ pub fn check() -> Result<()> {
     }
 }
 
+/// Sleeps for `span`, and fails as soon as [`check`] would.
 pub async fn sleep(span: Duration) -> Result<()> {
     let left = STOP_AT.get().map(|moment| moment.duration_since(SystemTime::now()).unwrap_or_default());
     let end = tokio::time::Instant::now() + span;
@@ -71,7 +77,7 @@ pub async fn sleep(span: Duration) -> Result<()> {
     check()
 }
 
-/// For work that changes nothing, and so may be dropped halfway.
+/// Runs work that changes nothing, and drops it halfway if a signal comes.
 pub async fn abandonable<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = INTERRUPTED.run_until_cancelled(work).await;
     check()?;

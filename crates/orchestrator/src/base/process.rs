@@ -4,7 +4,7 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-/// Names one process for good: its number alone can be given to another.
+/// Identifies one process for good. A PID alone does not, since the kernel reuses it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: u32,
@@ -14,7 +14,7 @@ pub struct ProcessId {
 }
 
 impl ProcessId {
-    /// `None` once the process has ended.
+    /// Returns `None` if the process has ended.
     pub fn of(pid: u32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
@@ -26,13 +26,13 @@ impl ProcessId {
         Self::of(self.pid).as_ref() == Some(self)
     }
 
-    /// False for a process of another machine, of which nothing is known.
+    /// Whether it is known to have ended. Of a process on another machine that cannot be known.
     pub fn has_ended(&self) -> bool {
         scope().as_ref() == Some(&self.scope) && !self.is_running()
     }
 }
 
-/// This process, as people would look for it.
+/// Describes this process by user, machine and PID, so that a person can find it.
 pub fn who() -> String {
     let user = nix::unistd::User::from_uid(nix::unistd::Uid::current()).ok().flatten().map(|user| user.name);
     let machine = nix::unistd::gethostname().unwrap_or_default();
@@ -47,6 +47,7 @@ fn scope() -> Option<String> {
     Some(format!("{} {}", boot_id()?, fs::read_link("/proc/self/ns/pid").ok()?.display()))
 }
 
+/// Whether this process was started with SIGHUP ignored, as by `nohup`.
 pub fn ignores_hangup() -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask =

@@ -14,7 +14,8 @@ use tempfile::NamedTempFile;
 
 use crate::base::error::bad_input;
 
-/// UTF-8, or UTF-16 with a byte-order mark, as UTF-8. It ends one byte past the limit.
+/// Opens a file in UTF-8, or in UTF-16 with a byte-order mark, and gives its text as UTF-8. The reader ends
+/// one byte past the limit, so that the caller can tell that it was passed.
 pub fn open(path: &Path, limit_mib: u64) -> Result<impl Read + use<>> {
     let file = File::open(path).map_err(|error| unreadable(path, &error))?;
     if file.metadata().is_ok_and(|file| file.len() > limit_mib << 20) {
@@ -24,7 +25,8 @@ pub fn open(path: &Path, limit_mib: u64) -> Result<impl Read + use<>> {
     Ok(decoded.take((limit_mib << 20) + 1))
 }
 
-/// Without colour codes. Bytes that are no UTF-8, such as Latin-1 in a comment, become U+FFFD.
+/// Reads a whole file, without terminal colour codes. Bytes that are not UTF-8, such as Latin-1 in a comment,
+/// become U+FFFD.
 pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
     open(path, limit_mib)?.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
@@ -37,11 +39,11 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
     }
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-    // Line by line, so that a code which never ends takes no rows with it.
+    // Codes are removed line by line, so that one which never ends takes no rows with it.
     Ok(if text.contains('\x1b') { text.split('\n').map(strip_str).join("\n") } else { text })
 }
 
-/// A copy on disk of what can be read only once.
+/// Copies input that can be read only once to a temporary file.
 pub fn spool(pipe: &Path, limit_mib: u64) -> Result<NamedTempFile> {
     let mut copy = NamedTempFile::new().context("cannot make a temporary file; set TMPDIR")?;
     let bytes = io::copy(&mut open(pipe, limit_mib)?, &mut copy).map_err(|error| unreadable(pipe, &error))?;
@@ -56,7 +58,7 @@ fn too_large(path: &Path, limit_mib: u64) -> anyhow::Error {
     bad_input(format!("{} is past the limit of {limit_mib} MiB", path.display()))
 }
 
-/// The file has its old content or its new one, whenever the program or the machine stops.
+/// Replaces a file so that it has its old content or its new one, whenever the program or the machine stops.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         // The draft has a new name, so it replaces nothing, and two writers never share one.
@@ -72,7 +74,7 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Writes a file unless anything has its name. False if something has.
+/// Writes a new file. If something already has its name, it leaves that alone and returns false.
 pub fn create(path: &Path, text: &str) -> Result<bool> {
     let written = match File::create_new(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
@@ -92,7 +94,7 @@ fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
-/// Syncs them too. Each sync waits for the disk, which serves those that wait at once with one flush.
+/// Writes and syncs several files in parallel, since the disk serves all syncs that wait with one flush.
 pub fn write_together<'a>(files: impl Iterator<Item = (PathBuf, &'a str)>) -> io::Result<()> {
     thread::scope(|scope| {
         let write = |(path, text): (PathBuf, &'a str)| {
@@ -108,7 +110,7 @@ pub fn rename_synced(from: &Path, to: &Path) -> io::Result<()> {
     File::open(folder_of(to))?.sync_all()
 }
 
-/// The start of what a child process wrote to `file`, on one line, for an error message.
+/// Returns the start of what a child process wrote to `file`, on one line, for an error message.
 pub fn excerpt(mut file: &File) -> String {
     let mut text = String::new();
     file.rewind().and_then(|()| file.take(2000).read_to_string(&mut text)).ok();

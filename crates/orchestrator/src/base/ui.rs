@@ -45,7 +45,7 @@ fn screen() -> MutexGuard<'static, Screen> {
     SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Text from hosts and files must not steer the terminal.
+/// Removes control characters, since text from hosts and files must not steer the terminal.
 pub fn printable(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }
@@ -60,20 +60,21 @@ pub fn result(text: impl Display) -> Result<()> {
     }
 }
 
+/// Writes progress to standard error, unless `--quiet` was given.
 pub fn note(text: impl Display) {
     if verbosity() != Verbosity::Quiet {
         alert(text);
     }
 }
 
-/// A note that `--quiet` keeps.
+/// Writes to standard error, also with `--quiet`.
 pub fn alert(text: impl Display) {
     // A closed terminal must not keep the hosts from being restored.
     let write = || drop(writeln!(io::stderr(), "{}", printable(&text)));
     screen().bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
 }
 
-/// Each distinct warning is shown once.
+/// Writes a warning, unless the same one has been shown before.
 pub fn warn(text: impl Display) {
     let is_new = screen().warned.insert(text.to_string());
     if is_new {
@@ -82,36 +83,36 @@ pub fn warn(text: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    alert(format_args!("error: {}", drawn(error)));
+    alert(format_args!("error: {}", error_text(error)));
 }
 
-/// A mistake in a file is shown with its line.
-pub fn drawn(error: &anyhow::Error) -> String {
-    let mut drawn = String::new();
+/// Returns an error's text. An error in a file is shown with its line.
+pub fn error_text(error: &anyhow::Error) -> String {
+    let mut rendered = String::new();
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
         .with_wrap_lines(false)
         .with_links(false);
     match error.downcast_ref::<ConfigError>() {
-        Some(mistake) if handler.render_report(&mut drawn, mistake).is_ok() => {
-            drawn.trim().trim_start_matches("× ").to_owned()
+        Some(in_file) if handler.render_report(&mut rendered, in_file).is_ok() => {
+            rendered.trim().trim_start_matches("× ").to_owned()
         }
         _ => format!("{error:#}"),
     }
 }
 
 pub fn table(table: &DisplayTable) -> String {
-    let mut drawn = Table::new();
-    drawn.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
-    for (index, column) in drawn.column_iter_mut().enumerate() {
+    let mut rendered = Table::new();
+    rendered.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
+    for (index, column) in rendered.column_iter_mut().enumerate() {
         if table.is_numeric(index) {
             column.set_cell_alignment(CellAlignment::Right);
         }
         column.set_padding((0, 2));
     }
-    drawn.trim_fmt()
+    rendered.trim_fmt()
 }
 
-/// Names and values in two aligned columns.
+/// Lays out names and values in two aligned columns.
 pub fn pairs(pairs: &[(impl AsRef<str>, impl Display)]) -> String {
     let width = pairs.iter().map(|(name, _)| name.as_ref().chars().count()).max().unwrap_or_default();
     pairs
@@ -121,7 +122,7 @@ pub fn pairs(pairs: &[(impl AsRef<str>, impl Display)]) -> String {
         .join("\n")
 }
 
-/// A span to the precision that an estimate deserves.
+/// Writes a duration to the precision that an estimate deserves.
 pub fn roughly(span: Duration) -> String {
     match span.as_secs() {
         seconds @ ..90 => format!("{seconds} s"),
@@ -130,7 +131,7 @@ pub fn roughly(span: Duration) -> String {
     }
 }
 
-/// A bar on a terminal. Elsewhere each finished step's line carries the time left.
+/// Shows a progress bar on a terminal. Elsewhere each finished step's line carries the time left.
 pub struct Progress {
     done: usize,
     total: usize,
@@ -147,7 +148,8 @@ impl Progress {
     }
 
     pub fn expect(&mut self, done: usize, total: usize, left: Duration) {
-        (self.done, self.total) = (done, total);
+        self.done = done;
+        self.total = total;
         if let Some(bar) = &screen().bar {
             bar.update(|state| {
                 state.set_len(total as u64);

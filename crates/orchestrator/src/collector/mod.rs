@@ -25,6 +25,7 @@ use crate::host::{CounterChoice, Host};
 pub use device_traffic::DeviceTraffic;
 pub use reading::{Capture, Notes, Reading, WindowPart};
 pub use sampler::{ProbeContext, ProbeMode, RunningLoad, Sampler};
+pub use tracepoints::REUSE_FILE;
 
 /// Every collector. `counters = "auto"` tries the IOMMU counters in this order: pcm-iio goes first,
 /// because its byte counts show whether the misses are the device's.

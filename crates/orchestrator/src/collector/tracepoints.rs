@@ -14,6 +14,8 @@ use crate::config::Extra;
 use crate::host::Host;
 use crate::shell::{Command, Sections, with_prelude};
 
+/// The histogram of reuse distances, which reports draw.
+pub const REUSE_FILE: &str = "reuse.csv";
 const FILE: &str = "dut.tracepoints.txt";
 const LIMIT: Duration = Duration::from_secs(90);
 /// Each tracepoint, with its columns per second and per packet.
@@ -72,7 +74,7 @@ impl Collector for Tracepoints {
             scale_to_window(&mut reading.figures, traced, in_window);
         }
         let histogram = add_reuse(&mut reading.figures, sections.raw("iovas"));
-        notes.files.insert("reuse.csv".into(), histogram);
+        notes.files.insert(REUSE_FILE.into(), histogram);
         Ok(reading)
     }
 }

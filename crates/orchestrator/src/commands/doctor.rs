@@ -82,8 +82,11 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
 impl Examination {
     async fn of(config: &HostConfig, purpose: &Purpose<'_>) -> Self {
         let mut examination = Self { role: config.role, findings: Vec::new(), reached: None };
-        let login =
-            prompt::within(SILENCE_LIMIT, Host::over_ssh(config.clone(), provision::programs())).await;
+        let login = prompt::timeout_without_questions(
+            SILENCE_LIMIT,
+            Host::over_ssh(config.clone(), provision::programs()),
+        )
+        .await;
         let silent = || {
             Err(anyhow!(
                 "the {} ({}) gave no shell within {}",

@@ -16,7 +16,7 @@ use crate::config::{Document, Overrides, SimulatedMachine, TestbedConfig, parse_
 use crate::plan::Plan;
 use crate::shell::read_ssh_files;
 
-/// `None` if it refuses the text.
+/// A target returns `None` if its parser refuses the text.
 pub type Target = fn(&str) -> Option<()>;
 
 pub const TARGETS: [(&str, Target); 9] = [
@@ -34,7 +34,7 @@ pub const TARGETS: [(&str, Target); 9] = [
 
 fn experiment(text: &str) -> Option<()> {
     let parsed = parse_experiment(&Document::new("", text), &Overrides::default());
-    let experiment = parsed.inspect_err(|error| _ = crate::base::ui::drawn(error)).ok()?;
+    let experiment = parsed.inspect_err(|error| _ = crate::base::ui::error_text(error)).ok()?;
     // A large plan only takes the fuzzer's time.
     let size = experiment.factors.values().map(|values| values.len() as f64).product::<f64>();
     if size * f64::from(experiment.runs) < 500.0 {

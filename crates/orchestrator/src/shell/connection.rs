@@ -39,7 +39,7 @@ pub(super) struct Connection {
 impl Connection {
     pub async fn as_root(target: &Target) -> Result<Self> {
         let owned = target.clone();
-        let (login, channel) = prompt::aside(move || {
+        let (login, channel) = prompt::on_own_thread(move || {
             let login = login(&owned)?;
             let mut channel = login.session.channel_session()?;
             // Only login files write there; our commands' errors come back within their answers.
@@ -64,16 +64,18 @@ impl Connection {
             anyhow::Ok(connection.send(&environment).await?)
         };
         let stalled = "the login reached no shell in 30 s; a login file may be waiting for input";
-        prompt::within(START_LIMIT, start).await.ok_or(RunError::LoginRefused(stalled.into()))??;
+        prompt::timeout_without_questions(START_LIMIT, start)
+            .await
+            .ok_or(RunError::LoginRefused(stalled.into()))??;
         Ok(connection)
     }
 
-    /// What the prelude's `section` begins a heading with.
+    /// Returns the word with which the prelude's `section` begins a heading.
     fn section_word(&self) -> String {
         format!("{}-section", self.marker)
     }
 
-    /// A command that prints an empty answer.
+    /// Returns a command that prints an empty answer.
     pub fn announcement(&self) -> String {
         format!(r"printf '\n%s 0\n\n%s.\n' {0} {0}", self.marker)
     }
@@ -103,7 +105,8 @@ impl Connection {
 
     pub async fn receive(&mut self) -> io::Result<Output> {
         let end = format!("\n{}.\n", self.marker);
-        let (mut answer, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
+        let mut answer = Vec::new();
+        let mut buffer = vec![0; 1 << 16];
         let mut searched = 0;
         let length = loop {
             // The end need not come last: something that a login file started can write after it.

@@ -25,8 +25,9 @@ static ADDED: Mutex<String> = Mutex::new(String::new());
 /// The keys on file for one host, as their type and their base64 text.
 pub(super) struct KnownKeys {
     accepted: Vec<(String, String)>,
-    /// They are this port's, so another key is a changed one. A forwarded port leads to another host.
-    has_own: bool,
+    /// Whether the keys are on file for this very port, so that any other key is a changed one. Those of port 22
+    /// prove nothing against another port, which may be forwarded to another host.
+    is_for_this_port: bool,
     revoked: Vec<String>,
     name: String,
     files: String,
@@ -64,7 +65,7 @@ impl KnownKeys {
             lines.iter().filter(|words| words.first() == Some(&"@revoked")).filter_map(|words| words.get(3));
         let own = keys_for(&name);
         Self {
-            has_own: !own.is_empty(),
+            is_for_this_port: !own.is_empty(),
             // Like OpenSSH, fall back to an entry without the port.
             accepted: if own.is_empty() { keys_for(&bare) } else { own },
             revoked: revoked.map(ToString::to_string).collect(),
@@ -73,12 +74,12 @@ impl KnownKeys {
         }
     }
 
-    /// The algorithms to ask for. A host that is asked for a type not on file looks like an impostor.
+    /// Returns the algorithms to ask for. A host that is asked for a type not on file looks like an impostor.
     pub fn algorithms(&self) -> Option<String> {
         let algorithms = |kind: &String| {
             if kind == "ssh-rsa" { "rsa-sha2-512,rsa-sha2-256,ssh-rsa".into() } else { kind.clone() }
         };
-        let others = (!self.has_own).then(|| USUAL_ALGORITHMS.into());
+        let others = (!self.is_for_this_port).then(|| USUAL_ALGORITHMS.into());
         let on_file = self.accepted.iter().map(|(kind, _)| algorithms(kind));
         (!self.accepted.is_empty()).then(|| on_file.chain(others).unique().join(","))
     }
@@ -93,7 +94,7 @@ impl KnownKeys {
             )))
         } else if self.accepted.iter().any(|(_, known)| *known == key) {
             Ok(())
-        } else if !self.has_own {
+        } else if !self.is_for_this_port {
             let kind = key_type(offered).context("the host's key is malformed")?;
             let question = format!(
                 "The host {name} is not known. Its {kind} key is {fingerprint}.\nTrust it, and add it to {files}?"
@@ -121,7 +122,7 @@ impl KnownKeys {
     }
 }
 
-/// A key begins with its type's name, after that name's length.
+/// Returns the name of a key's type. A key begins with that name's length, and then the name.
 fn key_type(key: &[u8]) -> Option<&str> {
     let (length, rest) = key.split_first_chunk()?;
     let name = rest.get(..u32::from_be_bytes(*length) as usize)?;

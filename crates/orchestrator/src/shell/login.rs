@@ -25,7 +25,7 @@ const UNREADABLE_KEY: ErrorCode = ErrorCode::Session(-16);
 /// How an OpenSSH key begins when its cipher is `none`.
 const PLAIN_KEY_START: &str = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmU";
 
-/// By key file. Kept in memory, since each reboot takes a new login.
+/// Each key file's passphrase is kept in memory, since each reboot takes a new login.
 static PASSPHRASES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct Login {
@@ -45,7 +45,7 @@ pub(super) fn login(target: &Target) -> Result<Login> {
     session.set_timeout(HANDSHAKE_LIMIT_MS);
     session
         .handshake()
-        .map_err(|error| anyhow!("the SSH handshake failed: {}{}", error.message(), wire.complaints()))?;
+        .map_err(|error| anyhow!("the SSH handshake failed: {}{}", error.message(), wire.proxy_errors()))?;
     known.check(target, session.host_key().context("the host sent no key")?.0)?;
     session.set_timeout(LOGIN_LIMIT_MS);
     authenticate(&session, target)?;
@@ -101,7 +101,7 @@ fn is_locked(key_file: &Path) -> bool {
 }
 
 fn by_passphrase(session: &Session, target: &Target, files: &[&PathBuf]) -> bool {
-    // Held throughout, so that the other host waits for this answer and does not ask too.
+    // The lock is held throughout, so that the other host waits for this answer and does not ask too.
     let mut known = PASSPHRASES.lock().unwrap_or_else(PoisonError::into_inner);
     files.iter().any(|file| {
         for attempt in 0..prompt::MAX_TRIES {

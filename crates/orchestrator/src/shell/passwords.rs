@@ -1,4 +1,4 @@
-//! What sudo has made of each password. Kept in memory, since each reboot takes a new login.
+//! Remembers which passwords sudo took and which it refused, since each reboot takes a new login.
 //!
 //! pam_faillock locks an account after three failures, and two hosts often share the count. So a
 //! password that failed is never sent again.
@@ -17,9 +17,9 @@ pub(super) struct Account {
 
 pub(super) struct Passwords {
     accepted: BTreeMap<Account, String>,
-    /// Each with the account that did not take it.
+    /// Each refused password, with the account that did not take it.
     refused: BTreeSet<(String, Account)>,
-    /// By user name, since the last success.
+    /// The number of refusals since the last success, for each user name.
     refusals: BTreeMap<String, usize>,
 }
 
@@ -28,7 +28,7 @@ impl Passwords {
         Self { accepted: BTreeMap::new(), refused: BTreeSet::new(), refusals: BTreeMap::new() }
     }
 
-    /// The account's own password, or else one that another host took for the same user name.
+    /// Returns the account's own password, or else one that another host took for the same user name.
     pub fn known(&self, account: &Account) -> Option<String> {
         let mut others = self.accepted.iter().filter(|(other, _)| other.user == account.user);
         let shared = || others.find(|(_, password)| !self.is_refused(password)).map(|(_, password)| password);

@@ -38,7 +38,7 @@ impl<'a> Sections<'a> {
         }
     }
 
-    /// Exactly as printed; empty if the section is absent.
+    /// Returns a section exactly as it was printed. One that is absent is empty.
     pub fn raw(&self, name: &str) -> &'a str {
         self.0.get(name).copied().unwrap_or_default()
     }

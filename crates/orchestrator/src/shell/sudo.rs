@@ -100,7 +100,7 @@ async fn ask(passwords: &Passwords, account: &Account, target: &Target) -> Resul
     } else {
         format!("sudo password for {user}@{host}: ")
     };
-    match prompt::aside(move || prompt::secret(&question, "SUDO_ASKPASS")).await? {
+    match prompt::on_own_thread(move || prompt::secret(&question, "SUDO_ASKPASS")).await? {
         Some(password) if passwords.is_refused(&password) => Err(refused()),
         Some(password) => Ok(password),
         None if is_again => Err(refused()),

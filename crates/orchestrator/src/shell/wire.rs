@@ -63,7 +63,8 @@ impl Wire {
                 Ok(Self { socket: socket.into(), proxy: None })
             }
             Route::Command(line) => {
-                let ((socket, far), errors) = (UnixStream::pair()?, tempfile::tempfile()?);
+                let (socket, far) = UnixStream::pair()?;
+                let errors = tempfile::tempfile()?;
                 let mut proxy = Command::new("sh");
                 proxy.args(["-c", &format!("exec {line}")]).stderr(errors.try_clone()?);
                 proxy.stdin(OwnedFd::from(far.try_clone()?)).stdout(OwnedFd::from(far));
@@ -73,8 +74,8 @@ impl Wire {
         }
     }
 
-    /// What a `ProxyCommand` has said, to append to an error.
-    pub fn complaints(&self) -> String {
+    /// Returns what a `ProxyCommand` has said, to append to an error.
+    pub fn proxy_errors(&self) -> String {
         let Some((_, errors)) = &self.proxy else { return String::new() };
         match text_file::excerpt(errors) {
             said if said.is_empty() => " (the ProxyCommand said nothing; it must work without asking)".into(),
@@ -82,7 +83,7 @@ impl Wire {
         }
     }
 
-    /// After this, closing a channel cannot wait for a host that is gone.
+    /// Shuts the socket down, so that closing a channel cannot wait for a host that is gone.
     pub fn cut(&self) {
         shutdown(self.socket.as_raw_fd(), Shutdown::Both).ok();
     }
@@ -114,11 +115,12 @@ struct Tunnel {
 }
 
 impl Tunnel {
-    /// Until either end closes.
+    /// Copies in both directions until either end closes.
     fn relay(mut self) -> io::Result<()> {
         self.hop.session.set_blocking(false);
         self.far.set_nonblocking(true)?;
-        let (mut outward, mut inward) = (Vec::new(), Vec::new());
+        let mut outward = Vec::new();
+        let mut inward = Vec::new();
         loop {
             let sent = pass(&mut self.far, &mut outward, &mut self.channel)?;
             let received = pass(&mut self.channel, &mut inward, &mut self.far)?;
@@ -161,7 +163,7 @@ enum Flow {
     Empty,
 }
 
-/// One step of copying. `held` is what has been read and not yet written.
+/// Does one step of copying. `held` is what has been read and not yet written.
 fn pass(from: &mut impl Read, held: &mut Vec<u8>, to: &mut impl Write) -> io::Result<Flow> {
     let step = if held.is_empty() {
         let mut buffer = [0; 1 << 15];

@@ -52,7 +52,7 @@ fn a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
 
 #[test]
 #[ignore = "needs QEMU guests"]
-fn the_restoring_reboot_is_over_before_the_booking_ends() {
+fn the_restoring_reboot_is_over_before_the_time_that_until_names() {
     let guests = Guests::up();
     let (before, began) = (guests.state(), std::time::Instant::now());
     let ran = guests.expect(0, "run brief.toml --set iommu=strict --set runs=100 --until 3m --out run");

@@ -66,7 +66,7 @@ impl Run {
         Ok(())
     }
 
-    /// What differs in the testbed, as far as that is known without asking a host.
+    /// Returns what differs in the testbed, as far as that is known without asking a host.
     fn simulation_changes(&self, earlier: &RunFolder) -> Vec<String> {
         match (earlier.manifest.source, &self.simulated) {
             (Source::Simulated, Some(machine)) => {
@@ -120,22 +120,22 @@ pub(super) fn changed_facts(then: &IndexMap<String, Facts>, now: &IndexMap<Strin
     let change = |(host, name, old): (&String, &String, &String)| {
         let new = now.get(host).and_then(|facts| facts.get(name)).map_or("unknown", String::as_str);
         // Runs without the fact `nic_pause` noted the NIC's own pause setting, in force or not.
-        let has_remark = |hosts: &IndexMap<String, Facts>| {
+        let has_pause_fact = |hosts: &IndexMap<String, Facts>| {
             hosts.get(host).is_some_and(|facts| facts.contains_key("nic_pause"))
         };
-        if name == "nic_settings" && has_remark(now) && !has_remark(then) {
+        if name == "nic_settings" && has_pause_fact(now) && !has_pause_fact(then) {
             let is_other = |setting: &&str| !setting.starts_with("pause=");
             if old.split(' ').filter(is_other).eq(new.split(' ').filter(is_other)) {
                 return None;
             }
         }
-        (new != old).then(|| format!("the {host}'s {name} was `{old}`, is `{new}`"))
+        if new == old { None } else { Some(format!("the {host}'s {name} was `{old}`, is `{new}`")) }
     };
     facts.filter_map(change).collect()
 }
 
 #[cfg(test)]
-mod pause_tests {
+mod tests {
     use super::*;
 
     fn dut(facts: &[(&str, &str)]) -> IndexMap<String, Facts> {

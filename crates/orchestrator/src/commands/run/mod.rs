@@ -38,14 +38,14 @@ struct Run {
     scheduler: Scheduler,
     /// The trials that are due at the start.
     plan: Plan,
-    pace: TimeEstimates,
+    estimates: TimeEstimates,
     budget: TimeBudget,
     /// Set if the testbed is the simulator.
     simulated: Option<SimulatedMachine>,
     out: Option<PathBuf>,
     /// Set from the start when resuming, and otherwise once the testbed has proved usable.
     folder: Option<RunFolder>,
-    /// Our hold on that folder. The folder of `--out` is held from the start.
+    /// The lock on that folder. The folder of `--out` is held from the start.
     claim: Option<Claim>,
 }
 
@@ -168,7 +168,7 @@ impl Run {
             invocation: Invocation::default(),
             plan: plan_of(&scheduler, simulated.is_some()),
             scheduler,
-            pace: Choice::time_estimates(choice),
+            estimates: Choice::time_estimates(choice),
             budget: TimeBudget::new(until, Choice::allowance(choice)),
             simulated,
             out: None,
@@ -183,8 +183,8 @@ impl Run {
     }
 
     fn check_time(&self, until: &Deadline) -> Result<()> {
-        let Self { experiment, plan, pace, .. } = self;
-        let needed = self.budget.needed(pace.traffic(experiment), plan.reboots() > 0, *pace);
+        let Self { experiment, plan, estimates, .. } = self;
+        let needed = self.budget.needed(estimates.traffic(experiment), plan.reboots() > 0, *estimates);
         if !plan.groups.is_empty() && !until.allows(needed) {
             let why = if plan.reboots() > 0 {
                 "; until a reboot has been timed, each is allowed the whole `boot_timeout`"
@@ -196,7 +196,7 @@ impl Run {
                 ui::roughly(needed)
             )));
         }
-        let fits = until.allows(pace.expect(experiment, self.trials_left(), plan.reboots()));
+        let fits = until.allows(estimates.expect(experiment, self.trials_left(), plan.reboots()));
         ui::note(format_args!(
             "the hosts will be back by {until}{}",
             if fits { "" } else { ", probably before the last trial" }
@@ -231,8 +231,15 @@ impl Run {
             folder.add_facts(testbed.facts())?;
         }
         folder.mark_unconcluded()?;
-        Runner::run(testbed, folder, &mut self.scheduler, &unsupported_reasons, self.pace, &mut self.budget)
-            .await
+        Runner::run(
+            testbed,
+            folder,
+            &mut self.scheduler,
+            &unsupported_reasons,
+            self.estimates,
+            &mut self.budget,
+        )
+        .await
     }
 
     /// Claims the hosts, and returns the unsupported reason of each point that has one.

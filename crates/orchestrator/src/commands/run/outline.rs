@@ -14,17 +14,18 @@ const MAX_LISTED_BOOTS: usize = 20;
 impl Run {
     pub(super) fn dry_run(&self) -> Result<()> {
         if let Some(SimulatedMachine { machine, .. }) = &self.simulated {
-            let objections = self.plan.points.iter().filter_map(|point| Scenario::of(machine, point).err());
-            objections.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
+            let reasons = self.plan.points.iter().filter_map(|point| Scenario::of(machine, point).err());
+            reasons.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
         }
         self.suggest_preset();
         ui::result(self.outline())
     }
 
-    /// A paper's experiment names the tuning of its own machine, which another preset lacks.
+    /// Names a preset that can run the experiment, if the chosen machine cannot. A paper's experiment names the
+    /// tuning of its own machine, which other presets lack.
     pub(super) fn suggest_preset(&self) {
-        let fits = |it: &SimulatedMachine| {
-            self.plan.points.iter().any(|point| Scenario::of(&it.machine, point).is_ok())
+        let fits = |simulated: &SimulatedMachine| {
+            self.plan.points.iter().any(|point| Scenario::of(&simulated.machine, point).is_ok())
         };
         if self.simulated.as_ref().is_none_or(fits) {
             return;
@@ -40,69 +41,86 @@ impl Run {
     }
 
     pub(super) fn outline(&self) -> String {
-        let Self { experiment, plan, pace, .. } = self;
-        let (trials, reboots) = (self.trials_left(), plan.reboots());
-        let is_searched = |key: &String| experiment.search.is_some() && key == column::RATE_GBPS;
+        let Self { experiment, plan, estimates, .. } = self;
+        let trials = self.trials_left();
+        let reboots = plan.reboots();
         let (swept, held): (Vec<_>, Vec<_>) = experiment
             .factors
             .iter()
-            .filter(|(key, _)| !is_searched(key))
+            .filter(|(key, _)| !self.is_searched(key))
             .partition(|(_, values)| values.len() > 1);
-        let [warmup, duration] = [experiment.warmup(), experiment.duration()].map(humantime::format_duration);
-        let mut boots = plan
-            .groups
-            .iter()
-            .filter(|group| !group.reboots.is_empty())
-            .map(|group| describe(&group.boot))
-            .filter(|boot| !boot.is_empty());
-        let order = boots.by_ref().take(MAX_LISTED_BOOTS).join("; ") + boots.next().map_or("", |_| "; ...");
-        let guess =
-            if reboots > 0 { format!(", at {} a reboot", ui::roughly(pace.reboot)) } else { String::new() };
-        let search = experiment.search.iter().map(|search| {
-            let rates = listed(experiment.factors.iter().filter(|(key, _)| is_searched(key)));
-            format!("the highest of {rates} of which {}% arrives, by bisection", search.delivered_pct)
-        });
-        // With several boots, only a further boot narrows an interval.
-        let more_runs = (experiment.most_runs() - experiment.runs) as usize;
-        let most = trials + trials / experiment.runs as usize * more_runs;
-        let most_reboots =
-            reboots + if experiment.boots > 1 { reboots / experiment.boots as usize * more_runs } else { 0 };
-        let precision = experiment.precision_pct.map(|pct| {
-            let time = ui::roughly(pace.expect(experiment, most, most_reboots));
-            format!(
-                "more runs until within ±{pct}%, up to {} a point: at most {most} trials and {time}",
-                experiment.most_runs()
-            )
-        });
+        let simulator = self.simulated.as_ref().map(|machine| format!("the simulator, as {}", machine.name));
+        let mut expected_time = ui::roughly(estimates.expect(experiment, trials, reboots));
+        if reboots > 0 {
+            expected_time += &format!(", at {} a reboot", ui::roughly(estimates.reboot));
+        }
         let lines = [
             ("experiment", experiment.name.clone()),
-            (
-                "testbed",
-                self.simulated
-                    .as_ref()
-                    .map(|it| format!("the simulator, as {}", it.name))
-                    .unwrap_or_default(),
-            ),
+            ("testbed", simulator.unwrap_or_default()),
             ("sweep", listed(swept)),
-            ("search", search.collect()),
+            ("search", self.search_text().unwrap_or_default()),
             ("together", experiment.together_text()),
             ("excluded", experiment.exclude_text()),
             ("constant", listed(held)),
-            (
-                "trials",
-                format!(
-                    "{trials} ({} points, {} runs {}; {warmup} warm-up, {duration} {})",
-                    self.scheduler.lines(),
-                    experiment.runs,
-                    if experiment.search.is_some() { "at each rate tried" } else { "each" },
-                    if self.simulated.is_some() { "simulated" } else { "measured" }
-                ),
-            ),
-            ("precision", precision.unwrap_or_default()),
+            ("trials", self.trials_text()),
+            ("precision", self.precision_text().unwrap_or_default()),
             ("reboots", if reboots > 0 { format!("{reboots} (the last restores)") } else { "0".into() }),
-            ("boot order", order),
-            ("expected time", format!("{}{guess}", ui::roughly(pace.expect(experiment, trials, reboots)))),
+            ("boot order", self.boot_order()),
+            ("expected time", expected_time),
         ];
         ui::pairs(&lines.into_iter().filter(|(_, text)| !text.is_empty()).collect_vec())
+    }
+
+    fn is_searched(&self, key: &str) -> bool {
+        self.experiment.search.is_some() && key == column::RATE_GBPS
+    }
+
+    fn search_text(&self) -> Option<String> {
+        let search = self.experiment.search.as_ref()?;
+        let rates = listed(self.experiment.factors.iter().filter(|(key, _)| self.is_searched(key)));
+        Some(format!("the highest of {rates} of which {}% arrives, by bisection", search.delivered_pct))
+    }
+
+    fn trials_text(&self) -> String {
+        let experiment = &self.experiment;
+        format!(
+            "{} ({} points, {} runs {}; {} warm-up, {} {})",
+            self.trials_left(),
+            self.scheduler.lines(),
+            experiment.runs,
+            if experiment.search.is_some() { "at each rate tried" } else { "each" },
+            humantime::format_duration(experiment.warmup()),
+            humantime::format_duration(experiment.duration()),
+            if self.simulated.is_some() { "simulated" } else { "measured" }
+        )
+    }
+
+    /// Says how long the run takes at most, if `precision` can add runs to it.
+    fn precision_text(&self) -> Option<String> {
+        let experiment = &self.experiment;
+        let pct = experiment.precision_pct?;
+        let more_runs = (experiment.most_runs() - experiment.runs) as usize;
+        let trials = self.trials_left();
+        let most_trials = trials + trials / experiment.runs as usize * more_runs;
+        let mut most_reboots = self.plan.reboots();
+        // With several boots, only a further boot narrows an interval.
+        if experiment.boots > 1 {
+            most_reboots += most_reboots / experiment.boots as usize * more_runs;
+        }
+        let time = ui::roughly(self.estimates.expect(experiment, most_trials, most_reboots));
+        Some(format!(
+            "more runs until within ±{pct}%, up to {} a point: at most {most_trials} trials and {time}",
+            experiment.most_runs()
+        ))
+    }
+
+    fn boot_order(&self) -> String {
+        let rebooting = self.plan.groups.iter().filter(|group| !group.reboots.is_empty());
+        let mut boots = rebooting.map(|group| describe(&group.boot)).filter(|boot| !boot.is_empty());
+        let mut order = boots.by_ref().take(MAX_LISTED_BOOTS).join("; ");
+        if boots.next().is_some() {
+            order += "; ...";
+        }
+        order
     }
 }

@@ -34,10 +34,11 @@ pub enum Spelling {
     Both,
 }
 
-/// The parameters of `/proc/cmdline` without their quotes, and without those that the loader adds.
+/// Returns the parameters of `/proc/cmdline` without their quotes, and without those that the loader adds.
 pub fn split(cmdline: &str) -> Vec<String> {
     let mut parameters = vec![String::new()];
-    let (mut chars, mut is_quoted) = (cmdline.chars().peekable(), false);
+    let mut chars = cmdline.chars().peekable();
+    let mut is_quoted = false;
     while let Some(c) = chars.next() {
         match c {
             '"' => is_quoted = !is_quoted,
@@ -45,7 +46,9 @@ pub fn split(cmdline: &str) -> Vec<String> {
             _ => {
                 // GRUB puts a backslash before these, and will again.
                 let escaped = chars.next_if(|next| c == '\\' && "\\\"'".contains(*next));
-                parameters.last_mut().into_iter().for_each(|last| last.push(escaped.unwrap_or(c)));
+                if let Some(last) = parameters.last_mut() {
+                    last.push(escaped.unwrap_or(c));
+                }
             }
         }
     }
@@ -55,7 +58,7 @@ pub fn split(cmdline: &str) -> Vec<String> {
     parameters
 }
 
-/// One line, with quotes around the values that hold spaces.
+/// Joins parameters to one line, with quotes around the values that hold spaces.
 pub fn join(parameters: &[String]) -> String {
     let quoted = |parameter: &String| match parameter.split_once('=') {
         _ if !parameter.contains(' ') => parameter.clone(),
@@ -65,7 +68,7 @@ pub fn join(parameters: &[String]) -> String {
     parameters.iter().map(quoted).join(" ")
 }
 
-/// The kernel takes `-` and `_` in a name for the same.
+/// Returns a parameter's name with `_` for each `-`, since the kernel takes them for the same.
 fn key(parameter: &str) -> String {
     parameter.split('=').next().unwrap_or_default().replace('-', "_")
 }
@@ -106,7 +109,7 @@ pub fn accept(text: &str) -> Result<String, Diagnostic> {
     Ok(text.split_whitespace().join(" "))
 }
 
-/// The first parameter of `text` that chooses an IOMMU mode.
+/// Returns the first parameter of `text` that chooses an IOMMU mode.
 pub fn sets_mode(text: &str) -> Option<&str> {
     text.split_whitespace().find(|parameter| {
         let key = key(parameter);
@@ -116,7 +119,7 @@ pub fn sets_mode(text: &str) -> Option<&str> {
     })
 }
 
-/// The value that the kernel takes for a parameter, which is the last one given.
+/// Returns the value that the kernel takes for a parameter, which is the last one given.
 pub fn value_of<'a>(parameters: &'a [String], name: &str) -> Option<&'a str> {
     let for_kernel = parameters.iter().take_while(|parameter| *parameter != "--");
     let last = for_kernel.filter(|parameter| key(parameter) == name).last()?;
@@ -126,7 +129,8 @@ pub fn value_of<'a>(parameters: &'a [String], name: &str) -> Option<&'a str> {
 /// Whether an entry with these options mounts another root file system than the running one. Two names
 /// of different kinds, such as a UUID and a device, may mean the same one.
 pub fn has_other_root(options: &str, running: &str) -> bool {
-    let (options, running) = (split(options), split(running));
+    let options = split(options);
+    let running = split(running);
     let (Some(theirs), Some(ours)) = (value_of(&options, "root"), value_of(&running, "root")) else {
         return false;
     };
@@ -147,7 +151,7 @@ pub fn limits_cpus(text: &str) -> bool {
     })
 }
 
-/// The host's own parameters with `added` in place of those of the same name.
+/// Returns the host's own parameters with `added` in place of those of the same name.
 pub fn with_added(own: &[String], added: &str) -> Vec<String> {
     let added = added.split_whitespace().map(String::from).collect_vec();
     let is_replaced = |parameter: &str| {
@@ -156,8 +160,8 @@ pub fn with_added(own: &[String], added: &str) -> Vec<String> {
     edit(own, is_replaced, added.clone())
 }
 
-/// Spells the mode out in full, since kernels differ in their defaults. `None` for off on Arm, which
-/// no parameter gives.
+/// Spells the mode out in full, since kernels differ in their defaults. Returns `None` for off on Arm,
+/// which no parameter gives.
 pub fn with_mode(
     own: &[String],
     mode: IommuMode,
@@ -192,7 +196,10 @@ pub fn with_mode(
         IommuMode::Lazy => "iommu.passthrough=0 iommu.strict=0",
         IommuMode::Strict => "iommu.passthrough=0 iommu.strict=1",
     };
-    let mut added = Vec::from_iter((!list.is_empty()).then(|| format!("{vendor_key}={}", list.join(","))));
+    let mut added = Vec::new();
+    if !list.is_empty() {
+        added.push(format!("{vendor_key}={}", list.join(",")));
+    }
     added.extend(generic.split_whitespace().map(String::from));
     if adds_older_forms && mode != IommuMode::Off {
         added.push(if mode.translates() { "iommu=nopt" } else { "iommu=pt" }.into());
@@ -210,7 +217,7 @@ pub fn with_fallback(parameters: &[String], token: &str) -> Vec<String> {
     edit(parameters, |parameter| FALLBACK_KEYS.contains(&key(parameter).as_str()), added)
 }
 
-/// What follows `--` belongs to init, so it stays as it is, and last.
+/// Removes and adds kernel parameters. What follows `--` belongs to init, so it stays as it is, and last.
 fn edit(parameters: &[String], remove: impl Fn(&str) -> bool, added: Vec<String>) -> Vec<String> {
     let (kernel, init) = parameters
         .split_at(parameters.iter().position(|parameter| parameter == "--").unwrap_or(parameters.len()));

@@ -10,7 +10,7 @@ pub(super) struct Entry<'a> {
     pub lines: Vec<(&'a str, &'a str)>,
 }
 
-/// From lines of the form `FILE:LINE`, as `grep -H` prints them.
+/// Reads entries from lines of the form `FILE:LINE`, as `grep -H` prints them.
 pub(super) fn parse(listing: &str) -> Vec<Entry<'_>> {
     let lines = listing.lines().filter_map(|line| {
         let end = line.find(".conf:")? + ".conf".len();
@@ -33,17 +33,17 @@ impl<'a> Entry<'a> {
         self.all(key).next()
     }
 
-    /// The kernel's parameters, which may be spread over several lines.
+    /// Returns the kernel's parameters, which may be spread over several lines.
     pub fn options(&self) -> String {
         self.all("options").join(" ")
     }
 
-    /// The file's name without `.conf`.
+    /// Returns the file's name without `.conf`.
     pub fn stem(&self) -> &'a str {
         self.file.rsplit('/').next().unwrap_or_default().trim_end_matches(".conf")
     }
 
-    /// The kernel's release, where the entry says it.
+    /// Returns the kernel's release, if the entry says it.
     pub fn release(&self) -> Option<&'a str> {
         let in_path = self.get("linux")?.rsplit_once("/vmlinuz-").map(|(_, release)| release);
         in_path.filter(|release| release.starts_with(|c: char| c.is_ascii_digit())).or(self.get("version"))

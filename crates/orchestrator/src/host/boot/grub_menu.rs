@@ -19,7 +19,7 @@ pub(super) struct MenuEntry {
 }
 
 impl MenuEntry {
-    /// The release, if it boots one of this system's kernels.
+    /// Returns the kernel's release, if it boots one of this system's kernels.
     pub fn kernel(&self) -> Option<&str> {
         match &self.boots {
             Fallback::Kernel(release) => Some(release),
@@ -47,9 +47,10 @@ impl MenuEntry {
         Self { names, boots, image: path.into(), options, body }
     }
 
-    /// With the commands that `blscfg` would make of it.
+    /// Turns a BLS entry into the commands that `blscfg` would make of it.
     fn from_bls(entry: &entries::Entry<'_>, names: Vec<Vec<String>>, running: &str) -> Self {
-        let (image, options) = (entry.get("linux").unwrap_or_default(), entry.options());
+        let image = entry.get("linux").unwrap_or_default();
+        let options = entry.options();
         let mut body = ["load_video", "set gfxpayload=keep", "insmod gzio"].map(String::from).to_vec();
         body.push(format!("linux {image}"));
         for command in ["initrd", "devicetree"].into_iter().filter(|key| entry.get(key).is_some()) {
@@ -79,11 +80,12 @@ fn adds_bls_entries(line: &str) -> bool {
     line.split_whitespace().next() == Some("blscfg")
 }
 
-/// Every entry, in GRUB's order. `running` is the present command line, which names this system's root.
+/// Returns every entry, in GRUB's order. `running` is the present command line, which names this system's root.
 pub(super) fn menu(config: &str, bls_listing: &str, running: &str) -> Vec<MenuEntry> {
     let mut menu = Vec::new();
-    // The open submenus, and how many items each level has had.
-    let (mut above, mut counts) = (Vec::new(), vec![0_usize]);
+    let mut open_submenus = Vec::new();
+    // GRUB numbers the items of each level from zero.
+    let mut counts = vec![0_usize];
     let mut lines = config.lines().map(str::trim);
     while let Some(line) = lines.next() {
         let mut names = |title: Option<&str>, id: Option<&str>| {
@@ -95,7 +97,8 @@ pub(super) fn menu(config: &str, bls_listing: &str, running: &str) -> Vec<MenuEn
             bls_entries.retain(|entry| entry.get("linux").is_some());
             bls_entries.sort_by(|a, b| entries::by_version(b.stem(), a.stem()));
             for entry in &bls_entries {
-                let names = above.iter().cloned().chain([names(entry.get("title"), Some(entry.stem()))]);
+                let names =
+                    open_submenus.iter().cloned().chain([names(entry.get("title"), Some(entry.stem()))]);
                 menu.push(MenuEntry::from_bls(entry, names.collect(), running));
             }
             continue;
@@ -106,22 +109,22 @@ pub(super) fn menu(config: &str, bls_listing: &str, running: &str) -> Vec<MenuEn
         let id = id.map(String::as_str).or_else(|| words.iter().find_map(|word| word.strip_prefix("--id=")));
         match line.split_whitespace().next().filter(|_| line.ends_with('{')) {
             Some("submenu") => {
-                above.push(names(title, id));
+                open_submenus.push(names(title, id));
                 counts.push(0);
             }
             Some("menuentry") => {
-                let names = above.iter().cloned().chain([names(title, id)]).collect();
+                let names = open_submenus.iter().cloned().chain([names(title, id)]).collect();
                 let body = lines.by_ref().take_while(|line| *line != "}").map(String::from).collect();
                 menu.push(MenuEntry::from_commands(line, names, body, running));
             }
-            None if line == "}" && above.pop().is_some() => _ = counts.pop(),
+            None if line == "}" && open_submenus.pop().is_some() => _ = counts.pop(),
             _ => {}
         }
     }
     menu
 }
 
-/// The entry that boots when nobody chooses. GRUB takes the first if its default names none.
+/// Returns the entry that boots when nobody chooses. GRUB takes the first if its default names none.
 pub(super) fn default<'a>(menu: &'a [MenuEntry], config: &str, saved: &str) -> Option<&'a MenuEntry> {
     let settings = config.lines().filter_map(|line| line.trim().strip_prefix("set default="));
     let setting =
@@ -140,14 +143,14 @@ pub(super) fn default<'a>(menu: &'a [MenuEntry], config: &str, saved: &str) -> O
     find(choice).or_else(|| find("0").filter(|_| !is_number))
 }
 
-/// The command and the path of a line that loads a kernel.
+/// Returns the command and the path of a line that loads a kernel.
 fn image(line: &str) -> Option<(&str, &str)> {
     line.split_whitespace()
         .next_tuple()
         .filter(|(command, _)| ["linux", "linuxefi", "linux16"].contains(command))
 }
 
-/// A copy of the kernel's own entry, with our parameters.
+/// Returns a copy of the kernel's own entry, with our parameters.
 pub(super) fn our_entry(menu: &[MenuEntry], entry: &BootEntry) -> Option<String> {
     let original = menu.iter().find(|found| found.kernel() == Some(&entry.kernel))?;
     // Within single quotes GRUB expands nothing.

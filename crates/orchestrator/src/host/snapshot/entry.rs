@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::shell::{join, quote};
 
-/// In the order in which they are set, since each can need those before it.
+/// The kinds of entry. They are set in this order, since each can need those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -35,14 +35,14 @@ pub enum Kind {
     HashFields,
     /// The key is its location, and the value the words for `ethtool -N`.
     FlowRule,
-    /// Compared, and never set. The key says what it is.
+    /// It is compared, and never set. The key says what it is.
     Other,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub kind: Kind,
-    /// Empty for what belongs to the whole host.
+    /// This is empty for what belongs to the whole host.
     pub device: String,
     pub key: String,
     pub value: String,
@@ -53,7 +53,7 @@ impl Entry {
         Self { kind, device: device.into(), key: key.into(), value: value.into() }
     }
 
-    /// What two readings of the same entry have in common.
+    /// Returns what two readings of the same entry have in common.
     pub fn identity(&self) -> (Kind, &str, &str) {
         (self.kind, &self.device, &self.key)
     }
@@ -75,7 +75,7 @@ impl Entry {
         matches!(self.kind, Vlan | Address | Route4 | Route6 | Neighbour | Qdisc | FlowRule | Other)
     }
 
-    /// The shell command that sets it, if there is one.
+    /// Returns the shell command that sets it, if there is one.
     pub fn command(&self) -> Option<String> {
         let device = quote(&self.device);
         let key = join(self.key.split_whitespace());
@@ -119,13 +119,13 @@ impl Entry {
         })
     }
 
-    /// The command that removes an address.
+    /// Returns the command that removes an address.
     pub fn removal(&self) -> String {
         format!("ip address del {} dev {}", join(self.key.split_whitespace()), quote(&self.device))
     }
 }
 
-/// Its name in messages.
+/// Writes the entry's name, for messages.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, key, .. } = self;

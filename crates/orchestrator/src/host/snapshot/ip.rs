@@ -12,12 +12,12 @@ const ADDRESS_FLAGS: [&str; 5] = ["nodad", "noprefixroute", "home", "mngtmpaddr"
 const ROUTE_STATES: [&str; 7] =
     ["linkdown", "dead", "offload", "trap", "rt_offload", "rt_trap", "rt_offload_failed"];
 
-/// The word that follows `name`.
+/// Returns the word that follows `name`.
 fn after<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
     words.iter().skip_while(|word| **word != name).nth(1).copied()
 }
 
-/// From `ip -d -o link`. The NIC's own MTU and state are among its `NicSettings`, and so left out.
+/// Reads `ip -d -o link`. The NIC's own MTU and state are among its `NicSettings`, and so left out.
 pub fn link(device: &str, nic: &str, text: &str) -> Vec<Entry> {
     let words = text.split_whitespace().collect_vec();
     let Some(flags) = words.get(2) else { return Vec::new() };
@@ -46,7 +46,7 @@ pub fn link(device: &str, nic: &str, text: &str) -> Vec<Entry> {
     entries
 }
 
-/// From `ip -o address`. Leased ones are left to whatever leased them.
+/// Reads `ip -o address`. Leased addresses are left to whatever leased them.
 pub fn addresses(device: &str, text: &str) -> Vec<Entry> {
     let address = |line: &str| {
         let words = line.split('\\').next()?.split_whitespace().skip(2).collect_vec();
@@ -75,8 +75,8 @@ pub fn addresses(device: &str, text: &str) -> Vec<Entry> {
     text.lines().filter_map(address).collect()
 }
 
-/// From `ip -o route`: those added by hand. The kernel's own return with their addresses, unless a
-/// network manager took that over; `with_prefix_routes` keeps them for that case.
+/// Reads the routes that were added by hand from `ip -o route`. The kernel's own routes come back with their
+/// addresses, unless a network manager took that over; `with_prefix_routes` keeps them for that case.
 pub fn routes(kind: Kind, device: &str, text: &str, with_prefix_routes: bool) -> Vec<Entry> {
     let route = |line: &str| {
         // `ip -o` puts a backslash where a line would have ended.
@@ -100,7 +100,7 @@ pub fn routes(kind: Kind, device: &str, text: &str, with_prefix_routes: bool) ->
     text.lines().filter_map(route).sorted_by_key(|route| route.key.contains(" via ")).collect()
 }
 
-/// From `ip neighbour`, for permanent entries and proxies.
+/// Reads the permanent entries and the proxies from `ip neighbour`.
 pub fn neighbours(device: &str, text: &str) -> Vec<Entry> {
     let neighbour = |line: &str| {
         let words = line.split_whitespace().collect_vec();

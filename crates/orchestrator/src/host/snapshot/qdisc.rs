@@ -4,13 +4,14 @@ use itertools::Itertools;
 
 use super::entry::{Entry, Kind};
 
-/// Those that need no classes or filters to do their work.
+/// The qdiscs that need no classes or filters to do their work.
 const SETTABLE: [&str; 8] = ["mq", "fq", "fq_codel", "pfifo", "bfifo", "pfifo_fast", "tbf", "netem"];
-/// Each is followed by numbers that are a state, a random draw, or a table that tc does not read back.
+/// Each of these options is followed by numbers that are a state, a random draw, or a table that tc does not read back.
 const LEFT_OUT: [&str; 5] = ["refcnt", "seed", "bands", "priomap", "weights"];
 
 pub fn qdiscs(device: &str, text: &str) -> Vec<Entry> {
-    let (mut entries, mut default_kinds) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut default_kinds = Vec::new();
     for line in text.lines() {
         let words = line.split_whitespace().collect_vec();
         let (kind, handle, place, options) = match words[..] {
@@ -38,7 +39,7 @@ pub fn qdiscs(device: &str, text: &str) -> Vec<Entry> {
     entries
 }
 
-/// tc prints a count of packets as `100p` and of bytes as `3028b`, and takes most of them only bare.
+/// Rewrites options as tc takes them. It prints counts as `100p` or `3028b`, and takes most of them only bare.
 fn as_input<'a>(options: &[&'a str]) -> Vec<&'a str> {
     let is_number = |word: &str| word.parse::<u64>().is_ok();
     let mut words = options.iter().copied().peekable();

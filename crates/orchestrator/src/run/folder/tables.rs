@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::{Manifest, RunFolder};
 use crate::base::{text_file, ui};
+use crate::collector::REUSE_FILE;
 use crate::factor;
 use crate::measure::file_names;
 use crate::plan::scheduler::Scheduler;
@@ -107,7 +108,7 @@ impl RunFolder {
 
 fn read_traces(trial_folder: &Path) -> Traces {
     let read = |name| fs::read_to_string(trial_folder.join(name)).unwrap_or_default();
-    Traces::read(&read(file_names::SERIES), &read("reuse.csv"))
+    Traces::read(&read(file_names::SERIES), &read(REUSE_FILE))
 }
 
 fn context_of(Manifest { experiment, hosts, .. }: &Manifest, is_unfinished: bool) -> RunContext {

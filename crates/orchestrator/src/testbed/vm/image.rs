@@ -86,12 +86,12 @@ impl Image {
     }
 }
 
-/// An ordinary user's PATH on Debian lacks `mkfs.ext4`.
+/// Returns PATH with the sbin folders, since an ordinary user's on Debian lacks `mkfs.ext4`.
 fn search_path() -> String {
     format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
 }
 
-/// The Debian mirror that this machine itself uses, unless the user names one.
+/// Returns the Debian mirror that this machine itself uses, unless the user names one.
 async fn mirror() -> Result<String> {
     if let Ok(mirror) = env::var("IOMMU_LAB_MIRROR") {
         return Ok(mirror);

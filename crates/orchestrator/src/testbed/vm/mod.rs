@@ -30,7 +30,7 @@ const BOOT_LIMIT: Duration = Duration::from_secs(300);
 pub struct Guests {
     folder: PathBuf,
     guests: Vec<Guest>,
-    /// Held for guests that last as long as this value.
+    /// The folder of guests that last only as long as this value.
     scratch: Option<TempDir>,
 }
 
@@ -46,14 +46,14 @@ fn cache() -> Result<PathBuf> {
     Ok(std::path::absolute(cache)?)
 }
 
-/// Where the guests of `vm up` live.
+/// Returns the folder of the guests that `vm up` keeps.
 fn kept_folder() -> Result<PathBuf> {
     env::var_os("IOMMU_LAB_VM_DIR")
         .map_or_else(|| Ok(cache()?.join("guests")), |folder| Ok(std::path::absolute(folder)?))
 }
 
 impl Guests {
-    /// The guests that `vm up` keeps, if any still runs.
+    /// Returns the guests that `vm up` keeps, if any still runs.
     pub fn kept() -> Result<Option<Self>> {
         let folder = kept_folder()?;
         let guests: Vec<Guest> = fs::read(folder.join(GUESTS_FILE))
@@ -63,7 +63,7 @@ impl Guests {
         Ok(guests.iter().any(Guest::is_running).then(|| Self { folder, guests, scratch: None }))
     }
 
-    /// The kept guests, or else new ones that end with this value or this process.
+    /// Returns the kept guests, or else starts new ones that end with this value or this process.
     pub async fn for_one_run() -> Result<Self> {
         if let Some(kept) = Self::kept()? {
             return kept.ready().await;
@@ -139,7 +139,8 @@ impl Guests {
     /// Writes an ordinary testbed file, which the user may read and copy.
     fn describe(&self, image: &Image) -> Result<()> {
         fs::copy(image.file("client_key"), self.folder.join("client_key"))?;
-        let (mut testbed, mut known_hosts) = (String::new(), String::new());
+        let mut testbed = String::new();
+        let mut known_hosts = String::new();
         for Guest { role, port, .. } in &self.guests {
             testbed += &format!(
                 "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\nnic = \"eth1\"\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
@@ -175,7 +176,7 @@ impl Guests {
         self.guests.drain(..).for_each(|guest| guest.stop());
     }
 
-    /// Where our files go, whether or not they exist.
+    /// Returns the paths of our files, whether or not they exist.
     fn files(&self) -> impl Iterator<Item = PathBuf> {
         let shared = [GUESTS_FILE, TESTBED_FILE, qemu::LINK, "client_key", "known_hosts", TRACE];
         let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
@@ -194,7 +195,7 @@ impl Guests {
         }
     }
 
-    /// Only our own files, since the user chose the folder.
+    /// Removes only our own files, since the user chose the folder.
     fn remove_files(&self) {
         self.files().for_each(|file| _ = fs::remove_file(file));
     }

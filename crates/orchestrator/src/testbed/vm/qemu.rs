@@ -39,28 +39,28 @@ pub(super) enum Lifetime {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Guest {
     pub role: Role,
-    /// Forwards from 127.0.0.1 to the guest's sshd.
+    /// The port of 127.0.0.1 that leads to the guest's sshd.
     pub port: u16,
     process: Option<ProcessId>,
 }
 
-/// The guest's disk, its console, QEMU's own messages, and the two ends of its monitor.
+/// Names the files of the guest's disk, its console, QEMU's own messages, and the two ends of its monitor.
 pub(super) fn files(role: Role) -> [String; 5] {
     ["qcow2", "console", "log", "monitor.in", "monitor.out"].map(|ending| format!("{role}.{ending}"))
 }
 
-/// A shell command that presses the guest's reset button.
+/// Returns a shell command that presses the guest's reset button.
 pub(super) fn reset_command(role: Role, folder: &Path) -> String {
-    let [.., orders, _] = files(role);
-    format!("echo system_reset >{}", quote(&folder.join(orders).to_string_lossy()))
+    let [.., monitor_in, _] = files(role);
+    format!("echo system_reset >{}", quote(&folder.join(monitor_in).to_string_lossy()))
 }
 
 impl Guest {
-    /// The DUT must start first, since it owns the link.
+    /// Starts a guest. The DUT must start first, since it owns the link.
     pub async fn start(role: Role, image: &Image, folder: &Path, lifetime: Lifetime) -> Result<Self> {
-        let [disk, console, log, orders, answers] = files(role);
-        mkfifo(&folder.join(orders), Mode::S_IRWXU)?;
-        File::create(folder.join(answers))?;
+        let [disk, console, log, monitor_in, monitor_out] = files(role);
+        mkfifo(&folder.join(monitor_in), Mode::S_IRWXU)?;
+        File::create(folder.join(monitor_out))?;
         let overlay = Command::new("qemu-img")
             .args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"])
             .arg(image.file("disk.raw"))
@@ -134,7 +134,7 @@ impl Guest {
         Ok(())
     }
 
-    /// Its disk is discarded, so there is nothing to shut down for.
+    /// Kills the guest. Its disk is discarded, so there is nothing to shut down for.
     pub fn stop(&self) {
         let Some(process) = self.process.as_ref().filter(|process| process.is_running()) else { return };
         kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL).ok();
@@ -145,13 +145,13 @@ impl Guest {
     }
 }
 
-/// The user's further options for the DUT, which come last and so overrule ours.
+/// Returns the user's further options for the DUT, which come last and so overrule ours.
 fn own_options(role: Role) -> Result<Vec<String>> {
     let line = env::var("IOMMU_LAB_VM_OPTIONS").ok().filter(|_| role == Role::Dut).unwrap_or_default();
     shlex::split(&line).ok_or_else(|| bad_input("IOMMU_LAB_VM_OPTIONS has a quote that is not closed"))
 }
 
-/// QEMU's options for what starts the guest's boot loader.
+/// Returns QEMU's options for what starts the guest's boot loader.
 fn firmware(role: Role, image: &Image) -> Result<Vec<OsString>> {
     let loader = env::var("IOMMU_LAB_VM_LOADER").ok().filter(|name| !name.is_empty() && role == Role::Dut);
     match loader.as_deref().unwrap_or("grub") {
@@ -178,7 +178,8 @@ fn firmware(role: Role, image: &Image) -> Result<Vec<OsString>> {
     }
 }
 
-/// Without VMX or SVM, a /dev/kvm that opens is paravirtual and cannot boot an ordinary kernel.
+/// Chooses KVM or emulation. Without VMX or SVM, a /dev/kvm that opens is paravirtual and cannot boot
+/// an ordinary kernel.
 fn accelerator() -> String {
     let has_flag = fs::read_to_string("/proc/cpuinfo")
         .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));

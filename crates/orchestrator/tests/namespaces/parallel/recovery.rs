@@ -207,7 +207,7 @@ fn a_host_that_cannot_write_its_journal_is_not_changed() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn the_hosts_are_restored_before_the_booking_ends_and_the_run_resumes_later() {
+fn the_hosts_are_restored_before_the_time_that_until_names_and_the_run_resumes_later() {
     let lab = Lab::new();
     let before = lab.state();
     let sweep = "--set mtu=2000 --set rate_gbps=0.1 --set runs=12";

@@ -14,7 +14,7 @@ use crate::shell::{Command, Sections};
 pub struct Port {
     pub name: String,
     driver: String,
-    /// With a link, its speed; else the most that it can do.
+    /// The link's speed or, without a link, the port's highest.
     megabits: u32,
     is_up: bool,
     has_carrier: bool,
@@ -25,7 +25,7 @@ pub struct Port {
 
 /// What `init` learns of a host.
 pub struct Inventory {
-    /// Without those that carry SSH.
+    /// The host's ports, except those that carry SSH.
     pub ports: Vec<Port>,
     routes: Vec<Ipv4Net>,
     pub kernels: Vec<String>,
@@ -95,10 +95,11 @@ impl Port {
     }
 }
 
-/// The likeliest pair: free, not known to be unplugged, and as fast as can be.
+/// Returns the likeliest pair: free, not known to be unplugged, and as fast as can be.
 pub fn likeliest<'a>(dut: &'a Inventory, generator: &'a Inventory) -> Option<(&'a Port, &'a Port)> {
     let score = |(a, b): &(&Port, &Port)| {
-        let (is_free, has_links) = (!a.is_busy && !b.is_busy, a.has_carrier && b.has_carrier);
+        let is_free = !a.is_busy && !b.is_busy;
+        let has_links = a.has_carrier && b.has_carrier;
         let may_be_joined = has_links || !a.is_up || !b.is_up;
         (
             is_free,
@@ -112,7 +113,7 @@ pub fn likeliest<'a>(dut: &'a Inventory, generator: &'a Inventory) -> Option<(&'
     dut.ports.iter().cartesian_product(&generator.ports).max_set_by_key(score).first().copied()
 }
 
-/// Two addresses in a private subnet that neither host uses.
+/// Returns two addresses in a private subnet that neither host uses.
 pub fn free_addresses(hosts: [&Inventory; 2]) -> Option<[Ipv4Net; 2]> {
     let used = || {
         hosts
