@@ -21,7 +21,7 @@ pub(crate) struct Line<'a> {
     pub text: &'a str,
     /// The line with the space around it, in which tabs can stand for empty cells.
     pub untrimmed: &'a str,
-    /// False for a last line that lacks its line end, and so may be cut off.
+    /// Whether it has its line end. A last line without one may be cut off.
     pub ended: bool,
 }
 

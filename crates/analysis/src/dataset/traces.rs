@@ -15,7 +15,7 @@ pub type ReuseCount = (Option<u64>, f64);
 pub struct Traces {
     /// One time series for each of [`Self::METRICS`].
     series: [Vec<Sample>; 2],
-    /// By the size in KiB of the unit that distances are counted in.
+    /// There is one histogram for each unit that distances are counted in. The key is that unit's size in KiB.
     reuse: BTreeMap<u64, Vec<ReuseCount>>,
 }
 

@@ -25,7 +25,7 @@ pub struct Model {
     /// The group's values of the settings in [`Selection::by`].
     pub group: Settings,
     pub translation: Result<Fit, FitError>,
-    /// `None` if no point is CPU-bound.
+    /// The fit of the CPU model, which is `None` if no point is CPU-bound.
     pub cpu: Option<Result<CpuFit, String>>,
     /// The index of each point in the sweep, by its label in the fits.
     indices: IndexMap<String, usize>,

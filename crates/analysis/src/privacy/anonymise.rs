@@ -42,7 +42,7 @@ const KEPT_WORDS: [&str; 4] = ["dut", "generator", "root", "localhost"];
 
 #[derive(Debug, Default)]
 pub struct Anonymiser {
-    /// By the name in lower case.
+    /// The alias of each name. The keys are in lower case.
     aliases: IndexMap<String, Alias>,
 }
 

@@ -120,11 +120,11 @@ struct MetricColumns<'a> {
     name: Arc<str>,
     /// Its entry in the catalogue, if that says that it gets an interval.
     with_interval: Option<&'static Metric>,
-    /// By row of the dataset.
+    /// The metric's value in each row of the dataset.
     values: Cells<'a>,
-    /// By row of the dataset, for each of `column::RANGE_ENDINGS`. Only a `summary.csv` has them.
+    /// Each row's cell for each of `column::RANGE_ENDINGS`. Only a `summary.csv` has them.
     stated_ranges: [Cells<'a>; 4],
-    /// By point.
+    /// Its median at each point.
     medians: Cells<'a>,
     minima: Cells<'a>,
     maxima: Cells<'a>,

@@ -21,7 +21,7 @@ pub struct Wall {
     pub below: Option<OfferedRate>,
     /// The next rate that has a result.
     pub above: Option<OfferedRate>,
-    /// False if a rate between the two has failed, or is still to be tried.
+    /// A wall is not settled while a rate between the two has failed, or is still to be tried.
     pub is_settled: bool,
     /// Whether a lower rate than `below` fell short too.
     pub(crate) is_ragged: bool,

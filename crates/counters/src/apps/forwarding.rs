@@ -21,7 +21,7 @@ pub struct Periods(Vec<Period>);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Forwarded {
     pub packets: EventRate,
-    /// Of the packets that reached the NIC, those that found no descriptor.
+    /// The share of the packets that reached the NIC and found no descriptor.
     pub drop_pct: Option<f64>,
 }
 

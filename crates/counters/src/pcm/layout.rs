@@ -14,7 +14,7 @@ const FIRST_EVENT: &str = "ib write";
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Layout {
     pub delimiter: String,
-    /// `None` in the screen table, which names the socket and stack above the rows.
+    /// The screen table has no such cells, since it names the socket and stack above the rows.
     pub names: Option<NameCells>,
     /// The index of the cell that names the part of the stack.
     pub part: usize,

@@ -32,7 +32,7 @@ pub(super) struct PcmIio;
 
 struct PcmSampler {
     tool: String,
-    /// `None` if PCM's map of the machine lacks the device.
+    /// The device's stack, if PCM's map of the machine has the device.
     listed_stack: Option<String>,
 }
 

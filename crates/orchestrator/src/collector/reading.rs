@@ -17,7 +17,7 @@ pub struct Capture<'a> {
     pub directions: &'a [Direction],
     /// The packets that the NIC moved in those directions during the measured window.
     pub window_packets: Option<EventRate>,
-    /// Empty for a collector that samples after the window.
+    /// This is empty for a collector that samples after the window.
     pub part: WindowPart<'a>,
 }
 

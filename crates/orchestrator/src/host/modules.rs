@@ -8,7 +8,7 @@ use crate::shell::Command;
 
 pub struct Modules<'a> {
     pub(super) journal: Journal<'a>,
-    /// False for the machine that runs iommu-lab, unless the user allows host-wide changes to it.
+    /// Nothing is loaded on the machine that runs iommu-lab, unless the user allows host-wide changes to it.
     pub(super) may_load: bool,
 }
 

@@ -15,7 +15,7 @@ pub struct FrequencyDomain {
     pub path: String,
     pub driver: String,
     pub range_khz: RangeInclusive<u32>,
-    /// Empty where the driver lists none.
+    /// The frequencies that the driver lists, if it lists any.
     pub steps_khz: Vec<u32>,
 }
 

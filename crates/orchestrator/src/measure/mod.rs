@@ -39,7 +39,7 @@ pub use tool_outputs::ToolOutputs;
 /// All that follows from a trial's raw files.
 #[derive(Debug)]
 pub struct Figures {
-    /// Empty if the trial is rejected.
+    /// A rejected trial has no metrics.
     pub metrics: Metrics,
     pub details: Facts,
     pub warnings: Vec<String>,

@@ -17,7 +17,7 @@ pub(super) struct Window {
 struct HostSnapshots {
     /// Taken only where the tool's own total of datagrams can be compared with the host's.
     before_traffic: Option<CounterSnapshot>,
-    /// From the window's opening, from about each second, and from its close.
+    /// The snapshots taken at the window's opening, about once a second, and at its close.
     in_window: Vec<CounterSnapshot>,
 }
 

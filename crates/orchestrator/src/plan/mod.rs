@@ -59,7 +59,7 @@ impl Trial {
 pub struct TimeEstimates {
     pub trial_overhead: Duration,
     pub reboot: Duration,
-    /// False where the warm-up and the duration pass only in a simulation.
+    /// Whether the warm-up and the duration take real time, as they do not in a simulation.
     pub is_real_time: bool,
 }
 

@@ -39,7 +39,7 @@ impl Step {
         words.into_iter().map(Into::into).collect()
     }
 
-    /// As one would type it.
+    /// Returns the command as one would type it.
     pub fn line(&self) -> String {
         join(self.words())
     }

@@ -32,7 +32,7 @@ impl Exposure {
         self.peak_bytes = self.peak_bytes.max(self.open_bytes);
     }
 
-    /// False while memory is still piling up, when the figures are only lower bounds.
+    /// Whether memory has stopped piling up. Until then the figures are only lower bounds.
     pub fn has_peaked(self) -> bool {
         self.closed_bytes >= self.peak_bytes / 2
     }

@@ -7,7 +7,7 @@ pub struct Condition {
     pub name: &'static str,
     pub group: ConditionGroup,
     pub help: &'static str,
-    /// `None` if the name is so common that only the rows can show whether it is a setting.
+    /// How its cells are read, or `None` if the name is so common that only the rows can show whether it is a setting.
     pub cell: Option<CellKind>,
 }
 

@@ -61,11 +61,11 @@ pub(super) struct Comparison {
     pub part: Part,
     pub nic: String,
     pub boot: Boot,
-    /// False for a NIC that carries SSH.
+    /// A NIC that carries SSH may not be changed.
     pub may_change: bool,
     /// The kernel parameters of this boot that the host was not found with.
     pub new_parameters: Vec<String>,
-    /// `None` at the end of a run.
+    /// What the next trial means to have set. At the end of a run there is none.
     pub trial: Option<Intended>,
 }
 

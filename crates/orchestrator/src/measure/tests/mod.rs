@@ -33,7 +33,7 @@ struct Counts {
     datagrams_sent: u64,
     retransmits: u64,
     nic_drops: u64,
-    /// Of 100, on each of two CPUs.
+    /// How many of each second's 100 ticks each of two CPUs is idle.
     idle_ticks: [u64; 2],
     collector_lines: u64,
     server_lines: u64,

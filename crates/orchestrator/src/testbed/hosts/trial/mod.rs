@@ -41,7 +41,7 @@ const SLACK: Duration = Duration::from_secs(60);
 /// What is known about changes that others made to either NIC.
 #[derive(Default)]
 struct NicWatch {
-    /// False until the monitors have run, and with DPDK. Any change of a NIC is then our own.
+    /// Whether the monitors have run. Before that, and with DPDK, any change of a NIC is our own.
     was_watched: bool,
     change: Option<(Role, NicChange)>,
 }

@@ -43,7 +43,7 @@ pub(super) struct Traffic {
 
 /// Where a point puts a host's work.
 pub(super) struct CpuPlacement {
-    /// `None` if the workload may use every CPU.
+    /// The workload's CPUs, or `None` if it may use every CPU.
     pub workload: Option<Vec<u32>>,
     pub interrupts: Vec<u32>,
 }
