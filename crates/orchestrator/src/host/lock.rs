@@ -111,7 +111,7 @@ impl Lock<'_> {
 
     /// Like `hold`, but lets a recent renewal stand. That is safe, since whoever takes the lock over also
     /// ends our connection.
-    pub async fn keep(&mut self, span: Duration) -> Result<()> {
+    pub async fn renew_if_due(&mut self, span: Duration) -> Result<()> {
         match *self.lease {
             Some(lease) if lease.span >= span && lease.renewed.elapsed() < RENEWAL_INTERVAL => Ok(()),
             _ => self.hold(span).await,

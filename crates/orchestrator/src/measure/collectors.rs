@@ -29,7 +29,7 @@ pub(super) struct WindowReadings<'a> {
     pub iommu: IommuMetrics,
     pub figures: Metrics,
     /// The collectors that gave figures, with what they read.
-    pub believed: Vec<(UsedCollector<'a>, Reading)>,
+    pub usable: Vec<(UsedCollector<'a>, Reading)>,
 }
 
 /// The warning for a DUT on which no IOMMU counters work.
@@ -67,12 +67,12 @@ pub(super) fn read_window<'a>(
             Ok(reading) if used.collector.counts_iommu() => {
                 readings.iommu = reading.iommu.metrics(Some(goodput), &mut notes.warnings);
                 if readings.iommu.iotlb_misses_per_s.is_some() {
-                    readings.believed.push((used, reading));
+                    readings.usable.push((used, reading));
                 }
             }
             Ok(reading) => {
                 readings.figures.extend(finite(reading.figures.clone()));
-                readings.believed.push((used, reading));
+                readings.usable.push((used, reading));
             }
             Err(cause) => notes.warnings.push(used.left_empty(&cause)),
         }

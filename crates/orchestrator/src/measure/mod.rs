@@ -123,9 +123,12 @@ fn checked_metrics(trial: &ParsedTrial<'_>, notes: &mut Notes) -> Result<Metrics
     let after_window = collectors::read_after_window(trial, notes);
 
     let mut client_metrics = trial.load.figures(&trial.outputs.meters).map_err(Rejection::Failed)?;
-    let claimed = client_metrics.shift_remove(column::THROUGHPUT_GBPS).map(Gbps);
-    let deliveries = match claimed {
-        Some(claimed) => vec![cross_checks::checked_claim(trial, claimed.into(), &mut notes.warnings)?],
+    // A user's own client may state its throughput. Otherwise it is what was delivered in each direction.
+    let stated_by_client = client_metrics.shift_remove(column::THROUGHPUT_GBPS).map(Gbps);
+    let deliveries = match stated_by_client {
+        Some(stated_by_client) => {
+            vec![cross_checks::checked_claim(trial, stated_by_client.into(), &mut notes.warnings)?]
+        }
         None => cross_checks::checked_deliveries(trial, &mut notes.warnings)?,
     };
     cross_checks::check_frequency(trial)?;
@@ -143,14 +146,14 @@ fn checked_metrics(trial: &ParsedTrial<'_>, notes: &mut Notes) -> Result<Metrics
     notes
         .details
         .extend(collected.iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));
-    if claimed.is_some() {
+    if stated_by_client.is_some() {
         notes.warnings.push("throughput is the client's own figure, over its whole run".into());
     }
 
     flags::add_flags(trial, &deliveries, &mut metrics, notes);
     flags::add_warnings(trial, &metrics, &mut notes.warnings);
     if trial.setup.keeps_series {
-        let steps = series::steps(trial, claimed.is_some(), &collected.believed);
+        let steps = series::steps(trial, stated_by_client.is_some(), &collected.usable);
         notes.files.extend(series::file(trial.setup.source, &steps));
     }
     metrics.extend(collected.figures);

@@ -16,8 +16,10 @@ use crate::lab::{Lab, wait_until};
 const PACED: &str = "--set rate_gbps=0.5 --set warmup=500ms --set duration=3s";
 /// The bundled experiment's 384 flows take seconds to start and to stop, so CI's version has fewer. It is
 /// also paced: the rig's pcm-iio lags the traffic by a second, and over three an unpaced rate can change by a tenth.
-const SHORT: Length =
-    Length { options: "--set warmup=1500ms --set duration=3s --set flows=8 --set rate_gbps=1", tolerance_pct: 8.0 };
+const SHORT: Length = Length {
+    options: "--set warmup=1500ms --set duration=3s --set flows=8 --set rate_gbps=1",
+    tolerance_pct: 8.0,
+};
 const LONG: Length = Length { options: "--set warmup=2s --set duration=20s", tolerance_pct: 3.0 };
 
 struct Length {

@@ -95,7 +95,7 @@ pub(super) async fn wait_for_blockers(host: &mut Host, purpose: RebootPurpose) -
             )));
         }
         ui::warn(format_args!("on the {role}, {causes}; waiting up to {patience} before rebooting"));
-        host.lock().keep(lock_span).await?;
+        host.lock().renew_if_due(lock_span).await?;
         purpose.pause().await?;
     }
 }

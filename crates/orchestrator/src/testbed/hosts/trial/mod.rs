@@ -96,43 +96,29 @@ async fn attempt(
         + experiment.trial_length()
         + collectors::time_needed(experiment)
         + SLACK;
-    HostPair::of(lab).on_both(async |host| host.lock().keep(limit).await).await?;
+    HostPair::of(lab).on_both(async |host| host.lock().renew_if_due(limit).await).await?;
     output.boot_id = Some(lab.dut.host.machine.boot_id.clone());
     let configured = lab.configure_trial(point).await;
-    readback::keep_settings(lab, &mut output.raw);
-    readback::note_settings(lab, point, configured?, output);
+    // The settings are stored even if configuring failed, since they show why.
+    readback::store_raw_settings(lab, &mut output.raw);
+    readback::record_settings(lab, point, configured?, output);
 
     let traffic = planning::plan(lab, point, experiment, limit).await?;
-    readback::note_traffic(&traffic, output);
+    readback::record_traffic(&traffic, output);
     let mut collectors = Collectors::probe(lab.dut.host, experiment).await?;
     let jobs = collectors.jobs(lab.counters, lab.dut.host, experiment, limit);
-    let monitors = Monitors::new(&HostPair::of(lab), &traffic, jobs);
-    let mut sampling = Sampling {
+    let sampling = Sampling {
         point,
         experiment,
         traffic: &traffic,
-        monitors,
+        monitors: Monitors::new(&HostPair::of(lab), &traffic, jobs),
         collectors: &mut collectors,
         tools: ToolOutputs::default(),
+        watch,
+        readbacks: None,
         output,
     };
-
-    let window = sampling.run_window(lab).await;
-    // The tools are stopped however the window ended.
-    let mut early_readback = None;
-    let stopped = sampling.stop(lab, window.is_ok(), watch, &mut early_readback).await;
-    let tools = sampling.tools;
-    let ended = both((window, stopped)).map_err(|error| with_tools_message(error, &tools));
-    let (early_readback, _) = both((early_readback.transpose(), ended))?;
-
-    watch.change = watch.change.or_else(|| flapped_link(lab, &output.raw));
-    if let Some((role, change)) = watch.change {
-        return Err(disturbance::rejection(role, change).into_error());
-    }
-    let readbacks = match early_readback {
-        Some(readbacks) => readbacks,
-        None => lab.on_both(async |session| Readback::take(session, point).await).await?,
-    };
+    let (tools, readbacks) = sampling.run(lab).await?;
     readback::check_unchanged(lab, point, &traffic, readbacks, &mut output.raw)?;
 
     setup::describe(lab, experiment, &traffic, &collectors, &tools, output).store(&mut output.raw)?;
@@ -152,10 +138,34 @@ struct Sampling<'a> {
     monitors: Monitors,
     collectors: &'a mut Collectors,
     tools: ToolOutputs,
+    watch: &'a mut NicWatch,
+    /// Both hosts' settings, if they could be read back while the tools were ending.
+    readbacks: Option<Result<(Readback, Readback)>>,
     output: &'a mut TrialOutput,
 }
 
 impl Sampling<'_> {
+    /// Takes the samples. Returns what the tools printed, and both hosts' settings as they are afterwards.
+    async fn run(mut self, lab: &mut LabSession<'_>) -> Result<(ToolOutputs, (Readback, Readback))> {
+        let window = self.run_window(lab).await;
+        // The tools are stopped however the window ended.
+        let stopped = self.stop(lab, window.is_ok()).await;
+        // Of two errors, `both` returns the graver, so that a lost connection is never hidden by a failed trial.
+        let ended = both((window, stopped)).map_err(|error| with_tools_message(error, &self.tools));
+        let (readbacks, _) = both((self.readbacks.transpose(), ended))?;
+
+        // The NIC's own count of carrier changes shows a flap that the monitors missed.
+        self.watch.change = self.watch.change.or_else(|| flapped_link(lab, &self.output.raw));
+        if let Some((role, change)) = self.watch.change {
+            return Err(disturbance::rejection(role, change).into_error());
+        }
+        let readbacks = match readbacks {
+            Some(readbacks) => readbacks,
+            None => lab.on_both(async |session| Readback::take(session, self.point).await).await?,
+        };
+        Ok((self.tools, readbacks))
+    }
+
     /// Starts the monitors and the traffic, and returns when the window has closed.
     async fn run_window(&mut self, lab: &mut LabSession<'_>) -> Result<()> {
         let patience = self.experiment.start_timeout();
@@ -176,20 +186,14 @@ impl Sampling<'_> {
     }
 
     /// Stops all that `run_window` started. After a whole window, the collectors that slow the DUT get
-    /// their turn first, and the settings are read back into `early_readback` if that can be done already.
-    async fn stop(
-        &mut self,
-        lab: &mut LabSession<'_>,
-        is_window_whole: bool,
-        watch: &mut NicWatch,
-        early_readback: &mut Option<Result<(Readback, Readback)>>,
-    ) -> Result<()> {
+    /// their turn first, and the settings are read back if that can be done already.
+    async fn stop(&mut self, lab: &mut LabSession<'_>, is_window_whole: bool) -> Result<()> {
         let traffic = self.traffic;
         let meters = traffic.stop_meters(&mut HostPair::of(lab), is_window_whole, self.output).await?;
         self.tools.meters.extend(meters);
         self.monitors.stop(&mut HostPair::of(lab), self.output).await?;
-        watch.was_watched = self.monitors.watch_the_nics();
-        watch.change = announced_change(lab, &self.output.raw);
+        self.watch.was_watched = self.monitors.watch_the_nics();
+        self.watch.change = announced_change(lab, &self.output.raw);
         if is_window_whole {
             let hosts = &mut HostPair::of(lab);
             self.collectors
@@ -205,7 +209,7 @@ impl Sampling<'_> {
                 session.remember_sockets().await?;
                 Ok(readback)
             });
-            *early_readback = Some(readbacks.await);
+            self.readbacks = Some(readbacks.await);
         }
         stop_traffic(lab, traffic, REPORT_PATIENCE, &mut self.tools, self.output).await
     }

@@ -96,7 +96,7 @@ pub(super) async fn look_for_nic_change(lab: &mut LabSession<'_>) -> Result<Opti
 }
 
 /// Stores each host's boot and its NIC's settings among the raw files.
-pub(super) fn keep_settings(lab: &LabSession<'_>, files: &mut RawFiles) {
+pub(super) fn store_raw_settings(lab: &LabSession<'_>, files: &mut RawFiles) {
     for session in [&lab.dut, &lab.generator] {
         let machine = &session.host.machine;
         let boot = format!(
@@ -110,7 +110,12 @@ pub(super) fn keep_settings(lab: &LabSession<'_>, files: &mut RawFiles) {
 }
 
 /// Records the factors in force, the details of the boot, and any warnings about the hosts' state.
-pub(super) fn note_settings(lab: &LabSession<'_>, point: &Settings, reset: Reset, output: &mut TrialOutput) {
+pub(super) fn record_settings(
+    lab: &LabSession<'_>,
+    point: &Settings,
+    reset: Reset,
+    output: &mut TrialOutput,
+) {
     let TrialOutput { observed, details, warnings, .. } = output;
     observed.extend(lab.dut.readback().observed());
     observed.insert(column::RESET.into(), Value::text(reset));
@@ -148,7 +153,7 @@ pub(super) fn note_settings(lab: &LabSession<'_>, point: &Settings, reset: Reset
 }
 
 /// Records what the workload chose for these hosts, and drops the settings that it makes meaningless.
-pub(super) fn note_traffic(traffic: &Traffic, output: &mut TrialOutput) {
+pub(super) fn record_traffic(traffic: &Traffic, output: &mut TrialOutput) {
     if traffic.plan.bypassed.contains(&Role::Dut) {
         output.observed.retain(|name, _| !KERNEL_ONLY_SETTINGS.contains(&name.as_str()));
     }
