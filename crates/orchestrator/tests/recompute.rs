@@ -214,7 +214,7 @@ fn a_trial_that_todays_checks_refuse_fails_and_comes_back_with_its_files() {
     let run = Run::released("iperf3");
     let changes = run.trial().join("dut.changes.txt");
     fs::write(&changes, "2: data: <BROADCAST,UP> mtu 1500\n").unwrap();
-    run.recompute(0).says("ok -> failed").says("--retry-failed");
+    run.recompute(0).says("ok -> failed").says("--fresh");
     let row = run.row();
     assert!(row["reason"].contains("link went down") && row["throughput_gbps"].is_empty(), "{row:?}");
     assert!(!run.trial().join("series.csv").exists());
@@ -222,6 +222,59 @@ fn a_trial_that_todays_checks_refuse_fails_and_comes_back_with_its_files() {
     fs::remove_file(changes).unwrap();
     run.recompute(0).says("failed -> ok");
     assert_near(number(&run.row(), "throughput_gbps"), 0.2, 0.01);
+}
+
+#[test]
+fn a_released_run_says_that_it_needs_recomputing_and_afterwards_what_was_not_checked() {
+    let run = Run::released("perf-amd");
+    let advice = "`iommu-lab recompute` derives them again";
+    run.command(0, "compare run run").says(advice);
+    run.command(0, "report run").says(advice);
+    assert!(run.read("report.html").contains("got some wrong"));
+
+    assert!(!run.recompute(0).stderr.contains(advice));
+    assert!(!run.command(0, "report run").stderr.contains(advice));
+    for file in ["trials.csv", "report.html"] {
+        assert!(run.read(file).contains("do not show whether a link"), "{file}");
+    }
+    assert!(!run.read("report.html").contains("got some wrong"));
+    assert!(!Run::released("simulator").command(0, "report run").stderr.contains(advice));
+}
+
+#[test]
+fn a_trial_that_the_user_marked_as_failed_stays_so() {
+    let run = Run::released("iperf2");
+    run.recompute(0);
+    edit_record(&run.trial(), |record| {
+        record["status"] = json!("failed");
+        record["reason"] = json!("I pulled the cable");
+    });
+    let marked = read_record(&run.trial());
+    run.recompute(0).says("left 1 trial alone whose status was changed by hand");
+    assert_eq!(read_record(&run.trial()), marked);
+}
+
+#[test]
+fn a_table_that_was_edited_is_kept_even_if_no_trial_changes() {
+    let run = Run::released("iperf3");
+    run.recompute(0);
+    let summary = run.read("summary.csv");
+    edit_file(&run.path("summary.csv"), |text| text + "my note\n");
+    run.recompute(0).says("nothing changed").says("the earlier ones are in run/earlier/2");
+    assert_eq!(run.read("summary.csv"), summary);
+    assert!(run.read("earlier/2/summary.csv").ends_with("my note\n"));
+}
+
+#[test]
+fn a_newer_trial_that_has_lost_its_setup_is_not_taken_for_an_older_one() {
+    let run = Run::released("iperf3");
+    edit_file(&run.path("run.json"), |text| text.replacen('{', r#"{"run_id": "1","#, 1));
+    for folder in trial_folders(&run.path("")) {
+        edit_record(&folder, |record| record["run_id"] = json!("1"));
+    }
+    let record = read_record(&run.trial());
+    run.recompute(1).says("setup.json is missing");
+    assert_eq!(read_record(&run.trial()), record);
 }
 
 #[test]
@@ -247,7 +300,7 @@ fn it_takes_the_newest_run_and_refuses_what_is_none() {
 
     fs::create_dir(run.0.path().join("results")).unwrap();
     fs::rename(run.path(""), run.0.path().join("results/killed")).unwrap();
-    run.command(0, "recompute").says("using the newest run").says("is unfinished");
+    run.command(0, "recompute").says("using the newest run").says("is unfinished; start it anew");
     assert!(run.0.path().join("results/killed/unconcluded").exists());
 }
 

@@ -1,7 +1,7 @@
 //! Derives the figures of a trial that was recorded before there was a `setup.json`.
 //!
 //! Its setup is pieced together from its record, the run's facts, and the commands and settings among its
-//! raw files. So this file knows what release 0.1.0 wrote, which will never change.
+//! raw files. So this file knows what release 9d025b0 wrote, which will never change.
 
 use std::net::Ipv4Addr;
 
@@ -22,6 +22,8 @@ use crate::config::{Experiment, Extra};
 use crate::host::cpu_list;
 use crate::shell::Sections;
 
+/// How the warning begins that every recomputed trial of that release carries into its tables and its report.
+const RECOMPUTED: &str = "recomputed from raw files of release 9d025b0, which do not show ";
 /// Words of the warnings that were about the hosts and their setup, and so cannot be derived again.
 const SETUP_WARNINGS: [&str; 7] = [
     "NIC changed along with those that were set",
@@ -57,6 +59,11 @@ pub struct OlderTrial<'a> {
     pub experiment: &'a Experiment,
     /// The run's facts about each host.
     pub hosts: &'a IndexMap<String, Facts>,
+}
+
+/// Whether the figures of an older trial's record have been derived again.
+pub fn is_recomputed(record: &TrialRecord) -> bool {
+    record.warnings.iter().any(|warning| warning.starts_with(RECOMPUTED))
 }
 
 /// One line of `commands.txt`.
@@ -129,7 +136,9 @@ impl OlderTrial<'_> {
             // The new series would have the use of every CPU under those names.
             figures.files.insert(file_names::SERIES.into(), self.files.text(file_names::SERIES).into());
         }
-        Ok(OlderFigures { figures, kept_columns, skipped_checks: self.skipped_checks(&setup) })
+        let skipped_checks = self.skipped_checks(&setup);
+        figures.warnings.push(format!("{RECOMPUTED}{}", skipped_checks.join("; or ")));
+        Ok(OlderFigures { figures, kept_columns, skipped_checks })
     }
 
     /// These files have no stamps, so only their structure shows whether they are whole.
@@ -380,6 +389,7 @@ impl OlderTrial<'_> {
         if samples.contains("Socket,Name,") && !samples.contains("# clock ") {
             skipped.push("whether pcm-iio waited for a CPU, which makes misses and M too high");
         }
+        skipped.push("whether they were edited since");
         skipped
     }
 }

@@ -82,7 +82,7 @@ table! {
                 .plausible(Plausible::ShareOfPackets)
                 .reserved();
         GENERATOR_CPU_PCT = "generator_cpu_pct":
-            Metric::new(Percent, Lower, "The generator's `cpu_pct`");
+            Metric::new(Percent, Lower, "The mean load of the generator's CPUs, even while its iperf2 spins");
         GENERATOR_CPU_MAX_CORE_PCT = "generator_cpu_max_core_pct":
             Metric::new(Percent, Lower, "The generator's `cpu_max_core_pct`. A warning says when its CPUs may be the limit")
                 .plausible(Plausible::CpuLoad);
@@ -162,7 +162,7 @@ table! {
         UNMAPS_PER_PACKET = "unmaps_per_packet":
             Metric::new(Count("unmaps per packet"), Lower, "Unmaps for each such packet");
         IOVA_REUSE_P50_REGIONS = "iova_reuse_p50_regions":
-            Metric::new(Count("regions"), Lower, "The median count of other 2 MiB regions that were mapped since a map's own last was");
+            Metric::new(Count("regions"), Lower, "The median number of other 2 MiB regions that were mapped between two maps in the same region");
         IOVA_REUSE_P99_REGIONS = "iova_reuse_p99_regions":
             Metric::new(Count("regions"), Lower, "Its 99th percentile");
         IOVA_REUSE_P50_PAGES = "iova_reuse_p50_pages":

@@ -14,9 +14,9 @@ use rayon::prelude::*;
 use self::changes::ChangedTrial;
 use self::trial::Outcome;
 use crate::base::error::bad_input;
-use crate::base::ui;
+use crate::base::{text_file, ui};
 use crate::cli::RecomputeArgs;
-use crate::run::folder::{Claim, RESULTS, RunFolder, TrialUpdate};
+use crate::run::folder::{Claim, RESULTS, RunFolder, Tables, TrialUpdate};
 
 /// The most trials that one warning names.
 const MAX_NAMED_TRIALS: usize = 5;
@@ -26,8 +26,10 @@ const DERIVED_OUTPUTS: [(&str, &str); 2] = [("report.html", "report"), ("fit.jso
 /// What became of a run's trials.
 #[derive(Default)]
 struct Tally {
+    is_of_first_release: bool,
     recomputed: usize,
     without_samples: usize,
+    set_aside: usize,
     /// The trials that keep some or all of their figures unchecked.
     incomplete: usize,
     changed: Vec<ChangedTrial>,
@@ -35,12 +37,21 @@ struct Tally {
     warnings: IndexMap<String, Vec<String>>,
 }
 
+/// What became of `trials.csv` and `summary.csv`.
+#[derive(PartialEq)]
+enum TableChange {
+    None,
+    Written,
+    /// No trial changed, so this folder was made for the earlier tables alone.
+    WrittenAndKeptIn(PathBuf),
+}
+
 pub fn run(args: &RecomputeArgs) -> Result<()> {
     let path = find_run(args.run.as_deref().unwrap_or(Path::new(RESULTS)))?;
     let _claim = Claim::of_existing(&path)?;
     let folder = RunFolder::open(&path)?;
     if folder.manifest.source == Source::Simulated {
-        folder.refresh_tables(&folder.tables()?)?;
+        refresh_tables(&folder, &folder.tables()?, None)?;
         return ui::result(
             "nothing was recomputed: simulated trials have no raw files that their figures follow from, and stay as they are; `run --fresh` simulates them anew",
         );
@@ -49,7 +60,7 @@ pub fn run(args: &RecomputeArgs) -> Result<()> {
     let trials = folder.trials()?;
     let was_complete = folder.is_complete()?;
     let outcomes: Vec<Outcome> = trials.par_iter().map(|record| trial::recompute(&folder, record)).collect();
-    let mut tally = Tally::default();
+    let mut tally = Tally { is_of_first_release: folder.manifest.is_of_first_release(), ..Tally::default() };
     let mut updates = Vec::new();
     for (record, outcome) in trials.iter().zip(outcomes) {
         updates.extend(tally.add(record, outcome));
@@ -62,21 +73,43 @@ pub fn run(args: &RecomputeArgs) -> Result<()> {
         kept = Some(folder.revise(&updates, &changes::to_csv(&tally.changed)?)?);
     }
     let tables = folder.tables()?;
-    let have_tables_changed = folder.refresh_tables(&tables)?;
+    let table_change = refresh_tables(&folder, &tables, kept.as_deref())?;
 
-    ui::result(tally.summary(kept.as_deref(), have_tables_changed))?;
+    ui::result(tally.summary(kept.as_deref(), &table_change))?;
     tally.warn();
     if tables.dataset.context.is_unfinished {
         let now = if was_complete { "now " } else { "" };
-        ui::warn(format_args!("{} is {now}unfinished; the command that began it resumes it", path.display()));
+        let cure = if folder.manifest.is_of_first_release() {
+            "start it anew with `run --fresh`, so that no point mixes trials of two releases"
+        } else {
+            "the command that began it resumes it"
+        };
+        ui::warn(format_args!("{} is {now}unfinished; {cure}", path.display()));
     }
-    if kept.is_some() || have_tables_changed {
+    if kept.is_some() || table_change != TableChange::None {
         warn_of_stale_outputs(&path);
     }
     if tally.incomplete > 0 {
         bail!("{} of {} trials keep figures that could not be derived again", tally.incomplete, trials.len());
     }
     Ok(())
+}
+
+/// Writes the tables that are out of date. The earlier ones may hold the user's edits, so they are kept,
+/// unless they are in the folder `kept` already.
+fn refresh_tables(folder: &RunFolder, tables: &Tables, kept: Option<&Path>) -> Result<TableChange> {
+    let stale = folder.stale_tables(tables)?;
+    let change = if stale.is_empty() {
+        TableChange::None
+    } else if kept.is_none() && stale.iter().any(|(name, _)| folder.path.join(name).exists()) {
+        TableChange::WrittenAndKeptIn(folder.revise(&[], &changes::to_csv(&[])?)?)
+    } else {
+        TableChange::Written
+    };
+    for (name, content) in stale {
+        text_file::replace(&folder.path.join(name), content)?;
+    }
+    Ok(change)
 }
 
 /// Returns the run at `path`, or the newest one below it.
@@ -122,6 +155,10 @@ impl Tally {
                 self.without_samples += 1;
                 return None;
             }
+            Outcome::SetAside => {
+                self.set_aside += 1;
+                return None;
+            }
             Outcome::Unreadable(cause) => {
                 warn(format!("not recomputed, since {cause}"));
                 self.incomplete += 1;
@@ -139,7 +176,12 @@ impl Tally {
             self.incomplete += 1;
         }
         if old.status == Status::Ok && recomputed.update.record.status != Status::Ok {
-            warn("no longer `ok` by today's checks; `run --retry-failed` repeats such trials".into());
+            let cure = if self.is_of_first_release {
+                "`run --fresh` repeats the experiment"
+            } else {
+                "`run --retry-failed` repeats such trials"
+            };
+            warn(format!("no longer `ok` by today's checks; {cure}"));
         }
         self.recomputed += 1;
         if recomputed.changes.is_empty() {
@@ -149,7 +191,7 @@ impl Tally {
         Some(recomputed.update)
     }
 
-    fn summary(&self, kept: Option<&Path>, have_tables_changed: bool) -> String {
+    fn summary(&self, kept: Option<&Path>, tables: &TableChange) -> String {
         let mut lines = vec![match kept {
             Some(kept) => format!(
                 "recomputed {}, of which {} changed; the earlier records and a list of all changes are in {}",
@@ -165,8 +207,19 @@ impl Tally {
                 "left {count} alone that had failed or were unsupported, without a full set of samples"
             ));
         }
-        if have_tables_changed {
-            lines.push("brought trials.csv and summary.csv up to date".into());
+        if self.set_aside > 0 {
+            lines.push(format!(
+                "left {} alone whose status was changed by hand",
+                count_of_trials(self.set_aside)
+            ));
+        }
+        match tables {
+            TableChange::None => {}
+            TableChange::Written => lines.push("brought trials.csv and summary.csv up to date".into()),
+            TableChange::WrittenAndKeptIn(folder) => lines.push(format!(
+                "brought trials.csv and summary.csv up to date; the earlier ones are in {}",
+                folder.display()
+            )),
         }
         lines.join("\n")
     }

@@ -15,6 +15,8 @@ pub(super) enum Outcome {
     Recomputed(Box<Recomputed>),
     /// The trial ended before it had all its samples, so it has no figures to derive.
     NoSamples,
+    /// It has figures and yet is not `ok`. No run writes that, so the user has set it aside.
+    SetAside,
     /// Its raw files are missing or damaged, in the way that the text says.
     Unreadable(String),
 }
@@ -33,6 +35,9 @@ pub(super) fn recompute(folder: &RunFolder, record: &TrialRecord) -> Outcome {
 }
 
 fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Outcome> {
+    if record.status != Status::Ok && !record.metrics.is_empty() {
+        return Ok(Outcome::SetAside);
+    }
     let files = folder.raw_files(&record.id)?;
     if files.has(file_names::SETUP) {
         let figures = measure::derive(&record.requested, &files)?;
@@ -44,6 +49,9 @@ fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Out
         return Ok(Outcome::NoSamples);
     }
     let manifest = &folder.manifest;
+    if !manifest.is_of_first_release() {
+        return Ok(Outcome::Unreadable(format!("{} is missing or empty", file_names::SETUP)));
+    }
     let older = OlderTrial {
         record: &original,
         files: &files,

@@ -37,7 +37,7 @@ const OPEN_MARK: &str = "unconcluded";
 pub struct Manifest {
     pub format_version: u32,
     pub iommu_lab_version: String,
-    /// Tells this run's trials from those of any other. Runs of release 0.1.0 have none.
+    /// Tells this run's trials from those of any other. Runs of release 9d025b0 have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_id: Option<String>,
     pub started_at: String,
@@ -88,6 +88,11 @@ impl Manifest {
             planned_trials,
             hosts,
         }
+    }
+
+    /// Whether release 9d025b0 began the run. Its trials have no `setup.json`, and some of their figures are wrong.
+    pub fn is_of_first_release(&self) -> bool {
+        self.run_id.is_none()
     }
 }
 

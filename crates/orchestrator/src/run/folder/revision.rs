@@ -78,17 +78,15 @@ impl RunFolder {
         Ok(kept)
     }
 
-    /// Writes both tables. Returns false, and writes nothing, if they were up to date.
-    pub fn refresh_tables(&self, Tables { dataset, summary, .. }: &Tables) -> Result<bool> {
-        let mut has_changed = false;
-        for (name, text) in TABLES.into_iter().zip([dataset.to_csv()?, summary::to_csv(summary)?]) {
-            let path = self.path.join(name);
-            if !fs::read(&path).is_ok_and(|stored| stored == text) {
-                text_file::replace(&path, text)?;
-                has_changed = true;
-            }
-        }
-        Ok(has_changed)
+    /// Returns the name and the new content of each table whose file is not up to date.
+    pub fn stale_tables(
+        &self,
+        Tables { dataset, summary, .. }: &Tables,
+    ) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        let tables = TABLES.into_iter().zip([dataset.to_csv()?, summary::to_csv(summary)?]);
+        Ok(tables
+            .filter(|(name, text)| !fs::read(self.path.join(name)).is_ok_and(|stored| stored == *text))
+            .collect())
     }
 
     fn keep_trial(&self, update: &TrialUpdate, kept_trials: &Path) -> Result<()> {
@@ -117,7 +115,7 @@ impl RunFolder {
         text_file::replace(&folder.join(RECORD), serde_json::to_string_pretty(&stored)?)
     }
 
-    fn trial_folder(&self, id: &str) -> PathBuf {
+    pub(super) fn trial_folder(&self, id: &str) -> PathBuf {
         self.path.join(TRIALS).join(id)
     }
 

@@ -6,19 +6,20 @@ use std::path::Path;
 
 use anyhow::Result;
 use iommu_lab_analysis::{Dataset, DatasetBuilder, RunContext, Summary, Traces, summary};
-use iommu_lab_types::{Role, Status, TrialRecord, Value, column};
+use iommu_lab_types::{Role, Source, Status, TrialRecord, Value, column};
 use itertools::Itertools;
 
 use super::{Manifest, RunFolder};
 use crate::base::{text_file, ui};
 use crate::collector::REUSE_FILE;
 use crate::factor;
-use crate::measure::file_names;
+use crate::measure::{file_names, older_runs};
 use crate::plan::scheduler::Scheduler;
 
 pub(super) const TRIALS_CSV: &str = "trials.csv";
 pub(super) const SUMMARY_CSV: &str = "summary.csv";
 const MAX_NAMED_STRAYS: usize = 20;
+const OUTDATED: &str = "release 9d025b0 derived these figures, and got some wrong, such as misses and M on AMD; `iommu-lab recompute` derives them again";
 
 pub struct Tables {
     pub dataset: Dataset,
@@ -73,7 +74,9 @@ impl RunFolder {
         let mut builder = DatasetBuilder::default();
         let mut progress = Progress::new(&self.manifest);
         let mut not_ok = BTreeMap::new();
+        let mut is_outdated = false;
         let strays = self.visit_trials(read_traces, |trial, traces| {
+            is_outdated = is_outdated || self.is_outdated(&trial);
             progress.note(&trial);
             if trial.status != Status::Ok {
                 not_ok.insert((trial.point, trial.repeat), (trial.status, trial.reason.clone()));
@@ -97,7 +100,20 @@ impl RunFolder {
             ui::warn(&warning);
             dataset.warnings.push(warning);
         }
+        if is_outdated {
+            ui::warn(format_args!("{}: {OUTDATED}", self.path.display()));
+            dataset.warnings.insert(0, OUTDATED.into());
+        }
         Ok(Tables { summary: Summary::of(&dataset)?, dataset, trial_count: finished, not_ok })
+    }
+
+    /// Whether a trial still has the figures that the first release derived.
+    fn is_outdated(&self, trial: &TrialRecord) -> bool {
+        self.manifest.is_of_first_release()
+            && trial.source != Source::Simulated
+            && trial.status == Status::Ok
+            && !older_runs::is_recomputed(trial)
+            && !self.trial_folder(&trial.id).join(file_names::SETUP).exists()
     }
 
     pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
