@@ -4,8 +4,8 @@
 mod bypass;
 #[path = "../common/mod.rs"]
 mod common;
-mod loaders;
 mod pair;
+mod parallel;
 mod recovery;
 mod sweeps;
 mod tuning;

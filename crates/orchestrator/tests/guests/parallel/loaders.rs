@@ -114,7 +114,7 @@ fn slow_kexec_goes_through_systemd_and_a_panic_falls_back_to_the_firmware() {
 #[ignore = "needs QEMU guests, and takes long"]
 fn slow_bls_entries_boot_once_and_keep_their_own_options() {
     let guests = Guests::up();
-    guests.sh("dut", include_str!("../stand-ins/bls-layout"));
+    guests.sh("dut", include_str!("../../stand-ins/bls-layout"));
     let before = guests.state();
     assert_finding(&guests, "boot", "grub-bls");
     assert_finding(&guests, "fallback", guests.sh("dut", "uname -r").trim());

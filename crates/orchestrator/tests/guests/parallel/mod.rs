@@ -1,0 +1,5 @@
+//! The tests that mostly reboot one guest, which keeps about one CPU busy, and that check no time and no
+//! rate. `scripts/test` runs two of them at once.
+
+mod loaders;
+mod recovery;
