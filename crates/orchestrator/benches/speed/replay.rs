@@ -19,10 +19,11 @@ began=$(date +%s%N)
 status=$?
 printf '%s\0' "$began" "$(date +%s%N)" "$SSH_CONNECTION" "$@" >"$HOME/commands/$began"
 exit $status"#;
-const FIRST_STEP: &str = "iperf -s";
+/// A trial begins by starting the job that watches the NIC.
+const FIRST_STEP: &str = "nft monitor";
 const EDGE: &str = "section counts";
 const LISTING: &str = "section processes";
-/// As in `testbed/hosts/window.rs`.
+/// As in `testbed/hosts/trial/window.rs`.
 const LISTING_LEAD: Duration = Duration::from_millis(40);
 
 struct Recorded {
@@ -37,7 +38,7 @@ pub fn overhead_ms(lab: &Lab, mut run: Command) -> f64 {
     lab.sh("controller", "mkdir commands");
     lab.wrap("timeout", RECORDER);
     expect(0, &mut run);
-    lab.sh("controller", "rm bin/timeout");
+    lab.sh("controller", "rm bin/timeout; mkdir dut-state generator-state");
     let waves = waves(lab);
     let (first, second) = waves
         .iter()
@@ -69,7 +70,8 @@ pub fn overhead_ms(lab: &Lab, mut run: Command) -> f64 {
         let (began, mut due, mut edges) = (Instant::now(), None, 0);
         for wave in &waves[first..second] {
             // As in our own trial, the window runs from one reading of the counters to the next.
-            if has(wave, EDGE) || has(wave, LISTING) {
+            // A listing that came after the window's close waited for nothing.
+            if edges < 2 && (has(wave, EDGE) || has(wave, LISTING)) {
                 let edge = *due.get_or_insert_with(|| Instant::now() + WARMUP);
                 let start = if has(wave, EDGE) { edge } else { edge - LISTING_LEAD };
                 thread::sleep(start.saturating_duration_since(Instant::now()));
