@@ -189,7 +189,7 @@ impl TrialSetup {
 }
 
 impl Unreadable {
-    pub(super) fn missing(file: &str) -> Self {
+    pub fn missing(file: &str) -> Self {
         Self(format!("{file} is missing or empty"))
     }
 

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use iommu_lab_analysis::words;
 use iommu_lab_types::{TrialRecord, Value, column, significant};
 use itertools::Itertools;
 
-use super::count_of_trials;
 use crate::base::ui;
 
 /// With more changed trials than this, the changes are summed up by column.
@@ -121,7 +121,7 @@ fn describe_by_column(trials: &[ChangedTrial]) -> String {
         }
     }
     let row = |(column, changes): (&&str, &Vec<(&str, &Change)>)| {
-        let count = count_of_trials(changes.iter().map(|(id, _)| id).dedup().count());
+        let count = words::count(changes.iter().map(|(id, _)| id).dedup().count(), "trial");
         let (id, largest) = changes.iter().max_by(|(_, a), (_, b)| a.size().total_cmp(&b.size()))?;
         Some((column.to_string(), format!("{count}; most in {id}: {}", largest.in_words())))
     };

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
+use iommu_lab_analysis::words;
 use iommu_lab_types::{Source, Status, TrialRecord};
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -195,14 +196,14 @@ impl Tally {
         let mut lines = vec![match kept {
             Some(kept) => format!(
                 "recomputed {}, of which {} changed; the earlier records and a list of all changes are in {}",
-                count_of_trials(self.recomputed),
+                words::count(self.recomputed, "trial"),
                 self.changed.len(),
                 kept.display()
             ),
-            None => format!("recomputed {}, and nothing changed", count_of_trials(self.recomputed)),
+            None => format!("recomputed {}, and nothing changed", words::count(self.recomputed, "trial")),
         }];
         if self.without_samples > 0 {
-            let count = count_of_trials(self.without_samples);
+            let count = words::count(self.without_samples, "trial");
             lines.push(format!(
                 "left {count} alone that had failed or were unsupported, without a full set of samples"
             ));
@@ -210,7 +211,7 @@ impl Tally {
         if self.set_aside > 0 {
             lines.push(format!(
                 "left {} alone whose status was changed by hand",
-                count_of_trials(self.set_aside)
+                words::count(self.set_aside, "trial")
             ));
         }
         match tables {
@@ -228,11 +229,7 @@ impl Tally {
         for (text, ids) in &self.warnings {
             let more = if ids.len() > MAX_NAMED_TRIALS { ", ..." } else { "" };
             let named = ids.iter().take(MAX_NAMED_TRIALS).join(", ");
-            ui::warn(format_args!("{} ({named}{more}): {text}", count_of_trials(ids.len())));
+            ui::warn(format_args!("{} ({named}{more}): {text}", words::count(ids.len(), "trial")));
         }
     }
-}
-
-fn count_of_trials(count: usize) -> String {
-    if count == 1 { "1 trial".into() } else { format!("{count} trials") }
 }

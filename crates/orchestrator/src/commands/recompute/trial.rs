@@ -5,7 +5,7 @@ use iommu_lab_types::{Status, TrialRecord, column};
 use super::changes::{self, Change};
 use crate::base::raw_files::RawFiles;
 use crate::measure::older_runs::OlderTrial;
-use crate::measure::{self, Figures, Rejection, file_names};
+use crate::measure::{self, Figures, Rejection, Unreadable, file_names};
 use crate::run::folder::{RunFolder, TrialUpdate};
 
 /// The details that the runner adds to a record. They do not follow from the trial's own files.
@@ -50,7 +50,7 @@ fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Out
     }
     let manifest = &folder.manifest;
     if !manifest.is_of_first_release() {
-        return Ok(Outcome::Unreadable(format!("{} is missing or empty", file_names::SETUP)));
+        return Err(Unreadable::missing(file_names::SETUP).into());
     }
     let older = OlderTrial {
         record: &original,

@@ -115,10 +115,6 @@ impl RunFolder {
         text_file::replace(&folder.join(RECORD), serde_json::to_string_pretty(&stored)?)
     }
 
-    pub(super) fn trial_folder(&self, id: &str) -> PathBuf {
-        self.path.join(TRIALS).join(id)
-    }
-
     fn revision_folder(&self, number: u64) -> PathBuf {
         self.path.join(EARLIER).join(number.to_string())
     }

@@ -47,7 +47,7 @@ enum Entry<T> {
 impl RunFolder {
     /// Writes a trial, which appears whole or not at all. An earlier attempt is kept beside it, as `ID.TIMESTAMP`.
     pub fn write_trial(&self, record: &TrialRecord, raw: &IndexMap<String, String>) -> Result<()> {
-        let done = self.path.join(TRIALS).join(&record.id);
+        let done = self.trial_folder(&record.id);
         let draft = done.with_extension(DRAFT_ENDING);
         let stored = Stored { run_id: self.manifest.run_id.as_deref(), record };
         let write = || {
@@ -109,6 +109,10 @@ impl RunFolder {
         visit_batch(entries);
         strays.sort();
         Ok(strays)
+    }
+
+    pub(super) fn trial_folder(&self, id: &str) -> PathBuf {
+        self.path.join(TRIALS).join(id)
     }
 
     fn trial_folders(&self) -> Vec<PathBuf> {
