@@ -166,6 +166,8 @@ fn on_or_off(state: &str) -> Option<bool> {
 const DROP_COUNTERS: &[(&str, &[&str])] = &[
     ("mlx5_core", &["rx_out_of_buffer", "rx_discards_phy"]),
     ("ice", &["rx_dropped", "rx_dropped.nic"]),
+    ("iavf", &["rx_discards"]),
+    ("mlx4_en", &["rx_dropped", "rx_fifo_errors"]),
     ("i40e", &["rx_missed_errors", "rx_dropped", "port.rx_discards"]),
     ("ixgbe", &["rx_missed_errors", "rx_no_dma_resources"]),
     ("bnxt_en", &["[*]: rx_discards", "rx_stat_discard"]),
@@ -174,6 +176,18 @@ const DROP_COUNTERS: &[(&str, &[&str])] = &[
     ("virtio_net", &["rx_queue_*_drops"]),
     ("veth", &["rx_queue_*_drops"]),
 ];
+
+/// Says why [`dropped_packets`] has no count for a driver.
+pub fn why_no_drops(driver: &str) -> String {
+    match driver {
+        "ena" | "idpf" => format!("{driver} does not show its NIC's drops in `ethtool -S`"),
+        "gve" => "gve learns of its NIC's drops only every 20 s, which no window lines up with".into(),
+        _ if DROP_COUNTERS.iter().any(|(known, _)| *known == driver) => {
+            format!("`ethtool -S` lacks {driver}'s counters of drops")
+        }
+        _ => format!("it is not known which of {driver}'s counters are its NIC's drops"),
+    }
+}
 
 /// Returns the packets dropped so far, or `None` for a driver whose counters are unknown or absent.
 pub fn dropped_packets(driver: &str, statistics: &IndexMap<String, u64>) -> Option<u64> {
@@ -231,5 +245,11 @@ mod tests {
         assert_eq!(dropped_packets("veth", &counters), Some(5));
         assert_eq!(dropped_packets("mlx5_core", &counters), None);
         assert_eq!(dropped_packets("other", &counters), None);
+        let counters =
+            statistics(" rx_discards: 7\n tx_discards: 1\n rx_dropped: 20\n rx_fifo_errors: 300\n");
+        assert_eq!(
+            ["iavf", "mlx4_en", "gve"].map(|driver| dropped_packets(driver, &counters)),
+            [Some(7), Some(320), None]
+        );
     }
 }

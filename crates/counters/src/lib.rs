@@ -10,6 +10,7 @@ mod error;
 pub mod ethtool;
 mod exponent;
 pub mod iperf;
+pub mod kernel_traits;
 mod lines;
 pub mod monitor;
 pub mod net_dev;

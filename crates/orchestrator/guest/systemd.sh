@@ -1,7 +1,8 @@
 #!/bin/sh
-# Runs inside the image after customize.sh. Makes a second disk, from which UEFI firmware starts
-# systemd-boot, and that the same system with systemd as its init.
+# Runs inside the small image. Makes a second disk, from which UEFI firmware starts systemd-boot, and
+# that the same system with systemd as its init. Usage: systemd.sh DEFAULT_RELEASE DISK
 set -eu
+default=$1 disk=$2
 
 cd /etc/systemd/system
 cat >guest.service <<'END'
@@ -32,7 +33,7 @@ for modules in /lib/modules/*; do
     mkdir "$release"
     cp "/boot/vmlinuz-$release" "$release/linux"
     cp "/boot/initrd.img-$release" "$release/initrd"
-    case $release in *-rt-*) order=second ;; *) order=first ;; esac
+    if [ "$release" = "$default" ]; then order=first; else order=second; fi
     cat >"loader/entries/debian-$release.conf" <<END
 title Debian
 sort-key $order
@@ -42,7 +43,7 @@ initrd /$release/initrd
 options root=/dev/vda ro console=ttyS0 net.ifnames=0 quiet init=/lib/systemd/systemd systemd.unit=guest.service
 END
 done
-truncate -s 48M /tmp/efi.raw
-printf 'label: gpt\nstart=1MiB, size=46MiB, type=uefi\n' | sfdisk -q /tmp/efi.raw
-mformat -i /tmp/efi.raw@@1M -T $((46 * 2048)) ::
-mcopy -i /tmp/efi.raw@@1M -s ./* ::
+truncate -s 64M "$disk"
+printf 'label: gpt\nstart=1MiB, size=62MiB, type=uefi\n' | sfdisk -q "$disk"
+mformat -i "$disk@@1M" -T $((62 * 2048)) ::
+mcopy -i "$disk@@1M" -s ./* ::

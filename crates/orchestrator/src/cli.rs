@@ -11,6 +11,7 @@ use crate::base::ui::Verbosity;
 use crate::config::{FileKind, Overrides};
 use crate::factor;
 use crate::shell::Destination;
+use crate::testbed::vm::GuestKind;
 
 /// Measures what the IOMMU costs a fast network.
 #[derive(Parser)]
@@ -87,7 +88,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct TestbedArg {
-    /// A testbed file, `vm` for two QEMU guests, or `sim`, `sim:PRESET` or `sim:FILE` for the simulator
+    /// A testbed file, `vm` for two QEMU guests (also `vm:server`, `vm:amd`, `vm:arm`, `vm:nested`), or `sim`, `sim:PRESET` or `sim:FILE` for the simulator
     /// [default: ./testbed.toml; without one, `run` takes sim]
     #[arg(long, value_name = "FILE|vm|sim")]
     pub testbed: Option<PathBuf>,
@@ -359,7 +360,11 @@ pub struct ValidateArgs {
 #[derive(Subcommand)]
 pub enum VmCommand {
     /// Start the guests, building their image first if need be
-    Up,
+    Up {
+        /// Which guests: vm, vm:server, vm:amd, vm:arm or vm:nested
+        #[arg(default_value = "vm", value_parser = guest_kind)]
+        guests: GuestKind,
+    },
     /// Stop the guests and discard their disks
     Down,
     /// Open a shell on a guest, or run a command there
@@ -382,6 +387,11 @@ pub fn parse() -> Cli {
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// Takes `server` for `vm:server`, since the command has already said `vm`.
+fn guest_kind(text: &str) -> Result<GuestKind, String> {
+    GuestKind::named(&format!("vm:{text}")).or_else(|_| GuestKind::named(text))
 }
 
 fn destination(text: &str) -> Result<Destination, String> {

@@ -26,6 +26,9 @@ use base::{error, ui};
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
+    if let Some(status) = shell::relay_question() {
+        return status;
+    }
     let cli = cli::parse();
     ui::set_verbosity(cli.verbosity());
     match commands::dispatch(cli.command).await {

@@ -20,6 +20,17 @@ names! {
 }
 
 names! {
+    /// Which of an IOMMU's two kinds of page table translates a device's DMA. The first is the CPU's own
+    /// format, and the second is meant for guests. AMD calls them v2 and v1.
+    PageTableStage { First, Second }
+}
+
+names! {
+    /// For how long a NIC's driver keeps its receive pages mapped: across packets, for some of them, or for one use.
+    RxMapping { Kept, Partly, Once }
+}
+
+names! {
     /// Which way the data goes, as the DUT sees it.
     Direction { Rx, Tx, Both }
 }

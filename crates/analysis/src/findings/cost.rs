@@ -15,7 +15,7 @@ use crate::{Point, Summary};
 
 const DROP: &str = column::THROUGHPUT_DROP_PCT;
 /// A smaller drop may be small only because something else sets both throughputs.
-const SLIGHT_PCT: f64 = 3.0;
+pub(super) const SLIGHT_PCT: f64 = 3.0;
 /// A smaller drop is printed as 0.0.
 const INVISIBLE_PCT: f64 = 0.05;
 const CHARTED_BY: [&str; 2] = [DROP, column::THROUGHPUT_GBPS];

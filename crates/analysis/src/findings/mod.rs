@@ -5,6 +5,7 @@ mod best;
 mod cost;
 mod limits;
 mod protection;
+mod remedies;
 
 use indexmap::IndexMap;
 use iommu_lab_types::{Bottleneck, Source, column};
@@ -77,6 +78,7 @@ pub fn topics(summary: &Summary) -> Vec<Topic> {
     };
     let cost = chain!(cost::baseline_caveats(summary), cost::findings(summary)).collect();
     add(if is_emulated { "The cost to the emulator" } else { "The cost" }, cost);
+    add("What this kernel already does", remedies::findings(sweep));
     add("The wall", limits::walls(summary));
     add("The bottleneck", limits::bottlenecks(sweep));
     let open_questions = if is_emulated {

@@ -15,8 +15,16 @@ use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
 /// These are not settings, but a point keeps them beside its settings if its runs agree on them.
-const KEPT_DETAILS: [&str; 5] =
-    [column::SOURCE, column::M_SOURCE, column::REFERENCE, column::BASELINE, column::BOTTLENECK_EVIDENCE];
+const KEPT_DETAILS: [&str; 8] = [
+    column::RX_MAPPING,
+    column::INVALIDATION_HINT,
+    column::PAGE_TABLE_STAGE,
+    column::SOURCE,
+    column::M_SOURCE,
+    column::REFERENCE,
+    column::BASELINE,
+    column::BOTTLENECK_EVIDENCE,
+];
 /// A fit takes the first of these that a point has.
 const IOMMU_COUNTS: [&str; 3] = [column::MEM_READS_PER_PAGE, column::MISSES_PER_PAGE, column::MISSES_PER_MIB];
 /// The reason of a point that has lost some of its runs begins `1 of 4 runs gave no result`.

@@ -96,6 +96,11 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
         columns.push(Column::of_metric(metric, low, |spread| Some(spread.interval?[0])));
         columns.push(Column::of_metric(metric, high, |spread| Some(spread.interval?[1])));
     }
+    for name in [column::RX_MAPPING, column::INVALIDATION_HINT, column::PAGE_TABLE_STAGE] {
+        if sweep.points.iter().any(|point| point.has_setting(name)) {
+            columns.push(Column::of_setting(name));
+        }
+    }
     if !summary.walls.is_empty() {
         let misses = move |point: usize| sweep.points[point].median(column::MISSES_PER_MIB);
         columns.extend([

@@ -23,6 +23,17 @@ const NO_MSR: &str =
     "it cannot reach the MSRs; it needs root, `modprobe msr`, no kernel lockdown, and bare metal";
 const NO_TOPOLOGY: &str = "it cannot read the PCIe topology; it needs PCI configuration access on bare metal";
 
+/// How the lines begin that tell of no failure.
+const REMARKS: [&str; 7] = [
+    "INFO:",
+    "DEBUG:",
+    "Cleaning up",
+    "Closed perf event handles",
+    "Zeroed ",
+    "Freeing up",
+    "Re-enabling NMI watchdog",
+];
+
 const FAILURES: &KnownFailures = &[
     (
         "unknown command-line option",
@@ -33,7 +44,10 @@ const FAILURES: &KnownFailures = &[
     ("can't open MSR handle", NO_MSR),
     ("no MSR or PCI CFG space access", NO_MSR),
     ("unknown platform", NO_IIO),
-    ("Secure Boot detected", "Secure Boot blocks it; turn that off, or use a PCM built with perf support"),
+    (
+        "ERROR: Secure Boot detected",
+        "Secure Boot blocks it; turn that off, or use a PCM built with perf support",
+    ),
     ("Field in -o file not recognized", "its event file is from another release; reinstall PCM"),
     ("UBOXs were not found", NO_TOPOLOGY),
     ("No access to PCICFG", NO_TOPOLOGY),
@@ -48,5 +62,11 @@ pub fn read(input: impl Read, window: LineWindow) -> Result<PcmCapture, CaptureE
 
 /// Returns the cause and its fix, if `text` holds one of pcm-iio's error messages.
 pub fn failure(text: &str) -> Option<CaptureError> {
-    diagnose(TOOL, FAILURES, text)
+    diagnose(TOOL, FAILURES, &errors(text))
+}
+
+/// Returns what pcm-iio wrote, without its remarks and without what it says at every exit.
+pub fn errors(text: &str) -> String {
+    let is_error = |line: &&str| !REMARKS.iter().any(|start| line.trim_start().starts_with(start));
+    text.lines().filter(is_error).collect::<Vec<_>>().join("\n")
 }

@@ -13,8 +13,6 @@ use tokio::sync::oneshot;
 
 use crate::base::ui;
 
-/// How often a mistyped secret is asked for.
-pub const MAX_TRIES: usize = 3;
 const TICK: Duration = Duration::from_millis(250);
 
 /// This is locked while a question is open, so that two hosts do not ask at once.

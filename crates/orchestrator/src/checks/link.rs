@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Finding, Level};
-use crate::host::{Host, Nic, Reachability};
+use crate::host::{Host, Nic, Reachability, manager};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -51,6 +51,11 @@ pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) ->
         && peer_nic.settings.up
         && host.machine.tools.contains("ping");
     let (Some(address), true) = (peer_nic.traffic_address(&peer.config, &peer.machine), is_ready) else {
+        // `provision` gives no address to a NIC that a manager has. The preflight lists that link as untested.
+        let waits_for_a_run = nic.ipv4.is_empty() && manager::of_nic(host).await?.is_some();
+        if waits_for_a_run || (!nic.ipv4.is_empty() && peer_nic.ipv4.is_empty()) {
+            return Ok(findings);
+        }
         findings.push(Finding::warning(
             "reach",
             "untested, until both NICs are up with addresses",
@@ -71,6 +76,11 @@ pub async fn between(host: &mut Host, nic: &Nic, peer: Option<(&Host, &Nic)>) ->
         Reachability::Unrouted => error(
             format!("{address} is not routed through {name}"),
             format!("give the two NICs a subnet of their own, or run `sudo ip route add {address} dev {name}`"),
+        ),
+        Reachability::Silent if peer.config.open_firewall => Finding::warning(
+            "reach",
+            format!("the {role} does not answer pings at {address}, which a run may cure when it opens the firewall"),
+            format!("if it does not, check that these two ports are joined (`sudo ethtool -p {name}` blinks this one)"),
         ),
         Reachability::Silent => error(
             format!("the {role} does not answer pings at {address}"),

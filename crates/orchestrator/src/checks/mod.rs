@@ -4,6 +4,7 @@ mod boot;
 mod hardware;
 mod link;
 mod occupancy;
+mod services;
 mod software;
 
 use std::fmt;
@@ -21,6 +22,7 @@ use crate::shell::{Command, Sections};
 pub use boot::fallback;
 pub use hardware::pcie_slot;
 pub use link::between;
+pub use services::firewalls;
 pub use software::login_failure;
 
 const HEALTH_SCRIPT: &str = concat!(include_str!("../host/scripts/state-dir.sh"), include_str!("health.sh"));
@@ -123,7 +125,7 @@ pub async fn examine(
     let output = host.run(command.args([&host.config.state_dir, &host.config.sysfs_root])).await?;
     let health = Sections::of(&output);
     findings.extend(software::access(host, &health));
-    findings.extend(software::tools(host, purpose.experiment));
+    findings.extend(software::tools(host, purpose.experiment).await?);
     let is_readable = host.machine.interface.unusable_reason.is_none() && host.machine.tools.contains("ip");
     let nic = if is_readable { Some(host.nic().read().await?) } else { None };
     findings.extend(hardware::nic(host, nic.as_ref()));
@@ -131,6 +133,7 @@ pub async fn examine(
         findings.push(pcie_slot(host.machine.device(), nic.speed));
         findings.push(hardware::numa(&host.machine, &health));
         findings.push(hardware::iommu(host, nic, purpose));
+        findings.extend(services::manager(host).await?);
     }
     findings.extend(boot::one_shot(host, purpose).await?);
     findings.push(boot::lockdown(host, &health));

@@ -33,7 +33,13 @@ pub(super) fn access(host: &Host, health: &Sections<'_>) -> [Finding; 2] {
     [Finding::ok("ssh", format!("{} is {system}", host.config.login.destination)), Finding::ok("sudo", root)]
 }
 
-pub(super) fn tools(host: &Host, experiment: Option<&Experiment>) -> Vec<Finding> {
+pub(super) async fn tools(host: &mut Host, experiment: Option<&Experiment>) -> Result<Vec<Finding>> {
+    let needed = provision::needed(host, experiment);
+    let faulty = provision::faulty(host, needed.iter().map(|(tool, _)| *tool)).await?;
+    let faulty = faulty.into_iter().map(|(tool, fault)| Finding {
+        level: Level::blocking_if(needed.contains(&(tool, Need::Required))),
+        ..Finding::from_error("tools", &anyhow::Error::msg(fault), "reinstall it")
+    });
     let machine = &host.machine;
     let version = |(name, fact): (&str, &str)| {
         let mut words = machine.facts.get(fact)?.split(' ');
@@ -43,9 +49,7 @@ pub(super) fn tools(host: &Host, experiment: Option<&Experiment>) -> Vec<Finding
         .into_iter()
         .filter_map(version)
         .join(", ");
-    let missing = provision::needed(host, experiment)
-        .into_iter()
-        .filter(|(tool, _)| !machine.tools.contains(tool.program));
+    let missing = needed.iter().copied().filter(|(tool, _)| !tool.is_on(machine));
     let missing = missing.map(|(tool, need)| {
         let by_hand = |manager: Manager| {
             format!(
@@ -66,8 +70,8 @@ pub(super) fn tools(host: &Host, experiment: Option<&Experiment>) -> Vec<Finding
     if !versions.is_empty() {
         findings.push(Finding::ok("tools", versions));
     }
-    findings.extend(missing);
-    findings
+    findings.extend(missing.chain(faulty));
+    Ok(findings)
 }
 
 pub(super) async fn counters(

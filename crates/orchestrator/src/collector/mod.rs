@@ -3,25 +3,27 @@
 //! A collector has two sides. Its [`Sampler`] works on the DUT and leaves raw files. Its
 //! [`Collector::read`] turns those files into figures, and touches nothing else.
 
+mod counters;
 mod cycles;
 mod device_traffic;
+mod kernel_traits;
 mod pcm;
 mod perf;
 mod perf_events;
-mod qemu;
+pub mod qemu;
 mod reading;
 mod sampler;
 mod tracepoints;
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 
 use crate::config::{Experiment, Extra};
-use crate::host::{CounterChoice, Host};
+use crate::host::CounterChoice;
 
+pub use counters::{Counters, on_host};
 pub use device_traffic::DeviceTraffic;
 pub use reading::{Capture, Notes, Reading, WindowPart};
 pub use sampler::{ProbeContext, ProbeMode, RunningLoad, Sampler};
@@ -30,7 +32,8 @@ pub use tracepoints::REUSE_FILE;
 /// Every collector. `counters = "auto"` tries the IOMMU counters in this order: pcm-iio goes first,
 /// because its byte counts show whether the misses are the device's.
 const COLLECTORS: &[&dyn Collector] =
-    &[&pcm::PcmIio, &perf::Perf, &qemu::QemuTrace, &tracepoints::Tracepoints, &cycles::Cycles];
+    &[&pcm::PcmIio, &perf::Perf, &qemu::QemuTrace, &tracepoints::Tracepoints, &cycles::Cycles, KERNEL_TRAITS];
+pub const KERNEL_TRAITS: &dyn Collector = &kernel_traits::KernelTraits;
 
 /// The name of the job that samples the IOMMU's counters. The window's edges wait for its samples.
 pub const COUNTERS_JOB: &str = "collector";
@@ -66,6 +69,8 @@ pub enum ChosenBy {
     Guests,
     /// This value of `collect` in the experiment.
     Collect(Extra),
+    /// A boot of which no trial has used it yet.
+    NewBoot,
 }
 
 /// When a collector samples.
@@ -80,7 +85,7 @@ pub enum Timing {
 impl dyn Collector {
     /// Whether it counts the IOMMU's misses. A trial uses at most one such collector.
     pub fn counts_iommu(&self) -> bool {
-        !matches!(self.chosen_by(), ChosenBy::Collect(_))
+        matches!(self.chosen_by(), ChosenBy::Counters(_) | ChosenBy::Guests)
     }
 
     /// The name of its job on the DUT, after which the job's raw files are named too.
@@ -112,7 +117,7 @@ pub fn named(name: &str) -> Option<&'static dyn Collector> {
 pub fn requested_by(experiment: &Experiment) -> Vec<&'static dyn Collector> {
     let is_requested = |collector: &&dyn Collector| match collector.chosen_by() {
         ChosenBy::Collect(extra) => experiment.collect.contains(&extra),
-        ChosenBy::Counters(_) | ChosenBy::Guests => false,
+        ChosenBy::Counters(_) | ChosenBy::Guests | ChosenBy::NewBoot => false,
     };
     COLLECTORS.iter().copied().filter(is_requested).collect()
 }
@@ -120,42 +125,6 @@ pub fn requested_by(experiment: &Experiment) -> Vec<&'static dyn Collector> {
 pub async fn probe(collector: &'static dyn Collector, context: &mut ProbeContext<'_>) -> Result<Probed> {
     let sampler = collector.probe(context).await?;
     Ok(sampler.map(|sampler| ReadyCollector { collector, sampler }))
-}
-
-/// Finds the IOMMU counters for a run. `qemu_trace` is the pipe on which QEMU reports a guest's misses.
-pub async fn choose(dut: &mut Host, qemu_trace: Option<&Path>) -> Result<Probed> {
-    if qemu_trace.is_none() {
-        return on_host(dut, ProbeMode::Prepare).await;
-    }
-    let mut context = ProbeContext { qemu_trace, ..ProbeContext::new(dut, ProbeMode::Prepare) };
-    first_that_works(&mut context, |chosen_by| chosen_by == ChosenBy::Guests).await
-}
-
-/// Finds IOMMU counters that work on the DUT itself, among those that its testbed file allows.
-pub async fn on_host(dut: &mut Host, mode: ProbeMode) -> Result<Probed> {
-    let allowed = dut.config.counters;
-    if allowed == CounterChoice::None {
-        return Ok(Err("the testbed file says counters = \"none\"".into()));
-    }
-    let is_allowed = |chosen_by| match chosen_by {
-        ChosenBy::Counters(choice) => allowed == choice || allowed == CounterChoice::Auto,
-        ChosenBy::Guests | ChosenBy::Collect(_) => false,
-    };
-    first_that_works(&mut ProbeContext::new(dut, mode), is_allowed).await
-}
-
-async fn first_that_works(
-    context: &mut ProbeContext<'_>,
-    is_candidate: impl Fn(ChosenBy) -> bool,
-) -> Result<Probed> {
-    let mut causes = Vec::new();
-    for collector in COLLECTORS.iter().filter(|collector| is_candidate(collector.chosen_by())) {
-        match probe(*collector, context).await? {
-            Ok(ready) => return Ok(Ok(ready)),
-            Err(cause) => causes.push(cause),
-        }
-    }
-    Ok(Err(causes.join(". ")))
 }
 
 /// Explains a tool's failure that no table of ours knows, by the last line of its standard error.

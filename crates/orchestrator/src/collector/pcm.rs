@@ -25,14 +25,20 @@ const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/
 const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
 /// The share of a stack's bytes that its other root ports may carry.
 const TOLERATED_FOREIGN_SHARE: f64 = 0.02;
-/// The fact that names the stack under which PCM lists the device.
+/// The fact that names the device's stack, as the testbed file or PCM's map has it.
 const STACK: &str = "stack";
+/// The Xeons that PCM has learnt since the distributions' releases, with the first release that knows each.
+const FIRST_RELEASES: [(u32, &str, &str); 3] = [
+    (143, "Sapphire Rapids", "202211"),
+    (207, "Emerald Rapids", "202401"),
+    (173, "Granite Rapids", "202409"),
+];
 
 pub(super) struct PcmIio;
 
 struct PcmSampler {
     tool: String,
-    /// The device's stack, if PCM's map of the machine has the device.
+    /// The device's stack, if the testbed file names it or PCM's map of the machine has the device.
     listed_stack: Option<String>,
 }
 
@@ -74,8 +80,13 @@ impl Collector for PcmIio {
         // The screen table lists the devices under each stack in every release of PCM.
         let table = match take_one_sample(dut, &[]).await? {
             Ok(table) => table,
-            Err(cause) => return Ok(Err(cause)),
+            Err(cause) => return Ok(Err(cause + &needed_release(dut.machine.intel_model))),
         };
+        if let Some(name) = &dut.config.stack {
+            let sampler =
+                |stack| Box::new(PcmSampler { tool, listed_stack: Some(stack) }) as Box<dyn Sampler>;
+            return Ok(named_stack(&table, name).map(sampler));
+        }
         let mut listed_stack =
             device.address().and_then(|address| table.holding(address).ok()).map(Stack::to_string);
         if listed_stack.is_none()
@@ -93,6 +104,10 @@ impl Collector for PcmIio {
             .map_err(|error| explain(part.stderr, &error))?;
         notes.warnings.extend(samples.warnings.iter().cloned());
 
+        if part.traffic.bytes.0 > 0.0 && samples.stacks.iter().all(|stack| stack.traffic().0 == 0.0) {
+            notes.are_counters_dead = true;
+            return Err("pcm-iio counted nothing on any stack, as it does under kernel lockdown".into());
+        }
         let fits_the_device = |stack: &&Stack| part.traffic.mismatch(stack.traffic()).is_none();
         let fitting = samples.stacks.iter().filter(fits_the_device).collect_vec();
         let stack = devices_stack(capture.facts.get(STACK), &samples.stacks, &fitting)?;
@@ -105,7 +120,9 @@ impl Collector for PcmIio {
         notes.files.insert(format!("{NAME}.stack.txt"), comparison);
 
         if let Some(mismatch) = part.traffic.mismatch(stack.traffic()) {
-            let hint = fitting.first().map(|other| format!("; the traffic seems to be on {other}"));
+            let hint = fitting.first().map(|other| {
+                format!("; the traffic seems to be on {other}, so put stack = \"{other}\" under [dut]")
+            });
             return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
         }
         // A device can span several root ports, but not if one of them moved all its bytes.
@@ -140,6 +157,26 @@ async fn take_one_sample(dut: &mut Host, options: &[&str]) -> Result<Result<PcmC
     Ok(pcm::read(output.stdout.as_bytes(), EVERY_LINE).map_err(|error| explain(&output.stderr, &error)))
 }
 
+/// Returns the words to add to a failure on a CPU that an older PCM does not know.
+fn needed_release(intel_model: Option<u32>) -> String {
+    match FIRST_RELEASES.iter().find(|(model, ..)| Some(*model) == intel_model) {
+        Some((_, cpu, release)) => {
+            format!(" ({cpu} needs PCM {release} or later, whose path `pcm_iio` can name)")
+        }
+        None => String::new(),
+    }
+}
+
+/// Returns the full name of the stack that the testbed file names.
+fn named_stack(table: &PcmCapture, name: &str) -> Result<String, String> {
+    let mut doubts = Vec::new();
+    match table.named(name, &mut doubts) {
+        Ok(stack) if doubts.is_empty() => Ok(stack.to_string()),
+        Ok(_) => Err(format!("stack = \"{name}\" fits one on each socket; write it as \"Socket0/{name}\"")),
+        Err(_) => Err(format!("pcm-iio has no stack `{name}`, but {}", table.stacks.iter().join(", "))),
+    }
+}
+
 /// Says why pcm-iio gave no samples. Its own error message tells more than the parser's.
 fn explain(stderr: &str, error: &CaptureError) -> String {
     if matches!(error, CaptureError::LateSamples { .. }) {
@@ -147,7 +184,7 @@ fn explain(stderr: &str, error: &CaptureError) -> String {
     }
     match pcm::failure(stderr) {
         Some(known) => known.to_string(),
-        None => last_error_line(NAME, stderr).unwrap_or_else(|| error.to_string()),
+        None => last_error_line(NAME, &pcm::errors(stderr)).unwrap_or_else(|| error.to_string()),
     }
 }
 
@@ -165,7 +202,7 @@ fn devices_stack<'a>(
         [stack] => Ok(stack),
         [] => Err("pcm-iio does not list the NIC, and no stack moved just what the NIC did".into()),
         several => Err(format!(
-            "pcm-iio does not list the NIC, and {} each moved what the NIC did",
+            "pcm-iio does not list the NIC, and {} each moved what the NIC did; name its stack with `stack` under [dut]",
             several.iter().join(" and ")
         )),
     }

@@ -20,6 +20,13 @@ const ICE_LAKE_EVENTS: [&str; 4] = [
     "event=0x40,umask=0x20,name=iotlb_miss",
     "event=0x41,umask=0x40,name=iommu_mrds",
 ];
+/// The same for Sapphire and Emerald Rapids. They have no names, so that perf prints the PMU of each.
+const SAPPHIRE_RAPIDS_EVENTS: [&str; 4] = [
+    "event=0x83,umask=0x01,ch_mask=0xff,fc_mask=0x7",
+    "event=0x83,umask=0x04,ch_mask=0xff,fc_mask=0x7",
+    "event=0x40,umask=0x20",
+    "event=0x41,umask=0xc0",
+];
 /// The first event gives the misses, and the last one gives M. The others bound the misses.
 const AMD_EVENTS: [&str; 6] = [
     "mem_iommu_tlb_pte_mis",
@@ -54,6 +61,7 @@ impl PmuListing<'_> {
         let candidates = [
             (self.dmar(device), SampleMethod::Intervals),
             (self.uncore_iio(device, machine.intel_model), SampleMethod::Intervals),
+            (self.every_iio_stack(machine.intel_model), SampleMethod::Intervals),
             (self.amd(device), SampleMethod::OneRunEach),
             (self.smmu(device, &machine.iommu_units), SampleMethod::Intervals),
         ];
@@ -101,7 +109,6 @@ impl PmuListing<'_> {
         let events = match intel_model? {
             85 => SKYLAKE_EVENTS,
             106 | 108 | 134 => ICE_LAKE_EVENTS,
-            // From Sapphire Rapids on, the driver does not say which PMU watches which bus.
             _ => return None,
         };
         let root_bus = device.root_bus.as_deref()?;
@@ -111,6 +118,18 @@ impl PmuListing<'_> {
         let cpu = *cpu_list(self.0.get(&format!("{pmu}.cpus"))).get(die)?;
         let events = events.iter().flat_map(|terms| ["-e".into(), format!("{pmu}/{terms}/")]);
         Some(["-C".into(), cpu.to_string()].into_iter().chain(events).collect())
+    }
+
+    /// From Sapphire Rapids on, the driver does not say which PMU watches which bus. So all are counted, each
+    /// socket apart, and the device's is found by its bytes.
+    fn every_iio_stack(&self, intel_model: Option<u32>) -> Option<Vec<String>> {
+        let pmus = self.0.words("names").filter(|pmu| pmu.starts_with("uncore_iio_")).collect_vec();
+        if !matches!(intel_model, Some(143 | 207)) || pmus.is_empty() {
+            return None;
+        }
+        let events = pmus.iter().cartesian_product(SAPPHIRE_RAPIDS_EVENTS);
+        let events = events.flat_map(|(pmu, terms)| ["-e".into(), format!("{pmu}/{terms}/")]);
+        Some(["--no-aggr".into()].into_iter().chain(events).collect())
     }
 
     /// Returns the die on which the PMU watches this root bus, from lines such as `uncore_iio_2/die1:0000:97`.
@@ -199,7 +218,13 @@ mod tests {
             let [options] = &chosen(&mapped, "dmar3", Some(model))[..] else { panic!() };
             assert!(options.starts_with("-C 28 -e uncore_iio_3/") && options.contains(misses), "{options}");
         }
-        assert_eq!(chosen(&[names, ("uncore_iio_3.cpus", "0,28")], "dmar3", Some(143)), Vec::<String>::new());
+        let unmapped = [names, ("uncore_iio_3.cpus", "0,28")];
+        let [options] = &chosen(&unmapped, "dmar3", Some(143))[..] else { panic!() };
+        assert!(
+            options.starts_with("--no-aggr -e uncore_iio_1/")
+                && options.contains("uncore_iio_3/event=0x41,umask=0xc0/")
+        );
+        assert_eq!(chosen(&unmapped, "dmar3", Some(173)), Vec::<String>::new());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The misses of QEMU's emulated VT-d unit, from QEMU's trace. Only their counts are kept, because the
+//! The misses of the IOMMU that QEMU emulates, from QEMU's trace. Only their counts are kept, because the
 //! trace grows by megabytes a second.
 
 use std::io;
@@ -9,13 +9,14 @@ use std::time::Instant;
 use anyhow::Result;
 use async_trait::async_trait;
 use iommu_lab_counters::IommuRates;
-use iommu_lab_types::{EventRate, column};
+use iommu_lab_types::{EventRate, PciAddress, column};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, Sampler, Timing};
 use crate::base::raw_files::RawFiles;
+use crate::host::IommuVendor;
 
 /// It has a line `edge: SECONDS MISSES` for each snapshot, counted from the window's opening.
 const FILE: &str = "qemu-trace.txt";
@@ -23,6 +24,7 @@ const FILE: &str = "qemu-trace.txt";
 pub(super) struct QemuTrace;
 
 struct TraceSampler {
+    vendor: IommuVendor,
     misses: Arc<AtomicU64>,
     /// The time and the count at each snapshot of the latest window.
     marks: Vec<(Instant, u64)>,
@@ -74,6 +76,32 @@ fn miss_rate(file: &str, [first, last]: [usize; 2]) -> Option<EventRate> {
     (end > start).then(|| EventRate(misses as f64 / (end - start)))
 }
 
+/// Returns the trace event by which QEMU reports that it has put a translation into its IOTLB.
+pub fn miss_event(vendor: IommuVendor) -> &'static str {
+    match vendor {
+        IommuVendor::Intel => "vtd_iotlb_page_update",
+        IommuVendor::Amd => "amdvi_cache_update",
+        IommuVendor::Arm => "smmu_iotlb_insert",
+    }
+}
+
+/// Returns the words that such an event has if it is about this device.
+fn miss_marker(vendor: IommuVendor, device: PciAddress) -> String {
+    match vendor {
+        IommuVendor::Intel => format!("page update sid {:#x} ", device.requester_id()),
+        IommuVendor::Amd => format!("devid: {:02x}:{:02x}.{:x} ", device.bus, device.device, device.function),
+        // The event names no device. The guests' other devices are virtio's, which pass the SMMU by.
+        IommuVendor::Arm => "IOTLB ++ ".into(),
+    }
+}
+
+fn is_miss(line: &str, marker: &str) -> bool {
+    let page = |address: &str| Some(u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()? >> 12);
+    // QEMU's AMD unit also caches the pages of a device in passthrough, for which it walks no table.
+    let addresses = line.split_once(" gpa ").and_then(|(_, rest)| rest.split_once(" hpa "));
+    line.contains(marker) && addresses.is_none_or(|(input, output)| page(input) != page(output))
+}
+
 impl TraceSampler {
     /// Starts a task that counts the device's misses for as long as the sampler lives.
     fn start(context: &ProbeContext<'_>) -> Result<Self, String> {
@@ -84,17 +112,18 @@ impl TraceSampler {
             .map_err(|error| format!("cannot read QEMU's trace: {error}"))?;
         let misses = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&misses);
-        let miss_event = format!("page update sid {:#x} ", address.requester_id());
+        let vendor = context.dut.machine.iommu_vendor.ok_or("the guest's IOMMU is of an unknown make")?;
+        let marker = miss_marker(vendor, address);
         let reader = tokio::spawn(async move {
             let mut lines = BufReader::with_capacity(1 << 16, pipe).lines();
             while let Some(line) = lines.next_line().await? {
-                if line.contains(&miss_event) {
+                if is_miss(&line, &marker) {
                     counter.fetch_add(1, Ordering::Relaxed);
                 }
             }
             Ok(())
         });
-        Ok(Self { misses, marks: Vec::new(), _reader: AbortOnDropHandle::new(reader) })
+        Ok(Self { vendor, misses, marks: Vec::new(), _reader: AbortOnDropHandle::new(reader) })
     }
 }
 
@@ -108,7 +137,7 @@ impl Sampler for TraceSampler {
         let (Some(first), Some(last)) = (self.marks.first(), self.marks.last()) else { return };
         let since_first = |(time, count): &(Instant, u64)| ((*time - first.0).as_secs_f64(), count - first.1);
         let (seconds, misses) = since_first(last);
-        let mut text = format!("vtd_iotlb_page_update: {misses}\nseconds: {seconds}\n");
+        let mut text = format!("{}: {misses}\nseconds: {seconds}\n", miss_event(self.vendor));
         for (seconds, misses) in self.marks.iter().map(since_first) {
             text += &format!("edge: {seconds} {misses}\n");
         }
@@ -121,6 +150,31 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn only_a_table_walk_for_the_device_is_a_miss() {
+        use IommuVendor::*;
+        let amd = "amdvi_cache_update  update iotlb domid 0x3 devid:";
+        for (vendor, line, expected) in [
+            (
+                Intel,
+                "vtd_iotlb_page_update IOTLB page update sid 0x18 iova 0xffe0 slpte 0x3 domain 0x4".into(),
+                true,
+            ),
+            (
+                Intel,
+                "vtd_iotlb_page_update IOTLB page update sid 0x180 iova 0xffe0 slpte 0x3 domain 0x4".into(),
+                false,
+            ),
+            (Amd, format!("{amd} 00:03.0 gpa 0xfffe1040 hpa 0x5a3000"), true),
+            (Amd, format!("{amd} 00:1f.2 gpa 0xfffe1040 hpa 0x5a3000"), false),
+            (Amd, format!("{amd} 00:03.0 gpa 0x5a3040 hpa 0x5a3000"), false),
+            (Arm, "smmu_iotlb_insert IOTLB ++ asid=1 addr=0xfffe1000 tg=1 level=3".into(), true),
+        ] {
+            let marker = miss_marker(vendor, "0000:00:03.0".parse().unwrap());
+            assert_eq!(is_miss(&line, &marker), expected, "{line}");
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::base::testing::seeded())]

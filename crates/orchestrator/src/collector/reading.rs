@@ -57,4 +57,6 @@ pub struct Notes {
     pub warnings: Vec<String>,
     /// Files that are derived from the raw ones.
     pub files: RawFiles,
+    /// Set if the IOMMU's counters saw none of the device's bytes, so that another tool should be tried.
+    pub are_counters_dead: bool,
 }

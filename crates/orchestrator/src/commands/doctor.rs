@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use iommu_lab_types::Role;
+use indexmap::IndexMap;
+use iommu_lab_types::{Role, describe};
 use itertools::Itertools;
 use serde::Serialize;
 use tokio::join;
@@ -11,13 +12,16 @@ use tokio::join;
 use crate::base::{prompt, ui};
 use crate::checks::{self, Finding, Level, Purpose};
 use crate::cli::DoctorArgs;
+use crate::config::Experiment;
 use crate::host::{Host, HostConfig, Nic};
 use crate::plan::Plan;
 use crate::provision;
-use crate::testbed::refuse_unsafe;
+use crate::testbed::{Hosts, Leave, Preflight, refuse_unsafe};
 
 /// This is short enough that a silent host is named within 30 s.
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);
+/// How many points the text names for one reason.
+const MAX_NAMED: usize = 6;
 const RETRY: &str = "run `iommu-lab doctor` again";
 
 /// What was found on one host.
@@ -28,10 +32,27 @@ struct Examination {
     reached: Option<(Host, Nic)>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report<'a> {
     ok: bool,
     findings: Vec<Row<'a>>,
+    #[serde(flatten)]
+    outlook: Outlook,
+}
+
+/// What `run`'s preflight says of the experiment's points.
+#[derive(Default, Serialize)]
+struct Outlook {
+    unsupported: Vec<Unsupported>,
+    /// What could not be judged without a change.
+    untested: Vec<String>,
+}
+
+/// The points that share one reason, each by its swept settings.
+#[derive(Serialize)]
+struct Unsupported {
+    points: Vec<String>,
+    reason: String,
 }
 
 #[derive(Serialize)]
@@ -44,7 +65,7 @@ struct Row<'a> {
 pub async fn run(args: DoctorArgs) -> Result<()> {
     let (experiment, lab) = super::purpose(args.purpose)?;
     let Some(lab) = lab else {
-        let json = serde_json::to_string_pretty(&Report { ok: true, findings: Vec::new() })?;
+        let json = serde_json::to_string_pretty(&Report { ok: true, ..Report::default() })?;
         return ui::result(if args.json { &json } else { "nothing to check: the simulator has no hosts" });
     };
     let (config, guests) = lab.start().await?;
@@ -59,6 +80,7 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
         join!(Examination::of(&config.dut, &purpose), Examination::of(&config.generator, &purpose));
     dut.check_with_peer(&generator, plan.as_ref()).await;
     generator.check_with_peer(&dut, plan.as_ref()).await;
+    let outlook = preflight(&mut dut, &mut generator, &purpose).await;
 
     let rows = [&dut, &generator].into_iter().flat_map(|examination| {
         examination.findings.iter().map(|finding| Row { host: examination.role, finding })
@@ -67,16 +89,114 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
     let [errors, warnings] = [Level::Error, Level::Warning]
         .map(|level| rows.iter().filter(|row| row.finding.level == level).count());
     if args.json {
-        ui::result(serde_json::to_string_pretty(&Report { ok: errors == 0, findings: rows })?)?;
+        ui::result(serde_json::to_string_pretty(&Report { ok: errors == 0, findings: rows, outlook })?)?;
     } else {
         ui::result(format_args!(
-            "{}\n{}\nerrors: {errors}, warnings: {warnings}",
+            "{}\n{}\n{}errors: {errors}, warnings: {warnings}",
             dut.text(),
-            generator.text()
+            generator.text(),
+            outlook.text()
         ))?;
     }
     ensure!(errors == 0, "the hosts are not ready");
     Ok(())
+}
+
+/// Makes `run`'s own preflight, as far as it takes no change, and adds what stops a run to the DUT's findings.
+/// Without an experiment, that of the default workload is made.
+async fn preflight(dut: &mut Examination, generator: &mut Examination, purpose: &Purpose<'_>) -> Outlook {
+    let findings = || dut.findings.iter().chain(&generator.findings);
+    let has_errors = findings().any(|finding| finding.level == Level::Error);
+    let is_taken = findings().any(|finding| finding.check == "state" && finding.is_problem());
+    let not_judged = || "the experiment's points, until the errors above are mended".to_owned();
+    let (Some((dut_host, _)), Some((generator_host, _))) = (dut.reached.take(), generator.reached.take())
+    else {
+        return Outlook {
+            untested: purpose.experiment.map(|_| not_judged()).into_iter().collect(),
+            ..Outlook::default()
+        };
+    };
+    let default = Experiment::default();
+    let experiment = purpose.experiment.unwrap_or(&default);
+    let plan = Plan::new(experiment);
+    let leave = if has_errors || is_taken { Leave::ToLook } else { Leave::ToSend };
+    let mut found = Preflight::default();
+    let hosts = Hosts::new(dut_host, generator_host, purpose.kernels.clone());
+    match hosts.preflight_unchanged(&plan, experiment, leave, &mut found).await {
+        Ok(()) => {}
+        // One of the errors that were already found has stopped it.
+        Err(_) if has_errors && found.reasons.is_empty() => {
+            found.untested.extend(purpose.experiment.map(|_| not_judged()))
+        }
+        Err(error) => {
+            let finding =
+                Finding::from_error("preflight", &error, "mend that, and run `iommu-lab doctor` again");
+            // A firewall's warning is dropped if this error has the same command in its cure.
+            for Examination { findings, .. } in [&mut *dut, &mut *generator] {
+                findings
+                    .retain(|warning| warning.check != "firewall" || !shares_a_command(warning, &finding));
+            }
+            dut.findings.push(finding);
+        }
+    }
+    if purpose.experiment.is_none() || found.reasons.is_empty() {
+        return Outlook { untested: found.untested, ..Outlook::default() };
+    }
+
+    let mut by_reason: IndexMap<&String, Vec<String>> = IndexMap::new();
+    for (point, reason) in plan.points.iter().zip(&found.reasons) {
+        let swept = describe(point.iter().filter(|(key, _)| experiment.is_swept(key)));
+        reason.iter().for_each(|reason| by_reason.entry(reason).or_default().push(swept.clone()));
+    }
+    dut.findings.push(count_points(&found.reasons));
+    dut.findings.extend(found.baseline_offer.iter().map(|offer| Finding {
+        level: Level::Warning,
+        ..Finding::from_error("baseline", &anyhow!("{offer}"), "")
+    }));
+    let unsupported =
+        by_reason.into_iter().map(|(reason, points)| Unsupported { points, reason: reason.clone() });
+    Outlook { unsupported: unsupported.collect(), untested: found.untested }
+}
+
+fn shares_a_command(warning: &Finding, error: &Finding) -> bool {
+    let command = warning.fix.as_ref().and_then(|fix| fix.split('`').nth(1));
+    command.is_some_and(|command| error.to_string().contains(command))
+}
+
+fn count_points(reasons: &[Option<String>]) -> Finding {
+    let all = reasons.len();
+    let fix = "see each reason below";
+    match reasons.iter().flatten().count() {
+        0 => Finding::ok("points", format!("none of the experiment's {all} is known to be unsupported")),
+        some if some < all => {
+            Finding::warning("points", format!("{some} of {all} would be unsupported"), fix)
+        }
+        _ => Finding::new(Level::Error, "points", "every point would be unsupported", fix),
+    }
+}
+
+impl Outlook {
+    /// Returns a paragraph for each of its lists that has anything.
+    fn text(&self) -> String {
+        let unsupported = self.unsupported.iter().map(|Unsupported { points, reason }| {
+            let more = points.len().saturating_sub(MAX_NAMED);
+            let more = if more > 0 { format!("; and {more} more") } else { String::new() };
+            match points.iter().take(MAX_NAMED).join("; ") {
+                only_point if only_point.is_empty() => format!("  {reason}\n"),
+                named => format!("  {named}{more}\n    {reason}\n"),
+            }
+        });
+        let untested = self.untested.iter().map(|what| format!("  {what}\n"));
+        let paragraphs = [
+            ("unsupported", unsupported.collect()),
+            ("untested, since doctor changes nothing", untested.collect::<String>()),
+        ];
+        paragraphs
+            .iter()
+            .filter(|(_, lines)| !lines.is_empty())
+            .map(|(heading, lines)| format!("{heading}\n{lines}\n"))
+            .join("")
+    }
 }
 
 impl Examination {
@@ -111,6 +231,12 @@ impl Examination {
         let peer = other.reached.as_ref().map(|(host, nic)| (host, nic));
         let link = checks::between(host, nic, peer).await;
         self.findings.extend(link.unwrap_or_else(|error| vec![Finding::from_error("link", &error, RETRY)]));
+        if let Some(address) = peer.and_then(|(peer, nic)| nic.traffic_address(&peer.config, &peer.machine)) {
+            let firewalls = checks::firewalls(host, address).await;
+            self.findings.extend(
+                firewalls.unwrap_or_else(|error| vec![Finding::from_error("firewall", &error, RETRY)]),
+            );
+        }
         // An error that was already found may be this same refusal, which is then not repeated.
         let has_errors = self.findings.iter().any(|finding| finding.level == Level::Error);
         if !has_errors

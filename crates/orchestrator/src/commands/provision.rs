@@ -29,6 +29,7 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
         plans.iter().flat_map(|(role, steps)| steps.iter().map(move |step| (role.to_string(), step.line())));
     let lines = lines.collect_vec();
     if lines.is_empty() {
+        check_tools(&mut dut, &mut generator, experiment).await?;
         return ui::result("nothing to do: both hosts are ready");
     }
     ui::result(format_args!(
@@ -39,12 +40,19 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
     if args.dry_run {
         return Ok(());
     }
-    let (dut, generator) = join!(
+    let (on_dut, on_generator) = join!(
         apply_under_lock(&mut dut, &for_dut, experiment),
         apply_under_lock(&mut generator, &for_generator, experiment)
     );
-    first_of([dut, generator])?;
+    first_of([on_dut, on_generator])?;
+    check_tools(&mut dut, &mut generator, experiment).await?;
     ui::result("both hosts are ready. Packages stay; modules and addresses last until a reboot")
+}
+
+async fn check_tools(dut: &mut Host, generator: &mut Host, experiment: Option<&Experiment>) -> Result<()> {
+    let (on_dut, on_generator) =
+        join!(provision::check_tools(dut, experiment), provision::check_tools(generator, experiment));
+    first_of([on_dut, on_generator])
 }
 
 async fn apply_under_lock(host: &mut Host, steps: &[Step], experiment: Option<&Experiment>) -> Result<()> {

@@ -17,7 +17,7 @@ pub async fn run(args: &RestoreArgs) -> Result<()> {
     let config = match Choice::lab(args.testbed.testbed.as_deref())? {
         None => return ui::result("nothing to restore: the simulator has no hosts"),
         Some(Lab::File(config)) => *config,
-        Some(Lab::Vm) => match Guests::kept()? {
+        Some(Lab::Vm(kind)) => match Guests::kept()?.filter(|kept| kept.kind() == kind) {
             Some(guests) => guests.config()?,
             None => return ui::result("no guests are running; nothing to restore"),
         },

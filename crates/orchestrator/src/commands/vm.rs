@@ -12,11 +12,11 @@ use crate::testbed::vm::Guests;
 
 pub async fn run(command: VmCommand) -> Result<()> {
     match command {
-        VmCommand::Up => {
+        VmCommand::Up { guests: kind } => {
             interrupt::listen(true)?;
-            let guests = Guests::up().await?;
+            let guests = Guests::up(kind).await?;
             let lines = [
-                ("use them", "iommu-lab run EXPERIMENT --testbed vm".to_owned()),
+                ("use them", format!("iommu-lab run EXPERIMENT --testbed {kind}")),
                 ("look at them", "iommu-lab vm ssh dut|generator [COMMAND]".to_owned()),
                 ("stop them", "iommu-lab vm down".to_owned()),
                 ("their testbed file", guests.testbed_file().display().to_string()),
@@ -37,6 +37,8 @@ pub async fn run(command: VmCommand) -> Result<()> {
             let login = if guest == Role::Dut { config.dut.login } else { config.generator.login };
             let mut ssh = Command::new("ssh");
             ssh.args(["-F", "/dev/null", "-o", "IdentitiesOnly=yes", "-i"]).args(login.identity_file);
+            // A guest that reboots closes no connection.
+            ssh.args(["-o", "ConnectTimeout=60", "-o", "ServerAliveInterval=20"]);
             if let Some(file) = login.known_hosts {
                 ssh.arg(format!("-oUserKnownHostsFile=\"{}\"", file.display()));
             }

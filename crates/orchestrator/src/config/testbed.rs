@@ -15,12 +15,13 @@ use crate::base::diagnostic::Diagnostic;
 use crate::host::{BootChoice, CounterChoice, HostConfig};
 use crate::shell::{Destination, expand_home};
 
-pub(super) const TOP_KEYS: [&str; 4] = ["dut", "generator", "kernels", "allow_local_changes"];
+pub(super) const TOP_KEYS: [&str; 5] =
+    ["dut", "generator", "kernels", "allow_local_changes", "open_firewall"];
 const BOOT: Kind = Kind::OneOf(BootChoice::VARIANTS);
 const COUNTERS: Kind = Kind::OneOf(CounterChoice::VARIANTS);
 const BOOT_TIMEOUT: Kind = Kind::Duration { min: 1.0, max: 7200.0 };
 /// The keys of a host's section. Each has its kind, unless it is text, and its meaning.
-pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 15] = [
+pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 17] = [
     ("ssh", None, "[user@]host[:port], or a Host of ~/.ssh/config"),
     ("nic", None, "The port under test; not a bond, bridge or VLAN above it"),
     ("address", None, "IPv4 with its prefix length; set for the run if the NIC has no address"),
@@ -28,6 +29,11 @@ pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 15] = [
     ("identity_file", None, "The SSH key, relative to this file"),
     ("known_hosts", None, "The file of host keys, relative to this file"),
     ("counters", Some(COUNTERS), "What counts the DUT's IOTLB misses"),
+    (
+        "stack",
+        None,
+        "The IIO stack above the DUT's NIC, such as Socket0/PCIe1, or CPU0/uncore_iio_4 for perf",
+    ),
     ("pcm_iio", None, "The path of pcm-iio on the DUT"),
     ("perf", None, "The path of perf on the DUT"),
     ("state_dir", None, "Holds the lock and the journal, so it must outlast a reboot"),
@@ -35,6 +41,7 @@ pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 15] = [
     ("boot", Some(BOOT), "Through the host's own boot loader, or with kexec"),
     ("boot_timeout", Some(BOOT_TIMEOUT), "How long the host may stay away"),
     ("power_cycle", None, "A command for this machine that resets a host which stays away"),
+    ("open_firewall", Some(Kind::Switch), "Lets a run open its ports to the peer, for as long as it lasts"),
     (
         "allow_local_changes",
         Some(Kind::Switch),
@@ -67,23 +74,29 @@ impl TestbedConfig {
         let mut generator = None;
         let mut kernels = IndexMap::new();
         let mut allow_local_changes = false;
+        let mut open_firewall = false;
         for entry in document.entries()? {
             match entry.key.as_str() {
-                "dut" => dut = Some(parse_host(Role::Dut, &entry, folder)?),
-                "generator" => generator = Some(parse_host(Role::Generator, &entry, folder)?),
+                "dut" => dut = Some(entry),
+                "generator" => generator = Some(entry),
                 "kernels" => {
                     for kernel in entry.table_as_written()? {
                         kernels.insert(kernel.key.clone(), kernel.text()?);
                     }
                 }
                 "allow_local_changes" => allow_local_changes = is_on(&entry)?,
+                "open_firewall" => open_firewall = is_on(&entry)?,
                 key => return Err(entry.bad_key(Diagnostic::unknown("key", key, &TOP_KEYS))),
             }
         }
-        let complete = |host: Option<HostConfig>, role: Role| {
+        let complete = |section: Option<Entry<'_>>, role: Role| {
             let missing =
                 Diagnostic::new(format!("there is no [{role}] section"), "add one, with `ssh` and `nic`");
-            let mut host = host.ok_or_else(|| document.error_at(None, missing))?;
+            let section = section.ok_or_else(|| document.error_at(None, missing))?;
+            // A host's own `open_firewall` overrules the one at the top.
+            let defaults =
+                HostConfig { open_firewall, ..HostConfig::new(role, Destination::default(), String::new()) };
+            let mut host = parse_host(defaults, &section, folder)?;
             host.allow_local_changes |= allow_local_changes;
             anyhow::Ok(host)
         };
@@ -92,8 +105,8 @@ impl TestbedConfig {
 }
 
 /// Reads the section `[dut]` or `[generator]`.
-fn parse_host(role: Role, section: &Entry<'_>, folder: &Path) -> Result<HostConfig> {
-    let mut host = HostConfig::new(role, Destination::default(), String::new());
+fn parse_host(mut host: HostConfig, section: &Entry<'_>, folder: &Path) -> Result<HostConfig> {
+    let role = host.role;
     for entry in section.table()? {
         set_host_key(&mut host, &entry, folder)?;
     }
@@ -144,6 +157,8 @@ fn set_host_key(host: &mut HostConfig, entry: &Entry<'_>, folder: &Path) -> Resu
             host.address = Some(checked(is_address, expected)?);
         }
         "counters" => host.counters = entry.accept(COUNTERS)?.as_name().unwrap_or(host.counters),
+        "stack" => host.stack = Some(checked(|name| !name.is_empty(), "a name such as Socket0/PCIe1")?),
+        "open_firewall" => host.open_firewall = is_on(entry)?,
         "pcm_iio" => host.pcm_iio = program()?,
         "perf" => host.perf = program()?,
         "state_dir" => host.state_dir = remote_folder()?,

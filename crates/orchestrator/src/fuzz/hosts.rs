@@ -44,6 +44,7 @@ async fn ask(text: &str) -> Result<()> {
     let mut host = Host::connect(config, Box::new(FixedAnswer(text.into())), []).await?;
     _ = host.nic().read().await;
     _ = host.inspect().other_users().await;
+    _ = host.inspect().firewalls().await;
     _ = Inventory::of(&mut host).await;
     _ = host.snapshots().take().await;
     _ = host.inspect().reboot_blockers().await;

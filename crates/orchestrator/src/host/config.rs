@@ -15,6 +15,8 @@ pub struct HostConfig {
     /// An IPv4 address with its prefix length, for a NIC that has none.
     pub address: Option<String>,
     pub counters: CounterChoice,
+    /// The IIO stack above the NIC, if the user has named it.
+    pub stack: Option<String>,
     pub pcm_iio: String,
     pub perf: String,
     pub state_dir: String,
@@ -23,6 +25,8 @@ pub struct HostConfig {
     pub boot_timeout: Duration,
     /// A shell command that resets the host. It runs on the machine that runs iommu-lab.
     pub power_cycle: Option<String>,
+    /// Whether a run may add rules to the firewall that let the peer reach our ports.
+    pub open_firewall: bool,
     pub allow_local_changes: bool,
     /// Whether to reboot although others are logged in. This one comes from the command line.
     pub ignore_logins: bool,
@@ -54,6 +58,7 @@ impl HostConfig {
             nic,
             address: None,
             counters: CounterChoice::Auto,
+            stack: None,
             pcm_iio: "pcm-iio".into(),
             perf: "perf".into(),
             state_dir: "/var/lib/iommu-lab".into(),
@@ -62,6 +67,7 @@ impl HostConfig {
             power_cycle: None,
             // Server firmware can take ten minutes.
             boot_timeout: Duration::from_secs(15 * 60),
+            open_firewall: false,
             allow_local_changes: false,
             ignore_logins: false,
         }

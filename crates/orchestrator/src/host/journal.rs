@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::boot::Loader;
 use super::snapshot::Snapshot;
-use super::{NicSettings, Remote, scripts};
+use super::{Knob, NicSettings, Remote, scripts};
 use crate::base::clock;
 use crate::base::error::fatal;
 use crate::shell::Command;
@@ -33,6 +33,15 @@ pub(super) struct JournalFile {
     pub knobs: BTreeMap<String, String>,
     /// Format 3 has none.
     pub snapshot: Option<Snapshot>,
+}
+
+impl JournalFile {
+    /// Whether a network manager had the NIC when the host was found.
+    pub fn has_managed_nic(&self) -> bool {
+        self.knobs
+            .get(&Knob::Manager(self.nic.clone()).to_string())
+            .is_some_and(|manager| manager != Knob::NONE)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::{Journal, Remote, scripts};
+use super::{Journal, PORTS, Remote, scripts};
 use crate::base::ui;
 use crate::shell::{Command, Sections};
 
@@ -17,7 +17,7 @@ const LIMIT: Duration = Duration::from_secs(230);
 /// What a `Knob::Link` with a forced speed reads as while the link is down.
 pub(super) const UNKNOWN_FORCED_SPEED: &str = "force unknown";
 
-/// One setting of a host. `knob-kinds.sh` reads and writes each kind. Its text form is its name in the
+/// One setting of a host. `knob-kinds.sh` or `service-kinds.sh` reads and writes each kind. Its text form is its name in the
 /// journal, so that form never changes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Knob {
@@ -37,6 +37,14 @@ pub enum Knob {
     Neighbour(String, Ipv4Addr),
     /// The CPUs of one of the NIC's interrupts. Its number means nothing in another boot.
     Interrupt { irq: u32, nic: String, boot_id: String },
+    /// The network manager that has the NIC with this name, or `none`.
+    Manager(String),
+    /// The profile of NetworkManager that is active on this NIC.
+    Profile(String),
+    /// The zone of firewalld that this NIC is bound to.
+    Zone(String),
+    /// Whether our rules in a firewall let a peer of this NIC reach our ports.
+    OpenPorts { firewall: String, nic: String, peer: Ipv4Addr },
     /// The initiator's connection to our NVMe subsystem.
     NvmeHost,
     /// Our NVMe subsystem on its target.
@@ -58,6 +66,8 @@ pub struct Readings {
 
 impl Knob {
     pub const NVME_NAME: &str = "nqn.2014-08.org.nvmexpress:iommu-lab";
+    /// What a knob reads as if the host has nothing of its kind.
+    pub const NONE: &str = "none";
 
     pub fn sysctl(name: &str) -> Self {
         Self::File(format!("/proc/sys/{}", name.replace('.', "/")))
@@ -83,6 +93,12 @@ impl fmt::Display for Knob {
             Self::Driver(device) => write!(f, "driver {device}"),
             Self::Neighbour(nic, peer) => write!(f, "neighbour {peer} dev {nic}"),
             Self::Interrupt { irq, nic, boot_id } => write!(f, "irq {irq} of {nic} in boot {boot_id}"),
+            Self::Manager(nic) => write!(f, "manager {nic}"),
+            Self::Profile(nic) => write!(f, "profile {nic}"),
+            Self::Zone(nic) => write!(f, "zone {nic}"),
+            Self::OpenPorts { firewall, nic, peer } => {
+                write!(f, "{firewall} {nic} {peer} {}-{}", PORTS.start(), PORTS.end())
+            }
             Self::NvmeHost => write!(f, "nvme-host {}", Self::NVME_NAME),
             Self::NvmeTarget => write!(f, "nvme-target {}", Self::NVME_NAME),
         }
@@ -115,6 +131,8 @@ enum Lifetime {
     OneTrial,
     /// An interrupt's CPUs, which mean nothing in another boot.
     OneBoot,
+    /// It gives the NIC back to its network manager. That comes after the NIC has its own settings again.
+    Management,
     WholeRun,
 }
 
@@ -124,6 +142,7 @@ impl Lifetime {
             Some("driver") => Self::DriverBinding,
             Some("lent" | "neighbour" | "nvme-host" | "nvme-target") => Self::OneTrial,
             Some("irq") => Self::OneBoot,
+            Some("manager" | "profile") => Self::Management,
             _ => Self::WholeRun,
         }
     }
@@ -131,6 +150,11 @@ impl Lifetime {
     fn ends_with_the_trial(self) -> bool {
         matches!(self, Self::DriverBinding | Self::OneTrial)
     }
+}
+
+/// Whether undoing the knob of this text form gives the NIC back to its network manager.
+pub(super) fn is_management(text_form: &str) -> bool {
+    Lifetime::of(text_form) == Lifetime::Management
 }
 
 /// Reads and sets knobs. None is set before the journal has its old value.
@@ -282,6 +306,8 @@ mod tests {
             (Knob::Drops("irq".into()), Lifetime::WholeRun),
             (Knob::PerTrialFile(file()), Lifetime::OneTrial),
             (Knob::Neighbour("ens1".into(), Ipv4Addr::LOCALHOST), Lifetime::OneTrial),
+            (Knob::Manager("ens1".into()), Lifetime::Management),
+            (Knob::Profile("ens1".into()), Lifetime::Management),
             (Knob::NvmeHost, Lifetime::OneTrial),
             (Knob::NvmeTarget, Lifetime::OneTrial),
             (Knob::Driver(file()), Lifetime::DriverBinding),

@@ -7,7 +7,7 @@ use iommu_lab_types::Facts;
 use itertools::Itertools;
 
 use super::boot::cmdline::Spelling;
-use super::device::{Device, NetworkInterface, PciDevice, invalidation};
+use super::device::{Device, IommuTraits, NetworkInterface, PciDevice, invalidation};
 use super::{Tunables, platform};
 use crate::base::process;
 use crate::shell::Sections;
@@ -31,6 +31,10 @@ pub struct Machine {
     /// The model number of an Intel CPU of family 6.
     pub intel_model: Option<u32>,
     pub is_guest: bool,
+    /// Whether QEMU emulates the machine, be it with KVM or without.
+    pub is_qemu: bool,
+    /// Whether systemd runs this host, and not only the machine of which it is a network namespace.
+    pub has_systemd: bool,
     pub online_cpus: Vec<u32>,
     /// The CPUs that `isolcpus` has taken from the scheduler, which moves no thread to or from them.
     pub isolated_cpus: Vec<u32>,
@@ -41,8 +45,9 @@ pub struct Machine {
     pub memory_mib: Option<u32>,
     pub tunables: Tunables,
     pub iommu_vendor: Option<IommuVendor>,
-    /// Whether firmware describes an IOMMU, be it in use or not.
+    /// Whether there is an IOMMU, be it in use or not.
     pub has_iommu: bool,
+    pub iommu_traits: IommuTraits,
     /// The names of all IOMMUs that the kernel drives, such as `dmar0`.
     pub iommu_units: Vec<String>,
     /// The releases of the kernels that are known to obey `iommu.strict` and `iommu.passthrough`.
@@ -121,6 +126,7 @@ impl Machine {
             tunables.nodes.iter().find(|(node, node_cpus)| **node != own_node && !node_cpus.is_empty())
         });
         let remote_cpus = remote_node.map(|(_, node_cpus)| cpus.among(node_cpus)).unwrap_or_default();
+        let iommu_traits = IommuTraits::parse(survey, iommu_vendor);
         let interface = NetworkInterface::parse(survey, pci, is_guest);
         Self {
             boot_id: survey.get("boot_id").into(),
@@ -128,6 +134,8 @@ impl Machine {
             cmdline: survey.get("cmdline").into(),
             intel_model,
             is_guest,
+            is_qemu: survey.get("vendor") == "QEMU",
+            has_systemd: !survey.get("systemd").is_empty(),
             online_cpus: cpus.online,
             isolated_cpus: cpus.isolated,
             highest_apic_id: survey.get("highest_apic_id").parse().ok(),
@@ -135,11 +143,14 @@ impl Machine {
             memory_mib: memory_kib(survey).map(|kib| (kib / 1024.0) as u32),
             tunables,
             iommu_vendor,
-            has_iommu: firmware_vendor.is_some() || !iommu_units.is_empty(),
+            // Arm's table also describes interrupt controllers, so it is there without an SMMU too.
+            has_iommu: matches!(firmware_vendor, Some(IommuVendor::Intel | IommuVendor::Amd))
+                || !iommu_units.is_empty(),
             iommu_units,
             kernels_with_generic_parameters,
             kernel_images: survey.words("kernel_images").map(String::from).collect(),
-            facts: facts(survey, &interface),
+            facts: facts(survey, &interface, &iommu_traits),
+            iommu_traits,
             interface,
             ssh_nics: survey.words("ssh_nics").map(String::from).collect(),
             tools: survey.words("tools").map(String::from).collect(),
@@ -220,7 +231,7 @@ fn iommu_of_cpu(survey: &Sections<'_>) -> Option<IommuVendor> {
 }
 
 /// Returns what run.json records of a host. What the host does not show is left out.
-fn facts(survey: &Sections<'_>, nic: &NetworkInterface) -> Facts {
+fn facts(survey: &Sections<'_>, nic: &NetworkInterface, iommu: &IommuTraits) -> Facts {
     let first_line = |section| survey.get(section).lines().next().unwrap_or_default();
     let cpu_name = field(survey, "cpuinfo", "model name");
     let memory = memory_kib(survey).map(|kib| format!("{:.0} GiB", kib / f64::from(1 << 20)));
@@ -235,6 +246,11 @@ fn facts(survey: &Sections<'_>, nic: &NetworkInterface) -> Facts {
         ("bios", survey.get("bios")),
         ("virtual_machine", &platform::hypervisor(survey).unwrap_or_default()),
         ("swiotlb", if platform::uses_bounce_buffers(survey) { "in use" } else { "" }),
+        ("iommu_caching_mode", if iommu.is_caching_mode { "on" } else { "" }),
+        ("page_size", survey.get("page_size")),
+        ("mitigations", &platform::mitigations(survey)),
+        ("conntrack", if platform::tracks_connections(survey) { "on" } else { "off" }),
+        ("tuned_profile", survey.get("tuned")),
         ("kernel", survey.get("kernel")),
         ("kernel_build", survey.get("kernel_build")),
         ("cmdline", survey.get("cmdline")),

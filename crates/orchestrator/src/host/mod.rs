@@ -5,7 +5,7 @@
 //!
 //! | Part | Job | What it changes on the host |
 //! |---|---|---|
-//! | [`Inspector`] | Processes, logins, sockets and the boot loader | Nothing |
+//! | [`Inspector`] | Processes, logins, sockets, firewalls and the boot loader | Nothing |
 //! | [`Lock`] | Keeps a second run off the host | The lock's files |
 //! | [`Jobs`] | Background processes | The jobs' folder |
 //! | [`Journal`] | The record of what to put back | The journal's file |
@@ -15,17 +15,19 @@
 //! | [`Snapshots`] | Tuning that no factor names | Only back to how it was found |
 //! | [`Presence`] | Waits for a host that is away | Its power, as a last resort |
 //!
-//! [`reboot`] and [`restore`] are procedures that use several parts in a fixed order.
+//! [`reboot`], [`startup`], [`manager`] and [`restore`] are procedures that use several parts in a fixed order.
 
 pub mod boot;
 mod config;
 pub mod device;
+mod firewall;
 mod inspect;
 mod jobs;
 mod journal;
 mod knob;
 mod lock;
 mod machine;
+pub mod manager;
 mod modules;
 mod nic;
 mod platform;
@@ -37,6 +39,7 @@ pub mod restore;
 pub mod scripted;
 pub mod scripts;
 pub mod snapshot;
+pub mod startup;
 mod survey;
 mod tunables;
 
@@ -50,6 +53,7 @@ use snapshot::Snapshots;
 use survey::Surveyor;
 
 pub use config::{BootChoice, CounterChoice, HostConfig};
+pub use firewall::{Firewall, PORTS};
 pub use inspect::{Activity, FOREIGN_LOAD_PCT, Inspector};
 pub use jobs::{Job, JobOutput, Jobs, KEEPALIVE, STOP_GRACE, StopSignal, ending};
 pub use journal::Journal;
@@ -78,6 +82,8 @@ pub struct Host {
     has_watcher: bool,
     /// Whether the host has already stayed away for a whole `boot_timeout`.
     is_given_up: bool,
+    /// The jobs of its start-up that were waited for in vain.
+    endless_jobs: Vec<String>,
 }
 
 impl Host {
@@ -109,6 +115,7 @@ impl Host {
             lease: None,
             has_watcher: false,
             is_given_up: false,
+            endless_jobs: Vec::new(),
         })
     }
 

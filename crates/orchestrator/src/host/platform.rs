@@ -1,6 +1,7 @@
-//! What stands between a device and memory besides the IOMMU that the host controls.
+//! What else a host's traffic pays for, besides the IOMMU that the host controls.
 
 use iommu_lab_counters::ethtool::pairs;
+use itertools::Itertools;
 
 use crate::host::boot::cmdline;
 use crate::shell::Sections;
@@ -38,4 +39,25 @@ pub(super) fn uses_bounce_buffers(survey: &Sections<'_>) -> bool {
     });
     let slots_in_use = survey.get("bounce_slots").parse::<u64>().unwrap_or(0);
     is_forced || is_confidential || slots_in_use >= RING_OF_BOUNCE_SLOTS
+}
+
+/// Whether netfilter tracks connections, which costs a lookup for each packet.
+pub(super) fn tracks_connections(survey: &Sections<'_>) -> bool {
+    survey.get("tracked_connections").parse::<u64>().is_ok_and(|count| count > 0)
+}
+
+/// Names the CPU's flaws that the kernel mitigates, and those that it leaves open. It is empty if the kernel does not say.
+pub(super) fn mitigations(survey: &Sections<'_>) -> String {
+    let flaws = pairs(survey.raw("vulnerabilities")).collect_vec();
+    let groups =
+        [("on for", "Mitigation"), ("off for", "Vulnerable")].into_iter().filter_map(|(heading, start)| {
+            let in_state =
+                flaws.iter().filter(|(_, state)| state.trim_start_matches("KVM: ").starts_with(start));
+            let names = in_state.map(|(name, _)| name).join(", ");
+            (!names.is_empty()).then(|| format!("{heading} {names}"))
+        });
+    match groups.collect_vec().join("; ") {
+        none if none.is_empty() && !flaws.is_empty() => "none needed".into(),
+        text => text,
+    }
 }

@@ -17,6 +17,8 @@ use crate::base::{text_file, ui};
 use crate::shell::Command;
 
 const POLL: Duration = Duration::from_secs(1);
+/// From OpenSSH 9.8 on, sshd shuts a client out whose logins fail more often than this.
+const POLL_AFTER_A_REFUSAL: Duration = Duration::from_secs(5);
 /// A key that is simply wrong should not take a whole `boot_timeout` to show.
 const MAX_REFUSED_LOGINS: u32 = 30;
 const POWER_CYCLE_LIMIT: Duration = Duration::from_secs(180);
@@ -143,7 +145,7 @@ impl Presence<'_> {
             if *self.is_given_up || Instant::now() >= deadline {
                 return Ok(Some(absence));
             }
-            sleep(POLL).await;
+            sleep(if matches!(absence, Absence::Refusing(_)) { POLL_AFTER_A_REFUSAL } else { POLL }).await;
         }
     }
 

@@ -1,12 +1,14 @@
-//! Puts a host back as its journal says: the jobs, the boot, the knobs, the modules, the tuning and the NIC.
+//! Puts a host back as its journal says: the jobs, the boot, the knobs, the modules, the NIC's manager, the tuning
+//! and the NIC.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::journal::JournalFile;
 use super::snapshot::{Occasion, Part};
-use super::{Host, NicSettings, reboot};
+use super::{Host, NicSettings, knob, manager, reboot};
 use crate::base::error::{both, is_disconnection};
 use crate::base::ui;
 
@@ -54,6 +56,15 @@ pub async fn end_run(host: &mut Host) -> Result<()> {
     }
 }
 
+/// Ends the jobs and gives up the lock, on a host that has no journal of ours. Does nothing without the lock.
+pub async fn stop_and_unlock(host: &mut Host) -> Result<()> {
+    if !host.lock().is_held() {
+        return Ok(());
+    }
+    let stopped = host.jobs().stop_all().await;
+    stopped.and(host.lock().release().await)
+}
+
 /// Undoes all that the journal lists, and then removes it. It is safe to repeat.
 async fn undo(host: &mut Host) -> Result<()> {
     let Some(journal) = host.journal.clone() else { return Ok(()) };
@@ -74,10 +85,12 @@ async fn undo(host: &mut Host) -> Result<()> {
 
 /// A setting that will not go back does not keep the others changed, so failures are returned last.
 async fn put_settings_back(host: &mut Host, journal: &JournalFile) -> Result<()> {
-    let knobs = host.knobs().put_back(&journal.knobs).await;
+    let (management, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        journal.knobs.clone().into_iter().partition(|(name, _)| knob::is_management(name));
+    let knobs = host.knobs().put_back(&others).await;
     host.modules().unload(&journal.modules).await?;
     let tuning = host.snapshots().put_back(Part::Host, Occasion::End).await?;
-    if !journal.knobs.is_empty() || !tuning.set_again.is_empty() {
+    if !others.is_empty() || !tuning.set_again.is_empty() {
         // These settings decide which CPUs and NICs there are.
         host.survey().await?;
     }
@@ -87,11 +100,30 @@ async fn put_settings_back(host: &mut Host, journal: &JournalFile) -> Result<()>
     if journal.nic != host.config.nic {
         host.machine.interface.name.clone_from(&journal.nic);
     }
+    let managed = give_nic_back(host, journal, &management).await;
     let nic = put_nic_back(host, journal.nic_settings.as_ref()).await;
     host.machine.interface.name = surveyed_name;
 
     let host_wide = both((knobs, tuning.report(host.role())));
-    both((host_wide, nic)).map(drop)
+    both((host_wide, both((managed, nic)))).map(drop)
+}
+
+/// Gives the NIC back to its network manager. That may clear what was set by hand, so `put_nic_back` follows.
+async fn give_nic_back(
+    host: &mut Host,
+    journal: &JournalFile,
+    old_values: &BTreeMap<String, String>,
+) -> Result<()> {
+    // NetworkManager takes a NIC that still has our address for one that is set up by hand, and leaves its
+    // profile inactive.
+    if let Some(original) = &journal.nic_settings
+        && journal.has_managed_nic()
+        && manager::of_nic(host).await?.is_none()
+    {
+        let nic = host.nic().read().await?;
+        host.nic().converge(nic, original).await?;
+    }
+    host.knobs().put_back(old_values).await
 }
 
 /// `original` is `None` for a NIC that was left alone, which is only compared with the snapshot.

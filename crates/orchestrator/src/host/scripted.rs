@@ -12,6 +12,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use iommu_lab_types::Role;
+use itertools::Itertools;
 
 use super::{Host, HostConfig, scripts};
 use crate::base::error::RunError;
@@ -65,6 +66,9 @@ pub struct HostState {
     pub power_switch: Option<PathBuf>,
     /// The next orders to reboot are refused with these messages.
     pub reboot_refusals: VecDeque<&'static str>,
+    /// These are given in turn when the jobs of its start-up are listed, and then none.
+    pub startup_jobs: VecDeque<&'static str>,
+    pub absent_modules: Vec<&'static str>,
     /// The changes so far, each with its command's arguments.
     changes: Vec<(Change, Vec<String>)>,
     /// The output of scripts of the higher layers, by script.
@@ -110,6 +114,8 @@ impl ScriptedHost {
             journal: String::new(),
             power_switch: None,
             reboot_refusals: VecDeque::new(),
+            startup_jobs: VecDeque::new(),
+            absent_modules: Vec::new(),
             changes: Vec::new(),
             taught: HashMap::new(),
             boots: 0,
@@ -186,12 +192,21 @@ impl HostState {
             | scripts::READ_NIC
             | scripts::GRUB_READ_MENU
             | scripts::LIST_LOGINS
+            | scripts::LIST_FIREWALLS
+            | scripts::TRY_TOOLS
             | scripts::LIST_REBOOT_BLOCKERS => output.stdout = self.all_sections(),
             scripts::READ_BOOT_ID => {
                 output.stdout = self.early_boot_ids.pop_front().unwrap_or(self.answers["boot_id"].clone());
             }
             scripts::SYSTEMD_BOOT_READ_ENTRY => output.stdout = self.answers["entries"].clone(),
             scripts::CHECKSUM_KERNEL => output.stdout = self.answers["checksum"].clone(),
+            scripts::LIST_STARTUP_JOBS => {
+                output.stdout = self.startup_jobs.pop_front().unwrap_or_default().into()
+            }
+            scripts::LIST_ABSENT_MODULES => {
+                output.stdout =
+                    args.iter().filter(|name| self.absent_modules.contains(&name.as_str())).join("\n");
+            }
             scripts::CHECK_LINK => output.stdout = "ok".into(),
             // The host is idle, has no sockets and no tuning, and has every module loaded.
             scripts::LIST_TASKS

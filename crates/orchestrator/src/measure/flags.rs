@@ -1,6 +1,7 @@
 //! Points out what else may have held a trial back: the traffic tool, other processes, or the generator.
 
 use iommu_lab_counters::cpu::FULL_PCT;
+use iommu_lab_counters::ethtool;
 use iommu_lab_counters::processes::Usage;
 use iommu_lab_types::{Gbps, Metrics, Role, column};
 use itertools::Itertools;
@@ -145,6 +146,10 @@ pub(super) fn add_warnings(trial: &ParsedTrial<'_>, metrics: &Metrics, warnings:
     let has_full_core = metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= FULL_PCT);
     if has_full_core && !generator.sender_spins {
         warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
+    }
+    let statistics = &trial.window.whole().dut.end.nic_statistics;
+    if !dut.is_bypassed && ethtool::dropped_packets(&dut.driver, statistics).is_none() {
+        warnings.push(format!("{} is left empty: {}", column::DROP_PCT, ethtool::why_no_drops(&dut.driver)));
     }
     if dut.sender_spins {
         warnings.push("the DUT's CPU use is left empty, since iperf2 spins to pace itself; pacing = \"kernel\" does not, where the flows are fast enough for it".into());

@@ -46,6 +46,8 @@ pub struct Figures {
     /// The files that are derived from the raw ones, such as the series.
     pub files: RawFiles,
     pub rejection: Option<Rejection>,
+    /// Whether the IOMMU's counters printed only zeros.
+    pub are_counters_dead: bool,
 }
 
 /// Why a trial does not count.
@@ -94,7 +96,8 @@ fn derive_with(setup: &TrialSetup, point: &Settings, files: &RawFiles) -> Result
         Ok(metrics) => (metrics, None),
         Err(rejection) => (Metrics::new(), Some(rejection)),
     };
-    Ok(Figures { metrics, details: notes.details, warnings: notes.warnings, files: notes.files, rejection })
+    let Notes { details, warnings, files, are_counters_dead } = notes;
+    Ok(Figures { metrics, details, warnings, files, rejection, are_counters_dead })
 }
 
 impl<'a> ParsedTrial<'a> {

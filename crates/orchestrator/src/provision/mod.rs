@@ -9,10 +9,10 @@ use itertools::Itertools;
 
 use crate::base::ui;
 use crate::config::Experiment;
-use crate::host::Host;
+use crate::host::{Host, manager};
 use crate::shell::{Command, join};
 
-pub use tools::{BASICS, Manager, Need, needed, programs};
+pub use tools::{BASICS, Manager, Need, faulty, needed, programs};
 
 const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// pcm-iio reads the CPU's counters through it.
@@ -69,7 +69,7 @@ impl Step {
 pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Vec<Step>> {
     let (tools, role) = (needed(host, experiment), host.role());
     let mut steps = Vec::new();
-    for (tool, need) in tools.iter().copied().filter(|(tool, _)| !host.machine.tools.contains(tool.program)) {
+    for (tool, need) in tools.iter().copied().filter(|(tool, _)| !tool.is_on(&host.machine)) {
         match Manager::of(&host.machine) {
             Some(manager) => {
                 steps.push(Step::Install { manager, package: manager.package(tool, &host.machine), need })
@@ -103,6 +103,8 @@ pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Ve
         steps.extend((!found.settings.up).then(|| Step::LinkUp { nic: nic.clone() }));
         match host.config.address.clone() {
             _ if !found.ipv4.is_empty() => {}
+            // A network manager would soon remove the address. A run takes the NIC from it, and then sets it.
+            Some(_) if manager::of_nic(host).await?.is_some() => {}
             Some(address) => steps.push(Step::AddAddress { nic, address }),
             None => ui::warn(format_args!(
                 "{nic} on the {role} has no IPv4 address; add `address` to the testbed file"
@@ -110,6 +112,15 @@ pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Ve
         }
     }
     Ok(steps)
+}
+
+/// Fails if a tool that a run needs is there and does not work, which installing it would not change.
+pub async fn check_tools(host: &mut Host, experiment: Option<&Experiment>) -> Result<()> {
+    let required = needed(host, experiment).into_iter().filter(|(_, need)| *need == Need::Required);
+    match faulty(host, required.map(|(tool, _)| tool).collect_vec()).await?.pop() {
+        Some((_, fault)) => bail!(fault),
+        None => Ok(()),
+    }
 }
 
 /// Takes the steps, and checks that they had their effect.

@@ -1,27 +1,40 @@
 //! The programs that hosts need, and their packages.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
+use anyhow::Result;
 use iommu_lab_types::{Role, column};
+use itertools::Itertools;
 
 use crate::config::{Experiment, Extra};
-use crate::host::{BootChoice, CounterChoice, Host, Machine};
+use crate::host::{BootChoice, CounterChoice, Host, Machine, scripts};
+use crate::shell::{Command, Sections};
 use crate::workload::{self, Load, Tool};
 
 /// The tools that every run needs.
 pub const BASICS: [Tool; 7] = [
     Tool::named("ethtool"),
-    Tool { program: "ip", apt: "iproute2", dnf: "iproute" },
-    Tool { program: "ss", apt: "iproute2", dnf: "iproute" },
-    Tool { program: "ping", apt: "iputils-ping", dnf: "iputils" },
-    Tool { program: "flock", apt: "util-linux", dnf: "util-linux" },
-    Tool { program: "setsid", apt: "util-linux", dnf: "util-linux" },
-    Tool { program: "taskset", apt: "util-linux", dnf: "util-linux" },
+    Tool::named("ip").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
+    Tool::named("ss").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
+    Tool::named("ping").packaged_as("iputils-ping", "iputils").known_by("-V", "iputils"),
+    of_util_linux("flock"),
+    of_util_linux("setsid"),
+    of_util_linux("taskset"),
 ];
-const NFT: Tool = Tool { program: "nft", apt: "nftables", dnf: "nftables" };
-const KEXEC: Tool = Tool { program: "kexec", apt: "kexec-tools", dnf: "kexec-tools" };
-pub const PCM: Tool = Tool { program: "pcm-iio", apt: "pcm", dnf: "pcm" };
-const PERF: Tool = Tool { program: "perf", apt: "linux-perf", dnf: "perf" };
+/// Where this program is, opening our ports takes `nft`.
+const FIREWALLD: &str = "firewalld";
+const NFT: Tool = Tool::named("nft").packaged_as("nftables", "nftables");
+const KEXEC: Tool = Tool::named("kexec").packaged_as("kexec-tools", "kexec-tools");
+pub const PCM: Tool = Tool::named("pcm-iio").packaged_as("pcm", "pcm");
+const PERF: Tool = Tool::named("perf").packaged_as("linux-perf", "perf");
+/// The shell's exit statuses from here on mean that a program could not be started, or was killed.
+const FIRST_STATUS_OF_NO_START: u32 = 124;
+
+/// busybox has programs of the same names, which lack options that we use.
+const fn of_util_linux(program: &'static str) -> Tool {
+    Tool::named(program).packaged_as("util-linux", "util-linux").known_by("--version", "util-linux")
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -32,7 +45,12 @@ pub enum Need {
 
 /// Returns the names of the programs that a host's `PATH` is searched for.
 pub fn programs() -> impl Iterator<Item = &'static str> {
-    BASICS.into_iter().chain(workload::all_tools()).chain([KEXEC, NFT]).map(|tool| tool.program)
+    BASICS
+        .into_iter()
+        .chain(workload::all_tools())
+        .chain([KEXEC, NFT])
+        .flat_map(Tool::names)
+        .chain([FIREWALLD])
 }
 
 /// Returns the tools that a host needs for an experiment, or for the usual ones if none is given.
@@ -56,10 +74,47 @@ pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)>
     if host.config.boot == BootChoice::Kexec {
         tools.push((KEXEC, Need::Required));
     }
+    if host.config.open_firewall && host.machine.tools.contains(FIREWALLD) {
+        tools.push((NFT, Need::Required));
+    }
     if host.role() == Role::Dut {
         tools.extend(tools_for_counters(host, experiment).into_iter().map(|tool| (tool, Need::Useful)));
     }
     tools
+}
+
+/// Runs each of these tools that is installed. Returns those that cannot start or are another program of
+/// the same name, each with a message that ends in its cure. The counters' tools are tried by their collectors.
+pub async fn faulty(host: &mut Host, tools: impl IntoIterator<Item = Tool>) -> Result<Vec<(Tool, String)>> {
+    let tools = tools.into_iter().unique().filter(|tool| ![PCM, PERF].contains(tool));
+    let installed = tools.filter_map(|tool| Some((tool, tool.name_on(&host.machine)?))).collect_vec();
+    let command = Command::new("try the tools", scripts::TRY_TOOLS)
+        .args(installed.iter().flat_map(|(tool, name)| [*name, tool.trial_option]))
+        .limit(Duration::from_secs(120));
+    let output = host.run(command).await?;
+    let answers = Sections::of(&output);
+    let fault = |(tool, name): (Tool, &str)| {
+        let mut lines = answers.get(name).lines();
+        let status: u32 = lines.next()?.parse().ok()?;
+        let has_sign = lines.clone().any(|line| line.to_lowercase().contains(tool.sign));
+        let said = lines.next().unwrap_or("nothing");
+        let problem = match (status, has_sign) {
+            (FIRST_STATUS_OF_NO_START.., _) => "cannot start",
+            (_, false) => "is another program of that name, or broken",
+            (_, true) => return None,
+        };
+        let package = Manager::of(&host.machine)
+            .map_or(tool.apt.into(), |manager| manager.package(tool, &host.machine));
+        Some((
+            tool,
+            format!(
+                "the {}'s {name} {problem}: `{name} {}` prints `{said}`; reinstall the package {package}, and see which file `sudo which -a {name}` finds first",
+                host.role(),
+                tool.trial_option
+            ),
+        ))
+    };
+    Ok(installed.into_iter().filter_map(fault).collect())
 }
 
 fn tools_for_loads(loads: &[Load], role: Role) -> Vec<Tool> {

@@ -1,20 +1,17 @@
-//! A lasting shell on a host, over ssh2 in non-blocking mode.
+//! A lasting shell on a host.
 //!
 //! Commands are written to the shell's input and end with a marker of ours. That costs one round trip
 //! each, and leaves no doubt about the status, which libssh2 gives as 0 when none has arrived.
 
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
-use ssh2::{BlockDirections, Channel, ExtendedData};
-use tokio::io::Interest;
-use tokio::time::timeout;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::login::{Login, login};
+use super::native::Native;
+use super::openssh::OpenSsh;
 use super::target::Target;
-use super::wire::RECHECK_MS;
 use super::{Output, sections};
 use crate::base::clock::now;
 use crate::base::error::RunError;
@@ -23,38 +20,32 @@ use crate::base::prompt;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
-/// An account other than root may lack the sbin folders, and tools print numbers by the locale.
+/// An account other than root may lack the sbin folders, and RHEL's sudo leaves out /usr/local. Tools print numbers by the locale.
 /// The lock and the jobs' watcher tell by the shell's process whether we are still there.
-const ENVIRONMENT: &str =
-    "export LC_ALL=C PATH=\"$PATH:/usr/local/sbin:/usr/sbin:/sbin\" IOMMU_LAB_SHELL=$$; umask 022; cd /\n";
+const ENVIRONMENT: &str = "export LC_ALL=C PATH=\"$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin\" IOMMU_LAB_SHELL=$$; umask 022; cd /\n";
+
+/// What carries the shell's input and output.
+enum Transport {
+    Native(Native),
+    OpenSsh(OpenSsh),
+}
 
 pub(super) struct Connection {
-    channel: Channel,
-    login: Login,
-    /// The login's socket, of whichever kind, registered with tokio for its events alone.
-    events: tokio::net::UnixStream,
+    transport: Transport,
+    /// What has been read beyond the end of the last answer.
+    unread: Vec<u8>,
     pub marker: String,
 }
 
 impl Connection {
     pub async fn as_root(target: &Target) -> Result<Self> {
-        let owned = target.clone();
-        let (login, channel) = prompt::on_own_thread(move || {
-            let login = login(&owned)?;
-            let mut channel = login.session.channel_session()?;
-            // Only login files write there; our commands' errors come back within their answers.
-            channel.handle_extended_data(ExtendedData::Ignore)?;
-            // The account's own shell, whichever it is, has only this word to understand.
-            channel.exec("sh")?;
-            anyhow::Ok((login, channel))
-        })
-        .await??;
-        login.session.set_blocking(false);
-        let socket = UnixStream::from(login.wire.socket.try_clone()?);
-        socket.set_nonblocking(true)?;
-        let events = tokio::net::UnixStream::from_std(socket)?;
+        let native = if target.needs_openssh { None } else { Native::open(target).await? };
+        let transport = match native {
+            Some(native) => Transport::Native(native),
+            None => Transport::OpenSsh(OpenSsh::open(target).await?),
+        };
         let mut connection =
-            Self { channel, login, events, marker: format!("iommu-lab-{}", short_hash(now())) };
+            Self { transport, unread: Vec::new(), marker: format!("iommu-lab-{}", short_hash(now())) };
         let start = async {
             // What the login files print comes before the first answer.
             connection.exchange("true").await?;
@@ -68,6 +59,10 @@ impl Connection {
             .await
             .ok_or(RunError::LoginRefused(stalled.into()))??;
         Ok(connection)
+    }
+
+    pub fn uses_openssh(&self) -> bool {
+        matches!(self.transport, Transport::OpenSsh(_))
     }
 
     /// Returns the word with which the prelude's `section` begins a heading.
@@ -91,21 +86,15 @@ impl Connection {
     }
 
     pub async fn send(&mut self, text: &str) -> io::Result<()> {
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            match self.channel.write(rest) {
-                Ok(0) => self.ready().await?,
-                Ok(written) => rest = &rest[written..],
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.ready().await?,
-                Err(error) => return Err(error),
-            }
+        match &mut self.transport {
+            Transport::Native(native) => native.write_all(text.as_bytes()).await,
+            Transport::OpenSsh(ssh) => ssh.stream.write_all(text.as_bytes()).await,
         }
-        Ok(())
     }
 
     pub async fn receive(&mut self) -> io::Result<Output> {
         let end = format!("\n{}.\n", self.marker);
-        let mut answer = Vec::new();
+        let mut answer = std::mem::take(&mut self.unread);
         let mut buffer = vec![0; 1 << 16];
         let mut searched = 0;
         let length = loop {
@@ -115,17 +104,18 @@ impl Connection {
                 break searched + at;
             }
             searched = answer.len().saturating_sub(end.len());
-            match self.channel.read(&mut buffer) {
-                Ok(0) if self.channel.eof() => return Err(io::Error::other("the host closed it")),
-                Ok(0) => self.ready().await?,
-                Ok(_) if answer.len() > MAX_OUTPUT_BYTES => {
-                    return Err(io::Error::other("more than 1 GiB of output"));
-                }
-                Ok(length) => answer.extend_from_slice(&buffer[..length]),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.ready().await?,
-                Err(error) => return Err(error),
+            let length = match &mut self.transport {
+                Transport::Native(native) => native.read(&mut buffer).await?,
+                Transport::OpenSsh(ssh) => ssh.stream.read(&mut buffer).await?,
+            };
+            if length == 0 {
+                return Err(io::Error::other("the host closed it"));
+            } else if answer.len() > MAX_OUTPUT_BYTES {
+                return Err(io::Error::other("more than 1 GiB of output"));
             }
+            answer.extend_from_slice(&buffer[..length]);
         };
+        self.unread = answer.split_off(length + end.len());
         let answer = String::from_utf8_lossy(&answer[..length]);
         let output = answer.rsplit_once(&format!("\n{} ", self.marker)).and_then(|(stdout, trailer)| {
             let (status, stderr) = trailer.split_once('\n')?;
@@ -133,31 +123,5 @@ impl Connection {
             Some(Output { status: status.parse().ok()?, stdout, stderr: stderr.into() })
         });
         output.ok_or_else(|| io::Error::other("the answer lacks its status"))
-    }
-
-    /// Waits until libssh2 can go on.
-    async fn ready(&self) -> io::Result<()> {
-        let interest = match self.login.session.block_directions() {
-            BlockDirections::Outbound => Interest::WRITABLE,
-            BlockDirections::Both => Interest::READABLE | Interest::WRITABLE,
-            BlockDirections::Inbound | BlockDirections::None => Interest::READABLE,
-        };
-        if let Ok(event) =
-            timeout(Duration::from_millis(RECHECK_MS.into()), self.events.ready(interest)).await
-        {
-            if event?.is_read_closed() {
-                // A closed socket stays ready, and would be polled without a pause.
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            // libssh2 does the reading, so tokio must be told to wait for the next event.
-            self.events.try_io(interest, || Err::<(), _>(io::ErrorKind::WouldBlock.into())).ok();
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.login.wire.cut();
     }
 }

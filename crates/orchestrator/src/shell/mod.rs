@@ -1,17 +1,19 @@
 //! Running commands on a host, as root.
 
+mod askpass;
 mod connection;
 mod echo;
 mod known_hosts;
-mod login;
+mod native;
+mod openssh;
 mod passwords;
 mod sections;
 mod ssh;
+mod ssh_log;
 mod sudo;
 mod target;
 #[cfg(test)]
 pub mod testing;
-mod wire;
 
 use std::time::Duration;
 
@@ -19,6 +21,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use itertools::Itertools;
 
+pub use askpass::relay_question;
 pub use sections::Sections;
 pub use ssh::Ssh;
 pub use target::{Destination, LoginSettings, expand_home};
@@ -97,11 +100,12 @@ pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).join(" ")
 }
 
-/// Reads `text` as the output of `ssh -G` and as a `known_hosts` file, for the fuzzer. Returns the
-/// algorithms of the keys on file.
+/// Reads `text` as the output of `ssh -G`, as its log and as a `known_hosts` file, for the fuzzer. Returns
+/// the algorithms of the keys on file.
 #[cfg(any(test, feature = "fuzz"))]
 pub fn read_ssh_files(text: &str, settings: &LoginSettings) -> Option<String> {
-    let (target, _) = target::Target::parse(text, "lab", settings, 0);
+    let (target, _) = target::Target::parse(text, &"lab".parse().ok()?, settings, 0);
+    _ = ssh_log::SshLog::new(text).failure(&target, None);
     known_hosts::KnownKeys::parse(text, &target, &ssh2::Session::new().ok()?).algorithms()
 }
 

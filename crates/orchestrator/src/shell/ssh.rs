@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::echo::Echo;
 use super::target::Target;
 use super::{Command, LoginSettings, Output, Shell};
-use crate::base::error::{RunError, SudoRefusal};
+use crate::base::error::{RunError, SudoRefusal, ends_the_run};
 use crate::base::prompt;
 
 /// How long past a command's own limit a silent host is waited for.
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(10);
 pub struct Ssh {
     role: Role,
     settings: LoginSettings,
-    /// The target of the first login. Later ones reuse it, and so depend on no file that may change overnight.
+    /// The target of the first login. Later ones reuse it, and ask nothing.
     target: Option<Target>,
     connection: Option<Connection>,
 }
@@ -38,12 +38,13 @@ impl Ssh {
         let answers = prompt::answers_so_far();
         let connection = match Connection::as_root(&target).await {
             // sshd hangs up on a login that waits too long for the user.
-            Err(error) if RunError::of(&error).is_none() && prompt::answers_so_far() > answers => {
-                Connection::as_root(&target).await
+            Err(error) if !ends_the_run(&error) && prompt::answers_so_far() > answers => {
+                Connection::as_root(&target.clone().without_questions_about_keys()).await
             }
             outcome => outcome,
         }?;
-        self.target = Some(target.unattended());
+        // sshd holds each failed attempt against the client, so ssh2 does not try again what it could not do.
+        self.target = Some(Target { needs_openssh: connection.uses_openssh(), ..target.unattended() });
         Ok(connection)
     }
 

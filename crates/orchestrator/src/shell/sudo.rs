@@ -28,22 +28,28 @@ impl Connection {
         let unasked = self.exchange("LC_ALL=C sudo -n -k sh -c true").await?;
         let (option, password) = match unasked.status {
             0 => ("-n", String::new()),
-            _ if unasked.stderr.contains("required") => ("-S -k -p ''", self.find_password(target).await?),
+            _ if unasked.stderr.contains("required") => {
+                ("-S -k -p ''", self.find_password(target).await? + "\n")
+            }
             _ => return Err(refusal(target, &unasked.stderr)),
         };
         // A shell reads ahead, so nothing is sent until the reader that it is meant for has announced
-        // itself. Root's shell skips to the marker, so a password that sudo left unread is never run.
+        // itself. So does sudo-rs, which loses whatever comes with the password. Root's shell skips to the
+        // marker, so a password that sudo left unread is never run.
         let announce = self.announcement();
         let marker = self.marker.clone();
-        let root =
-            format!(r#"while read -r line && [ "$line" != {marker} ]; do :; done; {announce}; exec sh"#);
+        let root = format!(
+            r#"{announce}; while read -r line && [ "$line" != {marker} ]; do :; done; {announce}; exec sh"#
+        );
         self.send(&format!(
             "{announce}; exec sudo {option} env SSH_CONNECTION=\"$SSH_CONNECTION\" sh -c {}\n",
             quote(&root)
         ))
         .await?;
         self.receive().await?;
-        self.send(&format!("{password}\n{marker}\n")).await?;
+        self.send(&password).await?;
+        self.receive().await?;
+        self.send(&format!("{marker}\n")).await?;
         self.receive().await?;
         Ok(())
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 use nix::unistd::{Uid, User};
 use tokio::process::Command;
 
@@ -16,6 +15,21 @@ use crate::base::error::fatal;
 
 /// A longer chain can only come from a jump host that is configured to be reached through itself.
 const MAX_HOPS: usize = 8;
+/// How long a host may take to accept a connection, and again to greet us.
+pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// sshd can wait this long for a name server that is down.
+pub(super) const LOGIN_LIMIT: Duration = Duration::from_secs(30);
+/// Options that ssh2 would pass over. `ssh -G` prints them only if they are set.
+const OPTIONS_FOR_OPENSSH: [&str; 8] = [
+    "bindaddress",
+    "bindinterface",
+    "certificatefile",
+    "identityagent",
+    "pkcs11provider",
+    "proxycommand",
+    "proxyjump",
+    "revokedhostkeys",
+];
 
 /// The `ssh` key of a testbed file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +52,8 @@ pub struct LoginSettings {
 /// Everything that is needed to log in.
 #[derive(Debug, Clone)]
 pub(super) struct Target {
+    /// The host as the user has named it, by which OpenSSH finds its configuration.
+    pub destination: Destination,
     pub user: String,
     pub host: String,
     pub port: u16,
@@ -47,10 +63,14 @@ pub(super) struct Target {
     pub key_is_named: bool,
     pub identities_only: bool,
     pub known_hosts: Vec<PathBuf>,
-    pub on_unknown_key: UnknownKey,
-    pub hashes_known_hosts: bool,
+    /// Whether those differ from the files that OpenSSH would read by itself.
+    pub has_own_known_hosts: bool,
     pub route: Route,
-    /// Whether the user may be asked for a secret, or about a host key.
+    /// Whether it is known that ssh2 cannot log in.
+    pub needs_openssh: bool,
+    /// Whether the user may be asked for a key's passphrase, or about a host key.
+    pub may_ask_about_keys: bool,
+    /// Whether this is the first login, for which the user is there.
     pub may_ask: bool,
 }
 
@@ -58,16 +78,8 @@ pub(super) struct Target {
 pub(super) enum Route {
     Direct,
     Jump(Box<Target>),
-    /// A `ProxyCommand`, with its tokens filled in.
-    Command(String),
-}
-
-/// OpenSSH's `StrictHostKeyChecking`. A changed key is refused whatever it says.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum UnknownKey {
-    Ask,
-    Accept,
-    Refuse,
+    /// A `ProxyCommand` of the user's configuration.
+    Command,
 }
 
 impl FromStr for Destination {
@@ -105,6 +117,24 @@ impl Destination {
     /// Reads a list of jump hosts in the form of `ProxyJump`.
     pub fn chain(text: &str) -> Result<Vec<Self>, Diagnostic> {
         text.split(',').map(str::parse).collect()
+    }
+
+    /// Returns the arguments that end a command line of `ssh` for this host.
+    pub(super) fn ssh_arguments(&self) -> Vec<String> {
+        let mut arguments = Vec::new();
+        if let Some((_, home)) = moved_home() {
+            let file = home.join(".ssh/config");
+            let file = if file.exists() { file } else { "/dev/null".into() };
+            arguments.extend(["-F".into(), file.to_string_lossy().into_owned()]);
+        }
+        if let Some(user) = &self.user {
+            arguments.extend(["-l".into(), user.clone()]);
+        }
+        if let Some(port) = self.port {
+            arguments.extend(["-p".into(), port.to_string()]);
+        }
+        arguments.push(self.host.clone());
+        arguments
     }
 
     /// Returns `[user@]host`, without the port.
@@ -154,11 +184,25 @@ impl Target {
 
     /// Returns the target for the logins that follow a reboot, when nobody is there to answer a question.
     pub fn unattended(self) -> Self {
-        let route = match self.route {
-            Route::Jump(jump) => Route::Jump(Box::new(jump.unattended())),
-            route => route,
-        };
-        Self { route, may_ask: false, ..self }
+        Self { may_ask: false, ..self.without_questions_about_keys() }
+    }
+
+    pub fn without_questions_about_keys(self) -> Self {
+        Self { may_ask_about_keys: false, ..self }
+    }
+
+    /// Returns this host and then its jump hosts, the one nearest to it first.
+    pub fn hops(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |hop| match &hop.route {
+            Route::Jump(jump) => Some(jump),
+            Route::Direct | Route::Command => None,
+        })
+    }
+
+    /// Returns the key files that OpenSSH must be told of, since it would not find them by itself.
+    pub fn own_key_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let has_own = self.key_is_named || moved_home().is_some();
+        self.key_files.iter().filter(move |file| has_own && file.exists())
     }
 
     /// Asks `ssh -G`, which contacts no host, so that `Include`, `Match` and tokens mean what they
@@ -169,25 +213,15 @@ impl Target {
         settings: &LoginSettings,
         hops: usize,
     ) -> Result<Self> {
-        let Destination { user, host, port } = place;
+        let host = &place.host;
         if hops > MAX_HOPS {
             return Err(fatal(format!(
                 "the jump host {host} is reached through itself; give it `ProxyJump none` in ~/.ssh/config"
             )));
         }
         let mut ssh = Command::new("ssh");
-        ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
-        if let Some((_, home)) = moved_home() {
-            let file = home.join(".ssh/config");
-            ssh.arg("-F").arg(if file.exists() { file } else { "/dev/null".into() });
-        }
-        if let Some(user) = user {
-            ssh.args(["-l", user]);
-        }
-        if let Some(port) = port {
-            ssh.args(["-p", &port.to_string()]);
-        }
-        let output = tokio::time::timeout(Duration::from_secs(30), ssh.arg(host).output())
+        ssh.arg("-G").args(place.ssh_arguments()).stdin(Stdio::null()).kill_on_drop(true);
+        let output = tokio::time::timeout(Duration::from_secs(30), ssh.output())
             .await
             .context("`ssh -G` did not end")?;
         let output = output.map_err(|error| fatal(format!("cannot run ssh to read ~/.ssh/config ({error}); install it: sudo apt-get install openssh-client")))?;
@@ -199,7 +233,7 @@ impl Target {
         }
 
         let (mut target, configured) =
-            Self::parse(&String::from_utf8_lossy(&output.stdout), host, settings, hops);
+            Self::parse(&String::from_utf8_lossy(&output.stdout), place, settings, hops);
         let jumps = match configured {
             Some(list) if jumps.is_empty() => {
                 Destination::chain(&list).map_err(|bad| fatal(format!("ProxyJump: {}", bad.problem)))?
@@ -207,13 +241,19 @@ impl Target {
             _ => jumps.to_vec(),
         };
         if let Some((last, before)) = jumps.split_last() {
+            target.needs_openssh = true;
             target.route = Route::Jump(Box::new(Box::pin(Self::at(last, before, settings, hops + 1)).await?));
         }
         Ok(target)
     }
 
-    /// Reads what `ssh -G NAME` printed. Its `ProxyJump` is returned beside it, and is not yet in the route.
-    pub fn parse(text: &str, name: &str, settings: &LoginSettings, hops: usize) -> (Self, Option<String>) {
+    /// Reads what `ssh -G` printed for `place`. Its `ProxyJump` is returned beside it, and is not yet in the route.
+    pub fn parse(
+        text: &str,
+        place: &Destination,
+        settings: &LoginSettings,
+        hops: usize,
+    ) -> (Self, Option<String>) {
         let moved_home = moved_home();
         let all = |key: &'static str| {
             text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
@@ -228,36 +268,33 @@ impl Target {
         let known_hosts =
             all("userknownhostsfile").chain(all("globalknownhostsfile")).flat_map(str::split_whitespace);
         let user = first("user").unwrap_or("root");
-        let host = first("hostname").unwrap_or(name);
+        let host = first("hostname").unwrap_or(&place.host);
         // `ssh -G` leaves the tokens in these paths as they are.
         let key_file = |path: &str| file(&path.replace("%d", "~").replace("%h", host).replace("%r", user));
         let port = first("port").and_then(|port| port.parse().ok()).unwrap_or(22);
-        let fill = |part: &str| {
-            part.replace("%h", host).replace("%p", &port.to_string()).replace("%r", user).replace("%n", name)
-        };
-        let route = first("proxycommand")
-            .map_or(Route::Direct, |line| Route::Command(line.split("%%").map(fill).join("%")));
         // The testbed's own files replace the configured ones for its host, and join them for a jump host.
         let files = |named: &Option<PathBuf>, configured: Vec<PathBuf>| {
             let is_replaced = named.is_some() && hops == 0;
             named.iter().cloned().chain(configured.into_iter().filter(|_| !is_replaced)).collect()
         };
+        let key_files: Vec<PathBuf> =
+            files(&settings.identity_file, all("identityfile").map(key_file).collect());
+        let has_certificate = |key: &PathBuf| Path::new(&format!("{}-cert.pub", key.display())).exists();
         let target = Self {
+            destination: place.clone(),
+            needs_openssh: OPTIONS_FOR_OPENSSH.into_iter().any(|option| first(option).is_some())
+                || key_files.iter().any(has_certificate),
             user: user.into(),
             host: host.into(),
             port,
             host_key_alias: first("hostkeyalias").map(Into::into),
-            key_files: files(&settings.identity_file, all("identityfile").map(key_file).collect()),
+            key_files,
             key_is_named: settings.identity_file.is_some(),
             identities_only: first("identitiesonly") == Some("yes"),
             known_hosts: files(&settings.known_hosts, known_hosts.map(file).collect()),
-            on_unknown_key: match first("stricthostkeychecking") {
-                Some("accept-new" | "false" | "no") => UnknownKey::Accept,
-                Some("true" | "yes") => UnknownKey::Refuse,
-                _ => UnknownKey::Ask,
-            },
-            hashes_known_hosts: first("hashknownhosts") == Some("yes"),
-            route,
+            has_own_known_hosts: settings.known_hosts.is_some() || moved_home.is_some(),
+            route: if first("proxycommand").is_some() { Route::Command } else { Route::Direct },
+            may_ask_about_keys: true,
             may_ask: true,
         };
         (target, first("proxyjump").map(Into::into))

@@ -7,7 +7,7 @@ use anyhow::Result;
 use iommu_lab_sim::preset_text;
 use iommu_lab_types::did_you_mean;
 
-use super::vm::Guests;
+use super::vm::{GuestKind, Guests};
 use crate::base::error::bad_input;
 use crate::config::{SimulatedMachine, TestbedConfig};
 use crate::host::BootChoice;
@@ -25,7 +25,7 @@ pub enum Choice {
 /// Two hosts.
 pub enum Lab {
     File(Box<TestbedConfig>),
-    Vm,
+    Vm(GuestKind),
 }
 
 impl Choice {
@@ -33,8 +33,10 @@ impl Choice {
     pub fn of(argument: Option<&Path>) -> Result<Option<Self>> {
         let path = argument.unwrap_or(Path::new(DEFAULT_FILE));
         let named = path.to_string_lossy();
-        if named == "vm" {
-            return Ok(Some(Self::Lab(Lab::Vm)));
+        if named == "vm" || (named.starts_with("vm:") && !path.is_file()) {
+            let kind = GuestKind::named(&named)
+                .map_err(|hint| bad_input(format!("there is no testbed `{named}`; {hint}")))?;
+            return Ok(Some(Self::Lab(Lab::Vm(kind))));
         }
         // A testbed file that happens to be called `sim` still means its hosts.
         if !path.is_file()
@@ -53,10 +55,11 @@ impl Choice {
         if argument.is_none() {
             return Ok(None);
         }
-        let near = preset_text(&named).map(|_| format!("sim:{named}"));
+        let as_guests = GuestKind::named(&format!("vm:{named}")).ok().map(|kind| kind.to_string());
+        let near = preset_text(&named).map(|_| format!("sim:{named}")).or(as_guests);
         let hint = match near.or_else(|| did_you_mean(&named, ["vm", "sim"]).map(Into::into)) {
             Some(name) => format!("did you mean `{name}`?"),
-            None => "name a testbed file, `vm`, `sim` or `sim:PRESET`".into(),
+            None => "name a testbed file, `vm`, `vm:NAME`, `sim` or `sim:PRESET`".into(),
         };
         Err(bad_input(format!("there is no testbed `{named}`; {hint}")))
     }
@@ -107,7 +110,8 @@ impl Choice {
                 reboot: Duration::ZERO,
                 is_real_time: false,
             },
-            Some(Self::Lab(Lab::Vm)) => on_hosts(8, 20),
+            Some(Self::Lab(Lab::Vm(GuestKind::Server))) => on_hosts(10, 90),
+            Some(Self::Lab(Lab::Vm(_))) => on_hosts(8, 20),
             Some(Self::Lab(Lab::File(_))) | None => on_hosts(3, 180),
         }
     }
@@ -118,8 +122,8 @@ impl Lab {
     pub async fn start(self) -> Result<(TestbedConfig, Option<Guests>)> {
         match self {
             Self::File(config) => Ok((*config, None)),
-            Self::Vm => {
-                let guests = Guests::for_one_run().await?;
+            Self::Vm(kind) => {
+                let guests = Guests::for_one_run(kind).await?;
                 Ok((guests.config()?, Some(guests)))
             }
         }

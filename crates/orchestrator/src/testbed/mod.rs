@@ -18,7 +18,7 @@ use crate::measure::series;
 use crate::plan::{Group, Plan, Trial};
 
 pub use choice::{Choice, DEFAULT_FILE, Lab};
-pub use hosts::{Hosts, refuse_unsafe};
+pub use hosts::{Hosts, Leave, Preflight, refuse_unsafe};
 
 /// The steps of a run, in their order. An error that is no `RunError` fails only the trial at hand, or
 /// the trials of the boot at hand.

@@ -17,6 +17,11 @@ const SPARE_S: u64 = 5;
 pub struct UserCommands;
 
 impl Workload for UserCommands {
+    /// The user's programs may use any port, on either host.
+    fn listener(&self) -> Option<Role> {
+        None
+    }
+
     fn all_tools(&self) -> &'static [Tool] {
         &[]
     }

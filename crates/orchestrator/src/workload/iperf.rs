@@ -6,9 +6,12 @@ use itertools::Itertools;
 
 use super::{Goodput, Load, Sender, Side, Tool, Workload, WorkloadContext, WorkloadPlan};
 
-pub const IPERF2: Tool = Tool::named("iperf");
-pub const IPERF3: Tool = Tool::named("iperf3");
+/// On some systems `iperf` is iperf3 by another name.
+pub const IPERF2: Tool = Tool::named("iperf").known_by("-v", "iperf version 2");
+pub const IPERF3: Tool = Tool::named("iperf3").known_by("-v", "iperf 3");
 
+/// iperf2 waits for its UDP sockets with `select`, and aborts once one of them has the number 1024.
+const IPERF2_MAX_UDP_FLOWS: u32 = 1000;
 const IPERF3_MAX_STREAMS: u32 = 128;
 const IPERF3_MAX_PROCESSES: u32 = 64;
 /// iperf3 refuses a longer test, and a larger write.
@@ -89,6 +92,11 @@ impl Iperf {
             return Err(format!("{BLOCK_BYTES}={block}: iperf3 writes at most {IPERF3_MAX_BLOCK_BYTES}"));
         }
         let is_tcp = protocol == Protocol::Tcp;
+        if self == Self::Two && !is_tcp && flows > IPERF2_MAX_UDP_FLOWS {
+            return Err(format!(
+                "{FLOWS}={flows}: iperf2 aborts with more than {IPERF2_MAX_UDP_FLOWS} UDP flows; use fewer, or --set workload=iperf3"
+            ));
+        }
         let udp_option = if is_tcp { "" } else { "-u" };
         let pacing = flow_rate.map(|rate| self.pacing(context, protocol, rate)).transpose()?;
         let asked_rate = if is_tcp { flow_rate } else { flow_rate.or(Some(UNLIMITED_UDP)) };

@@ -10,11 +10,15 @@ use super::{
 };
 use crate::host::JobOutput;
 
-const MEMCACHED: Tool = Tool::named("memcached");
-const MEMCASLAP: Tool =
-    Tool { program: "memcaslap", apt: "libmemcached-tools", dnf: "libmemcached-awesome-tools" };
-const REDIS_SERVER: Tool = Tool { program: "redis-server", apt: "redis-server", dnf: "redis" };
-const REDIS_BENCHMARK: Tool = Tool { program: "redis-benchmark", apt: "redis-tools", dnf: "redis" };
+const MEMCACHED: Tool = Tool::named("memcached").known_by("-V", "memcached");
+const MEMCASLAP: Tool = Tool::named("memcaslap")
+    .also_called("memaslap")
+    .packaged_as("libmemcached-tools", "libmemcached-awesome-tools")
+    .known_by("--help", "memcached");
+const REDIS_SERVER: Tool =
+    Tool::named("redis-server").packaged_as("redis-server", "redis").known_by("--version", "v=");
+const REDIS_BENCHMARK: Tool =
+    Tool::named("redis-benchmark").packaged_as("redis-tools", "redis").known_by("--help", "-benchmark");
 
 /// The size of a key in both papers that ran memcached.
 const KEY_BYTES: u32 = 64;
@@ -75,7 +79,8 @@ impl Workload for Memcached {
         );
         let threads = context.threads(Role::Generator, flows);
         let client = format!(
-            "memcaslap -s {address}:{port} -F mix -T {threads} -c {flows} -w 1k -S 1s -t {}s",
+            "{} -s {address}:{port} -F mix -T {threads} -c {flows} -w 1k -S 1s -t {}s",
+            MEMCASLAP.name_on(&context.generator.host.machine).unwrap_or(MEMCASLAP.program),
             context.limit.as_secs()
         );
         let programs = vec![

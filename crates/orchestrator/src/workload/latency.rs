@@ -12,7 +12,7 @@ use super::{
 use crate::host::JobOutput;
 
 const SOCKPERF: Tool = Tool::named("sockperf");
-const NETPERF: Tool = Tool::named("netperf");
+const NETPERF: Tool = Tool::named("netperf").known_by("-V", "netperf");
 const NETSERVER: Tool = Tool { program: "netserver", ..NETPERF };
 
 /// A message must hold sockperf's own header.

@@ -145,6 +145,11 @@ impl Load {
         }
     }
 
+    /// See [`Workload::listener`].
+    pub fn listener(&self) -> Option<Role> {
+        self.workload.listener()
+    }
+
     /// See [`Workload::can_probe_the_link`].
     pub fn can_probe_the_link(&self) -> bool {
         self.workload.can_probe_the_link()

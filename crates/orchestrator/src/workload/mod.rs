@@ -12,6 +12,7 @@ mod storage;
 mod testpmd;
 #[cfg(test)]
 mod tests;
+mod tool;
 mod web;
 
 use iommu_lab_types::{Direction, Metrics, Role, WorkloadName, column};
@@ -23,6 +24,7 @@ use crate::host::JobOutput;
 pub use iperf::{IPERF2 as DEFAULT_TOOL, IPERF3 as SPARE_TOOL};
 pub use load::Load;
 pub use plan::{End, Goodput, Program, Ready, RequestShape, Sender, Side, WorkloadContext, WorkloadPlan};
+pub use tool::Tool;
 
 fn named(name: WorkloadName) -> &'static dyn Workload {
     match name {
@@ -42,21 +44,6 @@ fn named(name: WorkloadName) -> &'static dyn Workload {
 /// Returns the programs of every workload, each once.
 pub fn all_tools() -> impl Iterator<Item = Tool> {
     WorkloadName::iter().flat_map(|name| named(name).all_tools()).copied().unique()
-}
-
-/// A program that a host needs, with its package on each family of distributions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Tool {
-    pub program: &'static str,
-    pub apt: &'static str,
-    pub dnf: &'static str,
-}
-
-impl Tool {
-    /// Returns a tool whose packages have the program's own name.
-    pub const fn named(program: &'static str) -> Self {
-        Self { program, apt: program, dnf: program }
-    }
 }
 
 /// When a workload loads kernel modules, or changes something else that a host's other users would feel.
@@ -120,6 +107,11 @@ pub trait Workload: Sync {
 
     fn host_wide_changes(&self) -> HostWideChanges {
         HostWideChanges::Never
+    }
+
+    /// The host that its connections come in to, on ports of ours. A firewall there must let them through.
+    fn listener(&self) -> Option<Role> {
+        Some(Role::Dut)
     }
 
     /// Whether one flow of it starts quickly and changes nothing, so that it can be tried before the first reboot.

@@ -148,9 +148,9 @@ impl WorkloadPlan {
             self.fixtures.iter().map(|(role, _)| *role),
         );
         match roles.find(|role| !load.needs(*role)) {
-            Some(role) => Err(format!(
-                "{load} uses the {role} without ready_when_it_prints so; this is a fault in iommu-lab"
-            )),
+            Some(role) => {
+                Err(format!("{load} uses the {role} without saying so; this is a fault in iommu-lab"))
+            }
             None => Ok(()),
         }
     }

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::host::{JobOutput, Knob};
 
-const FIO: Tool = Tool::named("fio");
+/// Python's Fiona has a program of the same name.
+const FIO: Tool = Tool::named("fio").known_by("--version", "fio-");
 const SECTOR_BYTES: u32 = 512;
 /// The most that NVMe/TCP's headers add to a block.
 const HEADER_BYTES: u32 = 128;
@@ -38,6 +39,10 @@ impl Workload for Fio {
 
     fn takes(&self, _: &Load, factor: &str) -> bool {
         factor == column::DIRECTION
+    }
+
+    fn listener(&self) -> Option<Role> {
+        Some(Role::Generator)
     }
 
     fn host_wide_changes(&self) -> HostWideChanges {

@@ -14,7 +14,7 @@ use super::{
 use crate::factor;
 use crate::host::{JobOutput, Knob};
 
-const TESTPMD: Tool = Tool { program: "dpdk-testpmd", apt: "dpdk-dev", dnf: "dpdk" };
+const TESTPMD: Tool = Tool::named("dpdk-testpmd").packaged_as("dpdk-dev", "dpdk").known_by("--help", "eal");
 const SMALL_PAGE_KIB: u32 = 4;
 const HUGE_PAGE_KIB: u32 = 2048;
 const GIANT_PAGE_KIB: u32 = 1 << 20;
@@ -70,6 +70,10 @@ impl Workload for Testpmd {
 
     fn bypasses_kernel(&self, role: Role) -> bool {
         role == Role::Dut
+    }
+
+    fn listener(&self) -> Option<Role> {
+        None
     }
 
     fn pins_its_threads(&self) -> bool {

@@ -7,8 +7,8 @@ use iommu_lab_types::{Direction, Metrics, Role};
 use super::{Load, RequestShape, Side, Tool, Workload, WorkloadContext, WorkloadPlan, stdout};
 use crate::host::JobOutput;
 
-const NGINX: Tool = Tool::named("nginx");
-const WRK: Tool = Tool::named("wrk");
+const NGINX: Tool = Tool::named("nginx").known_by("-v", "nginx");
+const WRK: Tool = Tool::named("wrk").known_by("-v", "wrk");
 /// The page is written out in full, since a file with holes would be sent from one page of zeros.
 const MAKE_PAGE: &str = r#"chmod a+x . && head -c "$0" /dev/zero >page && chmod a+r page && exec "$@""#;
 /// The most that the headers of nginx's response take.

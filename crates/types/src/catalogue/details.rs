@@ -62,6 +62,11 @@ table! {
         COUNTERS = "counters": Detail::new("The tool that read the IOMMU's counters");
         CYCLES_SOURCE = "cycles_source": Detail::new("The event that `cycles_per_packet` was sampled with");
         KERNEL_RELEASE = "kernel_release": Detail::new("The DUT's kernel");
+        RX_MAPPING = "rx_mapping":
+            Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
+        INVALIDATION_HINT = "invalidation_hint":
+            Detail::new("Whether this boot's invalidations let VT-d keep its page-table caches").cell(CellKind::Inferred);
+        PAGE_TABLE_STAGE = "page_table_stage": Detail::new("`first` or `second`: the kind of page table that translates the NIC's DMA");
         BOOT_METHOD = "boot_method": Detail::new("How the DUT was booted");
         GENERATOR_IOMMU = "generator_iommu": Detail::new("The generator's IOMMU mode. A warning says when it may be the limit");
         ATTEMPTS = "attempts": Detail::new("How often the trial was tried, if more than once");

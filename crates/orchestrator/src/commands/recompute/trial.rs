@@ -68,7 +68,7 @@ fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Out
 
 impl Recomputed {
     fn new(old: &TrialRecord, old_files: &RawFiles, figures: Figures) -> Self {
-        let Figures { metrics, mut details, warnings, files, rejection } = figures;
+        let Figures { metrics, mut details, warnings, files, rejection, .. } = figures;
         let from_runner = old.details.iter().filter(|(name, _)| RUNNERS_DETAILS.contains(&name.as_str()));
         details.extend(from_runner.map(|(name, text)| (name.clone(), text.clone())));
         let (status, reason) = match rejection.map(Rejection::into_status) {

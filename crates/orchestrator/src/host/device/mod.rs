@@ -12,11 +12,13 @@
 
 mod interface;
 pub(super) mod invalidation;
+mod iommu_unit;
 mod pci;
 
 use iommu_lab_types::Source;
 
 pub use interface::NetworkInterface;
+pub use iommu_unit::IommuTraits;
 pub use pci::{PciDevice, PcieLink};
 
 /// What is about to be done to a device.

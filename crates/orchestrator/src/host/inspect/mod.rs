@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::boot::BootSetup;
-use super::{HostConfig, Machine, Remote, scripts};
+use super::{Firewall, HostConfig, Machine, Remote, scripts};
 use crate::shell::{Command, Sections};
 
 pub use activity::{Activity, FOREIGN_LOAD_PCT};
@@ -45,6 +45,22 @@ impl Inspector<'_> {
     /// Returns every TCP and UDP socket, one to a line, as `ss` shows them.
     pub async fn sockets(&mut self) -> Result<String> {
         self.remote.run(Command::new("list the sockets", scripts::LIST_SOCKETS)).await
+    }
+
+    /// Returns whatever filters the connections that come in by the NIC.
+    pub async fn firewalls(&mut self) -> Result<Vec<Firewall>> {
+        let command =
+            Command::new("look at the firewall", scripts::LIST_FIREWALLS).arg(&self.machine.interface.name);
+        Ok(Firewall::all_in(&Sections::of(&self.remote.run(command).await?)))
+    }
+
+    /// Returns those of these modules that the running kernel neither has nor can load.
+    pub async fn absent_modules(&mut self, modules: &[&str]) -> Result<Vec<String>> {
+        if modules.is_empty() {
+            return Ok(Vec::new());
+        }
+        let command = Command::new("look for modules", scripts::LIST_ABSENT_MODULES).args(modules);
+        Ok(self.remote.run(command).await?.lines().map(String::from).collect())
     }
 
     pub async fn boot_setup(&mut self) -> Result<BootSetup> {

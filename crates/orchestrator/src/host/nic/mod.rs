@@ -12,9 +12,9 @@ use itertools::Itertools;
 
 use super::journal::JournalFile;
 use super::{HostConfig, Journal, Knobs, Machine, Remote, scripts};
-use crate::shell::{Command, Output};
+use crate::shell::{Command, Output, join};
 
-pub use reading::{IPV6_MIN_MTU, Nic, NicSettings};
+pub use reading::{IPV6_MIN_MTU, Lease, Nic, NicSettings};
 
 /// One change can block or undo another, as a new queue count does to interrupts. So `converge` repeats.
 const MAX_PASSES: usize = 3;
@@ -118,6 +118,26 @@ impl<'a> NicControl<'a> {
             );
         }
         Ok(())
+    }
+
+    /// Gives the NIC the addresses and the routes of a lease, without an end. They go with the last address,
+    /// which `converge` removes like any other that the NIC was not found with.
+    pub async fn keep_lease(&mut self, lease: &Lease) -> Result<()> {
+        if lease.addresses.is_empty() {
+            return Ok(());
+        }
+        let name = self.name();
+        let mut steps = vec![join(["ip", "link", "set", "dev", name, "up"])];
+        steps.extend(
+            lease.addresses.iter().map(|address| join(["ip", "address", "replace", address, "dev", name])),
+        );
+        // A route through a gateway needs the route to that gateway first.
+        for route in lease.routes.iter().sorted_by_key(|route| route.contains(" via ")) {
+            steps.push(join(
+                ["ip", "route", "append"].into_iter().chain(route.split(' ')).chain(["dev", name]),
+            ));
+        }
+        run_steps(self.remote, name, &steps).await.map(drop)
     }
 
     /// Gives a link that was just brought up the time to get its carrier.

@@ -44,6 +44,15 @@ pub struct NicSettings {
     pub pinned_to: Option<Vec<u32>>,
 }
 
+/// What a DHCP client has given a NIC. It ends with the client, so a run that takes the NIC keeps it up.
+#[derive(Debug, Clone, Default)]
+pub struct Lease {
+    /// The IPv4 addresses, with their prefix lengths.
+    pub addresses: Vec<String>,
+    /// The routes, as `ip route` shows them.
+    pub routes: Vec<String>,
+}
+
 /// One reading of a NIC.
 #[derive(Debug, Clone)]
 pub struct Nic {
@@ -57,6 +66,7 @@ pub struct Nic {
     pub rx_queues: u32,
     pub irqs: Vec<u32>,
     pub ipv4: Vec<Ipv4Addr>,
+    pub lease: Lease,
     pub mac: String,
     pub has_carrier: bool,
     pub speed: Option<Gbps>,
@@ -105,7 +115,18 @@ impl Nic {
             .filter(|(name, figure)| !moderation.contains_key(*name) && figure.parse::<u32>().is_ok())
             .map(|(name, figure)| (name.to_owned(), figure.to_owned()))
             .collect();
+        let routes = |is_wanted: &dyn Fn(&&str) -> bool| {
+            let without_state =
+                |route: &str| route.split_whitespace().filter(|word| *word != "linkdown").join(" ");
+            sections.raw("routes").lines().filter(is_wanted).map(without_state).collect_vec()
+        };
+        let leased = addresses().filter(|line| line.contains(" inet ") && line.contains(" dynamic "));
+        let lease = Lease {
+            addresses: leased.filter_map(address).collect(),
+            routes: routes(&|route| route.contains(" proto dhcp")),
+        };
         Some(Self {
+            lease,
             index: sections.get("link").split(':').next().and_then(|index| index.parse().ok()),
             settings: NicSettings {
                 up: flags.contains(&"UP"),
@@ -114,12 +135,7 @@ impl Nic {
                     .filter(|line| !line.contains(" dynamic "))
                     .filter_map(address)
                     .collect(),
-                routes: sections
-                    .raw("routes")
-                    .lines()
-                    .filter(is_by_hand)
-                    .map(|route| route.split_whitespace().filter(|word| *word != "linkdown").join(" "))
-                    .collect(),
+                routes: routes(&is_by_hand),
                 features: changeable.map(|(name, feature)| (name.clone(), feature.requested)).collect(),
                 rings: rings.current,
                 channels: channels.current,

@@ -10,7 +10,7 @@ use super::boot::{BootEntry, Loader, cmdline};
 use super::journal::OriginalBoot;
 use super::presence::Comeback;
 use super::remote::TIMED_OUT;
-use super::{Host, Machine};
+use super::{Host, Machine, startup};
 use crate::base::error::{fatal, is_disconnection};
 use crate::base::hash::short_hash;
 use crate::base::{clock, ui};
@@ -86,7 +86,8 @@ pub(super) async fn return_to(host: &mut Host, original: &OriginalBoot) -> Resul
             host.machine.cmdline
         );
     }
-    Ok(())
+    // tuned and the like would otherwise overwrite the settings that are put back next.
+    startup::wait_until_finished(host).await
 }
 
 /// Whether `machine` runs `entry` and no other parameters. Repeats do not count, since a kernel adds its

@@ -113,8 +113,9 @@ get_nvme_host() {
 put_nvme_host() {
     for controller in $(nvme_controllers "$1"); do put_file "$controller/delete_controller" 1; done
     set -- "$1" $2
+    # Newer kernels, such as 6.12, refuse a host's name unless it comes with an id that no other name has.
     [ "$2" = none ] || put_file /dev/nvme-fabrics \
-        "nqn=$1,hostnqn=$1-host,transport=tcp,traddr=$2,trsvcid=$3,nr_io_queues=$4,ctrl_loss_tmo=0"
+        "nqn=$1,hostnqn=$1-host,hostid=696f6d6d-752d-4c61-8262-000000000001,transport=tcp,traddr=$2,trsvcid=$3,nr_io_queues=$4,ctrl_loss_tmo=0"
 }
 
 # Runs a script with configfs mounted for it alone. Other targets are unlikely to use this port's number.

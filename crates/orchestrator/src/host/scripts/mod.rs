@@ -12,6 +12,11 @@ pub const LIST_TASKS: &str = script!("tasks.sh");
 pub const LIST_LOGINS: &str = script!("logins.sh");
 pub const LIST_SOCKETS: &str = "exec ss -Htuan";
 pub const LIST_REBOOT_BLOCKERS: &str = script!("reboot-blockers.sh");
+pub const LIST_FIREWALLS: &str = script!("service-kinds.sh", "list-firewalls.sh");
+pub const LIST_STARTUP_JOBS: &str = script!("startup-jobs.sh");
+pub const TRY_TOOLS: &str = script!("try-tools.sh");
+/// Prints those of the given modules that the kernel neither has nor can load.
+pub const LIST_ABSENT_MODULES: &str = r#"for module; do [ -d "/sys/module/$module" ] || modprobe -qn -- "$module" 2>/dev/null || echo "$module"; done"#;
 pub const READ_HOST_SNAPSHOT: &str = script!("knob-kinds.sh", "../snapshot/read-host.sh");
 pub const READ_NIC_SNAPSHOT: &str = script!("knob-kinds.sh", "../snapshot/read-nic.sh");
 
@@ -32,7 +37,7 @@ pub const REMOVE_JOURNAL: &str = r#"rm -f "$1" && sync "${1%/*}""#;
 pub const RENAME_JOURNAL: &str = r#"mv "$1" "$2""#;
 
 // Knobs and kernel modules.
-pub const KNOBS: &str = script!("knob-kinds.sh", "knobs.sh");
+pub const KNOBS: &str = script!("knob-kinds.sh", "service-kinds.sh", "knobs.sh");
 pub const MODULE_IS_LOADED: &str = r#"[ -d "/sys/module/$1" ]"#;
 /// Prints a module and its dependencies, as far as they are not loaded.
 pub const LIST_MISSING_MODULES: &str = r#"modprobe --show-depends -- "$1" | sed -nE 's,^insmod .*/([^/.]*)\.ko.*,\1,p' | tr - _ |

@@ -72,10 +72,20 @@ section congestion && cat /proc/sys/net/ipv4/tcp_congestion_control
 section congestions && cat /proc/sys/net/ipv4/tcp_available_congestion_control
 # Only the machine's first network namespace has this setting.
 section own_network && [ -d /proc/sys/net/core ] && [ ! -e /proc/sys/net/core/netdev_max_backlog ] && echo yes
+# A network namespace can see the machine's systemd, which is not its own.
+section systemd && [ -d /run/systemd/system ] && [ "$(readlink /proc/1/ns/net)" = "$(readlink /proc/self/ns/net)" ] && echo yes
+# If connections are tracked at all, ours is.
+section tracked_connections && cat /proc/sys/net/netfilter/nf_conntrack_count
+section tuned && [ -d "/proc/$(cat /run/tuned/tuned.pid || echo none)" ] && cat /etc/tuned/active_profile
+section vulnerabilities && (cd "$cpu/vulnerabilities" && grep -H . -- *)
+section page_size && getconf PAGESIZE
+section iommu_capabilities && grep -H . "$sys"/class/iommu/*/*-iommu/*cap
+section scalable_by_default && cat "/boot/config-$(uname -r)" "/lib/modules/$(uname -r)/config" | grep -m1 INTEL_IOMMU_SCALABLE_MODE_DEFAULT_ON
 section iommu_units && ls "$sys/class/iommu"
 section acpi_tables && ls "$sys/firmware/acpi/tables"
 section strict_log && dmesg | grep -E -e 'Booting Linux on|Linux version|Memory Encryption Features active' \
-    -e 'DMA domain TLB invalidation policy|Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching (disallowed|is disabled)'
+    -e 'DMA domain TLB invalidation policy|Disable batched IOTLB flush|IO/TLB flush on unmap enabled|batching (disallowed|is disabled)' \
+    -e 'strict mode due to virtualization|reg_base_addr|V2 page table enabled|arm-smmu-v3.*features|Falling back to IOMMU_DOMAIN_DMA'
 # A kernel with this option calls lazy groups DMA-FQ.
 section flush_queue_configs && grep -l IOMMU_DEFAULT_DMA_ /boot/config-* /lib/modules/*/config
 section bounce_slots && cat "$sys/kernel/debug/swiotlb/io_tlb_used"

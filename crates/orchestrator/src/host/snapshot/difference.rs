@@ -10,6 +10,9 @@ use super::state::State;
 use super::{Part, tuning_list};
 use crate::host::nic::IPV6_MIN_MTU;
 
+/// The IPv6 sysctls of an interface that a network manager switches as it connects and gives up.
+const MANAGED_SYSCTLS: [&str; 4] = ["accept_ra", "addr_gen_mode", "disable_ipv6", "use_tempaddr"];
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Difference {
     pub name: String,
@@ -63,6 +66,8 @@ pub(super) struct Comparison {
     pub boot: Boot,
     /// A NIC that carries SSH may not be changed.
     pub may_change: bool,
+    /// Whether the NIC belongs to a network manager, which sets its IPv6 up anew at each attempt to connect.
+    pub is_managed: bool,
     /// The kernel parameters of this boot that the host was not found with.
     pub new_parameters: Vec<String>,
     /// What the next trial means to have set. At the end of a run there is none.
@@ -94,7 +99,14 @@ impl Comparison {
                 || (trial.has_other_mtu && name.ends_with("/mtu"))
                 || (trial.has_other_queues && is_per_queue)
         });
-        if is_intended || self.new_parameters.iter().any(|parameter| tuning_list::decides(parameter, name)) {
+        let is_the_managers = self.is_managed
+            && MANAGED_SYSCTLS
+                .iter()
+                .any(|sysctl| name == format!("/proc/sys/net/ipv6/conf/{}/{sysctl}", self.nic));
+        if is_intended
+            || is_the_managers
+            || self.new_parameters.iter().any(|parameter| tuning_list::decides(parameter, name))
+        {
             return None;
         }
         let may_set = self.may_change
@@ -122,7 +134,7 @@ impl Comparison {
         // A trial uses the NIC alone, and what is above it may not fit the point's MTU.
         let must_wait =
             self.trial.as_ref().is_some_and(|trial| is_upper || (old.is_ipv6() && trial.mtu < IPV6_MIN_MTU));
-        if new == Some(old) || is_unreadable || must_wait {
+        if new == Some(old) || is_unreadable || must_wait || self.is_the_managers(old) {
             return None;
         }
         let is_random = old.kind == Kind::RssKey;
@@ -147,11 +159,18 @@ impl Comparison {
         })
     }
 
+    fn is_the_managers(&self, entry: &Entry) -> bool {
+        self.is_managed
+            && entry.device == self.nic
+            && entry.key.starts_with("fe80:")
+            && entry.kind != Kind::Neighbour
+    }
+
     /// What has appeared is not ours to remove, except a link-local address that one of our changes brought.
     fn of_addition(&self, new: &Entry, found: &State) -> Option<Difference> {
         // During a run the NIC has our address, and may have our neighbours and flows.
         let is_ours = self.trial.is_some() && self.part == Part::Nic;
-        if !new.is_added() || is_ours || new.key.contains(" proto kernel ") {
+        if !new.is_added() || is_ours || self.is_the_managers(new) || new.key.contains(" proto kernel ") {
             return None;
         }
         let mut remedy = Remedy::None;

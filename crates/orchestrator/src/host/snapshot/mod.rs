@@ -177,7 +177,18 @@ impl Snapshots<'_> {
                 })
             }
         };
-        Some((found, Comparison { part, nic: nic_name.clone(), boot, may_change, new_parameters, trial }))
+        Some((
+            found,
+            Comparison {
+                part,
+                nic: nic_name.clone(),
+                boot,
+                may_change,
+                is_managed: journal.has_managed_nic(),
+                new_parameters,
+                trial,
+            },
+        ))
     }
 
     async fn read(&mut self, part: Part) -> Result<State> {
@@ -196,6 +207,7 @@ impl Snapshots<'_> {
             .arg(sysfs)
             .arg(self.config.allows_host_wide_changes(self.machine))
             .arg(&root_port)
+            .arg(&interface.name)
             .args(self.machine.ssh_nics.iter().unique());
         Ok(State::of_host(&self.remote.run(command).await?, &root_port))
     }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Follows knob-kinds.sh. Prints the host's own tuning, and changes nothing.
-sys=$1 is_whole_machine=$2 root_port=$3
-shift 3
+sys=$1 is_whole_machine=$2 root_port=$3 nic=$4
+shift 4
 exec 2>/dev/null
 
 # Left out are secrets, counters, orders rather than settings, and what follows the memory or the modules of a boot.
@@ -41,6 +41,8 @@ section ddio && [ -n "$root_port" ] && get_ddio "$root_port"
 
 section rules && ip -4 rule && ip -6 rule
 section hugetlbfs && grep ' hugetlbfs ' /proc/mounts
-# Asking nft would load its module.
-section firewall && [ -d /sys/module/nf_tables ] && nft -s -t list ruleset | cksum | grep -v ' 0$'
+# Asking nft would load its module. Left out are our own rules, and those that put the NIC in a zone: they come
+# and go with a network manager's attempts to connect.
+section firewall && [ -d /sys/module/nf_tables ] && nft -s -t list ruleset | sed '/^table ip iommu_lab_guard /,/^}/d' |
+    grep -vF -e "ifname \"$nic\"" -e ' 5201-5712 ' -e 'meta l4proto icmp accept' | cksum | grep -v ' 0$'
 exit 0

@@ -15,7 +15,15 @@ fn host(files: &[(&str, &str)]) -> State {
 }
 
 fn comparison(part: Part, boot: Boot) -> Comparison {
-    Comparison { part, nic: "ens1".into(), boot, may_change: true, new_parameters: Vec::new(), trial: None }
+    Comparison {
+        part,
+        nic: "ens1".into(),
+        boot,
+        may_change: true,
+        is_managed: false,
+        new_parameters: Vec::new(),
+        trial: None,
+    }
 }
 
 fn commands(state: &State) -> Vec<String> {

@@ -6,7 +6,9 @@ use itertools::Itertools;
 
 use super::session::InitialState;
 use crate::factor::{self, ModuleParameter};
+use crate::host::boot::cmdline::Spelling;
 use crate::host::boot::{BootEntry, cmdline};
+use crate::host::{IommuVendor, Machine};
 
 pub(super) struct BootPlanner<'a> {
     pub role: Role,
@@ -86,8 +88,31 @@ impl BootPlanner<'_> {
         if mode != IommuMode::Off && !machine.has_iommu {
             return Err("firmware describes no IOMMU; turn on VT-d, AMD-Vi or the SMMU there".into());
         }
+        let spelling = machine.spelling_for(kernel);
+        // Kernels that are too old to obey the generic parameters may not overrule lazy mode either.
+        if mode == IommuMode::Lazy && machine.iommu_traits.lacks_lazy_mode && spelling == Spelling::Generic {
+            return Err(why_always_strict(machine));
+        }
         let vendor = machine.iommu_vendor.ok_or("IOMMU is of an unknown make")?;
-        cmdline::with_mode(parameters, mode, vendor, machine.spelling_for(kernel))
+        cmdline::with_mode(parameters, mode, vendor, spelling)
             .ok_or_else(|| "SMMU can only be turned off in firmware; use passthrough".into())
     }
+}
+
+/// Returns the words that follow "the host's", for one whose virtual IOMMU forces strict mode.
+fn why_always_strict(machine: &Machine) -> String {
+    let evidence = match &machine.iommu_traits.strict_line {
+        Some(line) => format!("its kernel logs `{line}`"),
+        None => "VT-d's caching mode is on".into(),
+    };
+    let in_qemu = match machine.iommu_vendor {
+        _ if !machine.is_qemu => "",
+        Some(IommuVendor::Amd) => ", since no release of QEMU up to 10.2 has an AMD IOMMU that allows it",
+        _ => {
+            ", or give the guest first-stage tables, which QEMU has from 10.0 on (x-scalable-mode=on,x-flts=on)"
+        }
+    };
+    format!(
+        "IOMMU is a virtual one under which Linux forces strict mode ({evidence}); leave lazy out{in_qemu}"
+    )
 }

@@ -11,22 +11,27 @@ use super::boot_plan::BootPlanner;
 use super::session::{HostSession, InitialState};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{fatal, unsupported};
-use crate::host::{Host, Machine, reboot};
+use crate::collector::ProbeMode;
+use crate::host::{Host, Machine, reboot, startup};
 use crate::plan::{Group, Plan};
 
 /// Adds to `initial` how the host boots, if the plan reboots it, and refuses what is unsafe. Changes nothing.
+/// A look that only reads does not mind what is going on there at the moment.
 pub(super) async fn survey(
     host: &mut Host,
     initial: &mut InitialState,
     kernels: &IndexMap<String, String>,
     plan: &Plan,
+    mode: ProbeMode,
 ) -> Result<()> {
     let role = host.role();
     if !plan.reboots_host(role) {
         return Ok(());
     }
-    // An upgrade that is under way may yet change the kernels and the menu.
-    reboot::wait_until_unblocked(host).await?;
+    if mode == ProbeMode::Prepare {
+        // An upgrade that is under way may yet change the kernels and the menu.
+        reboot::wait_until_unblocked(host).await?;
+    }
     let setup = host.inspect().boot_setup().await?;
     let loader = setup.loader.clone().map_err(|Diagnostic { problem, cure }| {
         fatal(format!(
@@ -34,7 +39,9 @@ pub(super) async fn survey(
             plan.without_reboots(role)
         ))
     })?;
-    reboot::fail_if_others_logged_in(host).await?;
+    if mode == ProbeMode::Prepare {
+        reboot::fail_if_others_logged_in(host).await?;
+    }
     initial.facts.insert(column::BOOT_METHOD.into(), loader.name().into());
     initial.boot_setup = Some(setup);
 
@@ -72,6 +79,12 @@ pub(super) async fn boot(
     if let Some(reason) = &session.host.machine.interface.unusable_reason {
         return Err(unsupported(reason));
     }
+    // A manager that waits for a lease on the NIC holds the start-up back, so the NIC is taken first. A service
+    // that starts later can undo that.
+    session.refresh().await?;
+    session.nic_setup().claim().await?;
+    startup::wait_until_finished(session.host).await?;
+    session.current.claim.forget();
     session.tuner().retune_after_boot().await?;
     session.refresh().await?;
     session.readback().check_iommu_mode(&group.boot).map_err(unsupported)?;

@@ -7,13 +7,13 @@ use tokio::join;
 use super::link::Link;
 use super::session::HostSession;
 use crate::base::error::both;
-use crate::collector::Probed;
+use crate::collector::Counters;
 
 pub(super) struct LabSession<'a> {
     pub dut: HostSession<'a>,
     pub generator: HostSession<'a>,
     /// What counts the DUT's IOTLB misses in this boot, or why nothing does.
-    pub counters: &'a mut Probed,
+    pub counters: &'a mut Counters,
     /// How the DUT's buffers are renewed for a point that does not say.
     pub default_reset: &'a mut Reset,
     pub is_link_checked: &'a mut bool,

@@ -2,6 +2,8 @@
 
 mod boot_plan;
 mod boots;
+mod claim;
+mod kernel_traits;
 mod lab;
 mod link;
 mod nic_setup;
@@ -19,6 +21,7 @@ mod tests;
 mod trial;
 mod tuning;
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,12 +38,13 @@ use tokio::join;
 use super::{Testbed, TrialOutput};
 use crate::base::error::{both, fatal, unsupported};
 use crate::base::ui;
-use crate::collector::{self, Probed};
+use crate::collector::{Counters, ProbeMode};
 use crate::config::{Experiment, TestbedConfig};
-use crate::host::{self, Host, HostConfig, restore};
+use crate::host::{self, Host, HostConfig, restore, startup};
 use crate::plan::{Group, Plan, Trial};
 use crate::workload::Load;
 use crate::{checks, measure, provision};
+pub use preflight::{Leave, Preflight};
 pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
@@ -57,7 +61,7 @@ pub struct Hosts {
 struct RunState {
     dut: HostState,
     generator: HostState,
-    counters: Probed,
+    counters: Counters,
     default_reset: Reset,
     is_link_checked: bool,
     online_cpus: OnlineCpus,
@@ -69,8 +73,8 @@ struct HostState {
 }
 
 impl HostState {
-    fn new(initial: InitialState) -> Self {
-        Self { current: CurrentState::new(&initial), initial }
+    fn new(initial: InitialState, peer: Ipv4Addr) -> Self {
+        Self { current: CurrentState::new(&initial, peer), initial }
     }
 }
 
@@ -89,7 +93,11 @@ impl Hosts {
             }
         };
         let (dut, generator) = both(join!(connect(config.dut), connect(config.generator)))?;
-        Ok(Self { dut, generator, kernels: config.kernels, trace, state: None })
+        Ok(Self { trace, ..Self::new(dut, generator, config.kernels) })
+    }
+
+    pub fn new(dut: Host, generator: Host, kernels: IndexMap<String, String>) -> Self {
+        Self { dut, generator, kernels, trace: None, state: None }
     }
 
     fn lab(&mut self) -> Result<LabSession<'_>> {
@@ -120,10 +128,52 @@ impl Hosts {
     /// Chooses the DUT's counters anew, since PMUs and modules come and go with each boot.
     async fn probe_counters(&mut self) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
-        // The old collector is dropped first, so that two never read one trace.
-        state.counters = Err(String::new());
-        state.counters = collector::choose(&mut self.dut, self.trace.as_deref()).await?;
-        Ok(())
+        state.counters.choose(&mut self.dut, self.trace.as_deref()).await
+    }
+
+    /// Reads how both hosts are, and how they boot. Changes nothing.
+    async fn read_state(&mut self, plan: &Plan, mode: ProbeMode) -> Result<()> {
+        let (mut dut, mut generator) =
+            both(join!(InitialState::read(&mut self.dut), InitialState::read(&mut self.generator)))?;
+        let surveyed = both(join!(
+            boots::survey(&mut self.dut, &mut dut, &self.kernels, plan, mode),
+            boots::survey(&mut self.generator, &mut generator, &self.kernels, plan, mode)
+        ));
+        let can_resize_rings = dut.may_change_nic() && dut.nic.max_rings.contains_key("rx");
+        let (dut_address, generator_address) = (dut.address, generator.address);
+        // The state is kept even if the survey failed, since `reconnect` recovers the hosts with it.
+        self.state = Some(RunState {
+            dut: HostState::new(dut, generator_address),
+            generator: HostState::new(generator, dut_address),
+            counters: Counters::default(),
+            default_reset: if can_resize_rings { Reset::Queues } else { Reset::None },
+            is_link_checked: false,
+            online_cpus: OnlineCpus::default(),
+        });
+        surveyed.map(drop)
+    }
+
+    /// Makes a run's preflight as far as that takes no change, for `doctor`. It fills `found` in as it goes.
+    pub async fn preflight_unchanged(
+        mut self,
+        plan: &Plan,
+        experiment: &Experiment,
+        leave: Leave,
+        found: &mut Preflight,
+    ) -> Result<()> {
+        self.read_state(plan, ProbeMode::ReadOnly).await?;
+        let mut lab = self.lab()?;
+        if leave == Leave::ToLook {
+            return preflight::run(&mut lab, plan, experiment, leave, found).await;
+        }
+        // A flow's programs are jobs, which only the holder of the lock may start.
+        let sent = async {
+            lab.on_both(async |session| session.host.lock().hold(Duration::ZERO).await).await?;
+            preflight::run(&mut lab, plan, experiment, Leave::ToSend, found).await
+        };
+        let sent = sent.await;
+        let released = lab.on_both(async |session| restore::stop_and_unlock(session.host).await).await;
+        both((sent, released)).map(drop)
     }
 
     /// Fails as unsupported if a host that `group` has rebooted came up with another number of CPUs.
@@ -161,23 +211,12 @@ impl Testbed for Hosts {
             restore::undo_earlier_run(&mut self.dut, false),
             restore::undo_earlier_run(&mut self.generator, false)
         ))?;
-        let (mut dut, mut generator) =
-            both(join!(InitialState::read(&mut self.dut), InitialState::read(&mut self.generator)))?;
-        let surveyed = both(join!(
-            boots::survey(&mut self.dut, &mut dut, &self.kernels, plan),
-            boots::survey(&mut self.generator, &mut generator, &self.kernels, plan)
-        ));
-        let can_resize_rings = dut.may_change_nic() && dut.nic.max_rings.contains_key("rx");
-        // The state is kept even if the survey failed, since `reconnect` recovers the hosts with it.
-        let RunState { dut, generator, .. } = self.state.insert(RunState {
-            dut: HostState::new(dut),
-            generator: HostState::new(generator),
-            counters: Err(String::new()),
-            default_reset: if can_resize_rings { Reset::Queues } else { Reset::None },
-            is_link_checked: false,
-            online_cpus: OnlineCpus::default(),
-        });
-        surveyed?;
+        both(join!(
+            startup::wait_until_finished(&mut self.dut),
+            startup::wait_until_finished(&mut self.generator)
+        ))?;
+        self.read_state(plan, ProbeMode::Prepare).await?;
+        let Some(RunState { dut, generator, .. }) = &self.state else { return Ok(()) };
         both(join!(dut.initial.journal(&mut self.dut), generator.initial.journal(&mut self.generator)))?;
 
         warn_about(Role::Dut, &dut.initial);
@@ -211,7 +250,10 @@ impl Testbed for Hosts {
     }
 
     async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
-        let reasons = preflight::run(&mut self.lab()?, plan, experiment).await?;
+        let mut found = Preflight::default();
+        preflight::run(&mut self.lab()?, plan, experiment, Leave::ToChange, &mut found).await?;
+        let Preflight { reasons, baseline_offer, .. } = found;
+        baseline_offer.into_iter().for_each(ui::warn);
         if plan.trials().all(|trial| reasons[trial.point].is_some()) {
             return Ok(reasons);
         }
@@ -219,7 +261,7 @@ impl Testbed for Hosts {
         let lab = self.lab()?;
         // An IOMMU that is off has no PMU now, and may have one after the reboot.
         let may_gain_counters = plan.reboots() > 0 && lab.dut.nic().iommu == Some(IommuMode::Off);
-        if let Err(cause) = &lab.counters
+        if let Err(cause) = &lab.counters.chosen
             && !may_gain_counters
         {
             ui::warn(measure::no_counters(cause));

@@ -1,7 +1,7 @@
 //! Applies a point's settings to one host's NIC, and renews the NIC's buffers between trials.
 
 use anyhow::{Result, bail, ensure};
-use iommu_lab_types::{Reset, Settings};
+use iommu_lab_types::{Reset, Settings, column};
 
 use super::readback::check_nic;
 use super::session::{CurrentState, InitialState};
@@ -19,7 +19,6 @@ pub(super) struct NicSetup<'a> {
 }
 
 /// What has come of the changes to a NIC so far.
-#[derive(Default)]
 struct Progress {
     has_changed: bool,
     /// The tools' error messages from the last attempt.
@@ -29,11 +28,15 @@ struct Progress {
 impl NicSetup<'_> {
     /// Applies the point's settings, and reads them back. Returns true if anything changed.
     pub async fn apply(&mut self, point: &Settings) -> Result<bool> {
+        let has_changed = self.claim().await?;
         if !self.initial.may_change_nic() {
             return Ok(false);
         }
-        let wanted = self.targets().nic_settings(point).map_err(unsupported)?;
-        let mut progress = Progress::default();
+        let mut wanted = self.targets().nic_settings(point).map_err(unsupported)?;
+        if self.current.claim.has_taken_nic {
+            wanted.addresses.extend(self.initial.nic.lease.addresses.iter().cloned());
+        }
+        let mut progress = Progress { has_changed, errors: String::new() };
         let found_channels = &self.initial.nic.settings.channels;
         let is_new_interface = self.current.retuning.is_new_interface(&self.host.machine, &self.current.nic);
         if is_new_interface && wanted.channels != *found_channels {
@@ -51,8 +54,18 @@ impl NicSetup<'_> {
         match check_nic(self.targets(), point) {
             Ok(()) => Ok(progress.has_changed),
             Err(mismatch) if progress.errors.is_empty() => Err(unsupported(mismatch)),
-            Err(mismatch) => Err(unsupported(format!("{mismatch} ({})", progress.errors))),
+            Err(mismatch) => {
+                let cure =
+                    cure_for(&mismatch, &progress.errors).map(|cure| format!("; {cure}")).unwrap_or_default();
+                Err(unsupported(format!("{mismatch} ({}){cure}", progress.errors)))
+            }
         }
+    }
+
+    /// Makes sure that the host's own services leave the NIC to us. Returns true if that has changed the NIC.
+    pub async fn claim(&mut self) -> Result<bool> {
+        let CurrentState { claim, nic, .. } = &mut *self.current;
+        claim.make(self.host, self.initial, nic).await
     }
 
     /// Makes the driver free its buffers. Their pools stay shuffled after drops, which would raise the next
@@ -109,5 +122,20 @@ impl NicSetup<'_> {
         self.current.nic = self.host.nic().read().await?;
         ensure!(output.status == 0, "cannot rebind the driver: {}", output.stderr.trim());
         Ok(())
+    }
+}
+
+/// Returns the cure for a setting that the driver has refused with these messages, if one is known.
+fn cure_for(mismatch: &str, errors: &str) -> Option<&'static str> {
+    if errors.contains("when RDMA is active") {
+        Some(
+            "run `sudo modprobe -r irdma` there, and for a run that reboots also `echo blacklist irdma | sudo tee /etc/modprobe.d/no-irdma.conf`",
+        )
+    } else if mismatch.starts_with(&format!("{}=", column::PAUSE)) {
+        Some(
+            "a virtual function cannot change its port's pause frames, so set them on the physical function, and add --unset pause",
+        )
+    } else {
+        None
     }
 }

@@ -1,7 +1,6 @@
 //! Finds ports that no socket on either host uses, so that no other socket is mistaken for ours.
 
 use std::collections::HashSet;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,10 +8,8 @@ use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::LabSession;
-use crate::host::Host;
+use crate::host::{Host, PORTS};
 
-/// The ports that a firewall must let through between the two NICs.
-pub(super) const PORTS: RangeInclusive<u16> = 5201..=5712;
 /// A list that one trial left serves the next if it is no older than this.
 const MAX_AGE: Duration = Duration::from_millis(500);
 

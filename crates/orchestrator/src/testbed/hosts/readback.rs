@@ -60,9 +60,17 @@ impl Readback<'_> {
         };
         match nic.iommu {
             Some(found) if found == asked => Ok(()),
-            Some(found) => Err(format!(
-                "iommu={asked}: the {role} booted with it, but its {kind}'s IOMMU group shows {found}; the kernel or firmware overrules the request"
-            )),
+            Some(found) => {
+                let cause = match &host.machine.iommu_traits.strict_line {
+                    Some(line) if found == IommuMode::Strict => {
+                        format!("its kernel logs `{line}`, so leave {asked} out")
+                    }
+                    _ => "the kernel or firmware overrules the request".into(),
+                };
+                Err(format!(
+                    "iommu={asked}: the {role} booted with it, but its {kind}'s IOMMU group shows {found}; {cause}"
+                ))
+            }
             None => Err(format!(
                 "iommu={asked}: the {role} booted with it, but neither its {kind}'s IOMMU group nor its kernel's log shows one of the four modes; if the log has lost its beginning, add cmdline=log_buf_len=16M"
             )),

@@ -17,6 +17,8 @@ use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Role, describe};
 
 use super::boot_plan::BootPlanner;
+use super::claim::Claim;
+use super::kernel_traits::KernelTraits;
 use super::nic_setup::NicSetup;
 use super::placement::Placement;
 use super::ports::SocketList;
@@ -27,7 +29,7 @@ use super::tuning::Tuner;
 use crate::base::error::fatal;
 use crate::factor;
 use crate::host::boot::BootSetup;
-use crate::host::{Host, Machine, Nic, reboot};
+use crate::host::{Firewall, Host, Knob, Machine, Nic, manager, reboot, startup};
 
 /// A host as it was found. It does not change once the host is journalled.
 pub(super) struct InitialState {
@@ -37,6 +39,7 @@ pub(super) struct InitialState {
     pub boot_setup: Option<BootSetup>,
     /// The address that the trials' traffic uses.
     pub address: Ipv4Addr,
+    pub firewalls: Vec<Firewall>,
     /// What run.json records of the host.
     pub facts: Facts,
 }
@@ -45,7 +48,10 @@ pub(super) struct InitialState {
 pub(super) struct CurrentState {
     /// The NIC as it was last read.
     pub nic: Nic,
+    pub claim: Claim,
     pub retuning: Retuning,
+    /// What a trial has shown of how this boot's kernel maps and invalidates.
+    pub kernel_traits: KernelTraits,
     /// Whether the MTU has changed since the link was last checked. The kernel may then hold a path MTU
     /// that is out of date.
     pub has_changed_mtu: bool,
@@ -83,7 +89,8 @@ impl InitialState {
         if let Some(remark) = factor::pause_remark(&nic) {
             facts.insert("nic_pause".into(), remark.into());
         }
-        Ok(Self { nic, machine: host.machine.clone(), boot_setup: None, address, facts })
+        let firewalls = host.inspect().firewalls().await?;
+        Ok(Self { nic, machine: host.machine.clone(), boot_setup: None, address, firewalls, facts })
     }
 
     pub fn may_change_nic(&self) -> bool {
@@ -96,6 +103,17 @@ impl InitialState {
         let nic_name = host.machine.interface.name.clone();
         let nic_settings = self.may_change_nic().then(|| self.nic.settings.clone());
         host.journal().begin(nic_name, nic_settings, snapshot).await?;
+        if self.may_change_nic() {
+            manager::journal_as_found(host).await?;
+        }
+        if self
+            .firewalls
+            .iter()
+            .any(|firewall| matches!(firewall, Firewall::Firewalld { is_default_zone: false, .. }))
+        {
+            let zone = Knob::Zone(host.machine.interface.name.clone());
+            host.knobs().save(&[zone]).await?;
+        }
         if let Some(BootSetup { loader: Ok(loader), .. }) = &self.boot_setup {
             reboot::journal_original_boot(host, loader.clone()).await?;
         }
@@ -104,8 +122,10 @@ impl InitialState {
 }
 
 impl CurrentState {
-    pub fn new(initial: &InitialState) -> Self {
+    pub fn new(initial: &InitialState, peer: Ipv4Addr) -> Self {
         Self {
+            claim: Claim::new(peer),
+            kernel_traits: KernelTraits::default(),
             nic: initial.nic.clone(),
             retuning: Retuning::new(&initial.machine, &initial.nic),
             // An earlier run, or the user, may have left a path MTU behind.
@@ -191,6 +211,9 @@ impl<'a> HostSession<'a> {
         self.host.journal().rewrite().await?;
         self.host.jobs().stop_all().await?;
         self.host.undo_trial_knobs().await?;
+        if has_booted {
+            startup::wait_until_finished(self.host).await?;
+        }
         // After a crash the host runs its default boot, which may lack the NIC until ours is back.
         if self.host.machine.interface.unusable_reason.is_none() {
             self.refresh().await?;

@@ -38,6 +38,23 @@ impl Tuner<'_> {
         Ok(())
     }
 
+    /// Returns the point's settings, as `key=value`, for which `load_modules` would load one. Changes nothing.
+    pub async fn awaiting_modules(&mut self, point: &Settings) -> Result<Vec<String>> {
+        let role = self.host.role();
+        let mut settings = Vec::new();
+        for (name, value) in factor::settings_of(role, point) {
+            for module in factor::modules(&name, &value, self.host) {
+                let is_at_hand = self.host.modules().is_loaded(&module).await?;
+                let can_be_loaded = self.host.allows_host_wide_changes()
+                    && self.host.inspect().absent_modules(&[&module]).await?.is_empty();
+                if !is_at_hand && can_be_loaded {
+                    settings.push(format!("{}={value}", role.key_in(point, &name)));
+                }
+            }
+        }
+        Ok(settings)
+    }
+
     /// Applies the point's `smt` alone. It goes before all else, since it decides which CPUs there are.
     pub async fn apply_smt(&mut self, point: &Settings) -> Result<()> {
         let Some((key, wanted)) = point.get_key_value(&self.host.role().key(column::SMT)) else {

@@ -1,4 +1,4 @@
-//! The guests' disk image: built once, and cached by a hash of its recipe.
+//! The guests' disk images: each is built when first used, and cached by a hash of its recipe.
 
 use std::env;
 use std::fs::{self, File};
@@ -10,22 +10,30 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use tokio::process::Command;
 
+use super::kind::System;
 use crate::base::hash::short_hash;
 use crate::base::{interrupt, ui};
 
-const RECIPE: [(&str, &str); 4] = [
-    ("build-image.sh", include_str!("../../../guest/build-image.sh")),
-    ("customize.sh", include_str!("../../../guest/customize.sh")),
-    ("systemd.sh", include_str!("../../../guest/systemd.sh")),
-    ("boot.sh", include_str!("../../../guest/boot.sh")),
+macro_rules! recipe_file {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../../guest/", $name)))
+    };
+}
+
+/// The first file runs the others.
+const RECIPE: [(&str, &str); 8] = [
+    recipe_file!("build-image.sh"),
+    recipe_file!("customize.sh"),
+    recipe_file!("small.sh"),
+    recipe_file!("boot.sh"),
+    recipe_file!("systemd.sh"),
+    recipe_file!("server.sh"),
+    recipe_file!("arm.sh"),
+    recipe_file!("first-boot.sh"),
 ];
 /// Programs, each with its Debian package.
-const TO_RUN: [(&str, &str); 4] = [
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("qemu-img", "qemu-utils"),
-    ("setpriv", "util-linux"),
-    ("ssh", "openssh-client"),
-];
+const TO_RUN: [(&str, &str); 3] =
+    [("qemu-img", "qemu-utils"), ("setpriv", "util-linux"), ("ssh", "openssh-client")];
 const TO_BUILD: [(&str, &str); 2] = [("mmdebstrap", "mmdebstrap"), ("mkfs.ext4", "e2fsprogs")];
 const TO_BUILD_WITHOUT_ROOT: [(&str, &str); 2] = [("fakeroot", "fakeroot"), ("newuidmap", "uidmap")];
 
@@ -36,11 +44,14 @@ impl Image {
         self.0.join(name)
     }
 
-    pub async fn cached(cache: &Path) -> Result<Self> {
-        let image = Self(cache.join(format!("image-{}", short_hash(RECIPE.map(|(_, text)| text).concat()))));
-        let mut needed = TO_RUN.to_vec();
+    pub async fn cached(system: System, cache: &Path) -> Result<Self> {
+        let recipe = short_hash(RECIPE.map(|(_, text)| text).concat());
+        let image = Self(cache.join(format!("image-{system}-{recipe}")));
+        let mut needed = vec![system.emulator()];
+        needed.extend(TO_RUN);
         if !image.0.exists() {
             needed.extend(TO_BUILD);
+            needed.extend((system == System::Arm).then_some(("cpio", "cpio")));
             needed.extend(TO_BUILD_WITHOUT_ROOT.into_iter().filter(|_| !nix::unistd::geteuid().is_root()));
         }
         let missing =
@@ -50,17 +61,17 @@ impl Image {
             bail!("the vm testbed lacks packages; install them: sudo apt-get install {packages}");
         }
         // A second process waits here for the first one's image.
-        let lock = File::create(cache.join("image.lock"))?;
+        let lock = File::create(cache.join(format!("image-{system}.lock")))?;
         lock.lock()?;
         if !image.0.exists() {
-            image.build(cache).await?;
+            image.build(system, cache).await?;
         }
         Ok(image)
     }
 
-    async fn build(&self, cache: &Path) -> Result<()> {
+    async fn build(&self, system: System, cache: &Path) -> Result<()> {
         let mirror = mirror().await?;
-        let log = cache.join("image.log");
+        let log = cache.join(format!("image-{system}.log"));
         ui::note(format_args!(
             "building the guests' image, once; it takes a few minutes (log: {})",
             log.display()
@@ -75,7 +86,10 @@ impl Image {
         }
         let output = File::create(&log)?;
         let mut build = Command::new("sh");
-        build.args([RECIPE[0].0, &mirror]).current_dir(&draft).env("PATH", search_path());
+        build
+            .args([RECIPE[0].0, &system.to_string(), &mirror])
+            .current_dir(&draft)
+            .env("PATH", search_path());
         let status = build.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).status().await?;
         interrupt::check()?;
         if !status.success() {

@@ -1,6 +1,8 @@
 //! The `vm` testbed: two QEMU guests, handed to the SSH testbed like any other hosts.
 
+mod hardware;
 mod image;
+mod kind;
 mod qemu;
 
 use std::fs::{self, File};
@@ -10,10 +12,11 @@ use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail};
+use hardware::TRACE;
 use image::Image;
 use iommu_lab_types::Role;
 use nix::sys::stat::Mode;
-use qemu::{Guest, Lifetime, TRACE};
+use qemu::{Guest, Lifetime};
 use tempfile::TempDir;
 use tokio::time::Instant;
 
@@ -23,9 +26,10 @@ use crate::config::TestbedConfig;
 use crate::host::HostConfig;
 use crate::shell::{Shell, Ssh};
 
+pub use kind::GuestKind;
+
 const GUESTS_FILE: &str = "guests.json";
 const TESTBED_FILE: &str = "testbed.toml";
-const BOOT_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Guests {
     folder: PathBuf,
@@ -63,36 +67,57 @@ impl Guests {
         Ok(guests.iter().any(Guest::is_running).then(|| Self { folder, guests, scratch: None }))
     }
 
-    /// Returns the kept guests, or else starts new ones that end with this value or this process.
-    pub async fn for_one_run() -> Result<Self> {
-        if let Some(kept) = Self::kept()? {
-            return kept.ready().await;
+    /// Returns the kept guests if they are of this kind. Otherwise it starts new ones, which end with this
+    /// value or this process.
+    pub async fn for_one_run(kind: GuestKind) -> Result<Self> {
+        match Self::kept()? {
+            Some(kept) if kept.kind() == kind => return kept.ready().await,
+            Some(kept) => {
+                ui::note(format_args!("`vm up` keeps {}, so {kind} gets guests of its own", kept.kind()))
+            }
+            None => {}
         }
-        let image = Image::cached(&cache()?).await?;
+        let image = Image::cached(kind.system(), &cache()?).await?;
         let scratch = tempfile::Builder::new().prefix("iommu-lab-guests-").tempdir()?;
         Self { folder: scratch.path().to_owned(), guests: Vec::new(), scratch: Some(scratch) }
-            .start(&image, Lifetime::ThisProcess)
+            .start(kind, &image, Lifetime::ThisProcess)
             .await
     }
 
-    pub async fn up() -> Result<Self> {
+    pub async fn up(kind: GuestKind) -> Result<Self> {
         let folder = kept_folder()?;
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let lock = File::open(&folder)?;
         lock.lock()?;
-        if let Some(kept) = Self::kept()? {
-            return kept.ready().await;
+        match Self::kept()? {
+            Some(kept) if kept.kind() == kind => return kept.ready().await,
+            Some(kept) => {
+                return Err(bad_input(format!(
+                    "the guests of {} are up; run `iommu-lab vm down` first, or set IOMMU_LAB_VM_DIR to another folder",
+                    kept.kind()
+                )));
+            }
+            None => {}
         }
         let guests = Self { folder, guests: Vec::new(), scratch: None };
         guests.refuse_foreign_files()?;
-        let image = Image::cached(&cache()?).await?;
+        let image = Image::cached(kind.system(), &cache()?).await?;
         guests.remove_files();
-        guests.start(&image, Lifetime::UntilStopped).await
+        guests.start(kind, &image, Lifetime::UntilStopped).await
     }
 
     pub fn down(mut self) {
         self.stop();
         self.remove_files();
+    }
+
+    pub fn kind(&self) -> GuestKind {
+        self.guests.first().map(|guest| guest.kind).unwrap_or_default()
+    }
+
+    fn boot_limit(&self) -> Duration {
+        // dracut looks for its root file system for three minutes before it gives up, and a boot follows.
+        Duration::from_secs(if self.kind() == GuestKind::Server { 900 } else { 300 })
     }
 
     pub fn testbed_file(&self) -> PathBuf {
@@ -107,7 +132,7 @@ impl Guests {
         self.folder.join(TRACE)
     }
 
-    async fn start(mut self, image: &Image, lifetime: Lifetime) -> Result<Self> {
+    async fn start(mut self, kind: GuestKind, image: &Image, lifetime: Lifetime) -> Result<Self> {
         ui::note("starting the guests");
         nix::unistd::mkfifo(&self.trace(), Mode::S_IRWXU)?;
         // QEMU waits at its start until the pipe has a reader. Later it drops what nobody reads.
@@ -115,7 +140,7 @@ impl Guests {
             tokio::net::unix::pipe::OpenOptions::new().read_write(true).open_receiver(self.trace())?;
         let started = async {
             for role in [Role::Dut, Role::Generator] {
-                self.guests.push(Guest::start(role, image, &self.folder, lifetime).await?);
+                self.guests.push(Guest::start(kind, role, image, &self.folder, lifetime).await?);
                 fs::write(self.folder.join(GUESTS_FILE), serde_json::to_vec(&self.guests)?)?;
             }
             self.describe(image)?;
@@ -142,9 +167,17 @@ impl Guests {
         let mut testbed = String::new();
         let mut known_hosts = String::new();
         for Guest { role, port, .. } in &self.guests {
+            let nic = match self.kind() {
+                // As on a new server, the NIC has its slot's name and no address, and a firewall is in the way.
+                GuestKind::Server => {
+                    let number = if *role == Role::Dut { 1 } else { 2 };
+                    format!("nic = \"enp0s2\"\naddress = \"10.200.0.{number}/24\"\nopen_firewall = true")
+                }
+                _ => "nic = \"eth1\"".into(),
+            };
             testbed += &format!(
-                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\nnic = \"eth1\"\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
-                BOOT_LIMIT.as_secs(),
+                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\n{nic}\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
+                self.boot_limit().as_secs(),
                 toml::Value::from(qemu::reset_command(*role, &self.folder))
             );
             known_hosts += &format!("[127.0.0.1]:{port} {}", fs::read_to_string(image.file("host_key.pub"))?);
@@ -157,7 +190,7 @@ impl Guests {
     }
 
     async fn await_ssh(&self) -> Result<()> {
-        let deadline = Instant::now() + BOOT_LIMIT;
+        let deadline = Instant::now() + self.boot_limit();
         let answer = async |host: &HostConfig| loop {
             self.guests.iter().try_for_each(|guest| guest.check_running(&self.folder))?;
             match Ssh::new(host.role, &host.login).connect().await {

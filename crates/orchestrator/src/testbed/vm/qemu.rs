@@ -1,6 +1,5 @@
 //! One QEMU process.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
@@ -16,17 +15,16 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, mkfifo};
 use serde::{Deserialize, Serialize};
 
+use super::hardware;
 use super::image::Image;
+use super::kind::GuestKind;
 use crate::base::error::bad_input;
 use crate::base::interrupt;
 use crate::base::process::ProcessId;
 use crate::shell::quote;
 
-/// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
-pub(super) const TRACE: &str = "trace.pipe";
 /// The socket that joins the two NICs under test.
 pub(super) const LINK: &str = "link.sock";
-const OVMF: &str = "/usr/share/OVMF";
 const POLL: Duration = Duration::from_millis(20);
 const PROCESS_LIMIT: Duration = Duration::from_secs(30);
 
@@ -39,6 +37,8 @@ pub(super) enum Lifetime {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Guest {
     pub role: Role,
+    #[serde(default)]
+    pub kind: GuestKind,
     /// The port of 127.0.0.1 that leads to the guest's sshd.
     pub port: u16,
     process: Option<ProcessId>,
@@ -57,7 +57,13 @@ pub(super) fn reset_command(role: Role, folder: &Path) -> String {
 
 impl Guest {
     /// Starts a guest. The DUT must start first, since it owns the link.
-    pub async fn start(role: Role, image: &Image, folder: &Path, lifetime: Lifetime) -> Result<Self> {
+    pub async fn start(
+        kind: GuestKind,
+        role: Role,
+        image: &Image,
+        folder: &Path,
+        lifetime: Lifetime,
+    ) -> Result<Self> {
         let [disk, console, log, monitor_in, monitor_out] = files(role);
         mkfifo(&folder.join(monitor_in), Mode::S_IRWXU)?;
         File::create(folder.join(monitor_out))?;
@@ -72,20 +78,12 @@ impl Guest {
             String::from_utf8_lossy(&overlay.stderr).trim()
         );
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let (machine, serves_link, mac) = match role {
-            Role::Dut => (
-                format!(
-                    "q35,kernel-irqchip=split -device intel-iommu,intremap=on,aw-bits=48 -D {TRACE} -trace vtd_iotlb_page_update"
-                ),
-                "on",
-                1,
-            ),
-            Role::Generator => ("q35".into(), "off", 2),
-        };
-        // DPDK needs SSE 4.2. `restrict` keeps the guests from reaching anything but each other.
+        let (serves_link, mac) = if role == Role::Dut { ("on", 1) } else { ("off", 2) };
+        // `restrict` keeps the guests from reaching anything but each other. busybox's start-up takes the
+        // guest's name from its serial number, and systemd from a credential.
         let options = format!(
-            "-nodefaults -display none -m 1536 -smp 2 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt \
-             -M {machine} -smbios type=1,serial={role} \
+            "-nodefaults -display none -m 1536 -smp 2 -smbios type=1,serial={role} \
+             -smbios type=11,value=io.systemd.credential:system.hostname={role} \
              -drive file={disk},if=virtio -serial file:{console} -monitor pipe:{role}.monitor \
              -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22 \
              -device virtio-net-pci,netdev=management,romfile= \
@@ -96,9 +94,10 @@ impl Guest {
         qemu.args([
             "--pdeathsig",
             if lifetime == Lifetime::ThisProcess { "KILL" } else { "clear" },
-            "qemu-system-x86_64",
+            kind.system().emulator().0,
         ]);
-        qemu.args(options.split(' ')).args(["-accel", &accelerator()]).args(firmware(role, image)?);
+        qemu.args(hardware::machine(kind, role)).args(options.split(' '));
+        qemu.args(hardware::firmware(kind, role, image)?);
         qemu.args(own_options(role)?);
         // In a group of its own, Ctrl-C does not reach it before the guests are restored.
         qemu.current_dir(folder)
@@ -106,8 +105,12 @@ impl Guest {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(folder.join(log))?);
-        let guest =
-            Self { role, port, process: ProcessId::of(qemu.spawn().context("cannot start QEMU")?.id()) };
+        let guest = Self {
+            role,
+            kind,
+            port,
+            process: ProcessId::of(qemu.spawn().context("cannot start QEMU")?.id()),
+        };
 
         let deadline = Instant::now() + PROCESS_LIMIT;
         while !folder.join(LINK).exists()
@@ -149,45 +152,4 @@ impl Guest {
 fn own_options(role: Role) -> Result<Vec<String>> {
     let line = env::var("IOMMU_LAB_VM_OPTIONS").ok().filter(|_| role == Role::Dut).unwrap_or_default();
     shlex::split(&line).ok_or_else(|| bad_input("IOMMU_LAB_VM_OPTIONS has a quote that is not closed"))
-}
-
-/// Returns QEMU's options for what starts the guest's boot loader.
-fn firmware(role: Role, image: &Image) -> Result<Vec<OsString>> {
-    let loader = env::var("IOMMU_LAB_VM_LOADER").ok().filter(|name| !name.is_empty() && role == Role::Dut);
-    match loader.as_deref().unwrap_or("grub") {
-        "grub" => Ok(vec!["-kernel".into(), image.file("grub.img").into()]),
-        "systemd-boot" => {
-            ensure!(
-                Path::new(OVMF).exists(),
-                "systemd-boot needs UEFI firmware; install it: sudo apt-get install ovmf"
-            );
-            let disk = image.file("efi.raw").to_string_lossy().replace(',', ",,");
-            let drives = [
-                format!("if=pflash,readonly=on,file={OVMF}/OVMF_CODE_4M.fd"),
-                format!("if=pflash,snapshot=on,file={OVMF}/OVMF_VARS_4M.fd"),
-                format!("if=virtio,snapshot=on,file={disk}"),
-            ];
-            Ok(drives
-                .iter()
-                .flat_map(|drive| ["-drive".into(), format!("format=raw,{drive}").into()])
-                .collect())
-        }
-        other => {
-            Err(bad_input(format!("IOMMU_LAB_VM_LOADER cannot be `{other}`; expected grub or systemd-boot")))
-        }
-    }
-}
-
-/// Chooses KVM or emulation. Without VMX or SVM, a /dev/kvm that opens is paravirtual and cannot boot
-/// an ordinary kernel.
-fn accelerator() -> String {
-    let has_flag = fs::read_to_string("/proc/cpuinfo")
-        .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));
-    let has_kvm = has_flag && File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    match env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into()) {
-        // Translated code outlives a reboot, and GRUB's writes over it can then take minutes. A small
-        // cache holds too little for that.
-        tcg if tcg == "tcg" => "tcg,tb-size=128".into(),
-        other => other,
-    }
 }

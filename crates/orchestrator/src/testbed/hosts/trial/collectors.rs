@@ -31,9 +31,9 @@ const RETRY_TIME: Duration = Duration::from_secs(20);
 const MAX_ATTEMPTS: usize = 3;
 
 /// Returns the most time that the collectors add to a trial.
-pub(super) fn time_needed(experiment: &Experiment) -> Duration {
+pub(super) fn time_needed(experiment: &Experiment, may_trace_kernel: bool) -> Duration {
     let requested = collector::requested_by(experiment);
-    if requested.iter().any(|collector| collector.timing() == Timing::AfterWindow) {
+    if may_trace_kernel || requested.iter().any(|collector| collector.timing() == Timing::AfterWindow) {
         COLLECTOR_START + experiment.start_timeout() + AFTER_WINDOW_LIMIT
     } else {
         COLLECTOR_START
@@ -44,10 +44,13 @@ pub(super) fn time_needed(experiment: &Experiment) -> Duration {
 pub(super) struct Collectors(Vec<(&'static dyn Collector, Probed)>);
 
 impl Collectors {
-    pub async fn probe(dut: &mut Host, experiment: &Experiment) -> Result<Self> {
+    pub async fn probe(dut: &mut Host, experiment: &Experiment, traces_kernel: bool) -> Result<Self> {
         let mut context = ProbeContext::new(dut, ProbeMode::Prepare);
         let mut probed = Vec::new();
-        for requested in collector::requested_by(experiment) {
+        for requested in collector::requested_by(experiment)
+            .into_iter()
+            .chain(traces_kernel.then_some(collector::KERNEL_TRAITS))
+        {
             probed.push((requested, collector::probe(requested, &mut context).await?));
         }
         Ok(Self(probed))

@@ -94,7 +94,7 @@ async fn attempt(
 ) -> Result<()> {
     let limit = experiment.start_timeout() * 3
         + experiment.trial_length()
-        + collectors::time_needed(experiment)
+        + collectors::time_needed(experiment, !lab.dut.current.kernel_traits.are_known_for(lab.dut.host))
         + SLACK;
     HostPair::of(lab).on_both(async |host| host.lock().renew_if_due(limit).await).await?;
     output.boot_id = Some(lab.dut.host.machine.boot_id.clone());
@@ -105,8 +105,12 @@ async fn attempt(
 
     let traffic = planning::plan(lab, point, experiment, limit).await?;
     readback::record_traffic(&traffic, output);
-    let mut collectors = Collectors::probe(lab.dut.host, experiment).await?;
-    let jobs = collectors.jobs(lab.counters, lab.dut.host, experiment, limit);
+    let traits = &mut lab.dut.current.kernel_traits;
+    traits.record(lab.dut.host, &mut output.details);
+    let traces_kernel =
+        traits.should_trace(lab.dut.host, lab.dut.current.nic.iommu, &traffic.load, &traffic.plan);
+    let mut collectors = Collectors::probe(lab.dut.host, experiment, traces_kernel).await?;
+    let jobs = collectors.jobs(&lab.counters.chosen, lab.dut.host, experiment, limit);
     let sampling = Sampling {
         point,
         experiment,
@@ -123,11 +127,22 @@ async fn attempt(
 
     setup::describe(lab, experiment, &traffic, &collectors, &tools, output).store(&mut output.raw)?;
     let figures = measure::derive(point, &output.raw)?;
+    if traces_kernel && figures.rejection.is_none() {
+        lab.dut.current.kernel_traits.learn(&traffic.load, &figures.details);
+    }
     output.metrics = figures.metrics;
     output.details = figures.details;
     output.warnings = figures.warnings;
     output.raw.extend(figures.files);
-    figures.rejection.map_or(Ok(()), |rejection| Err(rejection.into_error()))
+    if let Some(rejection) = figures.rejection {
+        return Err(rejection.into_error());
+    }
+    if figures.are_counters_dead
+        && let Some(change) = lab.counters.replace_dead(lab.dut.host).await?
+    {
+        return Err(RunError::Transient(change).into());
+    }
+    Ok(())
 }
 
 /// A trial from the start of its tools until they have stopped.
@@ -172,7 +187,7 @@ impl Sampling<'_> {
         let mut reader = WindowReader {
             hosts: HostPair { dut: lab.dut.host, generator: lab.generator.host },
             traffic: self.traffic,
-            samplers: self.collectors.window_samplers(lab.counters),
+            samplers: self.collectors.window_samplers(&mut lab.counters.chosen),
             files: &mut self.output.raw,
         };
         self.monitors.start(&mut reader.hosts, self.traffic.limit).await?;

@@ -11,19 +11,21 @@ use super::LabSession;
 use super::traffic::{CpuPlacement, Traffic};
 use crate::base::error::unsupported;
 use crate::config::Experiment;
-use crate::testbed::hosts::ports::{PORTS, first_free_port};
+use crate::host::PORTS;
+use crate::testbed::hosts::ports::first_free_port;
 use crate::testbed::hosts::session::HostSession;
-use crate::workload::{End, Load, WorkloadContext};
+use crate::workload::{End, Load, WorkloadContext, WorkloadPlan};
 
-/// Says why the hosts, as they are, could not run this load over such an MTU. It changes nothing.
+/// Returns what the hosts, as they are, would run for this load over such an MTU, or why they could not. It
+/// changes nothing.
 pub fn check_plan(
     lab: &LabSession<'_>,
     load: &Load,
     experiment: &Experiment,
     mtu: u32,
-) -> Result<(), String> {
+) -> Result<WorkloadPlan, String> {
     let context = WorkloadContext { mtu, ..context(lab, load, experiment, Duration::ZERO)? };
-    context.plan().map(drop)
+    context.plan()
 }
 
 /// Finds free ports, and has the workload say what is to run on them for at most `limit`.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use iommu_lab_counters::monitor::NicChange;
-use iommu_lab_types::{Reset, Role, Settings, Value, catalogue, column};
+use iommu_lab_types::{IommuMode, Reset, Role, Settings, Value, catalogue, column};
 
 use super::LabSession;
 use super::traffic::Traffic;
@@ -76,6 +76,7 @@ fn changed_setting(session: &HostSession<'_>, point: &Settings, before: &Setting
 pub(super) async fn look_for_nic_change(lab: &mut LabSession<'_>) -> Result<Option<(Role, NicChange)>> {
     lab.link().mark_unchecked();
     let look = async |session: &mut HostSession<'_>| {
+        session.current.claim.forget();
         let before = session.nic().clone();
         session.refresh().await?;
         let now = session.nic();
@@ -100,10 +101,11 @@ pub(super) fn store_raw_settings(lab: &LabSession<'_>, files: &mut RawFiles) {
     for session in [&lab.dut, &lab.generator] {
         let machine = &session.host.machine;
         let boot = format!(
-            "@@ kernel\n{}\n\n@@ cmdline\n{}\n\n@@ cpus_online\n{}\n",
+            "@@ kernel\n{}\n\n@@ cmdline\n{}\n\n@@ cpus_online\n{}\n\n@@ mitigations\n{}\n",
             machine.kernel,
             machine.cmdline,
-            machine.online_cpus.len()
+            machine.online_cpus.len(),
+            machine.facts.get("mitigations").map_or("", String::as_str)
         );
         files.insert(file_names::settings(session.role()), boot + &machine.tunables.raw + &session.nic().raw);
     }
@@ -136,6 +138,11 @@ pub(super) fn record_settings(
     details.insert(column::KERNEL_RELEASE.into(), lab.dut.host.machine.kernel.clone());
     if let Some(method) = lab.dut.initial().facts.get(column::BOOT_METHOD) {
         details.insert(column::BOOT_METHOD.into(), method.clone());
+    }
+    if lab.dut.nic().iommu.is_some_and(IommuMode::translates)
+        && let Some(stage) = lab.dut.host.machine.iommu_traits.stage
+    {
+        details.insert(column::PAGE_TABLE_STAGE.into(), stage.to_string());
     }
     if let Some(mode) = lab.generator.nic().iommu {
         details.insert(column::GENERATOR_IOMMU.into(), mode.to_string());

@@ -11,9 +11,8 @@ use super::host_pair::HostPair;
 use super::traffic::{Traffic, Transport};
 use crate::base::error::RunError;
 use crate::base::interrupt;
-use crate::host::{Host, ending};
+use crate::host::{Host, PORTS, ending};
 use crate::shell::Command;
-use crate::testbed::hosts::ports::PORTS;
 use crate::workload::{Program, Ready, Side};
 
 /// Returns once the `programs` of one side are ready. Fails if they are not, `patience` after they `began`.

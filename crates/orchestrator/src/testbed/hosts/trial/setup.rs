@@ -36,7 +36,7 @@ pub(super) fn describe(
             clients: program_runs(traffic, Side::Client, &tools.clients),
             meters: program_runs(traffic, Side::Meter, &tools.meters),
         },
-        collectors: collectors.setups(lab.counters),
+        collectors: collectors.setups(&lab.counters.chosen),
         no_counters_cause: no_counters_cause(lab),
         keeps_series: experiment.collect.contains(&Extra::Series),
         details: output.details.clone(),
@@ -108,5 +108,5 @@ fn no_counters_cause(lab: &LabSession<'_>) -> Option<String> {
     if lab.dut.host.config.counters == CounterChoice::None || lab.dut.nic().iommu == Some(IommuMode::Off) {
         return None;
     }
-    lab.counters.as_ref().err().cloned()
+    lab.counters.chosen.as_ref().err().cloned()
 }

@@ -1,0 +1,109 @@
+//! QEMU's options for each kind of guest: its machine, its IOMMU and its firmware.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use iommu_lab_types::Role;
+
+use super::image::Image;
+use super::kind::{GuestKind, System};
+use crate::base::error::bad_input;
+use crate::collector::qemu::miss_event;
+use crate::host::IommuVendor;
+
+/// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
+pub(super) const TRACE: &str = "trace.pipe";
+const OVMF: &str = "/usr/share/OVMF";
+const AAVMF: &str = "/usr/share/AAVMF/AAVMF_CODE.fd";
+/// DPDK needs SSE 4.2.
+const X86_CPU: &str = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt";
+
+/// Returns the options that must come before any device's, since QEMU puts only later ones under the IOMMU.
+pub(super) fn machine(kind: GuestKind, role: Role) -> Vec<String> {
+    let mut options = match (kind.system(), role) {
+        (System::Arm, Role::Dut) => "-cpu cortex-a57 -M virt,gic-version=3,iommu=smmuv3".into(),
+        (System::Arm, Role::Generator) => "-cpu cortex-a57 -M virt,gic-version=3".into(),
+        (_, Role::Dut) => format!("-cpu {X86_CPU} -M q35,kernel-irqchip=split"),
+        (_, Role::Generator) => format!("-cpu {X86_CPU} -M q35"),
+    };
+    if role == Role::Dut {
+        let vt_d = "-device intel-iommu,intremap=on,aw-bits=48";
+        let (device, vendor) = match kind {
+            GuestKind::Plain | GuestKind::Server => (vt_d.into(), IommuVendor::Intel),
+            GuestKind::Nested => (format!("{vt_d},caching-mode=on"), IommuVendor::Intel),
+            GuestKind::Amd => (amd_iommu(), IommuVendor::Amd),
+            GuestKind::Arm => (String::new(), IommuVendor::Arm),
+        };
+        options += &format!(" {device} -D {TRACE} -trace {}", miss_event(vendor));
+    }
+    options += &format!(" -accel {}", accelerator(kind.system()));
+    options.split_whitespace().map(String::from).collect()
+}
+
+/// From QEMU 10.2 on, the AMD IOMMU translates no DMA unless it is told to. Some earlier releases need to be
+/// told that the guest does not use passthrough only.
+fn amd_iommu() -> String {
+    let help = Command::new(System::Small.emulator().0).args(["-device", "amd-iommu,help"]).output();
+    let has_switch = help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("dma-remap"));
+    format!("-device amd-iommu,intremap=on,{}", if has_switch { "dma-remap=on" } else { "pt=off" })
+}
+
+/// Returns the options for what starts the guest's boot loader. They follow that of the guest's own disk.
+pub(super) fn firmware(kind: GuestKind, role: Role, image: &Image) -> Result<Vec<String>> {
+    let loader = env::var("IOMMU_LAB_VM_LOADER").ok().filter(|name| !name.is_empty() && role == Role::Dut);
+    let path = |name: &str| image.file(name).to_string_lossy().into_owned();
+    let drive = |option: String| ["-drive".into(), format!("format=raw,{option}")];
+    match (loader.as_deref().unwrap_or("grub"), kind.system()) {
+        ("grub", System::Small | System::Server) => Ok(vec!["-kernel".into(), path("grub.img")]),
+        ("grub", System::Arm) => {
+            require_firmware(AAVMF, "qemu-efi-aarch64")?;
+            let drives = [
+                format!("if=pflash,readonly=on,file={AAVMF}"),
+                format!("if=virtio,readonly=on,file=fat:{}", path("esp").replace(',', ",,")),
+            ];
+            // The firmware would otherwise wait some seconds for a key.
+            let no_wait = ["-boot".into(), "menu=on,splash-time=0".into()];
+            Ok(drives.into_iter().flat_map(drive).chain(no_wait).collect())
+        }
+        ("systemd-boot", System::Small) => {
+            require_firmware(OVMF, "ovmf")?;
+            let drives = [
+                format!("if=pflash,readonly=on,file={OVMF}/OVMF_CODE_4M.fd"),
+                format!("if=pflash,snapshot=on,file={OVMF}/OVMF_VARS_4M.fd"),
+                format!("if=virtio,snapshot=on,file={}", path("efi.raw").replace(',', ",,")),
+            ];
+            Ok(drives.into_iter().flat_map(drive).collect())
+        }
+        ("systemd-boot", _) => Err(bad_input(format!("{kind} has only GRUB; unset IOMMU_LAB_VM_LOADER"))),
+        (other, _) => {
+            Err(bad_input(format!("IOMMU_LAB_VM_LOADER cannot be `{other}`; expected grub or systemd-boot")))
+        }
+    }
+}
+
+fn require_firmware(path: &str, package: &str) -> Result<()> {
+    ensure!(
+        Path::new(path).exists(),
+        "these guests need UEFI firmware; install it: sudo apt-get install {package}"
+    );
+    Ok(())
+}
+
+/// Chooses KVM or emulation. Without VMX or SVM, a /dev/kvm that opens is paravirtual and cannot boot
+/// an ordinary kernel. The Arm guests' CPU is always emulated.
+fn accelerator(system: System) -> String {
+    let has_flag = fs::read_to_string("/proc/cpuinfo")
+        .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));
+    let has_kvm = has_flag && File::options().read(true).write(true).open("/dev/kvm").is_ok();
+    let chosen = env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into());
+    match system {
+        System::Small | System::Server if chosen != "tcg" => chosen,
+        // Translated code outlives a reboot, and GRUB's writes over it can then take minutes. A small
+        // cache holds too little for that.
+        System::Small | System::Server => "tcg,tb-size=128".into(),
+        System::Arm => "tcg".into(),
+    }
+}
