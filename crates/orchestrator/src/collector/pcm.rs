@@ -207,3 +207,21 @@ fn devices_stack<'a>(
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_explained_by_its_error_and_not_by_a_remark_or_the_clean_up() {
+        let explained = |error: &str| {
+            let stderr = format!(
+                "INFO: Secure Boot detected. Using Linux perf for uncore PMU programming.\n{error}\nCleaning up\n Closed perf event handles\n Zeroed uncore PMU registers\n"
+            );
+            explain(&stderr, &CaptureError::NoSamples(NAME))
+        };
+        assert_eq!(explained("Cannot map CPU bus 3 to IO PMU ID"), "pcm-iio failed: Cannot map CPU bus 3 to IO PMU ID");
+        assert!(explained("ERROR: Secure Boot detected. Recompile PCM").contains("Secure Boot blocks it"));
+        assert_eq!(explained(""), CaptureError::NoSamples(NAME).to_string());
+    }
+}

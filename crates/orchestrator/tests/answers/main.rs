@@ -6,6 +6,7 @@ mod common;
 mod csvs;
 mod gate;
 mod labels;
+mod remedies;
 mod sheets;
 
 use std::fs;

@@ -95,6 +95,7 @@ sweeps! {
     perf_on_dmar: "perf" on "emerald-rapids" at "1500",
     perf_on_skylakes_uncore: "perf" on "skylake" at "9000",
     perf_on_ice_lakes_uncore: "perf" on "icelake" at "1500",
+    perf_on_sapphire_rapids_uncore: "perf" on "sapphire-rapids" at "1500",
     perf_on_amd: "perf" on "amd" at "1500",
     perf_on_amd_before_linux_5_13: "perf" on "amd-before-5.13" at "9000",
     perf_on_smmuv3: "perf" on "arm" at "1500",
@@ -184,6 +185,33 @@ fn a_stack_that_did_not_carry_the_traffic_gives_no_misses_and_the_likely_one_is_
         .says("suspect: Socket1/IIO Stack 2 - PCIe1")
         .says("seems to be on Socket0/IIO Stack 2 - PCIe1");
     assert_no_misses(&rig.lab);
+
+    let testbed = rig.lab.read("testbed.toml");
+    let pin = |stack: &str| rig.lab.write("testbed.toml", &testbed.replacen("nic =", &format!("stack = '{stack}'\nnic ="), 1));
+    pin("PCIe1");
+    expect(0, &mut rig.lab.command("doctor")).says("fits one on each socket");
+    pin("Socket0/PCIe1");
+    rig.lab.run(0, &format!("{PACED} --fresh"));
+    assert_true_to_the_rig(&rig.lab.trials()[0], SHORT.tolerance_pct);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn perf_takes_over_from_a_pcm_iio_that_prints_only_zeros() {
+    let rig = Rig::new("icelake", "auto");
+    rig.set("RIG_LOCKDOWN=1");
+    rig.lab.run(0, PACED).says("pcm-iio counted nothing, so perf takes its place");
+    let row = &rig.lab.trials()[0];
+    assert_eq!(row["counters"], "perf");
+    assert_true_to_the_rig(row, SHORT.tolerance_pct);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_pcm_that_does_not_know_the_cpu_is_told_which_release_does() {
+    let rig = Rig::new("granite-rapids", "pcm-iio");
+    let ran = expect(0, &mut rig.lab.command("doctor"));
+    ran.says("this processor is not supported").says("Granite Rapids needs PCM 202409 or later");
 }
 
 #[test]

@@ -195,6 +195,13 @@ impl Lab {
             .unwrap()
     }
 
+    /// Brings both NICs up with their addresses, as `provision` would.
+    pub fn connect_nics(&self) {
+        for (host, number) in [("dut", 1), ("generator", 2)] {
+            self.sh(host, &format!("ip link set data up; ip address add 10.201.0.{number}/24 dev data"));
+        }
+    }
+
     /// Starts an agent that holds the key, and returns its socket.
     pub fn agent(&mut self) -> PathBuf {
         let socket = self.path("agent");

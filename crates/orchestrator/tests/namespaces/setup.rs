@@ -65,9 +65,7 @@ fn two_bare_hosts_lead_through_init_provision_and_doctor_to_a_report() {
 #[ignore = "needs root, for network namespaces"]
 fn doctor_names_nics_that_do_not_reach_each_other_and_load_that_is_not_ours() {
     let lab = Lab::switched(1500);
-    for (host, number) in [("dut", 1), ("generator", 2)] {
-        lab.sh(host, &format!("ip link set data up; ip address add 10.201.0.{number}/24 dev data"));
-    }
+    lab.connect_nics();
     lab.sh("controller", "ip link set port-dut nomaster");
     lab.sh("dut", "yes >/dev/null 2>&1 &");
     let before = lab.state();

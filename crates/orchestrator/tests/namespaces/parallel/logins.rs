@@ -97,6 +97,59 @@ fn jump_hosts_and_a_proxy_command_lead_to_a_host_that_is_out_of_direct_reach() {
     }
 }
 
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn whatever_lets_ssh_in_lets_a_run_in() {
+    let mut lab = Lab::new();
+    let agent = lab.agent();
+    lab.sh(
+        "controller",
+        "ssh-keygen -q -t ed25519 -N '' -f authority; ssh-keygen -q -t ed25519 -N '' -f certified
+         ssh-keygen -q -s authority -I user -n root certified.pub; ssh-keygen -q -s authority -I host -h host_key.pub",
+    );
+    let [authority, certificate] = ["authority.pub", "host_key-cert.pub"].map(|name| lab.path(name).display().to_string());
+    lab.serve(&format!("TrustedUserCAKeys {authority}\nHostCertificate {certificate}"), "", "");
+    let (testbed, plain) = (lab.read("testbed.toml"), lab.read("known_hosts"));
+    let own_key = "identity_file = 'key'";
+    for (key, config, known_hosts) in [
+        ("identity_file = 'certified'", String::new(), plain.clone()),
+        ("", format!("IdentityAgent {}", agent.display()), plain.clone()),
+        (own_key, String::new(), format!("[10.201.*.2]:2222 {}", lab.read("host_key.pub"))),
+        (own_key, String::new(), format!("@cert-authority * {}", lab.read("authority.pub"))),
+        // These would take the shell away, or fill its output, if they were obeyed.
+        (own_key, "RemoteCommand true\nRequestTTY force\nLocalForward 1 localhost:1\nBindAddress 0.0.0.0".into(), plain.clone()),
+    ] {
+        lab.write("testbed.toml", &testbed.replace(own_key, key));
+        lab.write(".ssh/config", &config);
+        lab.write("known_hosts", &known_hosts);
+        lab.run(0, "--fresh --set rate_gbps=0.1");
+        assert_eq!(lab.processes("controller", "ssh"), [0; 0], "{key} {config}");
+    }
+
+    // ssh2 by itself would take the first line for trust.
+    lab.write("testbed.toml", &testbed);
+    lab.write(".ssh/config", "");
+    lab.write("known_hosts", &format!("[10.201.1.2]:2222,[10.201.2.2]:2222,![10.201.2.*]:2222 {}", lab.read("host_key.pub")));
+    expect(1, &mut lab.command("restore")).says("the host key of 10.201.2.2");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_jump_host_that_wants_a_password_is_refused_and_one_with_a_shared_connection_is_used() {
+    let mut lab = Lab::new();
+    lab.serve("Match Address 10.201.1.1\nPasswordAuthentication yes", "", "");
+    let hidden = lab.read("testbed.toml").replace("10.201.1.2", "127.0.0.1");
+    lab.write("testbed.toml", &hidden.replacen("nic =", "jump = 'gateway'\nnic =", 1));
+    lab.write("known_hosts", &format!("{}[127.0.0.1]:2222 {}", lab.read("known_hosts"), lab.read("host_key.pub")));
+    let shared = lab.path("shared").display().to_string();
+    let gateway = format!("Host gateway\n HostName 10.201.1.2\n Port 2222\n UserKnownHostsFile known_hosts\n ControlPath {shared}\n");
+    lab.write(".ssh/config", &format!("{gateway} PubkeyAuthentication no\n"));
+    expect(1, &mut lab.command("restore")).says("nobody would be there to answer").says("ControlPersist");
+
+    lab.sh("controller", "ssh -F .ssh/config -o PubkeyAuthentication=yes -i key -MNf gateway </dev/null >/dev/null 2>&1");
+    expect(0, &mut lab.command("restore")).says("nothing to restore");
+}
+
 const PASSWORD: &str = "it's a $ecret; true";
 const WRITE_SHADOW: &str =
     r#"echo "ada:$(perl -e 'print crypt(<>, q($6$salt$))' password):20000::::::" >shadow"#;
@@ -164,6 +217,19 @@ fn without_a_terminal_the_sudo_password_comes_from_askpass_or_is_missed_by_name(
         .says("gives ada a root shell");
     lab.write("sudoers", &(lab.read("sudoers") + "Defaults requiretty\n"));
     expect(1, &mut lab.command("doctor")).says("Defaults:ada !requiretty");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_sudo_that_loses_what_comes_with_the_password_still_gives_a_shell() {
+    let lab = lab_with_an_account();
+    // As sudo-rs 0.2.5 does, this reads a whole block and keeps only its first line.
+    lab.wrap(
+        "sudo",
+        r#"case $* in '-S -k -p  env'*) { dd bs=8192 count=1 status=none | head -n 1; cat; } | /usr/bin/sudo "$@" ;; *) exec /usr/bin/sudo "$@" ;; esac"#,
+    );
+    lab.wrap("askpass", "cat password");
+    expect(0, lab.command("restore").env("SUDO_ASKPASS", lab.path("bin/askpass"))).says("nothing to restore");
 }
 
 /// Puts a script in sudo's place that notes each password that it is sent.

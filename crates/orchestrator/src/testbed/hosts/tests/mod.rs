@@ -1,5 +1,6 @@
 //! Two scripted hosts, for faults that no guest shows.
 
+mod first_contact;
 mod journals;
 mod labels;
 mod reboots;
