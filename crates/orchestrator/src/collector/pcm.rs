@@ -220,7 +220,10 @@ mod tests {
             );
             explain(&stderr, &CaptureError::NoSamples(NAME))
         };
-        assert_eq!(explained("Cannot map CPU bus 3 to IO PMU ID"), "pcm-iio failed: Cannot map CPU bus 3 to IO PMU ID");
+        assert_eq!(
+            explained("Cannot map CPU bus 3 to IO PMU ID"),
+            "pcm-iio failed: Cannot map CPU bus 3 to IO PMU ID"
+        );
         assert!(explained("ERROR: Secure Boot detected. Recompile PCM").contains("Secure Boot blocks it"));
         assert_eq!(explained(""), CaptureError::NoSamples(NAME).to_string());
     }

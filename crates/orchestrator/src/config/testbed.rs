@@ -16,7 +16,7 @@ use crate::host::{BootChoice, CounterChoice, HostConfig};
 use crate::shell::{Destination, expand_home};
 
 pub(super) const TOP_KEYS: [&str; 5] =
-    ["dut", "generator", "kernels", "allow_local_changes", "open_firewall"];
+    ["dut", "generator", "kernels", "open_firewall", "allow_local_changes"];
 const BOOT: Kind = Kind::OneOf(BootChoice::VARIANTS);
 const COUNTERS: Kind = Kind::OneOf(CounterChoice::VARIANTS);
 const BOOT_TIMEOUT: Kind = Kind::Duration { min: 1.0, max: 7200.0 };

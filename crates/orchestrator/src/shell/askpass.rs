@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::env;
+use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
 
+use super::target::Target;
 use crate::base::error::fatal;
 use crate::base::prompt;
 
@@ -41,6 +43,8 @@ pub(super) struct Askpass {
     socket: PathBuf,
     /// Whether the user is there to be asked.
     may_ask: bool,
+    /// The file to which OpenSSH adds a host key that the user accepts.
+    known_hosts: Option<PathBuf>,
     /// What each question was last answered with. One that comes again had a wrong answer.
     given: HashMap<String, String>,
     /// The key file whose passphrase could not be had.
@@ -52,10 +56,17 @@ pub(super) struct Askpass {
 
 impl Askpass {
     /// Listens in `folder`, which only this user may enter.
-    pub fn new(folder: &Path, may_ask: bool) -> Result<Self> {
+    pub fn new(folder: &Path, target: &Target) -> Result<Self> {
         let socket = folder.join("askpass");
-        let listener = UnixListener::bind(&socket)?;
-        Ok(Self { listener, socket, may_ask, given: HashMap::new(), locked_key: None, unanswered: None })
+        Ok(Self {
+            listener: UnixListener::bind(&socket)?,
+            socket,
+            may_ask: target.may_ask_about_keys,
+            known_hosts: target.known_hosts.first().cloned(),
+            given: HashMap::new(),
+            locked_key: None,
+            unanswered: None,
+        })
     }
 
     /// Makes `ssh`, and any that it starts, ask here.
@@ -80,6 +91,10 @@ impl Askpass {
             let about_host_key = about_host_key.to_owned();
             let is_trusted =
                 self.may_ask && prompt::on_own_thread(move || prompt::confirm(&about_host_key)).await?;
+            if is_trusted && let Some(file) = &self.known_hosts {
+                // OpenSSH reports a file that it cannot write.
+                end_last_line(file).ok();
+            }
             Some(if is_trusted { "yes" } else { "no" }.to_owned())
         } else if question.starts_with("Enter passphrase for ") || question.starts_with("Enter PIN for ") {
             self.secret(question).await?
@@ -123,4 +138,12 @@ impl Askpass {
         self.given.extend(secret.clone().map(|secret| (question, secret)));
         Ok(secret)
     }
+}
+
+/// Ends the file's last line, to which OpenSSH 9.2 would join the new key.
+fn end_last_line(file: &Path) -> io::Result<()> {
+    if fs::read(file)?.last().is_some_and(|byte| *byte != b'\n') {
+        OpenOptions::new().append(true).open(file)?.write_all(b"\n")?;
+    }
+    Ok(())
 }

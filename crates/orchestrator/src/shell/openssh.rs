@@ -56,7 +56,7 @@ impl OpenSsh {
             .prefix("iommu-lab-ssh-")
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()?;
-        let mut askpass = Askpass::new(folder.path(), target.may_ask_about_keys)?;
+        let mut askpass = Askpass::new(folder.path(), target)?;
         let mut ssh = Self::start(target, folder, &askpass)?;
         let limit = (CONNECT_LIMIT + LOGIN_LIMIT) * target.hops().count() as u32;
         match prompt::timeout_without_questions(limit, ssh.await_shell(&mut askpass)).await {

@@ -5,7 +5,8 @@ use super::*;
 /// Returns the report of a run in which strict mode gives `strict_gbps` against 100, with these further cells.
 fn report(strict_gbps: f64, columns: &str, cells: &str) -> String {
     let empty = ",".repeat(columns.matches(',').count());
-    let rows = [-0.1, 0.0, 0.1].map(|noise| format!("off,{},{empty}\nstrict,{},{cells}\n", 100.0 + noise, strict_gbps + noise));
+    let rows = [-0.1, 0.0, 0.1]
+        .map(|noise| format!("off,{},{empty}\nstrict,{},{cells}\n", 100.0 + noise, strict_gbps + noise));
     let desk = Desk::with(&[("run.csv", &format!("iommu,throughput_gbps,{columns}\n{}", rows.concat()))]);
     desk.report("run.csv").stdout
 }

@@ -1,11 +1,13 @@
-//! The binary against two QEMU guests: real reboots, and an emulated VT-d unit.
+//! The binary against two QEMU guests: real reboots, and emulated IOMMUs.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod bypass;
 #[path = "../common/mod.rs"]
 mod common;
+mod kinds;
 mod pair;
 mod parallel;
 mod recovery;
+mod server;
 mod sweeps;
 mod tuning;

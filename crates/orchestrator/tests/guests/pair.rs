@@ -9,7 +9,11 @@ use tempfile::TempDir;
 
 use crate::common::{Ran, Row, expect, in_repository, iommu_lab, rows};
 
-pub struct Guests(TempDir);
+pub struct Guests {
+    folder: TempDir,
+    /// The guests' name for `--testbed`.
+    kind: &'static str,
+}
 
 impl Guests {
     pub fn up() -> Self {
@@ -20,21 +24,32 @@ impl Guests {
         Self::with(loader, "")
     }
 
+    pub fn of_kind(kind: &'static str) -> Self {
+        Self::start(kind, "grub", "")
+    }
+
     /// `options` are QEMU's, for the DUT.
     pub fn with(loader: &str, options: &str) -> Self {
-        let guests = Self(TempDir::new().unwrap());
+        Self::start("vm", loader, options)
+    }
+
+    fn start(kind: &'static str, loader: &str, options: &str) -> Self {
+        let guests = Self { folder: TempDir::new().unwrap(), kind };
         fs::copy(in_repository("experiments/mtu_sweep.toml"), guests.path("mtu_sweep.toml")).unwrap();
         let brief = "name = 'brief'\nruns = 1\nwarmup = '1s'\nduration = '3s'";
         fs::write(guests.path("brief.toml"), brief).unwrap();
         expect(
             0,
-            guests.command("vm up").env("IOMMU_LAB_VM_LOADER", loader).env("IOMMU_LAB_VM_OPTIONS", options),
+            guests
+                .command(&format!("vm up {kind}"))
+                .env("IOMMU_LAB_VM_LOADER", loader)
+                .env("IOMMU_LAB_VM_OPTIONS", options),
         );
         guests
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -48,14 +63,14 @@ impl Guests {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = iommu_lab(&self.0, line);
+        let mut command = iommu_lab(&self.folder, line);
         command.env("IOMMU_LAB_VM_DIR", self.path("guests"));
         command
     }
 
     #[track_caller]
     pub fn expect(&self, status: i32, line: &str) -> Ran {
-        expect(status, &mut self.command(&format!("{line} --testbed vm")))
+        expect(status, &mut self.command(&format!("{line} --testbed {}", self.kind)))
     }
 
     #[track_caller]

@@ -187,7 +187,9 @@ fn a_stack_that_did_not_carry_the_traffic_gives_no_misses_and_the_likely_one_is_
     assert_no_misses(&rig.lab);
 
     let testbed = rig.lab.read("testbed.toml");
-    let pin = |stack: &str| rig.lab.write("testbed.toml", &testbed.replacen("nic =", &format!("stack = '{stack}'\nnic ="), 1));
+    let pin = |stack: &str| {
+        rig.lab.write("testbed.toml", &testbed.replacen("nic =", &format!("stack = '{stack}'\nnic ="), 1))
+    };
     pin("PCIe1");
     expect(0, &mut rig.lab.command("doctor")).says("fits one on each socket");
     pin("Socket0/PCIe1");

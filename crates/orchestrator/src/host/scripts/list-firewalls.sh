@@ -12,8 +12,8 @@ if is_running firewalld; then
     section services && firewalld getServices s "$zone"
     section active_zones && firewalld getActiveZones
 fi
-# Asking either tool would load its modules, so each is asked only if the kernel already has them.
-[ ! -d /sys/module/nf_tables ] || has_nftables=true
+# Asking either tool would load its modules, so each is asked only if they are loaded or built in.
+if [ -d /sys/module/nf_tables ] || ! modinfo -n nf_tables | grep -q '^/'; then has_nftables=true; fi
 own_tables='firewalld|iommu_lab.*'
 if grep -qx filter /proc/net/ip_tables_names || { [ "$has_nftables" ] && iptables --version | grep -q nf_tables; }; then
     rules=$(iptables --wait -S INPUT) && own_chain='ip filter INPUT'

@@ -41,8 +41,9 @@ section ddio && [ -n "$root_port" ] && get_ddio "$root_port"
 
 section rules && ip -4 rule && ip -6 rule
 section hugetlbfs && grep ' hugetlbfs ' /proc/mounts
-# Asking nft would load its module. Left out are our own rules, and those that put the NIC in a zone: they come
-# and go with a network manager's attempts to connect.
-section firewall && [ -d /sys/module/nf_tables ] && nft -s -t list ruleset | sed '/^table ip iommu_lab_guard /,/^}/d' |
+# Asking nft would load its module, unless that is built in. Left out are our own rules, and those that put the NIC
+# in a zone: they come and go with a network manager's attempts to connect.
+section firewall && { [ -d /sys/module/nf_tables ] || ! modinfo -n nf_tables | grep -q '^/'; } &&
+    nft -s -t list ruleset | sed '/^table ip iommu_lab_guard /,/^}/d' |
     grep -vF -e "ifname \"$nic\"" -e ' 5201-5712 ' -e 'meta l4proto icmp accept' | cksum | grep -v ' 0$'
 exit 0

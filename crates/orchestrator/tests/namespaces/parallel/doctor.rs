@@ -14,22 +14,34 @@ fn doctor_lists_the_points_that_a_run_finds_unsupported_and_what_it_could_not_ju
     let report = expect(0, &mut lab.command(&format!("doctor test.toml {options} --json"))).json();
     assert_eq!(lab.state(), before);
     let foreseen = report["unsupported"].as_array().unwrap().iter().flat_map(|group| {
-        std::iter::repeat_n(group["reason"].as_str().unwrap().to_owned(), group["points"].as_array().unwrap().len())
+        std::iter::repeat_n(
+            group["reason"].as_str().unwrap().to_owned(),
+            group["points"].as_array().unwrap().len(),
+        )
     });
     let untested = report["untested"].to_string();
-    assert!(untested.contains("lro reads back") && untested.contains("gives the NICs their link"), "{untested}");
+    assert!(
+        untested.contains("lro reads back") && untested.contains("gives the NICs their link"),
+        "{untested}"
+    );
 
     lab.run(0, options).says("iperf2 aborts with more than 1000 UDP flows");
     let found = lab.cells("reason").into_iter().filter(|reason| !reason.is_empty()).sorted().collect_vec();
     assert_eq!((foreseen.sorted().collect_vec(), found.len()), (found, 3));
-    expect(1, &mut lab.command("doctor test.toml --set rx_ring=256")).says("every point would be unsupported").says("--unset rx_ring");
+    expect(1, &mut lab.command("doctor test.toml --set rx_ring=256"))
+        .says("every point would be unsupported")
+        .says("--unset rx_ring");
 }
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn a_tool_that_cannot_start_or_is_another_is_named_before_any_trial() {
     for (tool, script, words) in [
-        ("iperf", "echo 'iperf: error while loading shared libraries: libstdc++.so.6' >&2; exit 127", "iperf cannot start"),
+        (
+            "iperf",
+            "echo 'iperf: error while loading shared libraries: libstdc++.so.6' >&2; exit 127",
+            "iperf cannot start",
+        ),
         ("iperf", r#"exec iperf3 "$@""#, "iperf is another program"),
         ("ping", "echo 'BusyBox v1.35.0 multi-call binary.' >&2; exit 1", "ping is another program"),
     ] {
@@ -72,7 +84,11 @@ fn a_drivers_own_reason_for_a_refusal_is_quoted_with_its_cure() {
     );
     lab.run(1, "--set queues=2 --set generator.queues=1");
     let reason = &lab.cells("reason")[0];
-    assert!(reason.contains("data: Cannot change channels when RDMA is active") && reason.contains("modprobe -r irdma"), "{reason}");
+    assert!(
+        reason.contains("data: Cannot change channels when RDMA is active")
+            && reason.contains("modprobe -r irdma"),
+        "{reason}"
+    );
     assert!(!reason.contains("earlier line") && !reason.contains("usb"), "{reason}");
     lab.run(1, "--fresh --set pause=false").says("Operation not supported").says("on the physical function");
 }

@@ -27,7 +27,8 @@ fn doctor_finds_a_firewall_that_passes_pings_and_its_command_opens_the_ports() {
         assert_eq!(lab.state() + &lab.sh("dut", list), before);
 
         let findings = report["findings"].as_array().unwrap();
-        let fix = findings.iter().find(|finding| finding["level"] == "error").unwrap()["fix"].as_str().unwrap();
+        let fix =
+            findings.iter().find(|finding| finding["level"] == "error").unwrap()["fix"].as_str().unwrap();
         assert!(fix.contains("open_firewall = true"), "{fix}");
         lab.sh("dut", &fix.split('`').nth(1).unwrap().replace("sudo ", ""));
         expect(0, &mut lab.command("doctor test.toml --set protocol=tcp,udp"));
@@ -55,7 +56,11 @@ fn only_with_leave_does_a_run_open_the_ports_for_the_peer_on_that_nic_and_then_c
         end(run);
         let during = lab.sh("dut", list);
         let added: Vec<&str> = during.lines().filter(|rule| !before[0].contains(rule)).collect();
-        assert!(!added.is_empty() && added.iter().all(|rule| rule.contains("data") && rule.contains("10.201.0.2")), "{added:?}");
+        assert!(
+            !added.is_empty()
+                && added.iter().all(|rule| rule.contains("data") && rule.contains("10.201.0.2")),
+            "{added:?}"
+        );
         expect(0, &mut lab.command("restore"));
         assert_eq!(rulesets(), before);
     }

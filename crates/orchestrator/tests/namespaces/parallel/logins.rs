@@ -107,7 +107,8 @@ fn whatever_lets_ssh_in_lets_a_run_in() {
         "ssh-keygen -q -t ed25519 -N '' -f authority; ssh-keygen -q -t ed25519 -N '' -f certified
          ssh-keygen -q -s authority -I user -n root certified.pub; ssh-keygen -q -s authority -I host -h host_key.pub",
     );
-    let [authority, certificate] = ["authority.pub", "host_key-cert.pub"].map(|name| lab.path(name).display().to_string());
+    let [authority, certificate] =
+        ["authority.pub", "host_key-cert.pub"].map(|name| lab.path(name).display().to_string());
     lab.serve(&format!("TrustedUserCAKeys {authority}\nHostCertificate {certificate}"), "", "");
     let (testbed, plain) = (lab.read("testbed.toml"), lab.read("known_hosts"));
     let own_key = "identity_file = 'key'";
@@ -117,7 +118,11 @@ fn whatever_lets_ssh_in_lets_a_run_in() {
         (own_key, String::new(), format!("[10.201.*.2]:2222 {}", lab.read("host_key.pub"))),
         (own_key, String::new(), format!("@cert-authority * {}", lab.read("authority.pub"))),
         // These would take the shell away, or fill its output, if they were obeyed.
-        (own_key, "RemoteCommand true\nRequestTTY force\nLocalForward 1 localhost:1\nBindAddress 0.0.0.0".into(), plain.clone()),
+        (
+            own_key,
+            "RemoteCommand true\nRequestTTY force\nLocalForward 1 localhost:1\nBindAddress 0.0.0.0".into(),
+            plain.clone(),
+        ),
     ] {
         lab.write("testbed.toml", &testbed.replace(own_key, key));
         lab.write(".ssh/config", &config);
@@ -129,7 +134,10 @@ fn whatever_lets_ssh_in_lets_a_run_in() {
     // ssh2 by itself would take the first line for trust.
     lab.write("testbed.toml", &testbed);
     lab.write(".ssh/config", "");
-    lab.write("known_hosts", &format!("[10.201.1.2]:2222,[10.201.2.2]:2222,![10.201.2.*]:2222 {}", lab.read("host_key.pub")));
+    lab.write(
+        "known_hosts",
+        &format!("[10.201.1.2]:2222,[10.201.2.2]:2222,![10.201.2.*]:2222 {}", lab.read("host_key.pub")),
+    );
     expect(1, &mut lab.command("restore")).says("the host key of 10.201.2.2");
 }
 
@@ -140,13 +148,21 @@ fn a_jump_host_that_wants_a_password_is_refused_and_one_with_a_shared_connection
     lab.serve("Match Address 10.201.1.1\nPasswordAuthentication yes", "", "");
     let hidden = lab.read("testbed.toml").replace("10.201.1.2", "127.0.0.1");
     lab.write("testbed.toml", &hidden.replacen("nic =", "jump = 'gateway'\nnic =", 1));
-    lab.write("known_hosts", &format!("{}[127.0.0.1]:2222 {}", lab.read("known_hosts"), lab.read("host_key.pub")));
+    lab.write(
+        "known_hosts",
+        &format!("{}[127.0.0.1]:2222 {}", lab.read("known_hosts"), lab.read("host_key.pub")),
+    );
     let shared = lab.path("shared").display().to_string();
-    let gateway = format!("Host gateway\n HostName 10.201.1.2\n Port 2222\n UserKnownHostsFile known_hosts\n ControlPath {shared}\n");
+    let gateway = format!(
+        "Host gateway\n HostName 10.201.1.2\n Port 2222\n UserKnownHostsFile known_hosts\n ControlPath {shared}\n"
+    );
     lab.write(".ssh/config", &format!("{gateway} PubkeyAuthentication no\n"));
     expect(1, &mut lab.command("restore")).says("nobody would be there to answer").says("ControlPersist");
 
-    lab.sh("controller", "ssh -F .ssh/config -o PubkeyAuthentication=yes -i key -MNf gateway </dev/null >/dev/null 2>&1");
+    lab.sh(
+        "controller",
+        "ssh -F .ssh/config -o PubkeyAuthentication=yes -i key -MNf gateway </dev/null >/dev/null 2>&1",
+    );
     expect(0, &mut lab.command("restore")).says("nothing to restore");
 }
 

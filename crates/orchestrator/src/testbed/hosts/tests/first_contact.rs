@@ -7,7 +7,11 @@ use super::*;
 impl Lab {
     async fn foreseen(&self) -> Preflight {
         let mut found = Preflight::default();
-        self.connect().await.preflight_unchanged(&self.plan, &self.experiment, Leave::ToLook, &mut found).await.unwrap();
+        self.connect()
+            .await
+            .preflight_unchanged(&self.plan, &self.experiment, Leave::ToLook, &mut found)
+            .await
+            .unwrap();
         assert_eq!([self.dut.changes(), self.generator.changes()].concat(), []);
         found
     }
@@ -18,7 +22,10 @@ async fn on_arm_only_a_driven_smmu_counts_and_passthrough_is_offered_as_the_base
     let lab = Lab::new(&[("iommu", "off,lazy,strict")]);
     lab.dut.set("acpi_tables", "APIC IORT");
     let found = lab.foreseen().await;
-    assert!(found.reasons[1].as_ref().unwrap().contains("no IOMMU") && found.baseline_offer.is_none(), "{found:?}");
+    assert!(
+        found.reasons[1].as_ref().unwrap().contains("no IOMMU") && found.baseline_offer.is_none(),
+        "{found:?}"
+    );
 
     lab.dut.set("iommu_units", "smmu3.0x0000000009050000");
     let found = lab.foreseen().await;
@@ -30,7 +37,10 @@ async fn on_arm_only_a_driven_smmu_counts_and_passthrough_is_offered_as_the_base
 async fn a_virtual_iommu_that_forces_strict_mode_costs_no_reboot_even_while_it_is_off() {
     let lab = Lab::new(&[("iommu", "lazy,strict")]);
     lab.dut.set("iommu_group", "");
-    lab.dut.set("strict_log", "[ 0.4] DMAR: dmar0: reg_base_addr fed90000 ver 1:0 cap d2008c222f0686 ecap f00f4a");
+    lab.dut.set(
+        "strict_log",
+        "[ 0.4] DMAR: dmar0: reg_base_addr fed90000 ver 1:0 cap d2008c222f0686 ecap f00f4a",
+    );
     let reasons = lab.unsupported_reasons().await;
     assert!(reasons[0].contains("caching mode") && reasons[1].is_empty(), "{reasons:?}");
 }
@@ -60,7 +70,10 @@ async fn a_boot_is_waited_for_until_its_jobs_are_done_and_an_endless_one_only_on
     };
     assert_eq!(boot_with(vec!["cloud-final.service\ntuned.service", "apt-daily.service"]).await, 4);
     assert_eq!(boot_with(vec!["plymouth-quit-wait.service"; 1000]).await, 180);
-    assert_eq!(boot_with(vec!["plymouth-quit-wait.service\ntuned.service", "plymouth-quit-wait.service"]).await, 2);
+    assert_eq!(
+        boot_with(vec!["plymouth-quit-wait.service\ntuned.service", "plymouth-quit-wait.service"]).await,
+        2
+    );
 }
 
 #[tokio::test]
