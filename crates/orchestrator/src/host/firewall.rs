@@ -105,7 +105,7 @@ impl fmt::Display for Firewall {
             Self::Firewalld { zone, .. } => write!(f, "firewalld's zone {zone}"),
             Self::Iptables { is_ufw: true } => f.write_str("ufw"),
             Self::Iptables { is_ufw: false } => f.write_str("iptables"),
-            Self::Nftables(chain) => write!(f, "nftables' chain `{chain}`"),
+            Self::Nftables(chain) => write!(f, "nftables' chain \"{chain}\""),
         }
     }
 }
