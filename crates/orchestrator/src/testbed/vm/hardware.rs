@@ -103,7 +103,10 @@ fn accelerator(system: System) -> String {
         System::Small | System::Server if chosen != "tcg" => chosen,
         // Translated code outlives a reboot, and GRUB's writes over it can then take minutes. A small
         // cache holds too little for that.
-        System::Small | System::Server => "tcg,tb-size=128".into(),
+        System::Small => "tcg,tb-size=128".into(),
+        // With a thread for each CPU, QEMU 7.2 can run a stale translation of code that the kernel has just
+        // patched. Linux 6.12 then panics early in a boot.
+        System::Server => "tcg,tb-size=128,thread=single".into(),
         System::Arm => "tcg".into(),
     }
 }
