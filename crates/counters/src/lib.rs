@@ -9,6 +9,7 @@ pub mod datagrams;
 mod error;
 pub mod ethtool;
 mod exponent;
+pub mod host_counts;
 pub mod iperf;
 pub mod kernel_traits;
 mod lines;

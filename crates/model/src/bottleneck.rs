@@ -121,7 +121,7 @@ impl Candidate {
         match (&self.unusable_reason, self.untranslated) {
             (Some(reason), _) => reason,
             _ if self.source == Some(Source::Emulated) => {
-                "the NIC is software, and no other limit is reached"
+                "the device is software, and no other limit is reached"
             }
             _ if self.has_foreign_load => FOREIGN_LOAD,
             _ if self.is_guest && self.iommu.is_some() && !self.translates() => {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The guests' whole start-up: file systems, the two NICs, and a folder for sshd.
+# The guests' whole start-up: file systems, the two NICs, the NVMe disk, and a folder for sshd.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 mountpoint -q /proc || mount -t proc proc /proc
 mountpoint -q /sys || mount -t sysfs sysfs /sys
@@ -20,6 +20,7 @@ echo 0 >/proc/sys/kernel/randomize_va_space
 # The order of loading makes eth0 the management NIC and eth1 the NIC under test.
 modprobe virtio_net
 modprobe e1000e
+modprobe nvme
 role=$(cat /sys/class/dmi/id/product_serial)
 hostname "$role"
 ip link set lo up

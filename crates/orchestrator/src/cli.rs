@@ -1,10 +1,12 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use iommu_lab_types::{PciAddress, Role};
+use iommu_lab_types::catalogue::Kind;
+use iommu_lab_types::{PciAddress, Role, Value};
 
 use crate::base::deadline::Deadline;
 use crate::base::ui::Verbosity;
@@ -13,7 +15,7 @@ use crate::factor;
 use crate::shell::Destination;
 use crate::testbed::vm::GuestKind;
 
-/// Measures what the IOMMU costs a fast network.
+/// Measures what the IOMMU costs a fast network or disk.
 #[derive(Parser)]
 #[command(
     name = "iommu-lab",
@@ -43,9 +45,11 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Look at a live machine's NICs and disks under its own load; changes nothing, and needs no testbed
+    Watch(WatchArgs),
     /// Write a commented testbed.toml, the bundled experiments, and schemas for editors
     Init(InitArgs),
-    /// Check both hosts, and say how to mend what is wrong; changes nothing
+    /// Check the hosts, and say how to mend what is wrong; changes nothing
     Doctor(DoctorArgs),
     /// Install the tools, load the modules and set the addresses that an experiment needs
     Provision(ProvisionArgs),
@@ -96,7 +100,7 @@ pub struct TestbedArg {
 
 #[derive(Args)]
 pub struct OverrideArgs {
-    /// Replace a factor, runs, boots, seed, warmup, duration, start_timeout, precision, max_runs, delivered or collect; several values make a sweep (\, is a plain comma)
+    /// Replace a factor, runs, boots, switch, seed, warmup, duration, start_timeout, precision, max_runs, delivered or collect; several values make a sweep (\, is a plain comma)
     #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
     set: Vec<(String, String)>,
     /// Drop a factor, so that the host's own setting stays; or precision
@@ -143,12 +147,50 @@ pub struct InitArgs {
     /// Where to write; no file there is replaced
     #[arg(value_name = "DIR", default_value = ".")]
     pub folder: PathBuf,
-    /// The device under test; both hosts are then looked at, and their NICs proposed
-    #[arg(long, value_name = "[USER@]HOST[:PORT]", requires = "generator", value_parser = destination)]
+    /// The device under test; the hosts are then looked at, and a NIC or a disk is proposed
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", group = "place", value_parser = destination)]
     pub dut: Option<Destination>,
-    /// The traffic generator
-    #[arg(long, value_name = "[USER@]HOST[:PORT]", requires = "dut", value_parser = destination)]
+    /// In place of --dut: the device under test is in this machine
+    #[arg(long, group = "place")]
+    pub local: bool,
+    /// The traffic generator; without one, only a disk can be tested
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", requires = "place", value_parser = destination)]
     pub generator: Option<Destination>,
+}
+
+#[derive(Args)]
+pub struct WatchArgs {
+    /// An SSH destination [default: this machine]
+    #[arg(value_name = "[USER@]HOST[:PORT]", value_parser = destination)]
+    pub host: Option<Destination>,
+    /// Show only this NIC or disk, busy or not
+    #[arg(long, value_name = "NAME")]
+    pub device: Option<String>,
+    /// How long to watch; Ctrl-C ends it sooner, with its verdict
+    #[arg(long, value_name = "D", default_value = "10s", value_parser = watch_duration)]
+    pub duration: Duration,
+    /// What counts the IOTLB's misses
+    #[arg(long, value_enum, default_value_t)]
+    pub counters: WatchCounters,
+    /// In the end, also count maps and unmaps and sample the CPUs, for 3 s; costs CPU, and says how much
+    #[arg(long)]
+    pub deep: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Also write a run folder, for `report` and `compare`
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum WatchCounters {
+    /// Through descriptors that end with the process
+    #[default]
+    Perf,
+    /// Reprograms counters that others may be using
+    PcmIio,
+    None,
 }
 
 /// Names the hosts, and the experiment that they are to be ready for.
@@ -396,6 +438,13 @@ fn guest_kind(text: &str) -> Result<GuestKind, String> {
 
 fn destination(text: &str) -> Result<Destination, String> {
     text.parse().map_err(|diagnostic: crate::base::diagnostic::Diagnostic| diagnostic.cure)
+}
+
+fn watch_duration(text: &str) -> Result<Duration, String> {
+    let kind = Kind::Duration { min: 1.0, max: 86_400.0 };
+    let seconds =
+        factor::accept(kind, "duration", &Value::text(text)).map_err(|diagnostic| diagnostic.cure)?;
+    Ok(Duration::from_secs_f64(seconds.as_f64().unwrap_or_default()))
 }
 
 fn not_negative(text: &str) -> Result<f64, &'static str> {

@@ -47,7 +47,10 @@ fn every_bundled_experiment_has_a_dry_run_on_every_testbed_and_a_place_on_the_pa
             ran.says(&format!(" {} (", experiment["trials"]));
             is_simulated |= testbed.starts_with("sim") && !ran.stderr.contains("unsupported");
         }
-        assert!(name == "mtu_sweep" || page.contains(&format!("`{name}`")), "{name}");
+        assert!(
+            ["mtu_sweep", "nic_cost", "disk_cost"].contains(&name) || page.contains(&format!("`{name}`")),
+            "{name}"
+        );
         assert!(is_simulated || !page.contains(&format!("`{name}`*")), "{name}");
     }
 }

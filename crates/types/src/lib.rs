@@ -15,8 +15,8 @@ pub use pci::PciAddress;
 pub use record::{Facts, Metrics, TrialRecord};
 pub use role::{GENERATOR_PREFIX, Role};
 pub use states::{
-    Bottleneck, Direction, DpdkDriver, IommuMode, IrqAffinity, NumaNode, Pacing, PageTableStage, Protocol,
-    Reset, RxMapping, Source, Status,
+    Bottleneck, Direction, DpdkDriver, IommuMode, IrqAffinity, ModeSwitch, NumaNode, Pacing, PageTableStage,
+    Protocol, Reset, RxMapping, Source, Status,
 };
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};

@@ -15,8 +15,13 @@ macro_rules! names {
 }
 
 names! {
-    /// How the IOMMU treats the NIC's DMA, from least to most protection.
+    /// How the IOMMU treats a device's DMA, from least to most protection.
     IommuMode { Off, Passthrough, Lazy, Strict }
+}
+
+names! {
+    /// How the DUT gets the IOMMU mode of a point: by a reboot, or through sysfs.
+    ModeSwitch { Boot, Live }
 }
 
 names! {

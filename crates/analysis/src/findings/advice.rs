@@ -79,7 +79,7 @@ const REMEDIES: [Remedy; 7] = [
             IommuMode::Lazy => Some(1.0),
             IommuMode::Off | IommuMode::Passthrough => None,
         },
-        price: "It gives up safety: until the next flush, the NIC can still reach memory that the kernel has taken back.",
+        price: "It gives up safety: until the next flush, the device can still reach memory that the kernel has taken back.",
         experiment: None,
     },
 ];
@@ -128,7 +128,8 @@ pub(super) fn of(summary: &Summary) -> Advice {
     let untried = REMEDIES.iter().filter(|remedy| !tried.contains(&remedy.name));
     let untried =
         untried.filter_map(|remedy| Some(format!("{} (`{}`)", remedy.name, remedy.experiment?))).join(", ");
-    if !untried.is_empty() {
+    // Each of those experiments is about a NIC.
+    if !untried.is_empty() && !summary.sweep.points.iter().all(Point::is_of_a_disk) {
         advice.open_questions.push(Finding::plain(format!("These remedies were not compared here; `iommu-lab run` with the experiment beside each would tell: {untried}.")));
     }
     advice

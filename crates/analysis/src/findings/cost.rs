@@ -68,7 +68,7 @@ pub(super) fn baseline_caveats(Summary { sweep, context, .. }: &Summary) -> Vec<
         return caveats;
     }
     if context.hypervisor.is_some() {
-        caveats.push(Finding::plain("The hypervisor still translates the NIC's DMA with iommu=off or passthrough, so these figures show only what the guest's virtual IOMMU adds, and not the whole cost of translation."));
+        caveats.push(Finding::plain("The hypervisor still translates the device's DMA with iommu=off or passthrough, so these figures show only what the guest's virtual IOMMU adds, and not the whole cost of translation."));
     }
     if context.has_bounce_buffers {
         caveats.push(Finding::plain("The DUT copies DMA through bounce buffers (swiotlb). That slows the baseline too, and can hide what the IOMMU costs."));

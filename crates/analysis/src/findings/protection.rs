@@ -1,4 +1,4 @@
-//! What memory a point keeps the NIC from reaching. That depends on more than its mode, since only unmapped
+//! What memory a point keeps the device from reaching. That depends on more than its mode, since only unmapped
 //! memory is closed.
 
 use iommu_lab_types::{IommuMode, column};
@@ -14,7 +14,7 @@ pub(super) fn of(point: &Point, context: &RunContext) -> Option<String> {
     if mode == IommuMode::Off || !point.translates() {
         return Some(match context.hypervisor {
             Some(_) => {
-                "The hypervisor still translates, but the NIC can reach all of the guest's memory.".into()
+                "The hypervisor still translates, but the device can reach all of the guest's memory.".into()
             }
             None => "There is no protection.".into(),
         });
@@ -28,9 +28,9 @@ pub(super) fn of(point: &Point, context: &RunContext) -> Option<String> {
     } else if maps_hugepages {
         "A whole 2 MiB page stays open to the NIC while any part of it is in use or in a pool"
     } else if mode == IommuMode::Lazy {
-        "Unmapped memory stays open to the NIC until a flush, and so do pages that the driver keeps mapped"
+        "Unmapped memory stays open to the device until a flush, and so do pages that the driver keeps mapped"
     } else {
-        "An unmap takes effect at once, but pages that the driver keeps mapped for reuse stay open to the NIC"
+        "An unmap takes effect at once, but pages that the driver keeps mapped for reuse stay open to the device"
     };
     Some(match point.median(column::EXPOSURE_KIB).filter(|kib| *kib > 0.0) {
         Some(kib) => {

@@ -15,7 +15,8 @@ use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
 /// These are not settings, but a point keeps them beside its settings if its runs agree on them.
-const KEPT_DETAILS: [&str; 8] = [
+const KEPT_DETAILS: [&str; 9] = [
+    column::SWITCH,
     column::RX_MAPPING,
     column::INVALIDATION_HINT,
     column::PAGE_TABLE_STAGE,

@@ -232,6 +232,10 @@ impl Point {
         }
     }
 
+    pub(crate) fn is_of_a_disk(&self) -> bool {
+        self.text(column::WORKLOAD).is_some_and(|name| name.parse().is_ok_and(WorkloadName::tests_a_disk))
+    }
+
     /// Returns the rate that the sender was asked for. A paper may plot a nominal rate, and state the true one apart.
     pub(crate) fn requested_rate(&self) -> Option<Gbps> {
         let stated = if self.is_published() { self.number(column::OFFERED_GBPS) } else { None };

@@ -79,6 +79,11 @@ pub fn wrk(output: &str) -> Option<Result<Metrics, String>> {
     )))
 }
 
+/// Returns the bytes that fio's one reporting group has read since it started.
+pub fn fio_read_bytes(output: &str) -> Option<u64> {
+    last_object(output)?["jobs"][0]["read"]["io_bytes"].as_u64()
+}
+
 /// Reads fio's JSON for one reporting group. `operation` is `read` or `write`.
 pub fn fio(output: &str, operation: &str) -> Option<Result<Metrics, String>> {
     let report = last_object(output)?;
@@ -87,7 +92,9 @@ pub fn fio(output: &str, operation: &str) -> Option<Result<Metrics, String>> {
     if let error @ 1.. = job["error"].as_u64()? {
         return Some(Err(format!("fio's requests failed with error {error}")));
     }
-    let latency = &job[operation]["clat_ns"];
+    // The whole latency has percentiles only if they were asked for. The other leaves the submission out.
+    let has_whole_latency = job[operation]["lat_ns"]["percentile"].is_object();
+    let latency = &job[operation][if has_whole_latency { "lat_ns" } else { "clat_ns" }];
     let totals = [
         (REQUESTS_PER_S, Some(job[operation]["iops"].as_f64()?)),
         (LATENCY_MEAN_US, microseconds(&latency["mean"])),

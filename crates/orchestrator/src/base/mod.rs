@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod deadline;
 pub mod diagnostic;
+pub mod each_host;
 pub mod error;
 pub mod hash;
 pub mod interrupt;

@@ -12,7 +12,7 @@ use crate::shell::Sections;
 pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec<Finding>> {
     let setup = host.inspect().boot_setup().await?;
     let role = host.role();
-    let may_reboot = purpose.may_reboot(role);
+    let may_reboot = purpose.may_reboot(host);
     let level = purpose.level_if_not_rebootable(role);
     let installed = setup.kernels.keys().join(", ");
     let loader = match &setup.loader {

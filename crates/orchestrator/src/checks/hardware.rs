@@ -65,32 +65,33 @@ pub fn pcie_slot(device: &dyn Device, line_rate: Option<Gbps>) -> Finding {
 
 pub(super) fn numa(machine: &Machine, health: &Sections<'_>) -> Finding {
     let nodes = cpu_list(health.get("nodes")).len();
+    let kind = machine.device().kind();
     let lacks = |node, section| !cpu_list(health.get(section)).contains(&node);
-    match machine.interface.pci.numa_node {
+    match machine.device().pci().numa_node {
         _ if nodes < 2 => Finding::ok("numa", "one node"),
-        _ if machine.interface.pci.address().is_none() => {
-            Finding::ok("numa", format!("{nodes} nodes; the NIC is no device of any"))
+        _ if machine.device().pci().address().is_none() => {
+            Finding::ok("numa", format!("{nodes} nodes; the {kind} is no device of any"))
         }
         None => Finding::warning(
             "numa",
             format!(
-                "firmware does not say which of the {nodes} nodes the NIC is on, so `numa` is unsupported and `cores` may choose far CPUs"
+                "firmware does not say which of the {nodes} nodes the {kind} is on, so `numa` is unsupported and `cores` may choose far CPUs"
             ),
             format!(
-                "update the firmware, or run `echo NODE | sudo tee /sys/class/net/{}/device/numa_node`",
-                machine.interface.name
+                "update the firmware, or run `echo NODE | sudo tee {}/numa_node`",
+                machine.device().pci().folder
             ),
         ),
         Some(node) if lacks(node, "nodes_with_memory") || lacks(node, "nodes_with_cpus") => Finding::warning(
             "numa",
-            format!("the NIC's node {node} has no memory or no CPU, so all its DMA crosses to another"),
-            "move the NIC to a slot of another socket; `numactl --hardware` lists the nodes",
+            format!("the {kind}'s node {node} has no memory or no CPU, so all its DMA crosses to another"),
+            "move it to a slot of another socket; `numactl --hardware` lists the nodes",
         ),
         Some(node) => Finding::ok(
             "numa",
             format!(
-                "the NIC is on node {node} of {nodes}; cores = {} or fewer keeps the work there",
-                machine.interface.pci.local_cpus.len()
+                "the {kind} is on node {node} of {nodes}; cores = {} or fewer keeps the work there",
+                machine.device().pci().local_cpus.len()
             ),
         ),
     }
@@ -99,6 +100,7 @@ pub(super) fn numa(machine: &Machine, health: &Sections<'_>) -> Finding {
 pub(super) fn iommu(host: &Host, nic: &Nic, purpose: &Purpose<'_>) -> Finding {
     let machine = &host.machine;
     let role = host.role();
+    let kind = machine.device().kind();
     let modes = purpose.experiment.and_then(|experiment| experiment.factors.get(&role.key(column::IOMMU)));
     let is_off = |mode: &Value| mode.as_name() == Some(IommuMode::Off);
     let needs_iommu = modes.is_some_and(|modes| !modes.iter().all(is_off));
@@ -113,11 +115,15 @@ pub(super) fn iommu(host: &Host, nic: &Nic, purpose: &Purpose<'_>) -> Finding {
             "firmware describes no IOMMU, so no mode but off can be measured",
             "turn on VT-d, AMD-Vi or the SMMU in its set-up; `sudo systemctl reboot --firmware-setup` opens that",
         ),
-        _ if matters && machine.interface.pci.address().is_none() => Finding::new(
+        _ if matters && machine.device().pci().address().is_none() => Finding::new(
             level,
             "iommu",
-            "the NIC is no PCI device, so no IOMMU is above it",
-            "set `nic` to a physical port",
+            format!("the {kind} is no PCI device, so no IOMMU is above it"),
+            if host.config.tests_a_disk() {
+                "set `disk` to a physical disk"
+            } else {
+                "set `nic` to a physical port"
+            },
         ),
         _ if machine.needs_amd_iommu_for_its_cpus() && asks_for_off => Finding::warning(
             "iommu",
@@ -136,7 +142,7 @@ pub(super) fn iommu(host: &Host, nic: &Nic, purpose: &Purpose<'_>) -> Finding {
         mode => {
             let firmware =
                 if machine.has_iommu { "firmware describes one" } else { "firmware describes none" };
-            let now = mode.map(|mode| format!("; the NIC's mode is now {mode}")).unwrap_or_default();
+            let now = mode.map(|mode| format!("; the {kind}'s mode is now {mode}")).unwrap_or_default();
             Finding::ok("iommu", format!("{firmware}{now}"))
         }
     }

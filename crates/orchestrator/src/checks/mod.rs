@@ -1,6 +1,7 @@
 //! Checks of the hosts that change nothing. `doctor` makes them all.
 
 mod boot;
+mod disk;
 mod hardware;
 mod link;
 mod occupancy;
@@ -20,6 +21,7 @@ use crate::plan::Plan;
 use crate::shell::{Command, Sections};
 
 pub use boot::fallback;
+pub use disk::{unwritten as unwritten_disk, users as disk_users};
 pub use hardware::pcie_slot;
 pub use link::between;
 pub use services::firewalls;
@@ -98,9 +100,10 @@ impl fmt::Display for Finding {
 }
 
 impl Purpose<'_> {
-    /// Whether the plan reboots this host. Without a plan, the DUT is taken to be rebooted, as it usually is.
-    fn may_reboot(&self, role: Role) -> bool {
-        self.plan.map_or(role == Role::Dut, |plan| plan.reboots_host(role))
+    /// Whether the plan reboots this host. Without a plan, a DUT that is reached over SSH is taken to be rebooted.
+    fn may_reboot(&self, host: &Host) -> bool {
+        let role = host.role();
+        self.plan.map_or(role == Role::Dut && !host.config.login.is_local, |plan| plan.reboots_host(role))
     }
 
     /// Returns the level of whatever keeps this host from being rebooted.
@@ -126,14 +129,20 @@ pub async fn examine(
     let health = Sections::of(&output);
     findings.extend(software::access(host, &health));
     findings.extend(software::tools(host, purpose.experiment).await?);
-    let is_readable = host.machine.interface.unusable_reason.is_none() && host.machine.tools.contains("ip");
+    let is_readable = host.machine.device().unusable_reason().is_none() && host.machine.tools.contains("ip");
     let nic = if is_readable { Some(host.nic().read().await?) } else { None };
-    findings.extend(hardware::nic(host, nic.as_ref()));
+    let has_nic = !host.config.tests_a_disk();
+    if has_nic {
+        findings.extend(hardware::nic(host, nic.as_ref()));
+    }
+    findings.extend(disk::examine(host).await?);
     if let Some(nic) = &nic {
         findings.push(pcie_slot(host.machine.device(), nic.speed));
         findings.push(hardware::numa(&host.machine, &health));
         findings.push(hardware::iommu(host, nic, purpose));
-        findings.extend(services::manager(host).await?);
+        if has_nic {
+            findings.extend(services::manager(host).await?);
+        }
     }
     findings.extend(boot::one_shot(host, purpose).await?);
     findings.push(boot::lockdown(host, &health));

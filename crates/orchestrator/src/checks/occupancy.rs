@@ -28,7 +28,7 @@ pub(super) async fn others(host: &mut Host, purpose: &Purpose<'_>) -> Result<Vec
             _ => Finding::ok("load", used),
         }
     });
-    let may_reboot = purpose.may_reboot(host.role());
+    let may_reboot = purpose.may_reboot(host);
     let users = host.inspect().other_users().await?.join(", ");
     let logins = if users.is_empty() {
         Finding::ok("logins", "no other user")

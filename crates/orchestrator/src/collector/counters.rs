@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::{COLLECTORS, ChosenBy, ProbeContext, ProbeMode, Probed, probe};
+use crate::host::device::PciDevice;
 use crate::host::{CounterChoice, Host};
 
 /// The IOMMU counters of a run.
@@ -47,6 +48,11 @@ impl Counters {
 /// Finds IOMMU counters that work on the DUT itself, among those that its testbed file allows.
 pub async fn on_host(dut: &mut Host, mode: ProbeMode) -> Result<Probed> {
     first_that_works(&mut ProbeContext::new(dut, mode), &[]).await
+}
+
+/// The same for another device than the one under test. It changes nothing that lasts.
+pub async fn of_device(host: &mut Host, device: PciDevice) -> Result<Probed> {
+    first_that_works(&mut ProbeContext { device, ..ProbeContext::new(host, ProbeMode::ReadOnly) }, &[]).await
 }
 
 async fn first_that_works(context: &mut ProbeContext<'_>, tried_last: &[&str]) -> Result<Probed> {

@@ -13,8 +13,11 @@ use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, RunningL
 use crate::base::raw_files::RawFiles;
 use crate::config::Extra;
 use crate::host::Host;
-use crate::shell::{Command, Sections};
+use crate::shell::{Command, Sections, with_prelude};
 
+/// The shell functions that sample call chains.
+pub const CALL_CHAINS: &str = include_str!("call-chains.sh");
+const SCRIPT: &str = concat!(include_str!("call-chains.sh"), include_str!("sample-cycles.sh"));
 const FILE: &str = "dut.cycles.txt";
 const LIMIT: Duration = Duration::from_secs(100);
 /// How long `sample-cycles.sh` samples.
@@ -84,10 +87,11 @@ impl Sampler for Cycles {
     ) -> Result<()> {
         ensure!(!load.bypasses_kernel, "the kernel does not count DPDK's packets");
         let cpus = load.cpus.iter().join(",");
-        let command = Command::new("sample the CPUs", include_str!("sample-cycles.sh")).args([
-            &dut.config.perf,
+        let command = Command::new("sample the CPUs", SCRIPT).args([
+            dut.config.perf.as_str(),
             &cpus,
-            &dut.machine.interface.name,
+            dut.machine.device().counter_name(),
+            &with_prelude(""),
         ]);
         files.insert(FILE.into(), dut.run(command.limit(LIMIT)).await?);
         Ok(())

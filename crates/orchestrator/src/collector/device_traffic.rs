@@ -45,8 +45,8 @@ impl DeviceTraffic {
 impl Mismatch {
     pub(super) fn describe(self, stack: &str) -> String {
         let relation = match self {
-            Self::TooFew => "less than the NIC",
-            Self::TooMany => "more than the NIC can explain, so another busy device shares it",
+            Self::TooFew => "less than the device",
+            Self::TooMany => "more than the device can explain, so another busy device shares it",
         };
         format!("the counts are suspect: {stack} moved {relation}")
     }

@@ -23,7 +23,8 @@ use async_trait::async_trait;
 use crate::config::{Experiment, Extra};
 use crate::host::CounterChoice;
 
-pub use counters::{Counters, on_host};
+pub use counters::{Counters, of_device, on_host};
+pub use cycles::CALL_CHAINS;
 pub use device_traffic::DeviceTraffic;
 pub use reading::{Capture, Notes, Reading, WindowPart};
 pub use sampler::{ProbeContext, ProbeMode, RunningLoad, Sampler};

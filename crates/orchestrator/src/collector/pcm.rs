@@ -139,6 +139,12 @@ impl Sampler for PcmSampler {
         self.listed_stack.iter().map(|stack| (STACK.to_owned(), stack.clone())).collect()
     }
 
+    fn one_sample(&self, length: Duration) -> Option<Vec<String>> {
+        let only_the_csv = r#"exec "$@" 5>&1 >&2"#;
+        let start = ["sh", "-c", include_str!("try-pcm.sh"), NAME, ALLOW_WRITES, only_the_csv];
+        Some(start.map(String::from).into_iter().chain(self.command("/dev/fd/5", length, length)?).collect())
+    }
+
     fn command(&self, output: &str, interval: Duration, limit: Duration) -> Option<Vec<String>> {
         let seconds = format!("{:.3}", interval.as_secs_f64());
         // pcm-iio ignores SIGHUP, so it must also end by itself.
@@ -200,9 +206,9 @@ fn devices_stack<'a>(
     }
     match fitting {
         [stack] => Ok(stack),
-        [] => Err("pcm-iio does not list the NIC, and no stack moved just what the NIC did".into()),
+        [] => Err("pcm-iio does not list the device, and no stack moved just what the device did".into()),
         several => Err(format!(
-            "pcm-iio does not list the NIC, and {} each moved what the NIC did; name its stack with `stack` under [dut]",
+            "pcm-iio does not list the device, and {} each moved what the device did; name its stack with `stack` under [dut]",
             several.iter().join(" and ")
         )),
     }

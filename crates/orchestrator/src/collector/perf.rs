@@ -54,7 +54,7 @@ impl Collector for Perf {
     async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
         let ProbeContext { dut, device, mode, .. } = context;
         let mut cause =
-            "perf finds no PMU for the NIC's IOMMU (dmar, uncore_iio, amd_iommu or SMMUv3)".to_owned();
+            "perf finds no PMU for the device's IOMMU (dmar, uncore_iio, amd_iommu or SMMUv3)".to_owned();
         if dut.machine.iommu_vendor == Some(IommuVendor::Arm) && dut.machine.has_iommu {
             if *mode == ProbeMode::Prepare {
                 dut.modules().load(SMMU_MODULE).await?;
@@ -98,11 +98,11 @@ impl Collector for Perf {
         notes.warnings.extend(samples.warnings.iter().cloned());
         if let (Some(written), Some(read)) = (unit.rates.inbound_write, unit.rates.inbound_read) {
             if let Some(mismatch) = part.traffic.mismatch(ByteRate(written.0 + read.0)) {
-                return Err(mismatch.describe("the NIC's stack"));
+                return Err(mismatch.describe("the device's stack"));
             }
         } else if !unit.excludes_other_devices && !unit.rates.is_silent() {
             notes.warnings.push(
-                "this PMU cannot tell the NIC from other devices under its IOMMU, so a busy one would add to the figures".into(),
+                "this PMU cannot tell the device from other devices under its IOMMU, so a busy one would add to the figures".into(),
             );
         }
         Ok(Reading {
@@ -116,6 +116,18 @@ impl Collector for Perf {
 impl Sampler for PerfSampler {
     fn facts(&self) -> Facts {
         self.stack.iter().map(|stack| (STACK.to_owned(), stack.clone())).collect()
+    }
+
+    fn one_sample(&self, length: Duration) -> Option<Vec<String>> {
+        let seconds = format!("{:.3}", length.as_secs_f64());
+        let milliseconds = length.as_millis().to_string();
+        let timing = match self.events.method {
+            SampleMethod::OneRunEach => vec!["--", "sleep", &seconds],
+            SampleMethod::Intervals => vec!["-I", &milliseconds, "--interval-count", "1"],
+        };
+        let start = [self.tool.as_str(), "stat", "-a", "-x;", "--log-fd", "1"];
+        let events = self.events.options.iter().map(String::as_str);
+        Some(start.into_iter().chain(events).chain(timing).map(String::from).collect())
     }
 
     fn command(&self, output: &str, interval: Duration, _: Duration) -> Option<Vec<String>> {
@@ -170,9 +182,9 @@ fn devices_unit<'a>(units: &[&'a perf::Unit], capture: &Capture<'_>) -> Result<&
     };
     match (named, &units.iter().filter(fits).collect_vec()[..]) {
         (Some(unit), _) | (None, &[unit]) => Ok(unit),
-        (None, []) => Err("no stack moved just what the NIC did".into()),
+        (None, []) => Err("no stack moved just what the device did".into()),
         (None, several) => Err(format!(
-            "{} each moved what the NIC did; name its stack with `stack` under [dut]",
+            "{} each moved what the device did; name its stack with `stack` under [dut]",
             several.iter().map(|unit| &unit.name).join(" and ")
         )),
     }

@@ -2,14 +2,13 @@
 //! trace grows by megabytes a second.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use iommu_lab_counters::IommuRates;
-use iommu_lab_types::{EventRate, PciAddress, column};
+use iommu_lab_types::{EventRate, MIB, PciAddress, column};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,16 +17,25 @@ use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, Sampler,
 use crate::base::raw_files::RawFiles;
 use crate::host::IommuVendor;
 
-/// It has a line `edge: SECONDS MISSES` for each snapshot, counted from the window's opening.
+/// It has a line `edge: SECONDS MISSES INVALIDATIONS` for each snapshot, counted from the window's opening.
 const FILE: &str = "qemu-trace.txt";
+
+/// How the names begin of VT-d's events that invalidate the IOTLB: by page, by domain, or all of it.
+pub const INVALIDATION_EVENTS: &str = "vtd_inv_desc_iotlb_";
 
 pub(super) struct QemuTrace;
 
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    misses: u64,
+    invalidations: u64,
+}
+
 struct TraceSampler {
     vendor: IommuVendor,
-    misses: Arc<AtomicU64>,
-    /// The time and the count at each snapshot of the latest window.
-    marks: Vec<(Instant, u64)>,
+    counts: Arc<Mutex<Counts>>,
+    /// The time and the counts at each snapshot of the latest window.
+    marks: Vec<(Instant, Counts)>,
     _reader: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -46,7 +54,7 @@ impl Collector for QemuTrace {
     }
 
     fn columns(&self) -> Vec<&'static str> {
-        vec![column::MISSES_PER_MIB, column::MISSES_PER_S]
+        vec![column::MISSES_PER_MIB, column::MISSES_PER_S, column::INVALIDATIONS_PER_MIB]
     }
 
     async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
@@ -54,26 +62,30 @@ impl Collector for QemuTrace {
     }
 
     fn read(&self, capture: &Capture<'_>, _: &mut Notes) -> Result<Reading, String> {
-        let misses = miss_rate(capture.files.text(FILE), capture.part.snapshots);
-        let misses = misses.ok_or("the trace has no window")?;
+        let rate_of = |field: usize| rate(capture.files.text(FILE), field, capture.part.snapshots);
+        let misses = rate_of(1).ok_or("the trace has no window")?;
+        let invalidations = rate_of(2).and_then(|rate| rate.per_bytes(MIB, capture.part.traffic.goodput));
         Ok(Reading {
             iommu: IommuRates { misses: Some(misses), ..IommuRates::default() },
+            figures: invalidations
+                .map(|figure| (column::INVALIDATIONS_PER_MIB.into(), figure))
+                .into_iter()
+                .collect(),
             ..Reading::default()
         })
     }
 }
 
-/// Returns the rate of misses between the snapshots with these indices.
-fn miss_rate(file: &str, [first, last]: [usize; 2]) -> Option<EventRate> {
+/// Returns the rate of the count in one `field` of the edges, between the snapshots with these indices.
+fn rate(file: &str, field: usize, [first, last]: [usize; 2]) -> Option<EventRate> {
     let mark = |index: usize| {
-        let line = file.lines().filter_map(|line| line.strip_prefix("edge: ")).nth(index)?;
-        let (seconds, misses) = line.split_once(' ')?;
-        Some((seconds.parse::<f64>().ok()?, misses.parse::<u64>().ok()?))
+        let mut fields = file.lines().filter_map(|line| line.strip_prefix("edge: ")).nth(index)?.split(' ');
+        Some((fields.next()?.parse::<f64>().ok()?, fields.nth(field - 1)?.parse::<u64>().ok()?))
     };
-    let (start, misses_before) = mark(first)?;
-    let (end, misses_after) = mark(last)?;
-    let misses = misses_after.checked_sub(misses_before)?;
-    (end > start).then(|| EventRate(misses as f64 / (end - start)))
+    let (start, before) = mark(first)?;
+    let (end, after) = mark(last)?;
+    let count = after.checked_sub(before)?;
+    (end > start).then(|| EventRate(count as f64 / (end - start)))
 }
 
 /// Returns the trace event by which QEMU reports that it has put a translation into its IOTLB.
@@ -106,40 +118,45 @@ impl TraceSampler {
     /// Starts a task that counts the device's misses for as long as the sampler lives.
     fn start(context: &ProbeContext<'_>) -> Result<Self, String> {
         let path = context.qemu_trace.ok_or("the DUT is no guest of ours")?;
-        let address = context.device.address().ok_or("the guest's NIC is no PCI device")?;
+        let address = context.device.address().ok_or("the guest's device is no PCI device")?;
         let pipe = pipe::OpenOptions::new()
             .open_receiver(path)
             .map_err(|error| format!("cannot read QEMU's trace: {error}"))?;
-        let misses = Arc::new(AtomicU64::new(0));
-        let counter = Arc::clone(&misses);
+        let counts = Arc::new(Mutex::new(Counts::default()));
+        let shared = Arc::clone(&counts);
         let vendor = context.dut.machine.iommu_vendor.ok_or("the guest's IOMMU is of an unknown make")?;
         let marker = miss_marker(vendor, address);
         let reader = tokio::spawn(async move {
             let mut lines = BufReader::with_capacity(1 << 16, pipe).lines();
             while let Some(line) = lines.next_line().await? {
-                if is_miss(&line, &marker) {
-                    counter.fetch_add(1, Ordering::Relaxed);
-                }
+                let mut counts = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                counts.misses += u64::from(is_miss(&line, &marker));
+                // These name no device, and of the translated ones only the one under test is busy.
+                counts.invalidations += u64::from(line.contains(INVALIDATION_EVENTS));
             }
             Ok(())
         });
-        Ok(Self { vendor, misses, marks: Vec::new(), _reader: AbortOnDropHandle::new(reader) })
+        Ok(Self { vendor, counts, marks: Vec::new(), _reader: AbortOnDropHandle::new(reader) })
     }
 }
 
 impl Sampler for TraceSampler {
     fn mark_snapshot(&mut self, index: usize) {
         self.marks.truncate(index);
-        self.marks.push((Instant::now(), self.misses.load(Ordering::Relaxed)));
+        self.marks.push((Instant::now(), *self.counts.lock().unwrap_or_else(PoisonError::into_inner)));
     }
 
     fn keep_samples(&self, files: &mut RawFiles) {
         let (Some(first), Some(last)) = (self.marks.first(), self.marks.last()) else { return };
-        let since_first = |(time, count): &(Instant, u64)| ((*time - first.0).as_secs_f64(), count - first.1);
-        let (seconds, misses) = since_first(last);
-        let mut text = format!("{}: {misses}\nseconds: {seconds}\n", miss_event(self.vendor));
-        for (seconds, misses) in self.marks.iter().map(since_first) {
-            text += &format!("edge: {seconds} {misses}\n");
+        let seconds = |time: Instant| (time - first.0).as_secs_f64();
+        let misses = last.1.misses - first.1.misses;
+        let mut text = format!("{}: {misses}\nseconds: {}\n", miss_event(self.vendor), seconds(last.0));
+        for (time, counts) in &self.marks {
+            text += &format!("edge: {} {}", seconds(*time), counts.misses - first.1.misses);
+            if self.vendor == IommuVendor::Intel {
+                text += &format!(" {}", counts.invalidations - first.1.invalidations);
+            }
+            text.push('\n');
         }
         files.insert(FILE.into(), text);
     }
@@ -183,9 +200,9 @@ mod tests {
         fn the_stored_counts_give_the_rate_between_any_two_snapshots(first in 0..1000u64, second in 0..1000u64) {
             let total = first + second;
             let file = format!("seconds: 4\nedge: 0 0\nedge: 2 {first}\nedge: 4 {total}\n");
-            prop_assert_eq!(miss_rate(&file, [0, 2]), Some(EventRate(total as f64 / 4.0)));
-            prop_assert_eq!(miss_rate(&file, [1, 2]), Some(EventRate(second as f64 / 2.0)));
-            prop_assert_eq!([miss_rate(&file, [1, 1]), miss_rate(&file, [0, 3])], [None, None]);
+            prop_assert_eq!(rate(&file, 1, [0, 2]), Some(EventRate(total as f64 / 4.0)));
+            prop_assert_eq!(rate(&file, 1, [1, 2]), Some(EventRate(second as f64 / 2.0)));
+            prop_assert_eq!([rate(&file, 1, [1, 1]), rate(&file, 1, [0, 3])], [None, None]);
         }
     }
 }

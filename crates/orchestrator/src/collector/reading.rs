@@ -11,7 +11,7 @@ pub struct Capture<'a> {
     pub files: &'a RawFiles,
     /// What [`super::Sampler::facts`] returned.
     pub facts: &'a Facts,
-    /// The name of the DUT's NIC.
+    /// The name under which the device under test has its counts.
     pub nic: &'a str,
     /// The directions in which the load went.
     pub directions: &'a [Direction],

@@ -25,6 +25,11 @@ pub trait Sampler {
         None
     }
 
+    /// Returns a command that prints one sample of that length and leaves nothing behind, for `watch`.
+    fn one_sample(&self, _length: Duration) -> Option<Vec<String>> {
+        None
+    }
+
     /// Is called whenever the DUT's counters have been read. The window opens with `index` 0.
     fn mark_snapshot(&mut self, _index: usize) {}
 

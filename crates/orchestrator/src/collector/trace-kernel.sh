@@ -17,16 +17,16 @@ prepare() {
     [ ! -d "iommu-lab-$1/events/$2" ] || echo 1 >"iommu-lab-$1/events/$2/enable"
 }
 switch() { for instance in maps invalidations; do echo "$1" >"iommu-lab-$instance/tracing_on"; done; }
-packets() { grep -E "^ *$0:" /proc/net/dev || :; }
 prepare maps iommu/map
 prepare invalidations intel_iommu/qi_submit
 [ -d iommu-lab-maps/events/iommu/map ]
 switch 1
-section nic && packets
+section nic && device_counts "$0"
 sleep 1
-packets
+device_counts "$0"
 switch 0
 section map && cat iommu-lab-maps/per_cpu/*/stats
-section invalidations && grep -m 200 -o '[a-z_]*iotlb_inv .*' iommu-lab-invalidations/trace || :
+section invalidations
+grep -m 200 -o '[a-z_]*iotlb_inv .*' iommu-lab-invalidations/trace || :
 trap - EXIT
 remove

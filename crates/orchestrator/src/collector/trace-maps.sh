@@ -1,6 +1,6 @@
 #!/bin/sh
 # Counts the IOMMU's maps and unmaps for a second, in tracing instances of our own, and prints the IOVAs
-# of the first 50,000 maps. It runs in a mount namespace of its own, with the NIC as its name.
+# of the first 50,000 maps. It runs in a mount namespace of its own, with the device as its name.
 mount -t tracefs none /sys/kernel/tracing 2>/dev/null
 cd /sys/kernel/tracing/instances || exit
 remove() { rmdir iommu-lab-map iommu-lab-unmap 2>/dev/null; }
@@ -26,11 +26,10 @@ switch() {
         section "$event.$2" && echo "$now"
     done
 }
-packets() { grep -E "^ *$0:" /proc/net/dev || :; }
 switch 1 open
-section nic && packets
+section nic && device_counts "$0"
 sleep 1
-packets
+device_counts "$0"
 switch 0 close
 for event in map unmap; do
     section "$event" && cat "iommu-lab-$event"/per_cpu/*/stats

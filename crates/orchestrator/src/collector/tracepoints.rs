@@ -88,7 +88,7 @@ impl Sampler for Tracepoints {
         );
         let command = Command::new("trace the IOMMU's maps", r#"exec unshare -m sh -c "$1" "$2""#)
             .arg(with_prelude(include_str!("trace-maps.sh")))
-            .arg(&dut.machine.interface.name);
+            .arg(dut.machine.device().counter_name());
         files.insert(FILE.into(), dut.run(command.limit(LIMIT)).await?);
         Ok(())
     }

@@ -30,7 +30,8 @@ pub fn experiments(args: &JsonArg) -> Result<()> {
         let plan = scheduler.plan();
         let trials = plan.trials().count() + scheduler.trials_to_come();
         let reboots = plan.reboots();
-        let expected_s = Choice::time_estimates(None).expect(&experiment, trials, reboots).as_secs();
+        let estimates = Choice::time_estimates(None).with_switches_of(&experiment);
+        let expected_s = estimates.expect(&experiment, trials, reboots).as_secs();
         anyhow::Ok(ListedExperiment {
             name: experiment.name,
             description: experiment.description,

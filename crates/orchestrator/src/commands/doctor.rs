@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use iommu_lab_types::{Role, describe};
 use itertools::Itertools;
 use serde::Serialize;
-use tokio::join;
 
+use crate::base::each_host::{in_order, on_each};
 use crate::base::{prompt, ui};
 use crate::checks::{self, Finding, Level, Purpose};
 use crate::cli::DoctorArgs;
@@ -68,7 +68,7 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
         let json = serde_json::to_string_pretty(&Report { ok: true, ..Report::default() })?;
         return ui::result(if args.json { &json } else { "nothing to check: the simulator has no hosts" });
     };
-    let (config, guests) = lab.start().await?;
+    let (config, guests) = lab.start(experiment.as_ref()).await?;
     let plan = experiment.as_ref().map(Plan::new);
     let purpose = Purpose {
         experiment: experiment.as_ref(),
@@ -76,13 +76,19 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
         kernels: &config.kernels,
         is_traced: guests.is_some(),
     };
-    let (mut dut, mut generator) =
-        join!(Examination::of(&config.dut, &purpose), Examination::of(&config.generator, &purpose));
-    dut.check_with_peer(&generator, plan.as_ref()).await;
-    generator.check_with_peer(&dut, plan.as_ref()).await;
-    let outlook = preflight(&mut dut, &mut generator, &purpose).await;
+    let examine = async |host| Examination::of(host, &purpose).await;
+    let (mut dut, mut generator) = on_each(&config.dut, config.generator.as_ref(), examine).await;
+    match &mut generator {
+        Some(generator) => {
+            dut.check_with_peer(generator, plan.as_ref()).await;
+            generator.check_with_peer(&dut, plan.as_ref()).await;
+        }
+        None => dut.check_safety(None, plan.as_ref()),
+    }
+    let mut examinations = in_order((dut, generator)).collect_vec();
+    let outlook = preflight(&mut examinations, &purpose).await;
 
-    let rows = [&dut, &generator].into_iter().flat_map(|examination| {
+    let rows = examinations.iter().flat_map(|examination| {
         examination.findings.iter().map(|finding| Row { host: examination.role, finding })
     });
     let rows = rows.collect_vec();
@@ -92,9 +98,8 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
         ui::result(serde_json::to_string_pretty(&Report { ok: errors == 0, findings: rows, outlook })?)?;
     } else {
         ui::result(format_args!(
-            "{}\n{}\n{}errors: {errors}, warnings: {warnings}",
-            dut.text(),
-            generator.text(),
+            "{}\n{}errors: {errors}, warnings: {warnings}",
+            examinations.iter().map(Examination::text).join("\n"),
             outlook.text()
         ))?;
     }
@@ -104,24 +109,26 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
 
 /// Makes `run`'s own preflight, as far as it takes no change, and adds what stops a run to the DUT's findings.
 /// Without an experiment, that of the default workload is made.
-async fn preflight(dut: &mut Examination, generator: &mut Examination, purpose: &Purpose<'_>) -> Outlook {
-    let findings = || dut.findings.iter().chain(&generator.findings);
+async fn preflight(examinations: &mut [Examination], purpose: &Purpose<'_>) -> Outlook {
+    let findings = || examinations.iter().flat_map(|examination| &examination.findings);
     let has_errors = findings().any(|finding| finding.level == Level::Error);
     let is_taken = findings().any(|finding| finding.check == "state" && finding.is_problem());
     let not_judged = || "the experiment's points, until the errors above are mended".to_owned();
-    let (Some((dut_host, _)), Some((generator_host, _))) = (dut.reached.take(), generator.reached.take())
-    else {
+    let hosts = examinations.iter_mut().map(|examination| Some(examination.reached.take()?.0));
+    let mut hosts = hosts.collect::<Option<Vec<Host>>>().into_iter().flatten();
+    let (Some(dut_host), Some((dut, others))) = (hosts.next(), examinations.split_first_mut()) else {
         return Outlook {
             untested: purpose.experiment.map(|_| not_judged()).into_iter().collect(),
             ..Outlook::default()
         };
     };
-    let default = Experiment::default();
+    let default =
+        if dut_host.config.tests_a_disk() { Experiment::of_a_disk() } else { Experiment::default() };
     let experiment = purpose.experiment.unwrap_or(&default);
     let plan = Plan::new(experiment);
-    let leave = if has_errors || is_taken { Leave::ToLook } else { Leave::ToSend };
+    let leave = if has_errors || is_taken { Leave::Look } else { Leave::Send };
     let mut found = Preflight::default();
-    let hosts = Hosts::new(dut_host, generator_host, purpose.kernels.clone());
+    let hosts = Hosts::new(dut_host, hosts.next(), purpose.kernels.clone());
     match hosts.preflight_unchanged(&plan, experiment, leave, &mut found).await {
         Ok(()) => {}
         // One of the errors that were already found has stopped it.
@@ -132,7 +139,7 @@ async fn preflight(dut: &mut Examination, generator: &mut Examination, purpose: 
             let finding =
                 Finding::from_error("preflight", &error, "mend that, and run `iommu-lab doctor` again");
             // A firewall's warning is dropped if this error has the same command in its cure.
-            for Examination { findings, .. } in [&mut *dut, &mut *generator] {
+            for Examination { findings, .. } in others.iter_mut().chain([&mut *dut]) {
                 findings
                     .retain(|warning| warning.check != "firewall" || !shares_a_command(warning, &finding));
             }
@@ -237,10 +244,16 @@ impl Examination {
                 firewalls.unwrap_or_else(|error| vec![Finding::from_error("firewall", &error, RETRY)]),
             );
         }
+        if let Some((peer, _)) = peer {
+            self.check_safety(Some(peer), plan);
+        }
+    }
+
+    fn check_safety(&mut self, peer: Option<&Host>, plan: Option<&Plan>) {
         // An error that was already found may be this same refusal, which is then not repeated.
         let has_errors = self.findings.iter().any(|finding| finding.level == Level::Error);
         if !has_errors
-            && let (Some((peer, _)), Some(plan)) = (peer, plan)
+            && let (Some((host, _)), Some(plan)) = (&self.reached, plan)
             && let Err(refusal) = refuse_unsafe(host, peer, plan)
         {
             self.findings.push(Finding::from_error("safety", &refusal, "drop that factor with --unset"));

@@ -18,6 +18,7 @@ mod run;
 mod secrets;
 mod validate;
 mod vm;
+mod watch;
 
 use anyhow::Result;
 
@@ -30,6 +31,7 @@ use crate::testbed::{Choice, Lab};
 pub async fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Init(args) => init::run(args).await,
+        Command::Watch(args) => watch::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Provision(args) => provision::run(args).await,
         Command::Run(args) => run::run(args).await,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use tokio::join;
 
-use crate::base::error::{both, first_of};
+use crate::base::each_host::{in_order, on_each, try_on_each};
+use crate::base::error::first_of;
 use crate::base::ui;
 use crate::cli::ProvisionArgs;
 use crate::config::Experiment;
@@ -17,20 +17,23 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
     let (experiment, lab) = super::purpose(args.purpose)?;
     let Some(lab) = lab else { return ui::result("nothing to do: the simulator has no hosts") };
     let experiment = experiment.as_ref();
-    let (config, _guests) = lab.start().await?;
-    let (mut dut, mut generator) = both(join!(
-        Host::over_ssh(config.dut, provision::programs()),
-        Host::over_ssh(config.generator, provision::programs())
-    ))?;
-    let (for_dut, for_generator) =
-        both(join!(provision::plan(&mut dut, experiment), provision::plan(&mut generator, experiment)))?;
-    let plans = [(dut.role(), &for_dut), (generator.role(), &for_generator)];
+    let (config, _guests) = lab.start(experiment).await?;
+    let look = async |config| {
+        let mut host = Host::over_ssh(config, provision::programs()).await?;
+        let steps = provision::plan(&mut host, experiment).await?;
+        Ok((host, steps))
+    };
+    let (mut dut, mut generator) = try_on_each(config.dut, config.generator, look).await?;
+    let are_ready = if generator.is_some() { "both hosts are ready" } else { "the DUT is ready" };
+    let plans = in_order((&dut, generator.as_ref()));
     let lines =
-        plans.iter().flat_map(|(role, steps)| steps.iter().map(move |step| (role.to_string(), step.line())));
+        plans.flat_map(|(host, steps)| steps.iter().map(|step| (host.role().to_string(), step.line())));
     let lines = lines.collect_vec();
+    let check_tools =
+        async |(host, _): &mut (Host, Vec<Step>)| provision::check_tools(host, experiment).await;
     if lines.is_empty() {
-        check_tools(&mut dut, &mut generator, experiment).await?;
-        return ui::result("nothing to do: both hosts are ready");
+        first_of(in_order(on_each(&mut dut, generator.as_mut(), check_tools).await))?;
+        return ui::result(format_args!("nothing to do: {are_ready}"));
     }
     ui::result(format_args!(
         "{}, as root:\n{}",
@@ -40,19 +43,10 @@ pub async fn run(args: ProvisionArgs) -> Result<()> {
     if args.dry_run {
         return Ok(());
     }
-    let (on_dut, on_generator) = join!(
-        apply_under_lock(&mut dut, &for_dut, experiment),
-        apply_under_lock(&mut generator, &for_generator, experiment)
-    );
-    first_of([on_dut, on_generator])?;
-    check_tools(&mut dut, &mut generator, experiment).await?;
-    ui::result("both hosts are ready. Packages stay; modules and addresses last until a reboot")
-}
-
-async fn check_tools(dut: &mut Host, generator: &mut Host, experiment: Option<&Experiment>) -> Result<()> {
-    let (on_dut, on_generator) =
-        join!(provision::check_tools(dut, experiment), provision::check_tools(generator, experiment));
-    first_of([on_dut, on_generator])
+    let apply = async |(host, steps): &mut (Host, Vec<Step>)| apply_under_lock(host, steps, experiment).await;
+    first_of(in_order(on_each(&mut dut, generator.as_mut(), apply).await))?;
+    first_of(in_order(on_each(&mut dut, generator.as_mut(), check_tools).await))?;
+    ui::result(format_args!("{are_ready}. Packages stay; modules and addresses last until a reboot"))
 }
 
 async fn apply_under_lock(host: &mut Host, steps: &[Step], experiment: Option<&Experiment>) -> Result<()> {

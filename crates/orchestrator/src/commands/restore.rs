@@ -1,8 +1,8 @@
 //! `iommu-lab restore`.
 
 use anyhow::Result;
-use tokio::join;
 
+use crate::base::each_host::{in_order, on_each};
 use crate::base::error::{first_of, is_disconnection};
 use crate::base::ui;
 use crate::cli::RestoreArgs;
@@ -24,9 +24,10 @@ pub async fn run(args: &RestoreArgs) -> Result<()> {
     };
     let config = config.ignoring_logins(args.logins.ignore_logins);
     // Each host is restored by itself, so that one which is away does not hold up the other.
-    let (dut, generator) = join!(restore(config.dut, args.force), restore(config.generator, args.force));
-    let was_changed = [&dut, &generator].iter().any(|outcome| matches!(outcome, Ok(true)));
-    first_of([dut.map(drop), generator.map(drop)])?;
+    let outcomes = on_each(config.dut, config.generator, async |host| restore(host, args.force).await).await;
+    let outcomes = Vec::from_iter(in_order(outcomes));
+    let was_changed = outcomes.iter().any(|outcome| matches!(outcome, Ok(true)));
+    first_of(outcomes.into_iter().map(|outcome| outcome.map(drop)))?;
     ui::result(if was_changed { "the hosts are restored" } else { "nothing to restore" })
 }
 

@@ -11,6 +11,7 @@ use crate::base::error::bad_input;
 use crate::base::{text_file, ui};
 use crate::cli::ColumnArgs;
 use crate::commands::published;
+use crate::measure::watch;
 use crate::run::folder::{Manifest, RESULTS, RunFolder, Tables};
 use crate::testbed::sim;
 
@@ -108,7 +109,11 @@ impl Results {
     pub fn anonymise(all: &mut [Self]) -> Result<()> {
         let mut anonymiser = Anonymiser::default();
         for RunFolder { manifest, .. } in all.iter().filter_map(|input| input.folder.as_ref()) {
-            let names = manifest.hosts.values().filter_map(|facts| facts.get("hostname"));
+            let names = manifest
+                .hosts
+                .values()
+                .flat_map(|facts| ["hostname", "disk_serial"].map(|name| facts.get(name)))
+                .flatten();
             names.chain(&manifest.invocation.logins).for_each(|name| anonymiser.learn(name));
         }
         for Self { origin, dataset, summary, .. } in all {
@@ -131,6 +136,11 @@ fn options(manifest: &Manifest) -> Vec<String> {
 
 /// Returns the command that repeats a run. Each argument that can be a path goes through `shown`.
 fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
+    if manifest.experiment.factors.contains_key(watch::DEVICE) {
+        let words =
+            ["iommu-lab watch"].into_iter().chain(manifest.invocation.logins.iter().map(String::as_str));
+        return format!("{} --duration {}s", words.format(" "), manifest.experiment.duration().as_secs());
+    }
     let experiment = shown(manifest.invocation.experiment.as_deref().unwrap_or(&manifest.experiment.name));
     let by_default = simulated_machine(manifest)
         .filter(|_| manifest.source == Source::Simulated)

@@ -4,7 +4,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use iommu_lab_types::Role;
 
 use crate::base::{interrupt, ui};
 use crate::cli::VmCommand;
@@ -34,7 +33,8 @@ pub async fn run(command: VmCommand) -> Result<()> {
             let config = Guests::kept()?
                 .context("no guests are running; start them with `iommu-lab vm up`")?
                 .config()?;
-            let login = if guest == Role::Dut { config.dut.login } else { config.generator.login };
+            let host = config.hosts().find(|host| host.role == guest);
+            let login = host.context("the guests' testbed file has lost that guest")?.login.clone();
             let mut ssh = Command::new("ssh");
             ssh.args(["-F", "/dev/null", "-o", "IdentitiesOnly=yes", "-i"]).args(login.identity_file);
             // A guest that reboots closes no connection.

@@ -20,6 +20,7 @@ fn refuse(key: &str, problem: impl Into<String>, cure: &str) -> Result<(), Incon
 pub(super) fn check(experiment: &Experiment) -> Result<(), Inconsistency> {
     check_size(experiment)?;
     check_commands(experiment)?;
+    check_device(experiment)?;
     check_runs(experiment)?;
     check_cmdline(experiment, Role::Dut)?;
     check_cmdline(experiment, Role::Generator)
@@ -45,6 +46,20 @@ fn check_commands(experiment: &Experiment) -> Result<(), Inconsistency> {
         return refuse(column::WORKLOAD, problem, "add a [command] section with `server` and `client`");
     }
     Ok(())
+}
+
+fn check_device(experiment: &Experiment) -> Result<(), Inconsistency> {
+    match experiment.workloads().find(|workload| !workload.tests_a_disk()) {
+        Some(other) if experiment.tests_a_disk() => refuse(
+            column::WORKLOAD,
+            format!(
+                "`{}` tests a disk and `{other}` a NIC, and a run has one device",
+                WorkloadName::FOR_A_DISK
+            ),
+            "make a run for each",
+        ),
+        _ => Ok(()),
+    }
 }
 
 fn check_runs(experiment: &Experiment) -> Result<(), Inconsistency> {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Value, describe};
+use iommu_lab_types::{ModeSwitch, Settings, Value, WorkloadName, column, describe};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::schedule::{BOOTS, COLLECT, DURATION, MAX_RUNS, PRECISION, RUNS, SEED, WARMUP};
+use super::schedule::{BOOTS, COLLECT, DURATION, MAX_RUNS, PRECISION, RUNS, SEED, SWITCH, WARMUP};
 use super::search::DELIVERED;
 use super::sweep::{Levels, listed};
 use super::{Extra, OwnCommands, WallSearch};
@@ -23,6 +23,7 @@ pub struct Experiment {
     pub runs: u32,
     pub boots: u32,
     pub seed: u32,
+    pub switch: ModeSwitch,
     pub(super) warmup_s: f64,
     pub(super) duration_s: f64,
     /// Each factor's values; more than one make a sweep.
@@ -50,6 +51,7 @@ impl Default for Experiment {
             runs: 3,
             boots: 1,
             seed: 0,
+            switch: ModeSwitch::Boot,
             warmup_s: 2.0,
             duration_s: 10.0,
             factors: Levels::new(),
@@ -108,6 +110,35 @@ impl Experiment {
         self.exclude.iter().map(listed).join("; ")
     }
 
+    /// Whether the device under test is the DUT's disk. No experiment tests both that and the NIC.
+    pub fn tests_a_disk(&self) -> bool {
+        self.workloads().any(WorkloadName::tests_a_disk)
+    }
+
+    /// Returns the workloads that it names.
+    pub(super) fn workloads(&self) -> impl Iterator<Item = WorkloadName> {
+        self.factors.get(column::WORKLOAD).into_iter().flatten().filter_map(Value::as_name)
+    }
+
+    /// Returns the default experiment for a disk.
+    pub fn of_a_disk() -> Self {
+        let factors = [(column::WORKLOAD.to_owned(), vec![Value::text(WorkloadName::FOR_A_DISK)])];
+        Self { factors: factors.into(), ..Self::default() }
+    }
+
+    /// Returns what stands for a watch in its run folder: one run for each value of the factor `key`.
+    pub fn of_a_watch(key: &str, devices: Vec<Value>, duration_s: f64) -> Self {
+        Self {
+            name: "watch".into(),
+            description: "What does the IOMMU do under this host's own load?".into(),
+            runs: 1,
+            warmup_s: 0.0,
+            duration_s,
+            factors: [(key.to_owned(), devices)].into(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_swept(&self, key: &str) -> bool {
         self.factors.get(key).is_some_and(|values| values.len() > 1)
     }
@@ -143,6 +174,7 @@ impl Experiment {
         let factors = self.factors.iter().map(|(key, values)| (key.as_str(), values.iter().join(",")));
         let others = [
             (PRECISION, self.precision_pct.map(|pct| format!("{pct}%")).unwrap_or_default()),
+            (SWITCH, if self.switch == ModeSwitch::Live { self.switch.to_string() } else { String::new() }),
             (MAX_RUNS, self.max_runs.iter().join("")),
             (DELIVERED, self.search.iter().map(|search| format!("{}%", search.delivered_pct)).collect()),
             ("together", self.together_text()),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Experiment;
 use super::hints::{listed_twice, unknown, unknown_factor};
-use super::schedule::{COLLECT, COLLECT_KIND, PRECISION, ScheduleKey};
+use super::schedule::{COLLECT, COLLECT_KIND, PRECISION, SWITCH, ScheduleKey};
 use super::search::{DELIVERED, DELIVERED_KIND};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::bad_input;
@@ -72,7 +72,8 @@ impl Experiment {
 
     fn set(&mut self, key: &str, text: &str) -> Result<(), Diagnostic> {
         if text.contains(',') && (key == DELIVERED || ScheduleKey::find(key).is_some()) {
-            return Err(Diagnostic::new(format!("`{key}` takes one value"), "write decimals with a point"));
+            let cure = if key == SWITCH { "make a run with each" } else { "write decimals with a point" };
+            return Err(Diagnostic::new(format!("`{key}` takes one value"), cure));
         }
         let accept = |kind| factor::accept(kind, key, &Value::text(text));
         if let Some(schedule_key) = ScheduleKey::find(key) {

@@ -66,7 +66,12 @@ fn experiment() -> Json {
 }
 
 fn testbed() -> Json {
-    let host = |help| described(section(keys(&testbed::HOST_KEYS), &["ssh", "nic"]), help);
+    let host = |help| {
+        let one_of = |names: [&str; 2]| json!({ "anyOf": names.map(|name| json!({ "required": [name] })) });
+        let mut schema = described(section(keys(&testbed::HOST_KEYS), &[]), help);
+        schema["allOf"] = json!([one_of(["ssh", "local"]), one_of(["nic", "disk"])]);
+        schema
+    };
     let kernels = json!({ "type": "object", "additionalProperties": text() });
     let sections = [
         ("dut", host("The device under test")),
@@ -77,7 +82,7 @@ fn testbed() -> Json {
         ),
     ];
     let for_both = keys(&testbed::HOST_KEYS).filter(|(name, _)| testbed::TOP_KEYS.contains(name));
-    section(sections.into_iter().chain(for_both), &["dut", "generator"])
+    section(sections.into_iter().chain(for_both), &["dut"])
 }
 
 /// Returns the schema of a section of factors. TOML reads `generator.mtu` as a table within the section, and

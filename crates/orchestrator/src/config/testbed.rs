@@ -1,4 +1,4 @@
-//! The testbed file: which two hosts, and how to reach them.
+//! The testbed file: which hosts and devices, and how to reach them.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -10,10 +10,12 @@ use iommu_lab_types::catalogue::Kind;
 use iommu_lab_types::{Role, Value};
 use strum::VariantNames;
 
+use super::Experiment;
 use super::document::{Document, Entry};
 use crate::base::diagnostic::Diagnostic;
-use crate::host::{BootChoice, CounterChoice, HostConfig};
-use crate::shell::{Destination, expand_home};
+use crate::base::error::bad_input;
+use crate::host::{BootChoice, CounterChoice, HostConfig, NO_NIC};
+use crate::shell::{Destination, LoginSettings, expand_home};
 
 pub(super) const TOP_KEYS: [&str; 5] =
     ["dut", "generator", "kernels", "open_firewall", "allow_local_changes"];
@@ -21,9 +23,12 @@ const BOOT: Kind = Kind::OneOf(BootChoice::VARIANTS);
 const COUNTERS: Kind = Kind::OneOf(CounterChoice::VARIANTS);
 const BOOT_TIMEOUT: Kind = Kind::Duration { min: 1.0, max: 7200.0 };
 /// The keys of a host's section. Each has its kind, unless it is text, and its meaning.
-pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 17] = [
+pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 20] = [
     ("ssh", None, "[user@]host[:port], or a Host of ~/.ssh/config"),
+    ("local", Some(Kind::Switch), "In place of `ssh`: the host is the machine that runs iommu-lab"),
     ("nic", None, "The port under test; not a bond, bridge or VLAN above it"),
+    ("disk", None, "The DUT's disk under test, by its serial number or its device file; it is only read"),
+    ("allow_busy_disk", Some(Kind::Switch), "Lets a run read a disk that others use"),
     ("address", None, "IPv4 with its prefix length; set for the run if the NIC has no address"),
     ("jump", None, "Jump hosts, the nearest first, with commas between"),
     ("identity_file", None, "The SSH key, relative to this file"),
@@ -32,7 +37,7 @@ pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 17] = [
     (
         "stack",
         None,
-        "The IIO stack above the DUT's NIC, such as Socket0/PCIe1, or CPU0/uncore_iio_4 for perf",
+        "The IIO stack above the device under test, such as Socket0/PCIe1, or CPU0/uncore_iio_4 for perf",
     ),
     ("pcm_iio", None, "The path of pcm-iio on the DUT"),
     ("perf", None, "The path of perf on the DUT"),
@@ -52,16 +57,47 @@ pub(super) const HOST_KEYS: [(&str, Option<Kind>, &str); 17] = [
 #[derive(Debug, Clone)]
 pub struct TestbedConfig {
     pub dut: HostConfig,
-    pub generator: HostConfig,
+    /// Only the workloads of a NIC need one.
+    pub generator: Option<HostConfig>,
     /// Kernel releases by the names that the `kernel` factor uses.
     pub kernels: IndexMap<String, String>,
 }
 
 impl TestbedConfig {
     pub fn ignoring_logins(mut self, ignore: bool) -> Self {
-        self.dut.ignore_logins = ignore;
-        self.generator.ignore_logins = ignore;
+        for host in [&mut self.dut].into_iter().chain(&mut self.generator) {
+            host.ignore_logins = ignore;
+        }
         self
+    }
+
+    /// Returns the DUT, and then the generator if there is one.
+    pub fn hosts(&self) -> impl Iterator<Item = &HostConfig> {
+        [&self.dut].into_iter().chain(&self.generator)
+    }
+
+    /// Leaves out the device and the host that an experiment does not use, and fails if one that it uses is
+    /// missing. Without an experiment, the NIC is the device under test wherever it can be.
+    pub fn for_experiment(mut self, experiment: Option<&Experiment>) -> Result<Self> {
+        let has_link = self.generator.is_some() && !self.dut.tests_a_disk();
+        if experiment.map_or(!has_link, Experiment::tests_a_disk) {
+            if self.dut.disk.is_none() {
+                return Err(bad_input(
+                    "this experiment reads a disk, and the testbed names none; add disk = \"SERIAL\" under [dut], with a serial number from `lsblk -do NAME,SERIAL`",
+                ));
+            }
+            let dut = HostConfig { nic: NO_NIC.into(), address: None, open_firewall: false, ..self.dut };
+            return Ok(Self { dut, generator: None, ..self });
+        }
+        if !has_link {
+            return Err(bad_input(
+                "this experiment sends traffic over a NIC, which takes `nic` under [dut] and a [generator] section in the testbed file; `disk_cost` and --set workload=disk test the disk",
+            ));
+        }
+        if experiment.is_some() {
+            self.dut.disk = None;
+        }
+        Ok(self)
     }
 
     pub fn load(path: &Path) -> Result<Self> {
@@ -100,7 +136,10 @@ impl TestbedConfig {
             host.allow_local_changes |= allow_local_changes;
             anyhow::Ok(host)
         };
-        Ok(Self { dut: complete(dut, Role::Dut)?, generator: complete(generator, Role::Generator)?, kernels })
+        let dut = complete(dut, Role::Dut)?;
+        let is_alone = generator.is_none() && dut.disk.is_some();
+        let generator = if is_alone { None } else { Some(complete(generator, Role::Generator)?) };
+        Ok(Self { dut, generator, kernels })
     }
 }
 
@@ -110,16 +149,35 @@ fn parse_host(mut host: HostConfig, section: &Entry<'_>, folder: &Path) -> Resul
     for entry in section.table()? {
         set_host_key(&mut host, &entry, folder)?;
     }
+    if host.login.is_local {
+        if !host.login.destination.host.is_empty() {
+            let problem = format!("[{role}] has both `ssh` and `local`");
+            return Err(section.bad_key(Diagnostic::new(problem, "keep the one that says where the host is")));
+        }
+        host.login = LoginSettings::local();
+    }
+    if host.nic.is_empty() && host.disk.is_some() {
+        host.nic = NO_NIC.into();
+    }
     let required = [("ssh", &host.login.destination.host, "ada@server-a"), ("nic", &host.nic, "ens1f0")];
     for (key, value, example) in required {
         if value.is_empty() {
             return Err(section.bad_key(Diagnostic::new(
                 format!("[{role}] has no `{key}`"),
-                format!("add {key} = \"{example}\""),
+                format!("add {key} = \"{example}\"{}", alternative_to(key, role)),
             )));
         }
     }
     Ok(host)
+}
+
+/// Returns the words that offer another key in the place of a required one.
+fn alternative_to(key: &str, role: Role) -> &'static str {
+    match (key, role) {
+        ("ssh", _) => ", or local = true for this machine",
+        (_, Role::Dut) => ", or `disk` with a disk's serial number",
+        (_, Role::Generator) => "",
+    }
 }
 
 fn set_host_key(host: &mut HostConfig, entry: &Entry<'_>, folder: &Path) -> Result<()> {
@@ -143,11 +201,22 @@ fn set_host_key(host: &mut HostConfig, entry: &Entry<'_>, folder: &Path) -> Resu
         )
     };
     match entry.key.as_str() {
-        key @ ("ssh" | "nic") if entry.text()?.is_empty() => {
+        key @ ("ssh" | "nic" | "disk") if entry.text()?.is_empty() => {
             let cure = "fill it in, or run `iommu-lab init --dut HOST --generator HOST`";
             return Err(entry.bad_value(Diagnostic::new(format!("`{key}` is empty"), cure)));
         }
         "ssh" => host.login.destination = entry.text()?.parse().map_err(bad_value)?,
+        "local" => host.login.is_local = is_on(entry)?,
+        key @ ("disk" | "allow_busy_disk") if host.role == Role::Generator => {
+            return Err(
+                entry.bad_key(Diagnostic::new(format!("only the DUT has `{key}`"), "move it under [dut]"))
+            );
+        }
+        "disk" => {
+            let is_one_line = |text: &str| !text.is_empty() && !text.contains(char::is_control);
+            host.disk = Some(checked(is_one_line, "a serial number, as `lsblk -do NAME,SERIAL` shows it")?);
+        }
+        "allow_busy_disk" => host.allow_busy_disk = is_on(entry)?,
         "jump" => host.login.jump = Destination::chain(&entry.text()?).map_err(bad_value)?,
         "identity_file" => host.login.identity_file = Some(local_path()?),
         "known_hosts" => host.login.known_hosts = Some(local_path()?),

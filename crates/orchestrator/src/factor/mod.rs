@@ -10,8 +10,7 @@ mod network;
 mod nic;
 mod processor;
 
-use iommu_lab_types::Value;
-use iommu_lab_types::catalogue;
+use iommu_lab_types::{IommuMode, ModeSwitch, Settings, Value, catalogue, column};
 
 use crate::host::{Host, Nic, NicSettings, Setting};
 use effects::{EFFECTS, Effect, HostEffect};
@@ -90,8 +89,29 @@ pub fn modules(key: &str, value: &Value, host: &Host) -> Vec<String> {
     list.map(|list| list(host, value)).unwrap_or_default()
 }
 
-pub fn needs_boot(key: &str) -> bool {
+fn needs_boot(key: &str) -> bool {
     matches!(effect_of(key), Some((Effect::Boot, _)))
+}
+
+/// Returns the IOMMU mode that the DUT is to get without a reboot. Only a boot turns the IOMMU off.
+pub fn live_mode(point: &Settings, switch: ModeSwitch) -> Option<IommuMode> {
+    let mode = point.get(column::IOMMU)?.as_name()?;
+    (switch == ModeSwitch::Live && mode != IommuMode::Off).then_some(mode)
+}
+
+/// Returns the settings of a point that take a reboot.
+pub fn boot_settings(point: &Settings, switch: ModeSwitch) -> Settings {
+    let is_live = |key: &str| key == column::IOMMU && live_mode(point, switch).is_some();
+    point.clone().into_iter().filter(|(key, _)| needs_boot(key) && !is_live(key)).collect()
+}
+
+/// Whether a factor is about the NIC or the network, and so means nothing to a disk.
+pub fn is_of_network(key: &str) -> bool {
+    match catalogue::without_host(key) {
+        column::CORES | column::NUMA => false,
+        column::RESET | column::DDIO => true,
+        _ => changes_nic(key) || reach(key) == Some(Reach::Network),
+    }
 }
 
 /// Whether a factor chooses the CPUs of a host's workload or interrupts.

@@ -7,7 +7,7 @@ use iommu_lab_types::{IommuMode, Role};
 use crate::base::deadline::Deadline;
 use crate::commands::init::hosts::Inventory;
 use crate::host::boot::{BootEntry, cmdline};
-use crate::host::{Host, HostConfig, IommuVendor, LockAnswer, describe_holder};
+use crate::host::{Host, HostConfig, IommuVendor, LockAnswer, describe_holder, inventory, switch};
 use crate::shell::{Command, Destination, LoginSettings, Output, Shell};
 
 /// Runs nothing, and gives every command the same answer.
@@ -41,11 +41,16 @@ pub fn config() -> LoginSettings {
 
 async fn ask(text: &str) -> Result<()> {
     let config = HostConfig::new(Role::Dut, Destination::default(), "ens1".into());
+    let config = HostConfig { disk: Some("serial".into()), ..config };
     let mut host = Host::connect(config, Box::new(FixedAnswer(text.into())), []).await?;
     _ = host.nic().read().await;
     _ = host.inspect().other_users().await;
     _ = host.inspect().firewalls().await;
     _ = Inventory::of(&mut host).await;
+    for listed in inventory::Inventory::of(&mut host).await?.devices.iter().take(2) {
+        _ = inventory::describe(&mut host, listed).await;
+    }
+    _ = switch::check(&mut host, None).await;
     _ = host.snapshots().take().await;
     _ = host.inspect().reboot_blockers().await;
     let loader = host.inspect().boot_setup().await?.loader;

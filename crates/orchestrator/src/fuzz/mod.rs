@@ -12,14 +12,16 @@ use iommu_lab_model::Request;
 use iommu_lab_report::{Section, render};
 use iommu_lab_types::Gbps;
 
+use crate::base::raw_files::RawFiles;
 use crate::config::{Document, Overrides, SimulatedMachine, TestbedConfig, parse_experiment};
+use crate::measure;
 use crate::plan::Plan;
 use crate::shell::read_ssh_files;
 
 /// A target returns `None` if its parser refuses the text.
 pub type Target = fn(&str) -> Option<()>;
 
-pub const TARGETS: [(&str, Target); 9] = [
+pub const TARGETS: [(&str, Target); 10] = [
     ("experiment", experiment),
     ("testbed", |text| TestbedConfig::parse(&Document::new("", text), Path::new("")).ok().map(drop)),
     ("machine", |text| SimulatedMachine::parse(String::new(), &Document::new("", text)).ok().map(drop)),
@@ -29,6 +31,7 @@ pub const TARGETS: [(&str, Target); 9] = [
     ("perf", capture),
     ("tools", tools::read),
     ("hosts", hosts::read),
+    ("watch", watch),
     ("ssh", |text| read_ssh_files(text, &hosts::config()).map(drop)),
 ];
 
@@ -52,6 +55,16 @@ fn csv(text: &str) -> Option<()> {
     _ = Comparison::of(side, side, &[]).map(|comparison| Gate::of(&comparison, 5.0));
     _ = fits::fit(&summary, &Selection::default(), Request::TwoPoint);
     render(&[Section { origin, summary, published: None }]).ok().map(drop)
+}
+
+/// The first line is `watch.json`, and the rest is the recording.
+fn watch(text: &str) -> Option<()> {
+    let (setup, recording) = text.split_once('\n')?;
+    let mut files = RawFiles::default();
+    files.insert(measure::watch::SETUP_FILE.into(), setup.into());
+    files.insert(measure::watch::RECORDING_FILE.into(), recording.into());
+    _ = iommu_lab_counters::host_counts::cpu_time(recording);
+    measure::watch::derive("data", &files).ok().map(drop)
 }
 
 fn capture(text: &str) -> Option<()> {

@@ -7,11 +7,19 @@ use iommu_lab_types::Role;
 use super::Machine;
 use crate::shell::{Destination, LoginSettings};
 
+/// On a host that has no NIC under test, the loopback interface stands in for one. It is read, and never changed.
+pub const NO_NIC: &str = "lo";
+
 #[derive(Debug, Clone)]
 pub struct HostConfig {
     pub role: Role,
     pub login: LoginSettings,
+    /// The NIC under test, or [`NO_NIC`].
     pub nic: String,
+    /// The disk under test, by its serial number or its device file.
+    pub disk: Option<String>,
+    /// Whether a run may read that disk while others use it.
+    pub allow_busy_disk: bool,
     /// An IPv4 address with its prefix length, for a NIC that has none.
     pub address: Option<String>,
     pub counters: CounterChoice,
@@ -56,6 +64,8 @@ impl HostConfig {
             role,
             login: LoginSettings { destination, ..LoginSettings::default() },
             nic,
+            disk: None,
+            allow_busy_disk: false,
             address: None,
             counters: CounterChoice::Auto,
             stack: None,
@@ -71,6 +81,11 @@ impl HostConfig {
             allow_local_changes: false,
             ignore_logins: false,
         }
+    }
+
+    /// Whether the device under test is the disk.
+    pub fn tests_a_disk(&self) -> bool {
+        self.disk.is_some() && self.nic == NO_NIC
     }
 
     /// Returns the folder on the host in which each job has a folder of its own.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
+use super::device::DiskIdentity;
 use super::{Journal, PORTS, Remote, scripts};
 use crate::base::ui;
 use crate::shell::{Command, Sections};
@@ -17,7 +18,7 @@ const LIMIT: Duration = Duration::from_secs(230);
 /// What a `Knob::Link` with a forced speed reads as while the link is down.
 pub(super) const UNKNOWN_FORCED_SPEED: &str = "force unknown";
 
-/// One setting of a host. `knob-kinds.sh` or `service-kinds.sh` reads and writes each kind. Its text form is its name in the
+/// One setting of a host. `knob-kinds.sh`, `service-kinds.sh` or `group.sh` reads and writes each kind. Its text form is its name in the
 /// journal, so that form never changes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Knob {
@@ -33,6 +34,10 @@ pub enum Knob {
     Drops(String),
     /// The driver that is bound to a PCI device, given its folder in sysfs.
     Driver(String),
+    /// The type of a PCI device's IOMMU group, with the driver and the NIC's name of each function in it.
+    Group(String),
+    /// These files of a disk's queue, with commas between.
+    Queue(&'static str, DiskIdentity),
     /// The MAC address that is fixed for a peer of this NIC.
     Neighbour(String, Ipv4Addr),
     /// The CPUs of one of the NIC's interrupts. Its number means nothing in another boot.
@@ -91,6 +96,11 @@ impl fmt::Display for Knob {
             Self::Link(nic) => write!(f, "link {nic}"),
             Self::Drops(nic) => write!(f, "drops {nic}"),
             Self::Driver(device) => write!(f, "driver {device}"),
+            Self::Group(device) => write!(f, "group {device}"),
+            Self::Queue(files, DiskIdentity { serial, namespace }) => {
+                let namespace = namespace.map_or(Self::NONE.into(), |number| number.to_string());
+                write!(f, "queue {files} {namespace} {serial}")
+            }
             Self::Neighbour(nic, peer) => write!(f, "neighbour {peer} dev {nic}"),
             Self::Interrupt { irq, nic, boot_id } => write!(f, "irq {irq} of {nic} in boot {boot_id}"),
             Self::Manager(nic) => write!(f, "manager {nic}"),
@@ -123,11 +133,13 @@ impl Readings {
 }
 
 /// What decides when a journalled knob is undone. The journal has only its text form.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lifetime {
     /// A driver's binding. It lasts one trial and is undone first, since other knobs may need the NIC
     /// that it brings back.
     DriverBinding,
+    /// An IOMMU group's type. Undoing it makes its devices anew, so it comes before their settings.
+    Group,
     OneTrial,
     /// An interrupt's CPUs, which mean nothing in another boot.
     OneBoot,
@@ -141,6 +153,7 @@ impl Lifetime {
         match text_form.split_once(' ').map(|(kind, _)| kind) {
             Some("driver") => Self::DriverBinding,
             Some("lent" | "neighbour" | "nvme-host" | "nvme-target") => Self::OneTrial,
+            Some("group") => Self::Group,
             Some("irq") => Self::OneBoot,
             Some("manager" | "profile") => Self::Management,
             _ => Self::WholeRun,
@@ -212,6 +225,13 @@ impl Knobs<'_> {
         write_unjournalled(self.journal.remote, settings.iter().map(pair).collect()).await
     }
 
+    /// Gives those of `knobs` that the journal has their old values again, and keeps them in it.
+    pub(super) async fn set_as_found(&mut self, knobs: &[Knob]) -> Result<()> {
+        let mut old_values = self.saved();
+        old_values.retain(|name, _| knobs.iter().any(|knob| knob.to_string() == *name));
+        self.put_back(&old_values).await
+    }
+
     /// Undoes what was set for one trial. Returns true if a driver's binding was among it.
     pub(super) async fn undo_per_trial(&mut self) -> Result<bool> {
         let mut old_values = self.saved();
@@ -230,7 +250,7 @@ impl Knobs<'_> {
         let pairs = old_values
             .clone()
             .into_iter()
-            .sorted_by_key(|(name, _)| Lifetime::of(name) != Lifetime::DriverBinding)
+            .sorted_by_key(|(name, _)| Lifetime::of(name).min(Lifetime::OneTrial))
             .collect_vec();
         let role = self.journal.remote.role();
         let Readings { values, errors } = write_unjournalled(self.journal.remote, pairs.clone()).await?;

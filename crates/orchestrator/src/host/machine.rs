@@ -7,13 +7,15 @@ use iommu_lab_types::Facts;
 use itertools::Itertools;
 
 use super::boot::cmdline::Spelling;
-use super::device::{Device, IommuTraits, NetworkInterface, PciDevice, invalidation};
-use super::{Tunables, platform};
+use super::device::{Device, Disk, IommuTraits, NetworkInterface, PciDevice, invalidation};
+use super::{NO_NIC, Tunables, platform};
 use crate::base::process;
 use crate::shell::Sections;
 
 /// CPU numbers are cut off here, so that a damaged list cannot fill the memory.
 const MAX_CPU: u32 = 1 << 16;
+/// Like those that begin with `nic`, these facts say nothing of a disk's figures.
+const FACTS_OF_NETWORK: [&str; 6] = ["conntrack", "driver", "firmware", "ethtool", "iperf2", "iperf3"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IommuVendor {
@@ -56,6 +58,8 @@ pub struct Machine {
     pub kernel_images: Vec<String>,
     /// The NIC that the testbed file names.
     pub interface: NetworkInterface,
+    /// The disk that it names, unless the experiment is about the NIC.
+    pub disk: Option<Disk>,
     /// The interfaces that our SSH connection goes through.
     pub ssh_nics: Vec<String>,
     /// The programs that are installed, by their usual names.
@@ -122,10 +126,7 @@ impl Machine {
         }
 
         let pci = PciDevice::parse(survey, &cpus, iommu_vendor);
-        let remote_node = pci.numa_node.and_then(|own_node| {
-            tunables.nodes.iter().find(|(node, node_cpus)| **node != own_node && !node_cpus.is_empty())
-        });
-        let remote_cpus = remote_node.map(|(_, node_cpus)| cpus.among(node_cpus)).unwrap_or_default();
+        let remote_cpus = cpus_remote_from(&pci, &tunables, &cpus);
         let iommu_traits = IommuTraits::parse(survey, iommu_vendor);
         let interface = NetworkInterface::parse(survey, pci, is_guest);
         Self {
@@ -152,15 +153,46 @@ impl Machine {
             facts: facts(survey, &interface, &iommu_traits),
             iommu_traits,
             interface,
+            disk: None,
             ssh_nics: survey.words("ssh_nics").map(String::from).collect(),
             tools: survey.words("tools").map(String::from).collect(),
             distributions: survey.words("distributions").map(String::from).collect(),
         }
     }
 
+    /// Reads the PCI device that was described last in `survey`, which must begin with this machine's own.
+    pub(super) fn pci_device_in(&self, survey: &Sections<'_>) -> PciDevice {
+        PciDevice::parse(survey, &UsableCpus::parse(survey), self.iommu_vendor)
+    }
+
+    /// Adds the disk that the testbed file names. Without a NIC, that is the device under test.
+    pub(super) fn add_disk(&mut self, disk: Disk, survey: &Sections<'_>) {
+        if self.interface.name == NO_NIC {
+            self.remote_cpus = cpus_remote_from(&disk.pci, &self.tunables, &UsableCpus::parse(survey));
+            self.facts = self.facts_without_network();
+            self.facts.extend(disk.facts());
+        }
+        self.disk = Some(disk);
+    }
+
+    /// Returns the facts about a host that has no NIC under test.
+    pub fn facts_without_network(&self) -> Facts {
+        let mut facts = self.facts.clone();
+        facts.retain(|name, _| !name.starts_with("nic") && !FACTS_OF_NETWORK.contains(&name.as_str()));
+        facts
+    }
+
+    /// Returns the disk, if that is the device under test.
+    pub fn tested_disk(&self) -> Option<&Disk> {
+        self.disk.as_ref().filter(|_| self.interface.name == NO_NIC)
+    }
+
     /// Returns the device under test.
     pub fn device(&self) -> &dyn Device {
-        &self.interface
+        match self.tested_disk() {
+            Some(disk) => disk,
+            None => &self.interface,
+        }
     }
 
     /// Whether this is the machine that iommu-lab runs on.
@@ -201,6 +233,14 @@ impl Machine {
             _ => None,
         }
     }
+}
+
+/// Returns the usable CPUs of the first NUMA node that is not the device's.
+fn cpus_remote_from(pci: &PciDevice, tunables: &Tunables, cpus: &UsableCpus) -> Vec<u32> {
+    let remote_node = pci.numa_node.and_then(|own_node| {
+        tunables.nodes.iter().find(|(node, node_cpus)| **node != own_node && !node_cpus.is_empty())
+    });
+    remote_node.map(|(_, node_cpus)| cpus.among(node_cpus)).unwrap_or_default()
 }
 
 /// Returns the value of `key` in a section of `key: value` lines, or an empty string.

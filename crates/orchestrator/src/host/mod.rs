@@ -15,13 +15,14 @@
 //! | [`Snapshots`] | Tuning that no factor names | Only back to how it was found |
 //! | [`Presence`] | Waits for a host that is away | Its power, as a last resort |
 //!
-//! [`reboot`], [`startup`], [`manager`] and [`restore`] are procedures that use several parts in a fixed order.
+//! [`reboot`], [`startup`], [`manager`], [`switch`] and [`restore`] are procedures that use several parts in a fixed order.
 
 pub mod boot;
 mod config;
 pub mod device;
 mod firewall;
 mod inspect;
+pub mod inventory;
 mod jobs;
 mod journal;
 mod knob;
@@ -41,6 +42,7 @@ pub mod scripts;
 pub mod snapshot;
 pub mod startup;
 mod survey;
+pub mod switch;
 mod tunables;
 
 use anyhow::Result;
@@ -52,7 +54,7 @@ use lock::Lease;
 use snapshot::Snapshots;
 use survey::Surveyor;
 
-pub use config::{BootChoice, CounterChoice, HostConfig};
+pub use config::{BootChoice, CounterChoice, HostConfig, NO_NIC};
 pub use firewall::{Firewall, PORTS};
 pub use inspect::{Activity, FOREIGN_LOAD_PCT, Inspector};
 pub use jobs::{Job, JobOutput, Jobs, KEEPALIVE, STOP_GRACE, StopSignal, ending};

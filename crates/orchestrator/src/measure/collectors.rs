@@ -67,6 +67,7 @@ pub(super) fn read_window<'a>(
             Ok(reading) if used.collector.counts_iommu() => {
                 readings.iommu = reading.iommu.metrics(Some(goodput), &mut notes.warnings);
                 if readings.iommu.iotlb_misses_per_s.is_some() {
+                    readings.figures.extend(finite(reading.figures.clone()));
                     readings.usable.push((used, reading));
                 }
             }

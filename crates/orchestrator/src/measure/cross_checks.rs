@@ -34,7 +34,7 @@ pub(super) fn checked_deliveries(
         return Err(Rejection::Failed(format!("no data moved during the window ({direction})")));
     }
     check_for_stalls(trial)?;
-    if !trial.setup.dut.is_bypassed {
+    if !trial.setup.dut.is_bypassed && !traffic.goodput.is_disk() {
         for (direction, delivery) in by_direction {
             check_nic_bytes(trial, *direction, delivery, warnings)?;
         }
@@ -97,7 +97,7 @@ fn check_connections(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
         ));
     }
     let Some(expected) = trial.setup.traffic.connections else { return Ok(()) };
-    let host = span.on(expected.counted_on);
+    let Some(host) = span.on(expected.counted_on) else { return Ok(()) };
     let lasted = host.end.sockets.since(&host.start.sockets).sockets;
     if lasted != expected.count {
         let reason = format!("{lasted} of {} connections lasted through the window", expected.count);
@@ -173,7 +173,8 @@ fn check_nic_bytes(
 /// Returns the most bytes that the two hosts can have sent again.
 fn max_retransmitted_bytes(trial: &ParsedTrial<'_>) -> f64 {
     let span = trial.window.whole();
-    let segments = [span.dut, span.generator].into_iter().filter_map(|host| host.retransmitted_segments());
+    let segments =
+        span.generator.into_iter().chain([span.dut]).filter_map(|host| host.retransmitted_segments());
     segments.map(|count| count as f64 * f64::from(trial.setup.traffic.path_mtu)).sum()
 }
 

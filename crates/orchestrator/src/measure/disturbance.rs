@@ -32,10 +32,11 @@ pub fn has_link_flapped(files: &RawFiles, role: Role, nic: &str) -> bool {
 /// Returns a change of either NIC that interrupted or reshaped the traffic.
 pub(super) fn nic_change(trial: &ParsedTrial<'_>) -> Option<(Role, NicChange)> {
     let announced = |role| {
-        let host = trial.setup.host(role);
+        let host = trial.setup.host(role)?;
         Some((role, announced_change(trial.files, role, host.address, host.mtu)?))
     };
-    let flapped = ROLES.into_iter().find(|role| trial.window.whole().on(*role).has_link_flapped());
+    let flapped =
+        ROLES.into_iter().find(|role| trial.window.whole().on(*role).is_some_and(Interval::has_link_flapped));
     ROLES.into_iter().find_map(announced).or(flapped.map(|role| (role, NicChange::LinkDown)))
 }
 

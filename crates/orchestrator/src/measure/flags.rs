@@ -10,6 +10,7 @@ use super::ParsedTrial;
 use super::file_names::{self, Moment};
 use super::goodput::{Delivery, receiver, total_received, total_sent};
 use super::metrics::FREQUENCY_TOLERANCE;
+use super::setup::HostSetup;
 use super::snapshot::Interval;
 use crate::collector::Notes;
 use crate::host::{Activity, FOREIGN_LOAD_PCT};
@@ -86,22 +87,26 @@ pub(super) fn add_flags(
         (Role::Dut, column::TOOL_THREAD_PCT, column::FOREIGN_CPU_PCT),
         (Role::Generator, column::GENERATOR_TOOL_THREAD_PCT, column::GENERATOR_FOREIGN_CPU_PCT),
     ] {
-        let at_open = activity(trial, role, Moment::Open);
-        let at_close = activity(trial, role, Moment::Close);
+        let (Some(host), Some(interval)) = (trial.setup.host(role), trial.window.whole().on(role)) else {
+            continue;
+        };
+        let at_open = activity(trial, host, role, Moment::Open);
+        let at_close = activity(trial, host, role, Moment::Close);
         // A forwarder polls, and so is always busy.
-        if !trial.setup.host(role).is_bypassed
+        if !host.is_bypassed
             && let Some(usage) = at_close.tool_since(&at_open)
         {
-            let thread = ToolTime::of_busiest_thread(&usage, trial.window.whole().on(role));
+            let thread = ToolTime::of_busiest_thread(&usage, interval);
             metrics.insert(tool_column.into(), thread.own_pct);
-            let is_limit = is_tool_the_limit(trial, role, &usage, rates);
+            let is_limit = fills_a_cpu(&usage, interval, host) && is_tool_the_limit(trial, role, rates);
             is_tool_limited.push(is_limit);
             if is_limit {
                 notes.warnings.push(tool_limited_warning(trial, role));
             }
         }
-        let peer = activity(trial, role.peer(), Moment::Close);
-        if let Some(foreign) = at_close.foreign_since(&at_open, Some(&peer)) {
+        let peer =
+            trial.setup.host(role.peer()).map(|peer| activity(trial, peer, role.peer(), Moment::Close));
+        if let Some(foreign) = at_close.foreign_since(&at_open, peer.as_ref()) {
             metrics.insert(foreign_column.into(), foreign.total_pct);
             let busiest = foreign.busiest.filter(|_| foreign.total_pct >= FOREIGN_LOAD_PCT);
             has_foreign_load.push(busiest.is_some());
@@ -118,18 +123,20 @@ pub(super) fn add_flags(
     }
 }
 
-fn activity(trial: &ParsedTrial<'_>, role: Role, moment: Moment) -> Activity {
-    let host = trial.setup.host(role);
+fn activity(trial: &ParsedTrial<'_>, host: &HostSetup, role: Role, moment: Moment) -> Activity {
     Activity::parse(trial.files.text(&file_names::tasks(role, moment)), &host.boot_id, host.controller_pid)
 }
 
-fn is_tool_the_limit(trial: &ParsedTrial<'_>, role: Role, usage: &Usage, rates: Rates) -> bool {
-    let host = trial.setup.host(role);
-    let interval = trial.window.whole().on(role);
-    let fills_a_cpu = ToolTime::of_busiest_thread(usage, interval).is_full()
+/// A sender that spins does so at any rate, so it does not count.
+fn fills_a_cpu(usage: &Usage, interval: Interval<'_>, host: &HostSetup) -> bool {
+    let is_full = ToolTime::of_busiest_thread(usage, interval).is_full()
         || ToolTime::of_all_threads(usage, interval, &host.workload_cpus).is_full();
+    is_full && !host.sender_spins
+}
+
+fn is_tool_the_limit(trial: &ParsedTrial<'_>, role: Role, rates: Rates) -> bool {
     let receivers = trial.load.directions().iter().map(|direction| receiver(*direction)).collect_vec();
-    fills_a_cpu && !host.sender_spins && rates.are_set_by_a_busy_tool(!receivers.contains(&role))
+    rates.are_set_by_a_busy_tool(!receivers.contains(&role))
 }
 
 fn tool_limited_warning(trial: &ParsedTrial<'_>, role: Role) -> String {
@@ -142,19 +149,20 @@ fn tool_limited_warning(trial: &ParsedTrial<'_>, role: Role) -> String {
 /// Adds the warnings that have no flag.
 pub(super) fn add_warnings(trial: &ParsedTrial<'_>, metrics: &Metrics, warnings: &mut Vec<String>) {
     let dut = &trial.setup.dut;
-    let generator = &trial.setup.generator;
+    let generator = trial.setup.generator.as_ref();
     let has_full_core = metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= FULL_PCT);
-    if has_full_core && !generator.sender_spins {
+    if has_full_core && generator.is_some_and(|generator| !generator.sender_spins) {
         warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
     }
     let statistics = &trial.window.whole().dut.end.nic_statistics;
-    if !dut.is_bypassed && ethtool::dropped_packets(&dut.driver, statistics).is_none() {
+    let has_nic = !dut.is_bypassed && !trial.setup.traffic.goodput.is_disk();
+    if has_nic && ethtool::dropped_packets(&dut.driver, statistics).is_none() {
         warnings.push(format!("{} is left empty: {}", column::DROP_PCT, ethtool::why_no_drops(&dut.driver)));
     }
     if dut.sender_spins {
         warnings.push("the DUT's CPU use is left empty, since iperf2 spins to pace itself; pacing = \"kernel\" does not, where the flows are fast enough for it".into());
     }
-    if let Some(mode) = generator.iommu.filter(|mode| mode.translates()) {
+    if let Some(mode) = generator.and_then(|generator| generator.iommu).filter(|mode| mode.translates()) {
         warnings.push(format!("the generator's own IOMMU is {mode}, so it may be the limit; generator.iommu = \"off\" rules that out"));
     }
     // A `core_ghz` that is no number asks for the highest frequency.

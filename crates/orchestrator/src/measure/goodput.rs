@@ -49,8 +49,12 @@ pub(super) fn deliveries(trial: &ParsedTrial<'_>, span: Span<'_>) -> Option<Vec<
             let datagram = Datagram::new(bytes, trial.setup.traffic.path_mtu);
             directions.map(|direction| datagram.delivery(span, *direction)).collect()
         }
+        GoodputSource::DiskReads { .. } => {
+            let received = ByteRate::over(span.dut.nic_counts()?.rx_bytes, span.dut.length()?);
+            Some(vec![Delivery { received, sent: None }])
+        }
         GoodputSource::Frames { bytes } => {
-            let sent_per_s = span.generator.packet_rate(&[Direction::Tx])?.0;
+            let sent_per_s = span.generator?.packet_rate(&[Direction::Tx])?.0;
             let forwarded_per_s = forwarded(trial, span)?.packets.0;
             let received = ByteRate(forwarded_per_s * f64::from(bytes));
             Some(vec![Delivery { received, sent: Some(ByteRate(sent_per_s * f64::from(bytes))) }])
@@ -100,8 +104,8 @@ impl Datagram {
     }
 
     fn delivery(self, span: Span<'_>, direction: Direction) -> Option<Delivery> {
-        let receiving_host = span.on(receiver(direction));
-        let sending_host = span.on(receiver(direction).peer());
+        let receiving_host = span.on(receiver(direction))?;
+        let sending_host = span.on(receiver(direction).peer())?;
         let sent = sending_host.end.datagrams?.sent_since(&sending_host.start.datagrams?, self.fragments)?;
         let received = self.count_read(receiving_host)?;
         Some(Delivery {

@@ -32,7 +32,10 @@ pub(super) fn of_span(
     let dut = &trial.setup.dut;
     // A sender that spins fills its CPUs at any rate, so their use would say nothing.
     let cpu = if dut.sender_spins { None } else { span.dut.cpu_use(dut.cpus_in_use.as_deref()) };
-    let generator_cpu = span.generator.cpu_use(trial.setup.generator.cpus_in_use.as_deref());
+    let generator_cpu = span
+        .generator
+        .zip(trial.setup.generator.as_ref())
+        .and_then(|(interval, host)| interval.cpu_use(host.cpus_in_use.as_deref()));
     let forwarded = forwarded(trial, span);
     let drop_pct = match forwarded {
         Some(forwarded) => forwarded.drop_pct,
@@ -100,6 +103,9 @@ fn nic_drop_pct(trial: &ParsedTrial<'_>, span: Span<'_>) -> Option<f64> {
 }
 
 fn tx_packets_per_page(trial: &ParsedTrial<'_>, span: Span<'_>, goodput: ByteRate) -> Option<f64> {
+    if trial.setup.traffic.goodput.is_disk() {
+        return None;
+    }
     let packets = kernel_nic_counts(trial, span)?.tx_packets as f64;
     EventRate(packets / span.dut.length()?.0).per_bytes(PAGE_BYTES, goodput)
 }
@@ -109,5 +115,5 @@ fn retransmits_per_s(trial: &ParsedTrial<'_>, span: Span<'_>) -> Option<f64> {
         return None;
     }
     let rate = |host: Interval<'_>| Some(host.retransmitted_segments()? as f64 / host.length()?.0);
-    Some(rate(span.dut)? + rate(span.generator)?)
+    Some(rate(span.dut)? + rate(span.generator?)?)
 }

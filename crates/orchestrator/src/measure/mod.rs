@@ -6,6 +6,7 @@
 mod client_figures;
 mod collectors;
 mod cross_checks;
+mod disk;
 pub mod disturbance;
 pub mod file_names;
 mod flags;
@@ -20,6 +21,7 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 mod tool_outputs;
+pub mod watch;
 mod window;
 
 use iommu_lab_counters::apps::forwarding::Periods;
@@ -135,6 +137,7 @@ fn checked_metrics(trial: &ParsedTrial<'_>, notes: &mut Notes) -> Result<Metrics
         None => cross_checks::checked_deliveries(trial, &mut notes.warnings)?,
     };
     cross_checks::check_frequency(trial)?;
+    disk::add_figures(trial, &mut client_metrics)?;
     if let Some(cause) = contradicted_requests(trial, &client_metrics, &deliveries) {
         notes.warnings.push(format!("requests and latency are left empty: {cause}"));
         client_metrics.clear();

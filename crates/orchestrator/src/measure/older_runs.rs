@@ -116,7 +116,7 @@ impl OlderTrial<'_> {
         let mut kept_columns = Vec::new();
         for (role, columns) in [(Role::Dut, &DUT_CPU_COLUMNS[..]), (Role::Generator, &GENERATOR_CPU_COLUMNS)]
         {
-            let host = setup.host(role);
+            let Some(host) = setup.host(role) else { continue };
             let are_cpus_unknown = self.confines(role) && host.cpus_in_use.is_none();
             let is_left_empty = role == Role::Dut && host.sender_spins;
             if !are_cpus_unknown || is_left_empty || figures.rejection.is_some() {
@@ -187,7 +187,7 @@ impl OlderTrial<'_> {
             link_speed: record.metrics.get(column::LINK_GBPS).copied().map(Gbps),
             collectors: self.collectors(&dut.nic)?,
             dut,
-            generator,
+            generator: Some(generator),
             no_counters_cause: None,
             keeps_series: self.experiment.collect.contains(&Extra::Series),
             details,

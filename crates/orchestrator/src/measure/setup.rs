@@ -23,7 +23,8 @@ pub struct TrialSetup {
     /// The speed of the slower end, unless both NICs are software.
     pub link_speed: Option<Gbps>,
     pub dut: HostSetup,
-    pub generator: HostSetup,
+    /// A trial of a disk has none.
+    pub generator: Option<HostSetup>,
     pub programs: Programs,
     pub collectors: Vec<CollectorSetup>,
     /// Why the DUT has no IOMMU counters, if some were expected.
@@ -64,9 +65,19 @@ pub enum GoodputSource {
     Frames { bytes: u32 },
     /// By the user's client if it states a throughput, and otherwise on the DUT's TCP sockets.
     ClientOrSockets,
+    /// By the kernel, as what was read from the disk. Our requests have this size.
+    DiskReads {
+        bytes: u32,
+        /// Whether the testbed file lets others use the disk meanwhile.
+        may_be_shared: bool,
+    },
 }
 
 impl GoodputSource {
+    pub fn is_disk(self) -> bool {
+        matches!(self, Self::DiskReads { .. })
+    }
+
     pub fn is_tcp(self) -> bool {
         matches!(self, Self::TcpSockets | Self::ClientOrSockets)
     }
@@ -85,6 +96,7 @@ pub struct HostSetup {
     pub boot_id: String,
     /// The process id of iommu-lab, if it ran on this host.
     pub controller_pid: Option<u32>,
+    /// The NIC's name, or a disk's folder in sysfs.
     pub nic: String,
     pub driver: String,
     pub address: Ipv4Addr,
@@ -144,10 +156,10 @@ impl FileStamp {
 }
 
 impl TrialSetup {
-    pub fn host(&self, role: Role) -> &HostSetup {
+    pub fn host(&self, role: Role) -> Option<&HostSetup> {
         match role {
-            Role::Dut => &self.dut,
-            Role::Generator => &self.generator,
+            Role::Dut => Some(&self.dut),
+            Role::Generator => self.generator.as_ref(),
         }
     }
 

@@ -4,14 +4,14 @@ use iommu_lab_types::Role;
 
 use super::Unreadable;
 use super::file_names::{self, Moment};
-use super::setup::TrialSetup;
+use super::setup::{HostSetup, TrialSetup};
 use super::snapshot::{CounterSnapshot, Interval};
 use crate::base::raw_files::RawFiles;
 
 /// Both hosts have the same number of snapshots, and at least two.
 pub(super) struct Window {
     dut: HostSnapshots,
-    generator: HostSnapshots,
+    generator: Option<HostSnapshots>,
 }
 
 struct HostSnapshots {
@@ -25,22 +25,26 @@ struct HostSnapshots {
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
     pub dut: Interval<'a>,
-    pub generator: Interval<'a>,
+    pub generator: Option<Interval<'a>>,
     /// The indices of the two snapshots.
     pub snapshots: [usize; 2],
     pub is_whole_window: bool,
 }
 
 impl<'a> Span<'a> {
-    pub fn on(self, role: Role) -> Interval<'a> {
+    pub fn on(self, role: Role) -> Option<Interval<'a>> {
         match role {
-            Role::Dut => self.dut,
+            Role::Dut => Some(self.dut),
             Role::Generator => self.generator,
         }
     }
 }
 
 impl HostSnapshots {
+    fn between(&self, first: usize, last: usize) -> Interval<'_> {
+        Interval { start: &self.in_window[first], end: &self.in_window[last] }
+    }
+
     fn read(files: &RawFiles, role: Role, nic: &str) -> Result<Self, Unreadable> {
         let mut in_window = vec![read_one(files, role, Moment::Open, nic)?];
         in_window.extend(read_all(files, role, Moment::Within, nic)?);
@@ -73,8 +77,11 @@ pub(super) fn read_one(
 impl Window {
     pub fn read(setup: &TrialSetup, files: &RawFiles) -> Result<Self, Unreadable> {
         let dut = HostSnapshots::read(files, Role::Dut, &setup.dut.nic)?;
-        let generator = HostSnapshots::read(files, Role::Generator, &setup.generator.nic)?;
-        if dut.in_window.len() != generator.in_window.len() {
+        let read_generator = |host: &HostSetup| HostSnapshots::read(files, Role::Generator, &host.nic);
+        let generator = setup.generator.as_ref().map(read_generator).transpose()?;
+        if let Some(generator) = &generator
+            && dut.in_window.len() != generator.in_window.len()
+        {
             let role =
                 if dut.in_window.len() < generator.in_window.len() { Role::Dut } else { Role::Generator };
             return Err(Unreadable::cut_short(&file_names::snapshots(role, Moment::Within)));
@@ -95,11 +102,9 @@ impl Window {
     pub fn between(&self, first: usize, last: usize) -> Span<'_> {
         let first = first.min(self.last_index());
         let last = last.min(self.last_index());
-        let [dut, generator] = [&self.dut, &self.generator]
-            .map(|host| Interval { start: &host.in_window[first], end: &host.in_window[last] });
         Span {
-            dut,
-            generator,
+            dut: self.dut.between(first, last),
+            generator: self.generator.as_ref().map(|host| host.between(first, last)),
             snapshots: [first, last],
             is_whole_window: first == 0 && last == self.last_index(),
         }
@@ -107,7 +112,7 @@ impl Window {
 
     /// Returns a host's interval from before the traffic started until the window closed.
     pub fn since_before_traffic(&self, role: Role) -> Option<Interval<'_>> {
-        let host = if role == Role::Dut { &self.dut } else { &self.generator };
+        let host = if role == Role::Dut { &self.dut } else { self.generator.as_ref()? };
         Some(Interval { start: host.before_traffic.as_ref()?, end: host.in_window.last()? })
     }
 

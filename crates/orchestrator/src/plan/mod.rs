@@ -5,7 +5,7 @@ pub mod time_budget;
 
 use std::time::Duration;
 
-use iommu_lab_types::{Role, Settings, describe};
+use iommu_lab_types::{ModeSwitch, Role, Settings, column, describe};
 use itertools::Itertools;
 
 use crate::base::hash::short_hash;
@@ -17,6 +17,7 @@ use crate::plan::scheduler::Scheduler;
 pub struct Plan {
     pub points: Vec<Settings>,
     pub groups: Vec<Group>,
+    pub switch: ModeSwitch,
 }
 
 /// Trials that run within one boot.
@@ -83,16 +84,29 @@ impl Plan {
         self.groups.iter_mut().for_each(|group| group.reboots.clear());
     }
 
+    /// Whether any point gets its IOMMU mode without a reboot.
+    pub fn switches_live(&self) -> bool {
+        self.points.iter().any(|point| factor::live_mode(point, self.switch).is_some())
+    }
+
     pub fn reboots_host(&self, role: Role) -> bool {
         self.groups.iter().any(|group| group.reboots.contains(&role))
     }
 
     /// Returns the command-line option with which a host would not have to reboot.
     pub fn without_reboots(&self, role: Role) -> String {
-        let boot_settings =
-            self.groups.iter().take(1).flat_map(|group| factor::settings_of(role, &group.boot));
+        let boot_settings = self
+            .groups
+            .iter()
+            .filter(|group| group.reboots.contains(&role))
+            .take(1)
+            .flat_map(|group| factor::settings_of(role, &group.boot));
         let keys = boot_settings.map(|(name, _)| role.key(&name)).join(",");
-        if keys.is_empty() { "--set boots=1".into() } else { format!("--unset {keys}") }
+        match keys.as_str() {
+            "" => "--set boots=1".into(),
+            column::IOMMU if self.switch == ModeSwitch::Live => "--set iommu=passthrough,lazy,strict".into(),
+            _ => format!("--unset {keys}"),
+        }
     }
 
     /// Returns the number of reboots, including the last one that restores the hosts.
@@ -109,6 +123,17 @@ impl TimeEstimates {
     /// Returns how long a trial's traffic occupies the testbed.
     pub fn traffic(self, experiment: &Experiment) -> Duration {
         if self.is_real_time { experiment.trial_length() } else { Duration::ZERO }
+    }
+
+    /// Adds the time of binding a driver again, if the experiment's trials switch the mode live. A NIC's link
+    /// takes some seconds to come back, and a disk is there at once.
+    pub fn with_switches_of(self, experiment: &Experiment) -> Self {
+        if !self.is_real_time || experiment.switch == ModeSwitch::Boot || !experiment.is_swept(column::IOMMU)
+        {
+            return self;
+        }
+        let switch = Duration::from_secs(if experiment.tests_a_disk() { 2 } else { 8 });
+        Self { trial_overhead: self.trial_overhead + switch, ..self }
     }
 
     /// Returns how long so many trials and reboots should take.

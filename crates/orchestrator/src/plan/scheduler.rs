@@ -62,7 +62,7 @@ impl Scheduler {
         let points = experiment.points();
         Self {
             experiment: experiment.clone(),
-            configurations: boot_configurations(&points, experiment.search.is_some()),
+            configurations: boot_configurations(&points, experiment),
             finished: points.iter().map(|_| BTreeMap::new()).collect(),
             points,
         }
@@ -107,7 +107,7 @@ impl Scheduler {
                 }
             }
         }
-        Plan { points: self.points.clone(), groups }
+        Plan { points: self.points.clone(), groups, switch: self.experiment.switch }
     }
 
     /// Returns the trials that are due within one boot, in rounds of one repeat each. Sorting a round by its
@@ -203,10 +203,11 @@ impl Scheduler {
 }
 
 /// Groups the points by the settings that take a reboot, and within those into series.
-fn boot_configurations(points: &[Settings], is_search: bool) -> Vec<BootConfiguration> {
+fn boot_configurations(points: &[Settings], experiment: &Experiment) -> Vec<BootConfiguration> {
+    let is_search = experiment.search.is_some();
     let mut by_boot: IndexMap<String, (Settings, IndexMap<String, RateSeries>)> = IndexMap::new();
     for (index, point) in points.iter().enumerate() {
-        let boot: Settings = point.clone().into_iter().filter(|(key, _)| factor::needs_boot(key)).collect();
+        let boot = factor::boot_settings(point, experiment.switch);
         let series_name = describe(point.iter().filter(|(key, _)| !is_search || *key != column::RATE_GBPS));
         let (_, by_series) = by_boot.entry(describe(&boot)).or_insert((boot, IndexMap::new()));
         by_series.entry(series_name).or_default().push(index);
@@ -214,8 +215,10 @@ fn boot_configurations(points: &[Settings], is_search: bool) -> Vec<BootConfigur
     let by_rising_rate = |series: RateSeries| {
         series.into_iter().sorted_by(|a, b| rate(&points[*a]).total_cmp(&rate(&points[*b]))).collect()
     };
+    // Points that take no reboot of the DUT rely on the boot that it was found in, so they go first.
     by_boot
         .into_values()
+        .sorted_by_key(|(boot, _)| !factor::settings_of(Role::Dut, boot).is_empty())
         .map(|(boot, by_series)| BootConfiguration {
             boot,
             series: by_series.into_values().map(by_rising_rate).collect(),

@@ -12,7 +12,7 @@ use crate::config::Experiment;
 use crate::host::{Host, manager};
 use crate::shell::{Command, join};
 
-pub use tools::{BASICS, Manager, Need, faulty, needed, programs};
+pub use tools::{Manager, Need, basics, faulty, needed, programs};
 
 const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// pcm-iio reads the CPU's counters through it.
@@ -94,11 +94,12 @@ pub async fn plan(host: &mut Host, experiment: Option<&Experiment>) -> Result<Ve
         }
         steps.clear();
     }
-    if let Some(fault) = &host.machine.interface.unusable_reason {
+    if let Some(fault) = host.machine.device().unusable_reason() {
         bail!("{fault}");
     }
     // Without ip it is not yet known which NIC carries SSH.
-    if host.machine.tools.contains("ip") && !host.machine.interface.carries_ssh {
+    if host.machine.tools.contains("ip") && !host.machine.interface.carries_ssh && !host.config.tests_a_disk()
+    {
         let (found, nic) = (host.nic().read().await?, host.machine.interface.name.clone());
         steps.extend((!found.settings.up).then(|| Step::LinkUp { nic: nic.clone() }));
         match host.config.address.clone() {

@@ -12,16 +12,17 @@ use crate::host::{BootChoice, CounterChoice, Host, Machine, scripts};
 use crate::shell::{Command, Sections};
 use crate::workload::{self, Load, Tool};
 
-/// The tools that every run needs.
-pub const BASICS: [Tool; 7] = [
-    Tool::named("ethtool"),
-    Tool::named("ip").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
-    Tool::named("ss").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
-    Tool::named("ping").packaged_as("iputils-ping", "iputils").known_by("-V", "iputils"),
+/// The tools that every run needs. A disk needs only the first `DISK_BASICS` of them.
+const BASICS: [Tool; 7] = [
     of_util_linux("flock"),
     of_util_linux("setsid"),
     of_util_linux("taskset"),
+    Tool::named("ip").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
+    Tool::named("ss").packaged_as("iproute2", "iproute").known_by("-V", "iproute2"),
+    Tool::named("ethtool"),
+    Tool::named("ping").packaged_as("iputils-ping", "iputils").known_by("-V", "iputils"),
 ];
+const DISK_BASICS: usize = 4;
 /// Where this program is, opening our ports takes `nft`.
 const FIREWALLD: &str = "firewalld";
 const NFT: Tool = Tool::named("nft").packaged_as("nftables", "nftables");
@@ -53,9 +54,14 @@ pub fn programs() -> impl Iterator<Item = &'static str> {
         .chain([FIREWALLD])
 }
 
+/// Returns the tools that every run on this host's device needs.
+pub fn basics(host: &Host) -> &'static [Tool] {
+    if host.config.tests_a_disk() { &BASICS[..DISK_BASICS] } else { &BASICS }
+}
+
 /// Returns the tools that a host needs for an experiment, or for the usual ones if none is given.
 pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)> {
-    let mut tools = BASICS.map(|tool| (tool, Need::Required)).to_vec();
+    let mut tools = basics(host).iter().map(|tool| (*tool, Need::Required)).collect_vec();
     match experiment {
         Some(experiment) => {
             // A point with an unknown workload never runs, and so needs nothing.
@@ -67,8 +73,10 @@ pub fn needed(host: &Host, experiment: Option<&Experiment>) -> Vec<(Tool, Need)>
             }
             tools.extend(tools_for_loads(&loads, host.role()).into_iter().map(|tool| (tool, Need::Required)));
         }
+        None if host.config.tests_a_disk() => tools.push((workload::DISK_TOOL, Need::Required)),
         None => {
-            tools.extend([(workload::DEFAULT_TOOL, Need::Required), (workload::SPARE_TOOL, Need::Useful)])
+            tools.extend([(workload::DEFAULT_TOOL, Need::Required), (workload::SPARE_TOOL, Need::Useful)]);
+            tools.extend(host.config.disk.iter().map(|_| (workload::DISK_TOOL, Need::Useful)));
         }
     }
     if host.config.boot == BootChoice::Kexec {

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 
 use super::native::Native;
 use super::openssh::OpenSsh;
 use super::target::Target;
-use super::{Output, sections};
+use super::{Output, local, sections};
 use crate::base::clock::now;
 use crate::base::error::RunError;
 use crate::base::hash::short_hash;
@@ -28,6 +29,20 @@ const ENVIRONMENT: &str = "export LC_ALL=C PATH=\"$PATH:/usr/local/sbin:/usr/loc
 enum Transport {
     Native(Native),
     OpenSsh(OpenSsh),
+    Local(UnixStream),
+}
+
+impl Transport {
+    async fn open(target: &Target) -> Result<Self> {
+        if target.is_local {
+            return local::start().map(Self::Local);
+        }
+        let native = if target.needs_openssh { None } else { Native::open(target).await? };
+        Ok(match native {
+            Some(native) => Self::Native(native),
+            None => Self::OpenSsh(OpenSsh::open(target).await?),
+        })
+    }
 }
 
 pub(super) struct Connection {
@@ -39,11 +54,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub async fn as_root(target: &Target) -> Result<Self> {
-        let native = if target.needs_openssh { None } else { Native::open(target).await? };
-        let transport = match native {
-            Some(native) => Transport::Native(native),
-            None => Transport::OpenSsh(OpenSsh::open(target).await?),
-        };
+        let transport = Transport::open(target).await?;
         let mut connection =
             Self { transport, unread: Vec::new(), marker: format!("iommu-lab-{}", short_hash(now())) };
         let start = async {
@@ -89,6 +100,7 @@ impl Connection {
         match &mut self.transport {
             Transport::Native(native) => native.write_all(text.as_bytes()).await,
             Transport::OpenSsh(ssh) => ssh.stream.write_all(text.as_bytes()).await,
+            Transport::Local(stream) => stream.write_all(text.as_bytes()).await,
         }
     }
 
@@ -107,6 +119,7 @@ impl Connection {
             let length = match &mut self.transport {
                 Transport::Native(native) => native.read(&mut buffer).await?,
                 Transport::OpenSsh(ssh) => ssh.stream.read(&mut buffer).await?,
+                Transport::Local(stream) => stream.read(&mut buffer).await?,
             };
             if length == 0 {
                 return Err(io::Error::other("the host closed it"));

@@ -4,6 +4,7 @@ mod askpass;
 mod connection;
 mod echo;
 mod known_hosts;
+mod local;
 mod native;
 mod openssh;
 mod passwords;
@@ -24,7 +25,7 @@ use itertools::Itertools;
 pub use askpass::relay_question;
 pub use sections::Sections;
 pub use ssh::Ssh;
-pub use target::{Destination, LoginSettings, expand_home};
+pub use target::{Destination, LoginSettings, RootAccess, expand_home};
 
 /// Shell functions that every script may use.
 const PRELUDE: &str = include_str!("prelude.sh");

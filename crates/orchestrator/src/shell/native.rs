@@ -147,11 +147,10 @@ fn authenticate(session: &Session, target: &Target) -> bool {
     let by_file = || target.key_files.iter().any(|file| file.exists() && with_file(file));
     let by_agent = || by_agent(session, target).unwrap_or(false);
     // sshd allows six attempts, so the likeliest keys go first.
-    if target.key_is_named || target.identities_only {
-        by_file() || by_agent()
-    } else {
-        by_agent() || by_file()
-    }
+    let are_files_first = target.key_is_named || target.identities_only;
+    let ways: [&dyn Fn() -> bool; 2] =
+        if are_files_first { [&by_file, &by_agent] } else { [&by_agent, &by_file] };
+    ways.iter().any(|way| way())
 }
 
 fn by_agent(session: &Session, target: &Target) -> Result<bool, ssh2::Error> {

@@ -12,3 +12,12 @@ identify() {
     [ "$1" != Z ] && identity="${20} $boot"
 }
 is_still() { identify "$1" && [ "$identity" = "$2" ]; }
+# Prints a NIC's line of /proc/net/dev. For a disk, given its folder in sysfs, it prints such a line with the
+# reads as what came in and the writes as what went out.
+device_counts() {
+    case $1 in
+    /*) read -r reads _ sectors_read _ writes _ sectors_written _ <"$1/stat" &&
+        echo "$1: $((sectors_read * 512)) $reads 0 0 0 0 0 0 $((sectors_written * 512)) $writes" ;;
+    *) grep -E "^ *$1:" /proc/net/dev ;;
+    esac || :
+}

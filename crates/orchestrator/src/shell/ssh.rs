@@ -1,4 +1,4 @@
-//! A host reached over SSH: one connection at a time, and a time limit on everything.
+//! A host reached over SSH, or this machine: one connection at a time, and a time limit on everything.
 
 use std::time::Duration;
 

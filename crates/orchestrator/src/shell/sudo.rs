@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use super::connection::Connection;
 use super::passwords::{Account, Passwords};
 use super::quote;
-use super::target::Target;
+use super::target::{RootAccess, Target};
 use crate::base::error::{RunError, SudoRefusal, fatal};
 use crate::base::prompt;
 
@@ -24,15 +24,13 @@ impl Connection {
         if self.exchange("id -u").await?.stdout.trim() == "0" {
             return Ok(());
         }
-        // -k makes sudo ignore a password that it happens to remember, and would forget in a reboot.
-        let unasked = self.exchange("LC_ALL=C sudo -n -k sh -c true").await?;
-        let (option, password) = match unasked.status {
-            0 => ("-n", String::new()),
-            _ if unasked.stderr.contains("required") => {
-                ("-S -k -p ''", self.find_password(target).await? + "\n")
+        let (option, password) = match self.find_way_to_root(target).await {
+            Err(error) if target.root == RootAccess::IfOffered && RunError::of(&error).is_some() => {
+                return Ok(());
             }
-            _ => return Err(refusal(target, &unasked.stderr)),
+            outcome => outcome?,
         };
+
         // A shell reads ahead, so nothing is sent until the reader that it is meant for has announced
         // itself. So does sudo-rs, which loses whatever comes with the password. Root's shell skips to the
         // marker, so a password that sudo left unread is never run.
@@ -52,6 +50,21 @@ impl Connection {
         self.send(&format!("{marker}\n")).await?;
         self.receive().await?;
         Ok(())
+    }
+
+    /// Returns the options with which sudo gives a root shell, and what it is to be sent first.
+    async fn find_way_to_root(&mut self, target: &Target) -> Result<(&'static str, String)> {
+        // -k makes sudo ignore a password that it happens to remember, and would forget in a reboot.
+        let unasked = self.exchange("LC_ALL=C sudo -n -k sh -c true").await?;
+        // On this machine, a user who can do without root and wants it types sudo.
+        let may_use_password = target.root == RootAccess::Required || !target.is_local;
+        match unasked.status {
+            0 => Ok(("-n", String::new())),
+            _ if unasked.stderr.contains("required") && may_use_password => {
+                Ok(("-S -k -p ''", self.find_password(target).await? + "\n"))
+            }
+            _ => Err(refusal(target, &unasked.stderr)),
+        }
     }
 
     async fn find_password(&mut self, target: &Target) -> Result<String> {

@@ -47,6 +47,25 @@ pub struct LoginSettings {
     pub jump: Vec<Destination>,
     pub identity_file: Option<PathBuf>,
     pub known_hosts: Option<PathBuf>,
+    /// Whether the host is this machine, whose shell is started without SSH.
+    pub is_local: bool,
+    pub root: RootAccess,
+}
+
+/// Whether a login's shell is to become root's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RootAccess {
+    #[default]
+    Required,
+    /// The shell stays the account's own if sudo refuses.
+    IfOffered,
+}
+
+impl LoginSettings {
+    pub fn local() -> Self {
+        let destination = Destination { host: "localhost".into(), ..Destination::default() };
+        Self { destination, is_local: true, ..Self::default() }
+    }
 }
 
 /// Everything that is needed to log in.
@@ -72,6 +91,8 @@ pub(super) struct Target {
     pub may_ask_about_keys: bool,
     /// Whether this is the first login, for which the user is there.
     pub may_ask: bool,
+    pub is_local: bool,
+    pub root: RootAccess,
 }
 
 #[derive(Debug, Clone)]
@@ -179,6 +200,11 @@ fn moved_home() -> Option<(PathBuf, PathBuf)> {
 
 impl Target {
     pub async fn resolve(settings: &LoginSettings) -> Result<Self> {
+        if settings.is_local {
+            let account = User::from_uid(Uid::current()).ok().flatten();
+            let (target, _) = Self::parse("", &settings.destination, settings, 0);
+            return Ok(Self { user: account.map(|account| account.name).unwrap_or_default(), ..target });
+        }
         Self::at(&settings.destination, &settings.jump, settings, 0).await
     }
 
@@ -296,6 +322,8 @@ impl Target {
             route: if first("proxycommand").is_some() { Route::Command } else { Route::Direct },
             may_ask_about_keys: true,
             may_ask: true,
+            is_local: settings.is_local,
+            root: settings.root,
         };
         (target, first("proxyjump").map(Into::into))
     }

@@ -9,7 +9,7 @@ use iommu_lab_types::did_you_mean;
 
 use super::vm::{GuestKind, Guests};
 use crate::base::error::bad_input;
-use crate::config::{SimulatedMachine, TestbedConfig};
+use crate::config::{Experiment, SimulatedMachine, TestbedConfig};
 use crate::host::BootChoice;
 use crate::plan::TimeEstimates;
 use crate::plan::time_budget::Allowance;
@@ -22,7 +22,7 @@ pub enum Choice {
     Sim(Box<SimulatedMachine>),
 }
 
-/// Two hosts.
+/// One host, or two.
 pub enum Lab {
     File(Box<TestbedConfig>),
     Vm(GuestKind),
@@ -78,8 +78,10 @@ impl Choice {
     /// Returns every host that a testbed file names, as `[user@]host`.
     pub fn logins(choice: Option<&Self>) -> Vec<String> {
         let Some(Self::Lab(Lab::File(config))) = choice else { return Vec::new() };
-        [&config.dut.login, &config.generator.login]
-            .into_iter()
+        config
+            .hosts()
+            .map(|host| &host.login)
+            .filter(|login| !login.is_local)
             .flat_map(|login| login.jump.iter().chain([&login.destination]))
             .map(Destination::user_and_host)
             .collect()
@@ -90,10 +92,9 @@ impl Choice {
         let Some(Self::Lab(Lab::File(config))) = choice else {
             return Allowance { untimed_reboot: Self::time_estimates(choice).reboot * 3, uses_kexec: false };
         };
-        let TestbedConfig { dut, generator, .. } = &**config;
         Allowance {
-            untimed_reboot: dut.boot_timeout.max(generator.boot_timeout),
-            uses_kexec: [dut.boot, generator.boot].contains(&BootChoice::Kexec),
+            untimed_reboot: config.hosts().map(|host| host.boot_timeout).max().unwrap_or_default(),
+            uses_kexec: config.hosts().any(|host| host.boot == BootChoice::Kexec),
         }
     }
 
@@ -118,13 +119,14 @@ impl Choice {
 }
 
 impl Lab {
-    /// Returns the hosts' configuration. For `vm` it starts the guests, which may end when their value is dropped.
-    pub async fn start(self) -> Result<(TestbedConfig, Option<Guests>)> {
+    /// Returns the configuration of the hosts that an experiment uses. For `vm` it starts the guests, which may
+    /// end when their value is dropped.
+    pub async fn start(self, experiment: Option<&Experiment>) -> Result<(TestbedConfig, Option<Guests>)> {
         match self {
-            Self::File(config) => Ok((*config, None)),
+            Self::File(config) => Ok((config.for_experiment(experiment)?, None)),
             Self::Vm(kind) => {
                 let guests = Guests::for_one_run(kind).await?;
-                Ok((guests.config()?, Some(guests)))
+                Ok((guests.config()?.for_experiment(experiment)?, Some(guests)))
             }
         }
     }

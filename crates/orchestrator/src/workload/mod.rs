@@ -2,6 +2,7 @@
 //! figures from what those programs printed. The testbed does the starting, the waiting and the stopping.
 
 mod command;
+mod disk;
 mod dpdk;
 mod iperf;
 mod key_value;
@@ -24,6 +25,7 @@ use crate::host::JobOutput;
 pub use iperf::{IPERF2 as DEFAULT_TOOL, IPERF3 as SPARE_TOOL};
 pub use load::Load;
 pub use plan::{End, Goodput, Program, Ready, RequestShape, Sender, Side, WorkloadContext, WorkloadPlan};
+pub use storage::FIO as DISK_TOOL;
 pub use tool::Tool;
 
 fn named(name: WorkloadName) -> &'static dyn Workload {
@@ -36,6 +38,7 @@ fn named(name: WorkloadName) -> &'static dyn Workload {
         WorkloadName::Sockperf => &latency::RoundTrips::Sockperf,
         WorkloadName::Netperf => &latency::RoundTrips::Netperf,
         WorkloadName::Fio => &storage::Fio,
+        WorkloadName::Disk => &disk::DiskReads,
         WorkloadName::Testpmd => &testpmd::Testpmd,
         WorkloadName::Command => &command::UserCommands,
     }

@@ -14,6 +14,7 @@ use crate::host::{Host, Job, Nic, Setting, StopSignal};
 pub struct WorkloadContext<'a> {
     pub load: &'a Load,
     pub dut: End<'a>,
+    /// For a workload that needs no generator this is the DUT again, and `check_hosts` keeps a plan off it.
     pub generator: End<'a>,
     /// The first of as many consecutive free ports as the plan asks for.
     pub port: u16,
@@ -85,6 +86,8 @@ pub enum Goodput {
     Frames(u32),
     /// By the user's client if it says, and otherwise on all the sockets that its port has had.
     Claimed,
+    /// By the kernel, as what was read from the disk in requests of this size.
+    DiskReads(u32),
 }
 
 /// How a program that sends bulk flows behaves, where that calls for care.

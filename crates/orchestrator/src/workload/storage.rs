@@ -11,7 +11,11 @@ use super::{
 use crate::host::{JobOutput, Knob};
 
 /// Python's Fiona has a program of the same name.
-const FIO: Tool = Tool::named("fio").known_by("--version", "fio-");
+pub const FIO: Tool = Tool::named("fio").known_by("--version", "fio-");
+/// Direct requests until it is stopped, one job to a CPU, and one report for all of them each second.
+pub(super) const FIO_OPTIONS: &str = "--cpus_allowed_policy=split --ioengine=libaio --direct=1 --thread --norandommap \
+    --group_reporting --time_based --allow_file_create=0 --output-format=json --status-interval=1 \
+    --percentile_list=50:90:99:99.9:99.99";
 const SECTOR_BYTES: u32 = 512;
 /// The most that NVMe/TCP's headers add to a block.
 const HEADER_BYTES: u32 = 128;
@@ -67,8 +71,7 @@ impl Workload for Fio {
         let queues = dut.host.machine.online_cpus.len().min(MAX_QUEUES);
         let client = format!(
             "fio --name=remote --rw=rand{} --bs={block} --iodepth={depth} --numjobs={flows} --cpus_allowed={own_cpus} \
-             --cpus_allowed_policy=split --ioengine=libaio --direct=1 --thread --norandommap --group_reporting --time_based \
-             --runtime={} --allow_file_create=0 --output-format=json --status-interval=1 --percentile_list=50:90:99:99.9:99.99",
+             --runtime={} {FIO_OPTIONS}",
             operation(load),
             context.limit.as_secs()
         );

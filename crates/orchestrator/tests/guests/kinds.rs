@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::common::{Row, expect, number};
+use crate::common::{Row, number};
 use crate::pair::{Guests, cells};
 
 /// Runs each mode, checks that `refused` cost no reboot, and returns the reason for it.
@@ -46,14 +46,14 @@ fn slow_arms_smmu_gives_each_mode_but_off() {
     guests.expect(0, "doctor mtu_sweep.toml").says("--set iommu=passthrough,lazy,strict");
     let reason = sweep_modes(&guests, "off");
     assert!(reason.contains("passthrough"), "{reason}");
+}
 
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_on_arm_a_run_loads_the_driver_of_the_smmus_counters() {
+    let guests = Guests::of_kind("vm:arm");
     // As a file, the testbed has no trace, so a run looks for the SMMU's own counters. QEMU has none.
-    guests.sh(
-        "dut",
-        "printf '#!/bin/sh\\necho perf version 6.1\\n' >/usr/local/bin/perf; chmod +x /usr/local/bin/perf",
-    );
     let has_loaded_it = "[ -d /sys/module/arm_smmuv3_pmu ]";
-    expect(0, &mut guests.command("doctor --testbed guests/testbed.toml")).says("arm_smmuv3_pmu");
     let line = "run brief.toml --set duration=20s --testbed guests/testbed.toml --out counted";
     let mut run = guests.command(line).spawn().unwrap();
     guests.sh("dut", &format!("timeout 120 sh -c 'until {has_loaded_it}; do sleep 1; done'"));

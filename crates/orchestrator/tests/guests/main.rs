@@ -11,3 +11,4 @@ mod recovery;
 mod server;
 mod sweeps;
 mod tuning;
+mod watch;

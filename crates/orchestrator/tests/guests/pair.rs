@@ -1,6 +1,7 @@
 //! Guests kept by `vm up`, apart from any that the user has.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -96,6 +97,15 @@ impl Guests {
             ethtool --show-priv-flags eth1; ip neighbour show nud permanent; ls block; \
             grep -oE '^(vfio|uio|nvme|null_blk|pktgen|tcp_dctcp|nf)[a-z_0-9]*' /proc/modules; true";
         self.sh("dut", script) + &self.sh("generator", script)
+    }
+
+    /// The NVMe disk's content, and all of it that a run may change.
+    pub fn disk_state(&self) -> (u64, String) {
+        let mut content = DefaultHasher::new();
+        fs::read(self.path("guests/nvme.raw")).unwrap().hash(&mut content);
+        let script = "cat /sys/kernel/iommu_groups/*/type; cd /sys/block; \
+            for disk in nvme*; do cat $disk/ro $disk/queue/scheduler $disk/queue/read_ahead_kb $disk/queue/max_sectors_kb; done; pgrep -c fio || true";
+        (content.finish(), self.sh("dut", script))
     }
 
     /// A raw file of each trial of the last run, one after the other.

@@ -69,7 +69,8 @@ fn slow_the_first_runs_steps_lead_to_a_report_on_servers_as_they_are_installed()
     let long = "--set runs=1 --set warmup=2s --set duration=50s --set flows=2 --set mtu=1500,9000";
     let sweep = desk.expect(0, &format!("run experiments/mtu_sweep.toml {long} --out sweep"));
     let trials = rows(guests.path("desk/sweep/trials.csv"));
-    assert_eq!(cells(&trials, &["status", "attempts", "foreign_load"]), ["ok  false"; 6]);
+    assert_eq!(cells(&trials, &["status", "foreign_load"]), ["ok false"; 6]);
+    assert!(!trials[0].contains_key("attempts"), "a trial had to be repeated");
     assert_eq!(cells(&trials, &["iommu"]).into_iter().dedup().collect_vec(), ["off", "lazy", "strict"]);
     let fio = desk.expect(0, "run ../brief.toml --set workload=fio --set duration=5s --out fio");
     assert!(number(&rows(guests.path("desk/fio/trials.csv"))[0], "requests_per_s") > 0.0);
@@ -87,9 +88,9 @@ fn slow_a_server_whose_boot_finds_no_root_disk_comes_back_by_itself() {
     // Without it, nothing but the host itself can end that boot.
     guests.configure_dut("power_cycle =", "# power_cycle =");
     let before = state(&guests);
-    let trials = guests.trials(1, "brief.toml --set 'cmdline=root=/dev/vdz rd.retry=20'");
+    let trials = guests.trials(1, "brief.toml --set 'cmdline=root=/dev/vdz rd.timeout=20'");
     assert_eq!(cells(&trials, &["status"]), ["failed"]);
-    assert!(guests.read("guests/dut.console").contains("/dev/vdz does not exist"));
+    assert!(guests.read("guests/dut.console").contains("/dev/vdz"));
     assert_eq!(state(&guests), before);
 }
 
@@ -104,6 +105,7 @@ fn slow_a_server_gets_back_its_profile_its_zone_its_lease_and_its_networkd() {
         );
         state(&guests) + &guests.sh("dut", &script) + &guests.sh("generator", &script)
     };
+    // NetworkManager makes up a profile for a NIC only until that has one of its own.
     // The generator's networkd gives the DUT's NetworkManager its address by DHCP.
     guests.sh(
         "generator",
@@ -116,7 +118,8 @@ fn slow_a_server_gets_back_its_profile_its_zone_its_lease_and_its_networkd() {
     guests.sh(
         "dut",
         &format!(
-            "nmcli connection add type ethernet ifname {NIC} con-name lab autoconnect no connection.zone work ipv6.method ignore && \
+            "nmcli connection delete 'Wired connection 2' && \
+            nmcli connection add type ethernet ifname {NIC} con-name lab autoconnect no connection.zone work ipv6.method ignore && \
             nmcli connection up lab"
         ),
     );

@@ -1,16 +1,13 @@
 //! The collectors' whole path, with the real pcm-iio and perf on the rig's simulated hardware.
 
-#[path = "../rig/mod.rs"]
-mod rig;
-
 use std::fs;
 use std::iter::successors;
 
 use itertools::Itertools;
 
-use self::rig::{M, MISSES_PER_MIB, Rig, errors_pct};
 use crate::common::{Row, assert_near, expect, in_repository, number, rows};
 use crate::lab::{Lab, wait_until};
+use crate::rig::{M, MISSES_PER_MIB, Rig, errors_pct};
 
 /// A shorter window has samples of under a second, in which a virtual machine's wake-ups can make pcm-iio late.
 const PACED: &str = "--set rate_gbps=0.5 --set warmup=500ms --set duration=3s";

@@ -10,7 +10,10 @@ mod disturbances;
 mod lab;
 mod parallel;
 mod random_faults;
+#[path = "../rig/mod.rs"]
+mod rig;
 mod setup;
 mod sweeps;
 mod terminal;
+mod watch;
 mod workloads;

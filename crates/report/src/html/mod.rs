@@ -216,7 +216,7 @@ fn galleries(galleries: &Galleries, subject: &str) -> Result<Markup> {
 
 fn source_banner(source: Option<Source>, context: &RunContext) -> Markup {
     let in_a_guest = context.hypervisor.as_ref().map(|name| {
-        format!("The DUT is a virtual machine ({name}). The hypervisor still translates the NIC's DMA, whatever the guest's mode.")
+        format!("The DUT is a virtual machine ({name}). The hypervisor still translates the device's DMA, whatever the guest's mode.")
     });
     let bounced = " The DUT's DMA goes through bounce buffers (swiotlb).";
     let (name, meaning) = match source {
@@ -225,7 +225,7 @@ fn source_banner(source: Option<Source>, context: &RunContext) -> Markup {
         }
         Some(Source::Emulated) => (
             "Emulated",
-            "The DUT's NIC is software. Throughput measures the emulator and says nothing about hardware.",
+            "The device under test is software. Throughput measures the emulator and says nothing about hardware.",
         ),
         Some(Source::Simulated) => (
             "Simulated",

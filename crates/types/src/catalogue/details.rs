@@ -66,7 +66,8 @@ table! {
             Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
         INVALIDATION_HINT = "invalidation_hint":
             Detail::new("Whether this boot's invalidations let VT-d keep its page-table caches").cell(CellKind::Inferred);
-        PAGE_TABLE_STAGE = "page_table_stage": Detail::new("`first` or `second`: the kind of page table that translates the NIC's DMA");
+        PAGE_TABLE_STAGE = "page_table_stage": Detail::new("`first` or `second`: the kind of page table that translates the device's DMA");
+        SWITCH = "switch": Detail::new("How the row got its `iommu` mode: by a `boot`, or `live` through sysfs");
         BOOT_METHOD = "boot_method": Detail::new("How the DUT was booted");
         GENERATOR_IOMMU = "generator_iommu": Detail::new("The generator's IOMMU mode. A warning says when it may be the limit");
         ATTEMPTS = "attempts": Detail::new("How often the trial was tried, if more than once");

@@ -18,7 +18,7 @@ table! {
 
     FactorGroup::Core => {
         IOMMU = "iommu":
-            Factor::new(Host, OneOf(IommuMode::VARIANTS), "How the IOMMU treats the NIC's DMA; takes a reboot")
+            Factor::new(Host, OneOf(IommuMode::VARIANTS), "How the IOMMU treats the device's DMA; takes a reboot, unless switch is live")
                 .cell(CellKind::OneOf(IommuMode::VARIANTS))
                 .simulated_default(Literal::Name("lazy"));
         KERNEL = "kernel":
@@ -73,7 +73,7 @@ table! {
                 .default(Literal::Name("rx"))
                 .load();
         FLOWS = "flows":
-            Factor::new(Trial, whole(1, 8192), "Connections in each direction; default 1, and 32 for memcached, redis and nginx")
+            Factor::new(Trial, whole(1, 8192), "Connections in each direction, or with disk fio's jobs; default 1, and 32 for memcached, redis and nginx")
                 .unit(Unit::Count("connections"))
                 .label("Flows (connections)")
                 .default(Literal::Whole(1))
@@ -138,7 +138,7 @@ table! {
 
     FactorGroup::Traffic => {
         BLOCK_BYTES = "block_bytes":
-            Factor::new(Trial, whole(128, 1 << 24), "With iperf over TCP or fio, the size of a write or read; default 131072")
+            Factor::new(Trial, whole(128, 1 << 24), "With iperf over TCP, fio or disk, the size of a write or read; default 131072")
                 .unit(Unit::Bytes)
                 .label("Block size (bytes)")
                 .default(Literal::Whole(131_072))
@@ -181,7 +181,7 @@ table! {
                 .default(Literal::Whole(0))
                 .load();
         QUEUE_DEPTH = "queue_depth":
-            Factor::new(Trial, whole(1, 127), "With fio, the requests in flight on each flow; default 8")
+            Factor::new(Trial, whole(1, 127), "With fio or disk, the requests in flight on each flow; default 8")
                 .unit(Unit::Count("requests"))
                 .label("Queue depth (requests)")
                 .default(Literal::Whole(8))

@@ -43,6 +43,9 @@ table! {
         MISSES_PER_S = "iotlb_misses_per_s":
             Metric::new(PerSecond, Lower, "IOTLB misses per second")
                 .reserved();
+        INVALIDATIONS_PER_MIB = "invalidations_per_mib":
+            Metric::new(Count("invalidations per MiB"), Lower, "Orders to drop IOTLB entries, per 2^20 bytes of goodput. Only the guests' VT-d counts them")
+                .uses(&[Interval]);
         MEM_READS_PER_PAGE = "mem_reads_per_page":
             Metric::new(Count("memory reads per page"), Lower, "M: memory reads by page walks per 4096 bytes of goodput")
                 .label("M (memory reads per page)")
@@ -118,6 +121,12 @@ table! {
                 .label("Requests (per second)")
                 .chart(50)
                 .heading(30, "requests/s")
+                .uses(&[Interval, Compare]);
+        CPU_PER_REQUEST_US = "cpu_per_request_us":
+            Metric::new(Microseconds, Lower, "With `disk`, the time that all the DUT's CPUs were busy, for each request")
+                .label("CPU time for each request (µs)")
+                .chart(55)
+                .heading(35, "CPU µs/request")
                 .uses(&[Interval, Compare]);
         PACKETS_PER_S = "packets_per_s":
             Metric::new(PerSecond, Higher, "Frames that testpmd forwarded")

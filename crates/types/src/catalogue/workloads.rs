@@ -15,6 +15,7 @@ pub enum WorkloadName {
     Sockperf,
     Netperf,
     Fio,
+    Disk,
     Testpmd,
     Command,
 }
@@ -22,6 +23,13 @@ pub enum WorkloadName {
 impl WorkloadName {
     /// The workload that runs an experiment's `[command]` section, and cannot run without one.
     pub const OF_COMMAND_SECTION: Self = Self::Command;
+    /// The workload of a testbed that has only a disk.
+    pub const FOR_A_DISK: Self = Self::Disk;
+
+    /// Whether its device under test is the DUT's disk, and not its NIC. It then needs no generator.
+    pub fn tests_a_disk(self) -> bool {
+        self == Self::Disk
+    }
 
     /// Whether the DUT sends whole frames back, so that its throughput counts headers and each frame once.
     pub fn forwards_frames(self) -> bool {

@@ -11,6 +11,7 @@ use crate::base::error::bad_input;
 use crate::base::{text_file, ui};
 use crate::cli::InitArgs;
 use crate::config::{BUNDLED, FileKind};
+use crate::shell::LoginSettings;
 use crate::testbed::DEFAULT_FILE;
 
 /// Tells Taplo, and the editors that use it, which schema each file has.
@@ -28,14 +29,17 @@ pub async fn run(args: InitArgs) -> Result<()> {
     let (testbed, blank) = (args.folder.join(DEFAULT_FILE), hosts::blank());
     let is_blank = || fs::read_to_string(&testbed).is_ok_and(|text| text == blank);
     let is_users = testbed.symlink_metadata().is_ok() && !is_blank();
-    let (text, next) = match args.dut.as_ref().zip(args.generator.as_ref()) {
+    let over_ssh = |destination| LoginSettings { destination, ..LoginSettings::default() };
+    let dut = args.dut.map(over_ssh).or(args.local.then(LoginSettings::local));
+    let (text, next) = match dut.map(|dut| (dut, args.generator.map(over_ssh))) {
         Some(_) if is_users => {
             return Err(bad_input(format!(
                 "{} exists, and is never replaced; move it away, or name another folder",
                 testbed.display()
             )));
         }
-        Some((dut, generator)) => (hosts::proposed(dut, generator).await?, "check the NICs"),
+        Some((dut, Some(generator))) => (hosts::proposed(&dut, &generator).await?, "check the NICs"),
+        Some((dut, None)) => (hosts::proposed_for_a_disk(&dut).await?, "check the disk"),
         None => (blank.clone(), "fill in `ssh` and `nic`"),
     };
     // The user may have filled it in while the hosts were looked at.

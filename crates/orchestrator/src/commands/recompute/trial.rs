@@ -5,7 +5,7 @@ use iommu_lab_types::{Status, TrialRecord, column};
 use super::changes::{self, Change};
 use crate::base::raw_files::RawFiles;
 use crate::measure::older_runs::OlderTrial;
-use crate::measure::{self, Figures, Rejection, Unreadable, file_names};
+use crate::measure::{self, Figures, Rejection, Unreadable, file_names, watch};
 use crate::run::folder::{RunFolder, TrialUpdate};
 
 /// The details that the runner adds to a record. They do not follow from the trial's own files.
@@ -41,6 +41,10 @@ fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Out
     let files = folder.raw_files(&record.id)?;
     if files.has(file_names::SETUP) {
         let figures = measure::derive(&record.requested, &files)?;
+        return Ok(Outcome::Recomputed(Box::new(Recomputed::new(record, &files, figures))));
+    }
+    if let Some(device) = record.requested.get(watch::DEVICE).filter(|_| files.has(watch::SETUP_FILE)) {
+        let figures = watch::derive(&device.to_string(), &files)?;
         return Ok(Outcome::Recomputed(Box::new(Recomputed::new(record, &files, figures))));
     }
     // Starting from what the run wrote keeps the result the same however often this is done.

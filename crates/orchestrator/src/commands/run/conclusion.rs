@@ -34,7 +34,7 @@ pub(super) fn conclude(
     print_summary(&tables.summary)?;
     match folder.manifest.source {
         Source::Emulated => {
-            ui::alert("the DUT's NIC is software: throughput measures the emulator, not hardware")
+            ui::alert("the device under test is software: throughput measures the emulator, not hardware")
         }
         Source::Simulated => ui::alert(
             "these figures are simulated, and nothing was measured; `iommu-lab validate` shows the simulator's error",

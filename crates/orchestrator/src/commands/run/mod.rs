@@ -26,7 +26,7 @@ use crate::run::folder::{Claim, Invocation, RunFolder};
 use crate::run::runner::{MAX_ATTEMPTS, Runner};
 use crate::testbed::sim::Simulator;
 use crate::testbed::vm::Guests;
-use crate::testbed::{Choice, Hosts, Testbed};
+use crate::testbed::{Choice, Hosts, Lab, Testbed};
 
 const WITHOUT_TESTBED: &str = "there is no testbed.toml here, so this run is simulated; `iommu-lab init` writes one for your own servers";
 const DRY_RUN_WITHOUT_TESTBED: &str = "there is no testbed.toml here, so `run` would use the simulator; the reboots and the time below are two servers'";
@@ -63,6 +63,14 @@ pub async fn run(args: RunArgs) -> Result<()> {
     // A dry run is mostly a question about a lab, also before its file is written.
     if lacks_testbed && !args.dry_run {
         choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
+    }
+    if let Some(Choice::Lab(Lab::File(config))) = &mut choice {
+        // A missing device or host is named before anything is done. A dry run still shows the plan.
+        match config.clone().for_experiment(Some(&experiment)) {
+            Ok(used) => **config = used,
+            Err(error) if args.dry_run => ui::warn(error),
+            Err(error) => return Err(error),
+        }
     }
     let baseline = args.baseline.baseline.as_ref();
     if let Some((key, value)) = baseline {
@@ -107,7 +115,8 @@ pub async fn run(args: RunArgs) -> Result<()> {
     interrupt::listen(run.simulated.is_none())?;
     // A run that was killed may have left a host in the middle of a reboot.
     let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
-    let (_guests, mut testbed) = open_testbed(choice, args.logins.ignore_logins, may_be_booting).await?;
+    let (_guests, mut testbed) =
+        open_testbed(choice, &run.experiment, args.logins.ignore_logins, may_be_booting).await?;
     let Ending { mut ran, restored } = run.execute_and_restore(testbed.as_mut()).await;
     let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
     if let Err(error) = &ran {
@@ -131,13 +140,14 @@ pub async fn run(args: RunArgs) -> Result<()> {
 /// Also returns the guests of the `vm` testbed, which may end when that value is dropped.
 async fn open_testbed(
     choice: Choice,
+    experiment: &Experiment,
     ignore_logins: bool,
     may_be_booting: bool,
 ) -> Result<(Option<Guests>, Box<dyn Testbed>)> {
     match choice {
         Choice::Sim(machine) => Ok((None, Box::new(Simulator::new(*machine)))),
         Choice::Lab(lab) => {
-            let (config, guests) = lab.start().await?;
+            let (config, guests) = lab.start(Some(experiment)).await?;
             let config = config.ignoring_logins(ignore_logins);
             let trace = guests.as_ref().map(Guests::trace);
             let hosts = interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?;
@@ -163,12 +173,12 @@ impl Run {
             _ => None,
         };
         Self {
+            estimates: Choice::time_estimates(choice).with_switches_of(&experiment),
             experiment,
             overrides: Overrides::default(),
             invocation: Invocation::default(),
             plan: plan_of(&scheduler, simulated.is_some()),
             scheduler,
-            estimates: Choice::time_estimates(choice),
             budget: TimeBudget::new(until, Choice::allowance(choice)),
             simulated,
             out: None,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use iommu_lab_sim::{PRESETS, Scenario};
-use iommu_lab_types::{column, describe};
+use iommu_lab_types::{IommuMode, ModeSwitch, column, describe};
 use itertools::Itertools;
 
 use super::Run;
@@ -64,6 +64,7 @@ impl Run {
             ("constant", listed(held)),
             ("trials", self.trials_text()),
             ("precision", self.precision_text().unwrap_or_default()),
+            ("switch", self.switch_text().unwrap_or_default()),
             ("reboots", if reboots > 0 { format!("{reboots} (the last restores)") } else { "0".into() }),
             ("boot order", self.boot_order()),
             ("expected time", expected_time),
@@ -112,6 +113,15 @@ impl Run {
             "more runs until within ±{pct}%, up to {} a point: at most {most_trials} trials and {time}",
             experiment.most_runs()
         ))
+    }
+
+    fn switch_text(&self) -> Option<String> {
+        let modes = self.experiment.factors.get(column::IOMMU)?;
+        if self.plan.switch == ModeSwitch::Boot || self.simulated.is_some() {
+            return None;
+        }
+        let has_off = modes.iter().any(|mode| mode.as_name() == Some(IommuMode::Off));
+        Some(format!("live, through sysfs{}", if has_off { "; iommu=off still takes a boot" } else { "" }))
     }
 
     fn boot_order(&self) -> String {

@@ -19,6 +19,8 @@ const CPU_LIMIT_KEYS: [&str; 5] = ["maxcpus", "nr_cpus", "possible_cpus", "nosmp
 /// These make a failed boot end in a reset. The kernel and Debian's initramfs obey the first. dracut
 /// ignores it, and without the other two waits in a shell or halts when it finds no root file system.
 const FALLBACK: [&str; 3] = ["panic=10", "rd.shell=0", "rd.emergency=reboot"];
+/// dracut under systemd waits for its root device for ever, unless this limits it. A limit of the host's own stays.
+const ROOT_TIMEOUT: (&str, u32) = ("rd.timeout", 180);
 /// The keys of `FALLBACK`, and those that open a shell in the initramfs in spite of it.
 const FALLBACK_KEYS: [&str; 7] =
     ["panic", "rd.shell", "rd.emergency", "rdshell", "rd.break", "rdbreak", "break"];
@@ -213,8 +215,13 @@ pub fn with_mode(
 
 /// Makes a failed boot reset into the default entry, and marks the boot as ours.
 pub fn with_fallback(parameters: &[String], token: &str) -> Vec<String> {
-    let added = FALLBACK.into_iter().chain([token]).map(String::from).collect();
-    edit(parameters, |parameter| FALLBACK_KEYS.contains(&key(parameter).as_str()), added)
+    let (timeout_key, seconds) = ROOT_TIMEOUT;
+    let own_timeout =
+        value_of(parameters, timeout_key).filter(|value| value.parse::<u32>().is_ok_and(|own| own > 0));
+    let timeout = format!("{timeout_key}={}", own_timeout.map_or(seconds.to_string(), String::from));
+    let added = [timeout.as_str()].into_iter().chain(FALLBACK).chain([token]).map(String::from).collect();
+    let is_replaced = |key: &str| key == timeout_key || FALLBACK_KEYS.contains(&key);
+    edit(parameters, |parameter| is_replaced(&key(parameter)), added)
 }
 
 /// Removes and adds kernel parameters. What follows `--` belongs to init, so it stays as it is, and last.
@@ -274,8 +281,9 @@ mod tests {
             with_added(&split("console=tty0 mitigations=auto panic=0"), "mitigations=off console=ttyS0");
         assert_eq!(
             with_fallback(&added, "t").join(" "),
-            "console=tty0 mitigations=off console=ttyS0 panic=10 rd.shell=0 rd.emergency=reboot t"
+            "console=tty0 mitigations=off console=ttyS0 rd.timeout=180 panic=10 rd.shell=0 rd.emergency=reboot t"
         );
+        assert_eq!(with_fallback(&split("rd.timeout=900"), "t")[0], "rd.timeout=900");
     }
 
     #[test]

@@ -17,3 +17,20 @@ describe_pci_device() {
             grep -m1 -w iommu_dma_init_fq /proc/kallsyms
     }
 }
+# The same for a disk, given its folder, and what `Disk::parse` reads besides. It needs disks.sh.
+describe_disk() {
+    path=$(paths_of_disk "$1" | head -n 1)
+    controller=$(pci_folder_of "$path")
+    describe_pci_device /sys "${controller:-/nonexistent}"
+    section disk && [ -n "$1" ] && echo "${1##*/}" || return
+    identify_disk "$1"
+    section disk_serial && echo "${serial:-}"
+    section disk_namespace && echo "${namespace:-}"
+    section disk_paths && paths_of_disk "$1"
+    section disk_driver && [ -n "$controller" ] && readlink "$controller/driver"
+    section disk_model && cat "$1/device/model"
+    section disk_firmware && cat "$1/device/firmware_rev"
+    section disk_sectors && cat "$1/size"
+    section disk_block_bytes && cat "$path/queue/logical_block_size"
+    section disk_is_counted && cat "$path/queue/iostats"
+}

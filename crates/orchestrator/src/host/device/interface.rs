@@ -56,6 +56,10 @@ impl Device for NetworkInterface {
         &self.name
     }
 
+    fn unusable_reason(&self) -> Option<&str> {
+        self.unusable_reason.as_deref()
+    }
+
     fn driver(&self) -> &str {
         &self.driver
     }

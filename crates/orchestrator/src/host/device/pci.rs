@@ -16,6 +16,8 @@ const PAYLOAD_SHARE: f64 = 0.9;
 pub struct PciDevice {
     /// The addresses from the root port down to the device itself.
     pub path: Vec<PciAddress>,
+    /// The folder in sysfs of the PCI function.
+    pub folder: String,
     /// The root bus, as `DDDD:BB`.
     pub root_bus: Option<String>,
     /// The vendor's and the device's ids, as `15b3:1017`.
@@ -52,6 +54,7 @@ impl PciDevice {
         let (link, best_link) = links.unzip();
         Self {
             path: folders().filter_map(|folder| folder.parse().ok()).collect(),
+            folder: function_folder(survey.get("device")).into(),
             root_bus: folders().find_map(|folder| folder.strip_prefix("pci")).map(Into::into),
             id: survey.words("pci_id").map(|id| id.trim_start_matches("0x")).join(":"),
             link,
@@ -89,6 +92,17 @@ impl PciDevice {
             Some(_) => None,
         }
     }
+}
+
+/// Cuts a device's folder off after its PCI function. A virtio device is a child of that.
+fn function_folder(mut folder: &str) -> &str {
+    while let Some((parent, name)) = folder.rsplit_once('/') {
+        if name.parse::<PciAddress>().is_ok() {
+            return folder;
+        }
+        folder = parent;
+    }
+    ""
 }
 
 impl PcieLink {

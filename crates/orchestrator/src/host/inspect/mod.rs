@@ -4,14 +4,19 @@ mod activity;
 mod blockers;
 
 use anyhow::Result;
+use iommu_lab_types::PAGE_BYTES;
 use itertools::Itertools;
 
 use super::boot::BootSetup;
+use super::device::Disk;
 use super::{Firewall, HostConfig, Machine, Remote, scripts};
 use crate::shell::{Command, Sections};
 
 pub use activity::{Activity, FOREIGN_LOAD_PCT};
 pub use blockers::RebootBlocker;
+
+/// How many pages of a disk are read to tell whether it has been written.
+const DISK_SAMPLES: u32 = 32;
 
 pub struct Inspector<'a> {
     pub(super) remote: &'a mut Remote,
@@ -52,6 +57,22 @@ impl Inspector<'_> {
         let command =
             Command::new("look at the firewall", scripts::LIST_FIREWALLS).arg(&self.machine.interface.name);
         Ok(Firewall::all_in(&Sections::of(&self.remote.run(command).await?)))
+    }
+
+    /// Describes each use of a disk, such as `nvme0n1p1 is mounted on /data`.
+    pub async fn disk_users(&mut self, name: &str) -> Result<Vec<String>> {
+        let command = Command::new("look for the disk's users", scripts::LIST_DISK_USERS)
+            .arg(format!("/sys/block/{name}"));
+        Ok(self.remote.run(command).await?.lines().map(String::from).collect())
+    }
+
+    /// Whether most of a disk reads as zeros. A flash disk answers for such blocks without reading its flash.
+    pub async fn is_mostly_unwritten(&mut self, disk: &Disk) -> Result<bool> {
+        let command = Command::new("sample the disk", scripts::SAMPLE_DISK)
+            .arg(disk.file())
+            .arg(disk.bytes / PAGE_BYTES as u64)
+            .arg(DISK_SAMPLES);
+        Ok(self.remote.run(command).await?.trim().parse::<u32>().is_ok_and(|blank| blank > DISK_SAMPLES / 2))
     }
 
     /// Returns those of these modules that the running kernel neither has nor can load.

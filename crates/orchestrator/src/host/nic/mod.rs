@@ -56,7 +56,8 @@ impl<'a> NicControl<'a> {
     pub async fn read(&mut self) -> Result<Nic> {
         let command = Command::new("read the NIC's settings", scripts::READ_NIC)
             .arg(self.name())
-            .arg(&self.config.sysfs_root);
+            .arg(&self.config.sysfs_root)
+            .args(self.machine.tested_disk().map(|disk| &disk.pci.folder));
         let output = self.remote.run(command).await?;
         Nic::parse(&output, self.machine)
             .with_context(|| format!("cannot read the MTU of the {}'s NIC", self.config.role))

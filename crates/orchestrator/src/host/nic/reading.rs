@@ -71,7 +71,7 @@ pub struct Nic {
     pub has_carrier: bool,
     pub speed: Option<Gbps>,
     pub top_speed: Option<Gbps>,
-    /// The mode of the NIC's PCI device when this was read.
+    /// The mode of the device under test, be that the NIC or a disk, when this was read.
     pub iommu: Option<IommuMode>,
     /// Whether the NIC is software, and so has no physical port whose settings could be hidden from us.
     pub is_software: bool,
@@ -164,7 +164,7 @@ impl Nic {
             has_carrier: flags.contains(&"LOWER_UP"),
             speed: ethtool::megabits(sections.raw("speed")).map(gbps),
             top_speed: ethtool::top_megabits(sections.raw("speed")).map(gbps),
-            iommu: machine.interface.pci.iommu_mode(sections.words("iommu_group").next()),
+            iommu: machine.device().pci().iommu_mode(sections.words("iommu_group").next()),
             is_software: machine.interface.is_software,
             raw: raw.to_owned(),
         })

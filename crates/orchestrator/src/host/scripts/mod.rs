@@ -7,6 +7,15 @@ macro_rules! script {
 
 // These change nothing.
 pub const SURVEY: &str = script!("../device/describe.sh", "survey.sh");
+pub const SURVEY_DISK: &str =
+    script!("../device/describe.sh", "../device/disks.sh", "../device/survey-disk.sh");
+pub const LIST_DEVICES: &str = script!("../device/disks.sh", "../device/list-devices.sh");
+pub const DESCRIBE_DEVICE: &str =
+    script!("../device/describe.sh", "../device/disks.sh", "../device/describe-one.sh");
+pub const SAMPLE_DISK: &str = script!("../device/sample-disk.sh");
+pub const LIST_DISK_USERS: &str = concat!(script!("../device/disks.sh"), r#"disk_users "$1""#);
+pub const LIST_GROUP: &str =
+    script!("knob-kinds.sh", "../device/disks.sh", "../device/group.sh", "../device/list-group.sh");
 pub const READ_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 pub const LIST_TASKS: &str = script!("tasks.sh");
 pub const LIST_LOGINS: &str = script!("logins.sh");
@@ -37,7 +46,8 @@ pub const REMOVE_JOURNAL: &str = r#"rm -f "$1" && sync "${1%/*}""#;
 pub const RENAME_JOURNAL: &str = r#"mv "$1" "$2""#;
 
 // Knobs and kernel modules.
-pub const KNOBS: &str = script!("knob-kinds.sh", "service-kinds.sh", "knobs.sh");
+pub const KNOBS: &str =
+    script!("knob-kinds.sh", "service-kinds.sh", "../device/disks.sh", "../device/group.sh", "knobs.sh");
 pub const MODULE_IS_LOADED: &str = r#"[ -d "/sys/module/$1" ]"#;
 /// Prints a module and its dependencies, as far as they are not loaded.
 pub const LIST_MISSING_MODULES: &str = r#"modprobe --show-depends -- "$1" | sed -nE 's,^insmod .*/([^/.]*)\.ko.*,\1,p' | tr - _ |

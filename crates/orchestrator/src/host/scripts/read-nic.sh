@@ -1,6 +1,7 @@
 #!/bin/sh
-# Prints the NIC's settings. A query that the driver lacks leaves its section empty.
-nic=$1 device=$2/class/net/$1/device
+# Prints the NIC's settings, and the IOMMU group's type for the device under test.
+# A query that the driver lacks leaves its section empty.
+nic=$1 device=$2/class/net/$1/device disk_controller=${3:-}
 section link && ip -d -o link show dev "$nic" || exit 1
 exec 2>/dev/null
 section addresses && ip -o address show dev "$nic" scope global
@@ -15,7 +16,8 @@ section private_flags && ethtool --show-priv-flags "$nic"
 section queues && for queue in "/sys/class/net/$nic/queues"/*-*; do echo "${queue##*/}"; done
 # A virtio NIC is a child of its PCI function.
 [ ! -L "$device" ] || case $(readlink "$device") in */virtio*) device=$device/.. ;; esac
-section iommu_group && [ -e "$device/iommu_group" ] && { cat "$device/iommu_group/type" || echo unknown; }
+group=${disk_controller:-$device}/iommu_group
+section iommu_group && [ -e "$group" ] && { cat "$group/type" || echo unknown; }
 section irqs && for irq in "$device"/msi_irqs/*; do
     read -r cpus <"/proc/irq/${irq##*/}/smp_affinity_list" && echo "${irq##*/} $cpus"
 done

@@ -168,7 +168,7 @@ impl Trial {
             traffic,
             link_speed: None,
             dut: host(1),
-            generator: host(2),
+            generator: Some(host(2)),
             programs: Programs::default(),
             collectors: Vec::new(),
             no_counters_cause: None,

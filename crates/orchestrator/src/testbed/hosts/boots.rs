@@ -12,7 +12,7 @@ use super::session::{HostSession, InitialState};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{fatal, unsupported};
 use crate::collector::ProbeMode;
-use crate::host::{Host, Machine, reboot, startup};
+use crate::host::{Host, Machine, reboot, startup, switch};
 use crate::plan::{Group, Plan};
 
 /// Adds to `initial` how the host boots, if the plan reboots it, and refuses what is unsafe. Changes nothing.
@@ -76,7 +76,7 @@ pub(super) async fn boot(
     reboot::boot_once(session.host, &entry).await?;
 
     session.host.lock().hold(longest_absence).await?;
-    if let Some(reason) = &session.host.machine.interface.unusable_reason {
+    if let Some(reason) = session.host.machine.device().unusable_reason() {
         return Err(unsupported(reason));
     }
     // A manager that waits for a lease on the NIC holds the start-up back, so the NIC is taken first. A service
@@ -86,6 +86,7 @@ pub(super) async fn boot(
     startup::wait_until_finished(session.host).await?;
     session.current.claim.forget();
     session.tuner().retune_after_boot().await?;
+    switch::retune_disk(session.host).await?;
     session.refresh().await?;
     session.readback().check_iommu_mode(&group.boot).map_err(unsupported)?;
     session.tuner().check_parameters(&group.boot).await

@@ -1,8 +1,9 @@
-//! Two Linux hosts, driven at once.
+//! Linux hosts, driven at once: the DUT, and a generator unless the run tests a disk.
 
 mod boot_plan;
 mod boots;
 mod claim;
+mod disk_use;
 mod kernel_traits;
 mod lab;
 mod link;
@@ -33,9 +34,9 @@ use itertools::Itertools;
 use lab::LabSession;
 use online_cpus::OnlineCpus;
 use session::{CurrentState, HostSession, InitialState};
-use tokio::join;
 
 use super::{Testbed, TrialOutput};
+use crate::base::each_host::{OfEach, in_order, on_each, try_on_each};
 use crate::base::error::{both, fatal, unsupported};
 use crate::base::ui;
 use crate::collector::{Counters, ProbeMode};
@@ -49,7 +50,7 @@ pub use refusals::refuse_unsafe;
 
 pub struct Hosts {
     dut: Host,
-    generator: Host,
+    generator: Option<Host>,
     /// The testbed file's names for kernels, with their releases.
     kernels: IndexMap<String, String>,
     /// The pipe with QEMU's trace, for the `vm` testbed.
@@ -60,7 +61,7 @@ pub struct Hosts {
 
 struct RunState {
     dut: HostState,
-    generator: HostState,
+    generator: Option<HostState>,
     counters: Counters,
     default_reset: Reset,
     is_link_checked: bool,
@@ -70,6 +71,12 @@ struct RunState {
 struct HostState {
     initial: InitialState,
     current: CurrentState,
+}
+
+impl RunState {
+    fn hosts(&self) -> impl Iterator<Item = &HostState> {
+        in_order((&self.dut, self.generator.as_ref()))
+    }
 }
 
 impl HostState {
@@ -92,12 +99,20 @@ impl Hosts {
                 Host::over_ssh(config, provision::programs()).await
             }
         };
-        let (dut, generator) = both(join!(connect(config.dut), connect(config.generator)))?;
+        let (dut, generator) = try_on_each(config.dut, config.generator, connect).await?;
         Ok(Self { trace, ..Self::new(dut, generator, config.kernels) })
     }
 
-    pub fn new(dut: Host, generator: Host, kernels: IndexMap<String, String>) -> Self {
+    pub fn new(dut: Host, generator: Option<Host>, kernels: IndexMap<String, String>) -> Self {
         Self { dut, generator, kernels, trace: None, state: None }
+    }
+
+    fn hosts(&self) -> impl Iterator<Item = &Host> {
+        in_order((&self.dut, self.generator.as_ref()))
+    }
+
+    async fn on_each<T>(&mut self, work: impl AsyncFn(&mut Host) -> Result<T>) -> Result<OfEach<T>> {
+        try_on_each(&mut self.dut, self.generator.as_mut(), work).await
     }
 
     fn lab(&mut self) -> Result<LabSession<'_>> {
@@ -108,12 +123,11 @@ impl Hosts {
         let kernels = &self.kernels;
         Ok(LabSession {
             dut: HostSession::new(&mut self.dut, &dut.initial, &mut dut.current, kernels),
-            generator: HostSession::new(
-                &mut self.generator,
-                &generator.initial,
-                &mut generator.current,
-                kernels,
-            ),
+            generator: self
+                .generator
+                .as_mut()
+                .zip(generator.as_mut())
+                .map(|(host, state)| HostSession::new(host, &state.initial, &mut state.current, kernels)),
             counters,
             default_reset,
             is_link_checked,
@@ -122,7 +136,7 @@ impl Hosts {
 
     /// Returns how long either host may stay away. Each host's lock must outlast the wait for the other.
     fn longest_absence(&self) -> Duration {
-        self.dut.config.longest_absence().max(self.generator.config.longest_absence())
+        self.hosts().map(|host| host.config.longest_absence()).max().unwrap_or_default()
     }
 
     /// Chooses the DUT's counters anew, since PMUs and modules come and go with each boot.
@@ -133,18 +147,17 @@ impl Hosts {
 
     /// Reads how both hosts are, and how they boot. Changes nothing.
     async fn read_state(&mut self, plan: &Plan, mode: ProbeMode) -> Result<()> {
-        let (mut dut, mut generator) =
-            both(join!(InitialState::read(&mut self.dut), InitialState::read(&mut self.generator)))?;
-        let surveyed = both(join!(
-            boots::survey(&mut self.dut, &mut dut, &self.kernels, plan, mode),
-            boots::survey(&mut self.generator, &mut generator, &self.kernels, plan, mode)
-        ));
+        let (mut dut, mut generator) = self.on_each(InitialState::read).await?;
+        let survey = async |(host, initial)| boots::survey(host, initial, &self.kernels, plan, mode).await;
+        let of_generator = self.generator.as_mut().zip(generator.as_mut());
+        let surveyed = try_on_each((&mut self.dut, &mut dut), of_generator, survey).await;
         let can_resize_rings = dut.may_change_nic() && dut.nic.max_rings.contains_key("rx");
-        let (dut_address, generator_address) = (dut.address, generator.address);
+        let dut_address = dut.address;
+        let peer_of_dut = generator.as_ref().map_or(dut_address, |generator| generator.address);
         // The state is kept even if the survey failed, since `reconnect` recovers the hosts with it.
         self.state = Some(RunState {
-            dut: HostState::new(dut, generator_address),
-            generator: HostState::new(generator, dut_address),
+            dut: HostState::new(dut, peer_of_dut),
+            generator: generator.map(|generator| HostState::new(generator, dut_address)),
             counters: Counters::default(),
             default_reset: if can_resize_rings { Reset::Queues } else { Reset::None },
             is_link_checked: false,
@@ -163,23 +176,23 @@ impl Hosts {
     ) -> Result<()> {
         self.read_state(plan, ProbeMode::ReadOnly).await?;
         let mut lab = self.lab()?;
-        if leave == Leave::ToLook {
+        if leave == Leave::Look {
             return preflight::run(&mut lab, plan, experiment, leave, found).await;
         }
         // A flow's programs are jobs, which only the holder of the lock may start.
         let sent = async {
-            lab.on_both(async |session| session.host.lock().hold(Duration::ZERO).await).await?;
-            preflight::run(&mut lab, plan, experiment, Leave::ToSend, found).await
+            lab.on_each(async |session| session.host.lock().hold(Duration::ZERO).await).await?;
+            preflight::run(&mut lab, plan, experiment, Leave::Send, found).await
         };
         let sent = sent.await;
-        let released = lab.on_both(async |session| restore::stop_and_unlock(session.host).await).await;
+        let released = lab.on_each(async |session| restore::stop_and_unlock(session.host).await).await;
         both((sent, released)).map(drop)
     }
 
     /// Fails as unsupported if a host that `group` has rebooted came up with another number of CPUs.
     fn check_online_cpus(&mut self, group: &Group) -> Result<()> {
         let Some(RunState { dut, generator, online_cpus, .. }) = &mut self.state else { return Ok(()) };
-        for (host, state) in [(&self.dut, dut), (&self.generator, generator)] {
+        for (host, state) in in_order(((&self.dut, dut), self.generator.as_ref().zip(generator.as_mut()))) {
             if group.reboots.contains(&host.role()) {
                 online_cpus
                     .check(host.role(), &state.initial.machine, &host.machine, &group.boot)
@@ -205,25 +218,17 @@ fn warn_about(role: Role, initial: &InitialState) {
 #[async_trait(?Send)]
 impl Testbed for Hosts {
     async fn prepare(&mut self, plan: &Plan) -> Result<()> {
-        refuse_unsafe(&self.dut, &self.generator, plan)?;
-        refuse_unsafe(&self.generator, &self.dut, plan)?;
-        both(join!(
-            restore::undo_earlier_run(&mut self.dut, false),
-            restore::undo_earlier_run(&mut self.generator, false)
-        ))?;
-        both(join!(
-            startup::wait_until_finished(&mut self.dut),
-            startup::wait_until_finished(&mut self.generator)
-        ))?;
+        refuse_unsafe(&self.dut, self.generator.as_ref(), plan)?;
+        self.generator.iter().try_for_each(|generator| refuse_unsafe(generator, Some(&self.dut), plan))?;
+        self.on_each(async |host| restore::undo_earlier_run(host, false).await).await?;
+        self.on_each(startup::wait_until_finished).await?;
         self.read_state(plan, ProbeMode::Prepare).await?;
-        let Some(RunState { dut, generator, .. }) = &self.state else { return Ok(()) };
-        both(join!(dut.initial.journal(&mut self.dut), generator.initial.journal(&mut self.generator)))?;
-
-        warn_about(Role::Dut, &dut.initial);
-        warn_about(Role::Generator, &generator.initial);
+        let mut lab = self.lab()?;
+        lab.on_each(async |session| session.initial().journal(session.host, plan).await).await?;
+        lab.sessions().for_each(|session| warn_about(session.role(), session.initial()));
         if self.dut.machine.is_guest && self.source() == Source::Measured {
             ui::warn(
-                "the DUT is a virtual machine: `iommu` describes the guest, and the hypervisor may translate the NIC's DMA in every mode",
+                "the DUT is a virtual machine: `iommu` describes the guest, and the hypervisor may translate the device's DMA in every mode",
             );
         }
         Ok(())
@@ -237,21 +242,18 @@ impl Testbed for Hosts {
 
     fn reboots_to_restore(&self) -> u32 {
         let Some(state) = &self.state else { return 1 };
-        let dut = boots::reboots_to_restore(&state.dut.initial, &self.dut.machine);
-        let generator = boots::reboots_to_restore(&state.generator.initial, &self.generator.machine);
-        dut.max(generator)
+        let hosts = state.hosts().zip(self.hosts());
+        hosts.map(|(state, host)| boots::reboots_to_restore(&state.initial, &host.machine)).max().unwrap_or(1)
     }
 
     fn facts(&self) -> IndexMap<String, Facts> {
-        let Some(state) = &self.state else { return IndexMap::new() };
-        [(Role::Dut, &state.dut), (Role::Generator, &state.generator)]
-            .map(|(role, state)| (role.to_string(), state.initial.facts.clone()))
-            .into()
+        let hosts = self.hosts().zip(self.state.iter().flat_map(RunState::hosts));
+        hosts.map(|(host, state)| (host.role().to_string(), state.initial.facts.clone())).collect()
     }
 
     async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
         let mut found = Preflight::default();
-        preflight::run(&mut self.lab()?, plan, experiment, Leave::ToChange, &mut found).await?;
+        preflight::run(&mut self.lab()?, plan, experiment, Leave::Change, &mut found).await?;
         let Preflight { reasons, baseline_offer, .. } = found;
         baseline_offer.into_iter().for_each(ui::warn);
         if plan.trials().all(|trial| reasons[trial.point].is_some()) {
@@ -273,7 +275,7 @@ impl Testbed for Hosts {
         let longest_absence = self.longest_absence();
         let mut lab = self.lab()?;
         lab.link().mark_unchecked();
-        lab.on_both(async |session| boots::boot(session, group, longest_absence).await).await?;
+        lab.on_each(async |session| boots::boot(session, group, longest_absence).await).await?;
         self.check_online_cpus(group)?;
         self.probe_counters().await
     }
@@ -291,26 +293,25 @@ impl Testbed for Hosts {
 
     async fn reconnect(&mut self) -> Result<bool> {
         if self.state.is_none() {
-            let mut dut = self.dut.presence();
-            let mut generator = self.generator.presence();
-            let (dut_booted, generator_booted) = both(join!(dut.reconnect(), generator.reconnect()))?;
-            return Ok(dut_booted || generator_booted);
+            let (dut_booted, generator_booted) =
+                self.on_each(async |host| host.presence().reconnect().await).await?;
+            return Ok(dut_booted || generator_booted == Some(true));
         }
         let longest_absence = self.longest_absence();
         let mut lab = self.lab()?;
         lab.link().mark_unchecked();
         let (dut_booted, generator_booted) =
-            lab.on_both(async |session| session.recover(longest_absence).await).await?;
+            lab.on_each(async |session| session.recover(longest_absence).await).await?;
         if dut_booted {
             self.probe_counters().await?;
         }
-        Ok(dut_booted || generator_booted)
+        Ok(dut_booted || generator_booted == Some(true))
     }
 
     async fn restore(&mut self) -> Result<()> {
-        let (dut, generator) = join!(restore::end_run(&mut self.dut), restore::end_run(&mut self.generator));
+        let outcomes = on_each(&mut self.dut, self.generator.as_mut(), restore::end_run).await;
         let failures =
-            [dut, generator].into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).join("; ");
+            in_order(outcomes).filter_map(Result::err).map(|error| format!("{error:#}")).join("; ");
         if failures.is_empty() {
             return Ok(());
         }

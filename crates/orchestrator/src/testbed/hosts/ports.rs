@@ -8,6 +8,7 @@ use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::LabSession;
+use crate::base::each_host::in_order;
 use crate::host::{Host, PORTS};
 
 /// A list that one trial left serves the next if it is no older than this.
@@ -34,26 +35,25 @@ pub(super) async fn first_free_port(
     reuses_ports: bool,
 ) -> Result<u16> {
     let is_fresh = |list: &SocketList| list.taken.elapsed() < MAX_AGE;
-    let of_dut = lab.dut.take_remembered_sockets().filter(is_fresh);
-    let of_generator = lab.generator.take_remembered_sockets().filter(is_fresh);
+    let remembered =
+        lab.on_each(async |session| Ok(session.take_remembered_sockets().filter(is_fresh))).await?;
     // Such lists still have the last trial's own sockets, so they may show no room where there is some.
-    if let (Some(of_dut), Some(of_generator)) = (of_dut, of_generator)
-        && let Some(port) = free_in([&of_dut.text, &of_generator.text], count, reuses_ports)
+    if let Some(lists) = in_order(remembered).collect::<Option<Vec<_>>>()
+        && let Some(port) = free_in(&lists.iter().map(|list| &list.text).join("\n"), count, reuses_ports)
     {
         return Ok(port);
     }
-    let (of_dut, of_generator) = lab.on_both(async |session| SocketList::of(session.host).await).await?;
-    let lists = [of_dut.text.as_str(), of_generator.text.as_str()];
+    let lists = lab.on_each(async |session| SocketList::of(session.host).await).await?;
+    let sockets = in_order(lists).map(|list| list.text).join("\n");
     // If there is no other room, ports in TIME-WAIT are tried with any server.
-    free_in(lists, count, reuses_ports).or_else(|| free_in(lists, count, true)).with_context(|| {
+    free_in(&sockets, count, reuses_ports).or_else(|| free_in(&sockets, count, true)).with_context(|| {
         format!("no {count} ports in a row are free from {} to {}", PORTS.start(), PORTS.end())
     })
 }
 
-fn free_in(lists: [&str; 2], count: usize, reuses_ports: bool) -> Option<u16> {
-    let used: HashSet<u16> = lists
-        .into_iter()
-        .flat_map(str::lines)
+fn free_in(sockets: &str, count: usize, reuses_ports: bool) -> Option<u16> {
+    let used: HashSet<u16> = sockets
+        .lines()
         .filter(|line| !(reuses_ports && line.contains("TIME-WAIT")))
         .flat_map(str::split_whitespace)
         .filter_map(|word| word.rsplit_once(':')?.1.parse().ok())
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn ports_are_free_on_both_hosts_and_in_a_row() {
-        let lists = ["tcp LISTEN 0 5 [::]:5202 *:*", "tcp TIME-WAIT 0 0 10.0.0.2:40000 10.0.0.1:5204"];
+        let lists = "tcp LISTEN 0 5 [::]:5202 *:*\ntcp TIME-WAIT 0 0 10.0.0.2:40000 10.0.0.1:5204";
         assert_eq!(free_in(lists, 1, false), Some(5201));
         assert_eq!(free_in(lists, 2, false), Some(5205));
         assert_eq!(free_in(lists, 2, true), Some(5203));

@@ -1,7 +1,7 @@
 //! Compares the last reading of a host with what a point asks for. Nothing here contacts a host.
 
 use indexmap::IndexMap;
-use iommu_lab_types::{IommuMode, Settings, Value, column};
+use iommu_lab_types::{IommuMode, ModeSwitch, Settings, Value, column};
 use itertools::Itertools;
 
 use super::retuning::Retuning;
@@ -41,6 +41,9 @@ impl Readback<'_> {
         if let Some(is_on) = tunables.smt_in_force() {
             observed.insert(column::SMT.into(), Value::Bool(is_on));
         }
+        if host.machine.tested_disk().is_some() {
+            observed.retain(|key, _| !factor::is_of_network(key));
+        }
         observed
     }
 
@@ -52,12 +55,18 @@ impl Readback<'_> {
     }
 
     pub fn check_iommu_mode(&self, point: &Settings) -> Result<(), String> {
+        match point.get(&self.targets.host.role().key(column::IOMMU)).and_then(Value::as_name) {
+            Some(asked) => self.check_mode_is(asked, ModeSwitch::Boot),
+            None => Ok(()),
+        }
+    }
+
+    /// `switch` is how the host was given the mode, for the message.
+    pub fn check_mode_is(&self, asked: IommuMode, switch: ModeSwitch) -> Result<(), String> {
         let Targets { host, nic, .. } = self.targets;
         let role = host.role();
         let kind = host.machine.device().kind();
-        let Some(asked) = point.get(&role.key(column::IOMMU)).and_then(Value::as_name::<IommuMode>) else {
-            return Ok(());
-        };
+        let got_it = if switch == ModeSwitch::Boot { "booted with it" } else { "was switched to it" };
         match nic.iommu {
             Some(found) if found == asked => Ok(()),
             Some(found) => {
@@ -68,11 +77,11 @@ impl Readback<'_> {
                     _ => "the kernel or firmware overrules the request".into(),
                 };
                 Err(format!(
-                    "iommu={asked}: the {role} booted with it, but its {kind}'s IOMMU group shows {found}; {cause}"
+                    "iommu={asked}: the {role} {got_it}, but its {kind}'s IOMMU group shows {found}; {cause}"
                 ))
             }
             None => Err(format!(
-                "iommu={asked}: the {role} booted with it, but neither its {kind}'s IOMMU group nor its kernel's log shows one of the four modes; if the log has lost its beginning, add cmdline=log_buf_len=16M"
+                "iommu={asked}: the {role} {got_it}, but neither its {kind}'s IOMMU group nor its kernel's log shows one of the four modes; if the log has lost its beginning, add cmdline=log_buf_len=16M"
             )),
         }
     }

@@ -1,7 +1,7 @@
 //! What is refused on a first look at the hosts. A boot loader's own refusals are in `host::boot`.
 
 use anyhow::Result;
-use iommu_lab_types::{Reset, Settings, Value, column};
+use iommu_lab_types::{Reset, Role, Settings, Value, column};
 use itertools::Itertools;
 
 use crate::base::error::fatal;
@@ -13,9 +13,9 @@ use crate::provision;
 use crate::workload::Load;
 
 /// Fails if the plan could cut `host` off, or would change the machine that iommu-lab runs on unasked.
-pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
+pub fn refuse_unsafe(host: &Host, peer: Option<&Host>, plan: &Plan) -> Result<()> {
     let role = host.role();
-    let missing = provision::BASICS
+    let missing = provision::basics(host)
         .iter()
         .map(|tool| tool.program)
         .filter(|program| !host.machine.tools.contains(*program))
@@ -31,7 +31,7 @@ pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
             plan.without_reboots(role)
         )));
     }
-    if plan.reboots_host(role) && host.machine.boot_id == peer.machine.boot_id {
+    if plan.reboots_host(role) && peer.is_some_and(|peer| peer.machine.boot_id == host.machine.boot_id) {
         return Err(fatal(format!(
             "the DUT and the generator are one machine, so a reboot would take both down; use two, or add {}",
             plan.without_reboots(role)
@@ -39,7 +39,8 @@ pub fn refuse_unsafe(host: &Host, peer: &Host, plan: &Plan) -> Result<()> {
     }
     for point in &plan.points {
         let load = Load::from_point(point).map_err(fatal)?;
-        let changes = PointChanges { host, settings: factor::settings_of(role, point), load };
+        let is_switched = role == Role::Dut && factor::live_mode(point, plan.switch).is_some();
+        let changes = PointChanges { host, settings: factor::settings_of(role, point), load, is_switched };
         changes.refuse_device_in_use()?;
         changes.refuse_host_wide()?;
     }
@@ -52,6 +53,8 @@ struct PointChanges<'a> {
     /// The point's settings for this host.
     settings: Settings,
     load: Load,
+    /// Whether the host gets its IOMMU mode without a reboot.
+    is_switched: bool,
 }
 
 impl PointChanges<'_> {
@@ -97,12 +100,14 @@ impl PointChanges<'_> {
         }
     }
 
-    /// Names what takes the NIC from its driver.
+    /// Names what takes the device from its driver.
     fn unbinding(&self) -> Option<&'static str> {
         if self.load.bypasses_kernel(self.host.role()) {
             Some("DPDK")
         } else if self.reset() == Reset::Driver {
             Some("reset=driver")
+        } else if self.is_switched {
+            Some("switch=live")
         } else {
             None
         }
@@ -128,8 +133,8 @@ impl PointChanges<'_> {
             _ if name == column::ARFS => *value == Value::Bool(true),
             _ if name == column::SPEED_GBPS => false,
             Some(Reach::Network | Reach::Nic) => !self.host.machine.tunables.has_own_network,
-            // Placing a workload moves the device's interrupts.
-            None => self.has_pci_device() && factor::is_placement(name),
+            // Placing a workload moves a NIC's interrupts.
+            None => self.host.machine.interface.pci.address().is_some() && factor::is_placement(name),
         }
     }
 }

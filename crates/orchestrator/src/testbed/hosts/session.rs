@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Role, describe};
+use iommu_lab_types::{Facts, IommuMode, ModeSwitch, Role, column, describe};
 
 use super::boot_plan::BootPlanner;
 use super::claim::Claim;
@@ -26,10 +26,14 @@ use super::readback::{Readback, nic_factors};
 use super::retuning::Retuning;
 use super::targets::Targets;
 use super::tuning::Tuner;
-use crate::base::error::fatal;
+use crate::base::error::{both, fatal, unsupported};
 use crate::factor;
 use crate::host::boot::BootSetup;
-use crate::host::{Firewall, Host, Knob, Machine, Nic, manager, reboot, startup};
+use crate::host::{Firewall, Host, Knob, Machine, Nic, manager, reboot, startup, switch};
+use crate::plan::Plan;
+
+/// The fact that a disk has only if it is mostly unwritten.
+const DISK_CONTENT: &str = "disk_content";
 
 /// A host as it was found. It does not change once the host is journalled.
 pub(super) struct InitialState {
@@ -70,10 +74,20 @@ pub(super) struct HostSession<'a> {
 impl InitialState {
     /// Reads the host, and changes nothing.
     pub async fn read(host: &mut Host) -> Result<Self> {
-        if let Some(reason) = &host.machine.interface.unusable_reason {
+        if let Some(reason) = host.machine.device().unusable_reason() {
             return Err(fatal(reason));
         }
         let nic = host.nic().read().await?;
+        let mut facts = host.machine.facts.clone();
+        facts.extend(nic.iommu.map(|mode| (column::IOMMU.into(), mode.to_string())));
+        let machine = host.machine.clone();
+        if let Some(disk) = machine.tested_disk() {
+            if host.inspect().is_mostly_unwritten(disk).await? {
+                facts.insert(DISK_CONTENT.into(), "mostly unwritten".into());
+            }
+            let address = Ipv4Addr::LOCALHOST;
+            return Ok(Self { nic, machine, boot_setup: None, address, firewalls: Vec::new(), facts });
+        }
         let Some(address) = nic.traffic_address(&host.config, &host.machine) else {
             return Err(fatal(format!(
                 "{} on the {} has no IPv4 address; give it one with `address` in the testbed file",
@@ -81,24 +95,24 @@ impl InitialState {
                 host.role()
             )));
         };
-        let mut facts = host.machine.facts.clone();
-        if let Some(mode) = nic.iommu {
-            facts.insert("iommu".into(), mode.to_string());
-        }
         facts.insert("nic_settings".into(), describe(&nic_factors(&nic)));
         if let Some(remark) = factor::pause_remark(&nic) {
             facts.insert("nic_pause".into(), remark.into());
         }
         let firewalls = host.inspect().firewalls().await?;
-        Ok(Self { nic, machine: host.machine.clone(), boot_setup: None, address, firewalls, facts })
+        Ok(Self { nic, machine, boot_setup: None, address, firewalls, facts })
     }
 
     pub fn may_change_nic(&self) -> bool {
-        !self.machine.interface.carries_ssh
+        !self.machine.interface.carries_ssh && self.machine.tested_disk().is_none()
+    }
+
+    pub fn has_unwritten_disk(&self) -> bool {
+        self.facts.contains_key(DISK_CONTENT)
     }
 
     /// Writes this state to the host's journal. That comes before the run's first change.
-    pub async fn journal(&self, host: &mut Host) -> Result<()> {
+    pub async fn journal(&self, host: &mut Host, plan: &Plan) -> Result<()> {
         let snapshot = host.snapshots().take().await?;
         let nic_name = host.machine.interface.name.clone();
         let nic_settings = self.may_change_nic().then(|| self.nic.settings.clone());
@@ -113,6 +127,10 @@ impl InitialState {
         {
             let zone = Knob::Zone(host.machine.interface.name.clone());
             host.knobs().save(&[zone]).await?;
+        }
+        let is_live = host.role() == Role::Dut && plan.switches_live();
+        if is_live || self.boot_setup.is_some() {
+            switch::journal_as_found(host, is_live).await?;
         }
         if let Some(BootSetup { loader: Ok(loader), .. }) = &self.boot_setup {
             reboot::journal_original_boot(host, loader.clone()).await?;
@@ -164,6 +182,17 @@ impl<'a> HostSession<'a> {
         Ok(())
     }
 
+    /// Gives the device under test another IOMMU mode without a reboot. A NIC then has its driver's defaults.
+    pub async fn switch_to(&mut self, mode: IommuMode) -> Result<()> {
+        let switched = switch::to_mode(self.host, mode).await;
+        let refreshed = match self.host.machine.device().unusable_reason() {
+            Some(reason) => Err(fatal(format!("after its driver was bound again, {reason}"))),
+            None => self.refresh().await,
+        };
+        both((switched, refreshed))?;
+        self.readback().check_mode_is(mode, ModeSwitch::Live).map_err(unsupported)
+    }
+
     /// Lists the host's sockets ahead of time, for the next trial's choice of ports.
     pub async fn remember_sockets(&mut self) -> Result<()> {
         self.current.sockets = Some(SocketList::of(self.host).await?);
@@ -213,9 +242,10 @@ impl<'a> HostSession<'a> {
         self.host.undo_trial_knobs().await?;
         if has_booted {
             startup::wait_until_finished(self.host).await?;
+            switch::retune_disk(self.host).await?;
         }
         // After a crash the host runs its default boot, which may lack the NIC until ours is back.
-        if self.host.machine.interface.unusable_reason.is_none() {
+        if self.host.machine.device().unusable_reason().is_none() {
             self.refresh().await?;
         }
         // A host that the plan reboots gets its boot back from us. Any other must still be as it was.

@@ -1,7 +1,8 @@
-//! QEMU's options for each kind of guest: its machine, its IOMMU and its firmware.
+//! QEMU's options for each kind of guest: its machine, its IOMMU, its NVMe disk and its firmware.
 
 use std::env;
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::Command;
 
@@ -11,11 +12,15 @@ use iommu_lab_types::Role;
 use super::image::Image;
 use super::kind::{GuestKind, System};
 use crate::base::error::bad_input;
-use crate::collector::qemu::miss_event;
+use crate::collector::qemu::{INVALIDATION_EVENTS, miss_event};
 use crate::host::IommuVendor;
 
 /// The pipe to which the DUT's QEMU writes a line for each IOTLB miss.
 pub(super) const TRACE: &str = "trace.pipe";
+/// The file and the serial number of the DUT's NVMe disk.
+pub(super) const DISK_FILE: &str = "nvme.raw";
+pub(super) const DISK_SERIAL: &str = "iommu-lab-0001";
+const DISK_BYTES: u64 = 64 << 20;
 const OVMF: &str = "/usr/share/OVMF";
 const AAVMF: &str = "/usr/share/AAVMF/AAVMF_CODE.fd";
 /// DPDK needs SSE 4.2.
@@ -38,6 +43,9 @@ pub(super) fn machine(kind: GuestKind, role: Role) -> Vec<String> {
             GuestKind::Arm => (String::new(), IommuVendor::Arm),
         };
         options += &format!(" {device} -D {TRACE} -trace {}", miss_event(vendor));
+        if vendor == IommuVendor::Intel {
+            options += &format!(" -trace {INVALIDATION_EVENTS}*");
+        }
     }
     options += &format!(" -accel {}", accelerator(kind.system()));
     options.split_whitespace().map(String::from).collect()
@@ -49,6 +57,18 @@ fn amd_iommu() -> String {
     let help = Command::new(System::Small.emulator().0).args(["-device", "amd-iommu,help"]).output();
     let has_switch = help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("dma-remap"));
     format!("-device amd-iommu,intremap=on,{}", if has_switch { "dma-remap=on" } else { "pt=off" })
+}
+
+/// Makes the DUT's NVMe disk in `folder`, and returns its options. It is written in full, as a disk in use is.
+pub(super) fn nvme_disk(kind: GuestKind, role: Role, folder: &Path) -> Result<Vec<String>> {
+    if !kind.has_disk(role) {
+        return Ok(Vec::new());
+    }
+    io::copy(&mut File::open("/dev/urandom")?.take(DISK_BYTES), &mut File::create(folder.join(DISK_FILE))?)?;
+    let options = format!(
+        "-drive file={DISK_FILE},format=raw,if=none,id=nvme -device nvme,drive=nvme,serial={DISK_SERIAL},addr=10"
+    );
+    Ok(options.split(' ').map(String::from).collect())
 }
 
 /// Returns the options for what starts the guest's boot loader. They follow that of the guest's own disk.

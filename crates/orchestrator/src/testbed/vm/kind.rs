@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use iommu_lab_types::did_you_mean;
+use iommu_lab_types::{Role, did_you_mean};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
@@ -43,6 +43,11 @@ impl GuestKind {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("the guests are {}", names.join(", ")),
         })
+    }
+
+    /// Whether a guest has an NVMe disk to test. The SMMU's trace could not tell one from the NIC.
+    pub(super) fn has_disk(self, role: Role) -> bool {
+        role == Role::Dut && self != Self::Arm
     }
 
     pub(super) fn system(self) -> System {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail};
-use hardware::TRACE;
+use hardware::{DISK_FILE, DISK_SERIAL, TRACE};
 use image::Image;
 use iommu_lab_types::Role;
 use nix::sys::stat::Mode;
@@ -20,7 +20,8 @@ use qemu::{Guest, Lifetime};
 use tempfile::TempDir;
 use tokio::time::Instant;
 
-use crate::base::error::{bad_input, both, is_disconnection};
+use crate::base::each_host::try_on_each;
+use crate::base::error::{bad_input, is_disconnection};
 use crate::base::{interrupt, ui};
 use crate::config::TestbedConfig;
 use crate::host::HostConfig;
@@ -167,7 +168,7 @@ impl Guests {
         let mut testbed = String::new();
         let mut known_hosts = String::new();
         for Guest { role, port, .. } in &self.guests {
-            let nic = match self.kind() {
+            let mut devices = match self.kind() {
                 // As on a new server, the NIC has its slot's name and no address, and a firewall is in the way.
                 GuestKind::Server => {
                     let number = if *role == Role::Dut { 1 } else { 2 };
@@ -175,8 +176,11 @@ impl Guests {
                 }
                 _ => "nic = \"eth1\"".into(),
             };
+            if self.kind().has_disk(*role) {
+                devices += &format!("\ndisk = \"{DISK_SERIAL}\"");
+            }
             testbed += &format!(
-                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\n{nic}\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
+                "[{role}]\nssh = \"lab@127.0.0.1:{port}\"\n{devices}\nidentity_file = \"client_key\"\nknown_hosts = \"known_hosts\"\nboot_timeout = {}\npower_cycle = {}\n\n",
                 self.boot_limit().as_secs(),
                 toml::Value::from(qemu::reset_command(*role, &self.folder))
             );
@@ -202,7 +206,7 @@ impl Guests {
             }
         };
         let config = self.config()?;
-        both(tokio::join!(answer(&config.dut), answer(&config.generator))).map(drop)
+        try_on_each(&config.dut, config.generator.as_ref(), answer).await.map(drop)
     }
 
     fn stop(&mut self) {
@@ -211,7 +215,7 @@ impl Guests {
 
     /// Returns the paths of our files, whether or not they exist.
     fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let shared = [GUESTS_FILE, TESTBED_FILE, qemu::LINK, "client_key", "known_hosts", TRACE];
+        let shared = [GUESTS_FILE, TESTBED_FILE, qemu::LINK, "client_key", "known_hosts", DISK_FILE, TRACE];
         let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
         own.chain(shared.map(String::from)).map(|name| self.folder.join(name))
     }

@@ -97,6 +97,7 @@ impl Guest {
             kind.system().emulator().0,
         ]);
         qemu.args(hardware::machine(kind, role)).args(options.split(' '));
+        qemu.args(hardware::nvme_disk(kind, role, folder)?);
         qemu.args(hardware::firmware(kind, role, image)?);
         qemu.args(own_options(role)?);
         // In a group of its own, Ctrl-C does not reach it before the guests are restored.

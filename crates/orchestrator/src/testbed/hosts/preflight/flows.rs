@@ -34,9 +34,7 @@ pub(super) struct Barrier {
 
 impl Flow {
     pub fn all_of<'a>(lab: &LabSession<'_>, points: impl Iterator<Item = &'a Settings>) -> Vec<Self> {
-        let has_iperf = [&lab.dut, &lab.generator]
-            .iter()
-            .all(|session| workload::DEFAULT_TOOL.is_on(&session.host.machine));
+        let has_iperf = lab.sessions().all(|session| workload::DEFAULT_TOOL.is_on(&session.host.machine));
         let flow = |point: &Settings| {
             let load = Load::from_point(point).ok()?;
             if load.can_probe_the_link() {
@@ -66,7 +64,9 @@ impl Flow {
 
     pub fn barriers(&self, lab: &LabSession<'_>) -> Vec<Barrier> {
         let mut barriers = Vec::new();
-        for (session, peer) in [(&lab.dut, &lab.generator), (&lab.generator, &lab.dut)] {
+        for (session, peer) in
+            lab.generator.iter().flat_map(|generator| [(&lab.dut, generator), (generator, &lab.dut)])
+        {
             let role = session.role();
             if !self.listeners.contains(&role) || session.host.config.open_firewall {
                 continue;

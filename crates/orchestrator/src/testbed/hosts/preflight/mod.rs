@@ -7,22 +7,24 @@ mod points;
 
 use anyhow::Result;
 use flows::Flow;
-use iommu_lab_types::{Reset, Settings, column, describe};
+use iommu_lab_types::{ModeSwitch, Reset, Settings, column, describe};
 use itertools::Itertools;
 
-use super::LabSession;
+use super::{LabSession, disk_use};
+use crate::base::each_host::in_order;
 use crate::config::Experiment;
 use crate::factor;
+use crate::host::switch;
 use crate::plan::Plan;
 
 /// What the preflight may do to the hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Leave {
     /// Any change that the journal records.
-    ToChange,
+    Change,
     /// It may hold the lock for a moment, and send a flow.
-    ToSend,
-    ToLook,
+    Send,
+    Look,
 }
 
 /// What the preflight found.
@@ -44,6 +46,14 @@ pub(super) async fn run(
     leave: Leave,
     found: &mut Preflight,
 ) -> Result<()> {
+    disk_use::check(&mut lab.dut).await?;
+    // A boot with another kernel or other parameters may have what the present one lacks.
+    let boots_otherwise =
+        |point: &Settings| [column::KERNEL, column::CMDLINE].iter().any(|key| point.contains_key(*key));
+    if plan.switches_live() {
+        let present = lab.dut.nic().iommu.filter(|_| !plan.points.iter().any(boots_otherwise));
+        switch::check(lab.dut.host, present).await?;
+    }
     let tunings = plan
         .points
         .iter()
@@ -80,17 +90,17 @@ pub(super) async fn run(
     }
     let possible_points = || candidates.iter().map(|index| &plan.points[*index]);
     let flows = Flow::all_of(lab, possible_points());
-    if leave != Leave::ToChange {
-        found.untested.extend(settings_untested(lab, &possible_points().collect_vec()));
+    if leave != Leave::Change {
+        found.untested.extend(settings_untested(lab, &possible_points().collect_vec(), plan.switch));
     }
     flows.iter().try_for_each(|flow| flow.check_firewalls(lab))?;
-    if leave != Leave::ToChange {
+    if leave != Leave::Change {
         return send_without_changes(lab, &flows, experiment, leave, &mut found.untested).await;
     }
     lab.link().check_reachable().await?;
 
     // The knobs are journalled now, since the first reboot would forget values that were set by hand.
-    for session in [&mut lab.dut, &mut lab.generator] {
+    for session in in_order((&mut lab.dut, lab.generator.as_mut())) {
         let possible = tunings.iter().filter_map(|tuning| session.targets().tuning(tuning).ok());
         let knobs = possible.flat_map(|tuning| tuning.knobs()).collect_vec();
         session.host.knobs().save(&knobs).await?;
@@ -116,24 +126,24 @@ pub(super) async fn run(
 async fn load_modules(lab: &mut LabSession<'_>, tunings: &[Settings], leave: Leave) -> Result<Vec<String>> {
     let mut unloaded = Vec::new();
     for tuning in tunings {
-        if leave == Leave::ToChange {
-            lab.on_both(async |session| session.tuner().load_modules(tuning).await).await?;
+        if leave == Leave::Change {
+            lab.on_each(async |session| session.tuner().load_modules(tuning).await).await?;
         } else {
-            let (on_dut, on_generator) =
-                lab.on_both(async |session| session.tuner().awaiting_modules(tuning).await).await?;
-            unloaded.extend(on_dut.into_iter().chain(on_generator));
+            let awaited = lab.on_each(async |session| session.tuner().awaiting_modules(tuning).await).await?;
+            unloaded.extend(in_order(awaited).flatten());
         }
     }
     Ok(unloaded.into_iter().unique().collect())
 }
 
 /// Names the settings that a host shows to have taken only once it has been given them.
-fn settings_untested(lab: &LabSession<'_>, points: &[&Settings]) -> Vec<String> {
+fn settings_untested(lab: &LabSession<'_>, points: &[&Settings], switch: ModeSwitch) -> Vec<String> {
     let keys = |is_wanted: &dyn Fn(&str) -> bool| {
         points.iter().flat_map(|point| point.keys()).filter(|key| is_wanted(key)).unique().join(", ")
     };
     let set = keys(&|key| factor::changes_nic(key) || factor::reach(key).is_some());
-    let booted = keys(&factor::needs_boot);
+    let booted =
+        points.iter().flat_map(|point| factor::boot_settings(point, switch).into_keys()).unique().join(", ");
     let mut untested = Vec::new();
     if !set.is_empty() {
         let and_the_path =
@@ -142,6 +152,9 @@ fn settings_untested(lab: &LabSession<'_>, points: &[&Settings]) -> Vec<String> 
     }
     if !booted.is_empty() {
         untested.push(format!("that each boot comes up with its {booted}"));
+    }
+    if points.iter().any(|point| factor::live_mode(point, switch).is_some()) {
+        untested.push("that the kernel takes each mode without a reboot".into());
     }
     if points.iter().any(|point| points::changes_kernel(lab, point)) {
         untested.push("what another kernel's driver and modules can do".into());
@@ -157,19 +170,18 @@ async fn send_without_changes(
     leave: Leave,
     untested: &mut Vec<String>,
 ) -> Result<()> {
-    let sessions = [&lab.dut, &lab.generator];
-    let is_link_ready = sessions
-        .iter()
+    let is_link_ready = lab
+        .sessions()
         .all(|session| session.nic().has_carrier && session.nic().ipv4.contains(&session.initial().address));
-    let is_opened_later = sessions
-        .iter()
+    let is_opened_later = lab
+        .sessions()
         .any(|session| session.host.config.open_firewall && !session.initial().firewalls.is_empty());
     for flow in flows {
         let cause = if is_opened_later {
             "a run first opens the firewall"
         } else if !is_link_ready {
             "a run first gives the NICs their link and their addresses"
-        } else if leave == Leave::ToLook {
+        } else if leave == Leave::Look {
             "the hosts are not ready for one"
         } else if flow.probe.is_none() {
             "iperf is not on both hosts"

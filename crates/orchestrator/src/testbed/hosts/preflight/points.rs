@@ -5,6 +5,7 @@ use iommu_lab_types::{IommuMode, Reset, Role, Settings, Value, catalogue, column
 use itertools::Itertools;
 
 use super::subset;
+use crate::base::each_host::in_order;
 use crate::base::error::fatal;
 use crate::config::Experiment;
 use crate::factor;
@@ -33,8 +34,8 @@ pub(super) async fn judge(
 ) -> Result<Vec<Option<String>>> {
     let judged = points.iter().map(|point| check_point(lab, point, experiment)).collect_vec();
     let modules = judged.iter().flatten().flatten().unique().collect_vec();
-    let (on_dut, on_generator) = lab
-        .on_both(async |session| {
+    let absent = lab
+        .on_each(async |session| {
             let own = modules
                 .iter()
                 .filter(|(role, _)| *role == session.role())
@@ -43,10 +44,10 @@ pub(super) async fn judge(
             session.host.inspect().absent_modules(&own).await
         })
         .await?;
+    let absent = lab.sessions().zip(in_order(absent)).collect_vec();
     let reason = |modules: &Modules| {
         modules.iter().find_map(|(role, name)| {
-            let (session, absent) =
-                if *role == Role::Dut { (&lab.dut, &on_dut) } else { (&lab.generator, &on_generator) };
+            let (session, absent) = absent.iter().find(|(session, _)| session.role() == *role)?;
             absent
                 .iter()
                 .any(|absent| absent == name)
@@ -82,16 +83,17 @@ pub(super) async fn try_tools(
     let tools_of = |point: &Settings, role: Role| {
         Load::from_point(point).map(|load| load.tools(role)).unwrap_or_default()
     };
-    let (on_dut, on_generator) = lab
-        .on_both(async |session| {
+    let faults = lab
+        .on_each(async |session| {
             let role = session.role();
             let of_points = plan.points.iter().flat_map(|point| tools_of(point, role));
-            provision::faulty(session.host, provision::BASICS.into_iter().chain(of_points)).await
+            let tools = provision::basics(session.host).iter().copied().chain(of_points);
+            provision::faulty(session.host, tools).await
         })
         .await?;
-    for (role, faults) in [(Role::Dut, on_dut), (Role::Generator, on_generator)] {
+    for (role, faults) in [Role::Dut, Role::Generator].into_iter().zip(in_order(faults)) {
         for (tool, fault) in faults {
-            if provision::BASICS.contains(&tool) {
+            if provision::basics(lab.dut.host).contains(&tool) {
                 return Err(fatal(fault));
             }
             for (point, reason) in plan.points.iter().zip(&mut *reasons) {
@@ -131,12 +133,19 @@ fn check_point(lab: &LabSession<'_>, point: &Settings, experiment: &Experiment) 
     }
     let load = Load::from_point(point)?;
     load.check()?;
-    let sessions = [&lab.dut, &lab.generator];
+    if lab.dut.host.config.tests_a_disk() {
+        let keys = point.keys().filter(|key| factor::is_of_network(key)).join(",");
+        if !keys.is_empty() {
+            return Err(format!(
+                "{keys}: only a NIC has that, and {load} reads a disk; --unset {keys} runs without"
+            ));
+        }
+    }
 
     let mut unsupported = Vec::new();
-    for session in sessions {
+    for session in lab.sessions() {
         let planner = session.boot_planner();
-        planner.entry(point)?;
+        planner.entry(&factor::boot_settings(point, experiment.switch))?;
         // Another kernel's driver may do what this one cannot.
         let keeps_kernel = !planner.changes_kernel(point);
         let can_judge = |key: &str| keeps_kernel || HARDWARE_FACTORS.contains(&catalogue::without_host(key));
@@ -150,17 +159,17 @@ fn check_point(lab: &LabSession<'_>, point: &Settings, experiment: &Experiment) 
 
     let mut modules = Modules::new();
     // How many CPUs there are is known only once SMT is on.
-    if !sessions.iter().any(|session| turns_smt_on(session, point)) {
-        let [dut_mtu, generator_mtu] = sessions.map(|session| {
+    if !lab.sessions().any(|session| turns_smt_on(session, point)) {
+        let mtus = lab.sessions().map(|session| {
             session.targets().nic_settings(point).map_or(session.nic().settings.mtu, |settings| settings.mtu)
         });
-        let planned = trial::check_plan(lab, &load, experiment, dut_mtu.min(generator_mtu))?;
+        let planned = trial::check_plan(lab, &load, experiment, mtus.min().unwrap_or_default())?;
         // Another kernel has other modules. Each name is followed by its parameters.
         let of_this_kernel = planned.modules.into_iter().filter(|_| !changes_kernel(lab, point));
         modules.extend(of_this_kernel.filter_map(|(role, line)| Some((role, line.split(' ').next()?))));
     }
 
-    for session in sessions {
+    for session in lab.sessions() {
         let role = session.role();
         let machine = &session.host.machine;
         if let Some(tool) = load.tools(role).into_iter().find(|tool| !tool.is_on(machine)) {
@@ -220,7 +229,7 @@ fn turns_smt_on(session: &HostSession<'_>, point: &Settings) -> bool {
 }
 
 pub(super) fn changes_kernel(lab: &LabSession<'_>, point: &Settings) -> bool {
-    lab.dut.boot_planner().changes_kernel(point) || lab.generator.boot_planner().changes_kernel(point)
+    lab.sessions().any(|session| session.boot_planner().changes_kernel(point))
 }
 
 /// Returns the unsupported reason if the plan names a module parameter that is not there. A mistyped one
@@ -232,6 +241,6 @@ pub(super) async fn find_missing_parameter(lab: &mut LabSession<'_>, plan: &Plan
     }
     let Some(point) = plan.points.first() else { return Ok(None) };
     let (on_dut, on_generator) =
-        lab.on_both(async |session| session.tuner().find_missing_parameter(point).await).await?;
-    Ok(on_dut.or(on_generator))
+        lab.on_each(async |session| session.tuner().find_missing_parameter(point).await).await?;
+    Ok(on_dut.or(on_generator.flatten()))
 }

@@ -9,7 +9,7 @@ impl Lab {
         let mut found = Preflight::default();
         self.connect()
             .await
-            .preflight_unchanged(&self.plan, &self.experiment, Leave::ToLook, &mut found)
+            .preflight_unchanged(&self.plan, &self.experiment, Leave::Look, &mut found)
             .await
             .unwrap();
         assert_eq!([self.dut.changes(), self.generator.changes()].concat(), []);

@@ -3,11 +3,14 @@
 mod first_contact;
 mod journals;
 mod labels;
+mod live;
 mod reboots;
 mod refusals;
 mod way_back;
 
 use std::path::Path;
+
+use tokio::join;
 
 use super::*;
 use crate::base::error::RunError;
@@ -44,7 +47,7 @@ impl Lab {
         let config = |role| HostConfig { role, ..self.config.clone() };
         Hosts {
             dut: self.dut.host_with(config(Role::Dut)).await,
-            generator: self.generator.host_with(config(Role::Generator)).await,
+            generator: Some(self.generator.host_with(config(Role::Generator)).await),
             kernels: IndexMap::new(),
             trace: None,
             state: None,

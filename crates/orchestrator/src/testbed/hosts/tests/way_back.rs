@@ -22,11 +22,12 @@ fn last_arguments(lab: &Lab, change: Change) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn every_boot_of_a_point_tells_dracut_to_reset_instead_of_waiting() {
-    let lab = lab_with(&[("cmdline", "BOOT_IMAGE=/vmlinuz-6.1.0 ro rd.shell rd.emergency=halt")]);
+    let lab =
+        lab_with(&[("cmdline", "BOOT_IMAGE=/vmlinuz-6.1.0 ro rd.shell rd.emergency=halt rd.timeout=0")]);
     let mut hosts = lab.prepared().await;
     hosts.boot(&lab.plan.groups[0]).await.unwrap();
     let for_dracut = hosts.dut.machine.cmdline.split(' ').filter(|parameter| parameter.starts_with("rd."));
-    assert_eq!(for_dracut.collect_vec(), ["rd.shell=0", "rd.emergency=reboot"]);
+    assert_eq!(for_dracut.collect_vec(), ["rd.timeout=180", "rd.shell=0", "rd.emergency=reboot"]);
 }
 
 #[tokio::test]

@@ -131,7 +131,9 @@ async fn sample_under_load(
     for _ in 0..MAX_ATTEMPTS {
         let sampled = async {
             // The generator stops its jobs if it hears nothing for long.
-            keep_alive(hosts.generator, KEEPALIVE).await?;
+            if let Some(generator) = &mut hosts.generator {
+                keep_alive(generator, KEEPALIVE).await?;
+            }
             traffic.start_meters(hosts, experiment.start_timeout()).await?;
             ready.sampler.sample_after_window(hosts.dut, &load, files).await
         };
@@ -139,7 +141,7 @@ async fn sample_under_load(
         let stopped = traffic.stop_meters(hosts, false, &mut TrialOutput::default()).await;
         both((sampled, stopped))?;
 
-        let nic = &hosts.dut.machine.interface.name;
+        let nic = hosts.dut.machine.device().counter_name();
         let facts = ready.sampler.facts();
         let is_too_light =
             measure::is_load_too_light(ready.collector, &facts, files, nic, traffic.load.directions());

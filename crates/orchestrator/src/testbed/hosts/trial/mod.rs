@@ -1,4 +1,4 @@
-//! One trial on two hosts: configure them, take the samples, read the settings back, derive the figures.
+//! One trial on the hosts: configure them, take the samples, read the settings back, derive the figures.
 //!
 //! This side only produces raw files; `measure` turns them into figures. Of its modules, only `planning`,
 //! `readback` and `setup` see the hosts' sessions. The others get a [`HostPair`], on which they can run
@@ -26,7 +26,8 @@ use self::monitors::Monitors;
 use self::readback::Readback;
 use self::traffic::{REPORT_PATIENCE, Traffic};
 use self::window::WindowReader;
-use super::LabSession;
+use super::{LabSession, disk_use};
+use crate::base::each_host::OfEach;
 use crate::base::error::{RunError, both};
 use crate::base::raw_files::RawFiles;
 use crate::config::Experiment;
@@ -94,21 +95,22 @@ async fn attempt(
 ) -> Result<()> {
     let limit = experiment.start_timeout() * 3
         + experiment.trial_length()
-        + collectors::time_needed(experiment, !lab.dut.current.kernel_traits.are_known_for(lab.dut.host))
+        + collectors::time_needed(experiment, lab.dut.host.allows_host_wide_changes())
         + SLACK;
-    HostPair::of(lab).on_both(async |host| host.lock().renew_if_due(limit).await).await?;
+    HostPair::of(lab).on_each(async |host| host.lock().renew_if_due(limit).await).await?;
     output.boot_id = Some(lab.dut.host.machine.boot_id.clone());
-    let configured = lab.configure_trial(point).await;
+    output.warnings.extend(disk_use::check(&mut lab.dut).await?);
+    let configured = lab.configure_trial(point, experiment.switch).await;
     // The settings are stored even if configuring failed, since they show why.
     readback::store_raw_settings(lab, &mut output.raw);
-    readback::record_settings(lab, point, configured?, output);
+    readback::record_settings(lab, point, configured?, experiment.switch, output);
 
     let traffic = planning::plan(lab, point, experiment, limit).await?;
     readback::record_traffic(&traffic, output);
+    let mode = lab.dut.nic().iommu;
     let traits = &mut lab.dut.current.kernel_traits;
-    traits.record(lab.dut.host, &mut output.details);
-    let traces_kernel =
-        traits.should_trace(lab.dut.host, lab.dut.current.nic.iommu, &traffic.load, &traffic.plan);
+    traits.record(lab.dut.host, mode, &mut output.details);
+    let traces_kernel = traits.should_trace(lab.dut.host, mode, &traffic.load, &traffic.plan);
     let mut collectors = Collectors::probe(lab.dut.host, experiment, traces_kernel).await?;
     let jobs = collectors.jobs(&lab.counters.chosen, lab.dut.host, experiment, limit);
     let sampling = Sampling {
@@ -128,7 +130,7 @@ async fn attempt(
     setup::describe(lab, experiment, &traffic, &collectors, &tools, output).store(&mut output.raw)?;
     let figures = measure::derive(point, &output.raw)?;
     if traces_kernel && figures.rejection.is_none() {
-        lab.dut.current.kernel_traits.learn(&traffic.load, &figures.details);
+        lab.dut.current.kernel_traits.learn(mode, &traffic.load, &figures.details);
     }
     output.metrics = figures.metrics;
     output.details = figures.details;
@@ -155,13 +157,13 @@ struct Sampling<'a> {
     tools: ToolOutputs,
     watch: &'a mut NicWatch,
     /// Both hosts' settings, if they could be read back while the tools were ending.
-    readbacks: Option<Result<(Readback, Readback)>>,
+    readbacks: Option<Result<OfEach<Readback>>>,
     output: &'a mut TrialOutput,
 }
 
 impl Sampling<'_> {
     /// Takes the samples. Returns what the tools printed, and both hosts' settings as they are afterwards.
-    async fn run(mut self, lab: &mut LabSession<'_>) -> Result<(ToolOutputs, (Readback, Readback))> {
+    async fn run(mut self, lab: &mut LabSession<'_>) -> Result<(ToolOutputs, OfEach<Readback>)> {
         let window = self.run_window(lab).await;
         // The tools are stopped however the window ended.
         let stopped = self.stop(lab, window.is_ok()).await;
@@ -176,7 +178,7 @@ impl Sampling<'_> {
         }
         let readbacks = match readbacks {
             Some(readbacks) => readbacks,
-            None => lab.on_both(async |session| Readback::take(session, self.point).await).await?,
+            None => lab.on_each(async |session| Readback::take(session, self.point).await).await?,
         };
         Ok((self.tools, readbacks))
     }
@@ -185,7 +187,10 @@ impl Sampling<'_> {
     async fn run_window(&mut self, lab: &mut LabSession<'_>) -> Result<()> {
         let patience = self.experiment.start_timeout();
         let mut reader = WindowReader {
-            hosts: HostPair { dut: lab.dut.host, generator: lab.generator.host },
+            hosts: HostPair {
+                dut: lab.dut.host,
+                generator: lab.generator.as_mut().map(|session| &mut *session.host),
+            },
             traffic: self.traffic,
             samplers: self.collectors.window_samplers(&mut lab.counters.chosen),
             files: &mut self.output.raw,
@@ -218,10 +223,12 @@ impl Sampling<'_> {
         if is_window_whole && traffic.leaves_the_hosts_alone() {
             // iperf's clients take some 30 ms to end, during which the hosts would otherwise idle.
             let point = self.point;
-            let readbacks = lab.on_both(async |session| {
+            let readbacks = lab.on_each(async |session| {
                 traffic.dismiss_clients(session.host).await?;
                 let readback = Readback::take(session, point).await?;
-                session.remember_sockets().await?;
+                if traffic.plan.ports > 0 {
+                    session.remember_sockets().await?;
+                }
                 Ok(readback)
             });
             self.readbacks = Some(readbacks.await);
@@ -241,16 +248,18 @@ async fn stop_traffic(
     traffic.stop(&mut HostPair::of(lab), patience, tools, output).await?;
     // The DUT must let go of a disk before the generator removes it.
     for role in [Role::Dut, Role::Generator] {
-        if lab.session(role).host.undo_trial_knobs().await? {
+        let Some(session) = lab.session(role) else { continue };
+        if session.host.undo_trial_knobs().await? {
+            let refreshed = session.refresh().await;
             lab.link().mark_unchecked();
-            lab.session(role).refresh().await?;
+            refreshed?;
         }
     }
     Ok(())
 }
 
 fn announced_change(lab: &LabSession<'_>, files: &RawFiles) -> Option<(Role, NicChange)> {
-    [&lab.dut, &lab.generator].into_iter().find_map(|session| {
+    lab.sessions().find_map(|session| {
         let role = session.role();
         let mtu = session.nic().settings.mtu;
         Some((role, disturbance::announced_change(files, role, session.initial().address, mtu)?))
@@ -258,7 +267,7 @@ fn announced_change(lab: &LabSession<'_>, files: &RawFiles) -> Option<(Role, Nic
 }
 
 fn flapped_link(lab: &LabSession<'_>, files: &RawFiles) -> Option<(Role, NicChange)> {
-    let session = [&lab.dut, &lab.generator].into_iter().find(|session| {
+    let session = lab.sessions().find(|session| {
         disturbance::has_link_flapped(files, session.role(), &session.host.machine.interface.name)
     })?;
     Some((session.role(), NicChange::LinkDown))

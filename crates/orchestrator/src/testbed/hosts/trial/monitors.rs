@@ -18,7 +18,7 @@ pub(super) const SOCKET_WORDS: &str = "[0-9][]]?:[0-9]+|bytes_(acked|received):[
 
 /// One host's jobs start in a single command, and stop in another.
 pub(super) struct Monitors {
-    /// On each host, the job that watches its NIC comes first. Both are empty with DPDK.
+    /// On each host, the job that watches its NIC comes first. Both are empty with DPDK, and for a disk.
     on_dut: Vec<Job>,
     on_generator: Vec<Job>,
     /// These run on the DUT.
@@ -29,13 +29,13 @@ impl Monitors {
     pub fn new(hosts: &HostPair<'_>, traffic: &Traffic, collectors: Vec<Job>) -> Self {
         let mut monitors = Self { on_dut: Vec::new(), on_generator: Vec::new(), collectors };
         // DPDK takes both ends of the link down as it starts, so watching them would tell nothing.
-        if !traffic.plan.bypassed.is_empty() {
+        let (Some(generator), true) = (&hosts.generator, traffic.plan.bypassed.is_empty()) else {
             return monitors;
-        }
+        };
         let watch_nic =
             |host: &Host| script_job("monitor", include_str!("monitor.sh"), &[&host.machine.interface.name]);
         monitors.on_dut.push(watch_nic(hosts.dut));
-        monitors.on_generator.push(watch_nic(hosts.generator));
+        monitors.on_generator.push(watch_nic(generator));
         if traffic.counts_closed_sockets() {
             let script = include_str!("closed-sockets.sh");
             monitors.on_dut.push(script_job(
@@ -61,7 +61,7 @@ impl Monitors {
             let jobs = self.jobs(host.role());
             host.jobs().start(&jobs, limit).await
         };
-        hosts.on_both(start).await.map(drop)
+        hosts.on_each(start).await.map(drop)
     }
 
     /// Stops the jobs, and keeps what they wrote.
@@ -70,11 +70,11 @@ impl Monitors {
             let jobs = self.jobs(host.role());
             host.jobs().stop(&jobs, Duration::ZERO).await
         };
-        let (of_dut, of_generator) = hosts.on_both(stop).await?;
+        let (of_dut, of_generator) = hosts.on_each(stop).await?;
         for (job, written) in self.collectors.iter().zip(of_dut.iter().skip(self.on_dut.len())) {
             keep_job_output(output, Role::Dut, job, written);
         }
-        for (role, written) in [(Role::Dut, of_dut), (Role::Generator, of_generator)] {
+        for (role, written) in [(Role::Dut, of_dut), (Role::Generator, of_generator.unwrap_or_default())] {
             if self.watch_the_nics()
                 && let Some(nic_monitor) = written.into_iter().next()
             {

@@ -1,4 +1,4 @@
-//! Works out a point's traffic for these two hosts.
+//! Works out a point's traffic for these hosts.
 
 use std::fs::File;
 use std::io::Read;
@@ -42,14 +42,20 @@ pub(super) async fn plan(
         WorkloadContext { port, span, password, ..context }.plan().map_err(unsupported)
     };
     let port_count = plan_for(lab, *PORTS.start(), experiment.duration())?.ports;
-    let first_port = first_free_port(lab, port_count.into(), load.servers_end_with_their_clients()).await?;
+    let first_port = match port_count {
+        0 => *PORTS.start(),
+        _ => first_free_port(lab, port_count.into(), load.servers_end_with_their_clients()).await?,
+    };
     let plan = plan_for(lab, first_port, experiment.duration())?;
     let warmup_programs = plan_for(lab, first_port, experiment.warmup())?.programs;
     Ok(Traffic {
         goodput_filter: socket_filter(lab, first_port, port_count - plan.side_ports),
         workload_filter: socket_filter(lab, first_port, port_count),
         dut_cpus: cpu_placement(&lab.dut, point)?,
-        generator_cpus: cpu_placement(&lab.generator, point)?,
+        generator_cpus: match &lab.generator {
+            Some(generator) => cpu_placement(generator, point)?,
+            None => CpuPlacement::default(),
+        },
         path_mtu: lab.path_mtu(),
         limit,
         load,
@@ -61,7 +67,7 @@ pub(super) async fn plan(
 /// Returns the filter with which `ss` selects either host's sockets on `count` consecutive ports.
 fn socket_filter(lab: &LabSession<'_>, first_port: u16, count: u16) -> String {
     let dut = lab.dut.initial().address;
-    let generator = lab.generator.initial().address;
+    let generator = lab.generator.as_ref().map_or(dut, |generator| generator.initial().address);
     let last_port = first_port + count - 1;
     let in_range = |port| format!("( {port} >= :{first_port} and {port} <= :{last_port} )");
     format!("( src {dut} or src {generator} ) and ( {} or {} )", in_range("sport"), in_range("dport"))
@@ -84,7 +90,7 @@ fn context<'a>(
     Ok(WorkloadContext {
         load,
         dut: end(&lab.dut, load)?,
-        generator: end(&lab.generator, load)?,
+        generator: end(lab.generator.as_ref().unwrap_or(&lab.dut), load)?,
         port: *PORTS.start(),
         mtu: lab.path_mtu(),
         window: experiment.duration(),

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use iommu_lab_counters::monitor::NicChange;
-use iommu_lab_types::{IommuMode, Reset, Role, Settings, Value, catalogue, column};
+use iommu_lab_types::{IommuMode, ModeSwitch, Reset, Role, Settings, Value, catalogue, column};
 
 use super::LabSession;
 use super::traffic::Traffic;
+use crate::base::each_host::{OfEach, in_order};
 use crate::base::error::RunError;
 use crate::base::raw_files::RawFiles;
 use crate::factor;
@@ -43,10 +44,10 @@ pub(super) fn check_unchanged(
     lab: &LabSession<'_>,
     point: &Settings,
     traffic: &Traffic,
-    (of_dut, of_generator): (Readback, Readback),
+    readbacks: OfEach<Readback>,
     files: &mut RawFiles,
 ) -> Result<()> {
-    for (session, readback) in [(&lab.dut, of_dut), (&lab.generator, of_generator)] {
+    for (session, readback) in lab.sessions().zip(in_order(readbacks)) {
         files.insert(file_names::tuning(session.role()), readback.knob_values);
         // A NIC that DPDK had comes back with its driver's defaults, and takes the peer's link down.
         let nic_mismatch = if traffic.plan.bypassed.is_empty() {
@@ -92,13 +93,13 @@ pub(super) async fn look_for_nic_change(lab: &mut LabSession<'_>) -> Result<Opti
         };
         Ok(Some((session.role(), change)))
     };
-    let (on_dut, on_generator) = lab.on_both(look).await?;
-    Ok(on_dut.or(on_generator))
+    let (on_dut, on_generator) = lab.on_each(look).await?;
+    Ok(on_dut.or(on_generator.flatten()))
 }
 
 /// Stores each host's boot and its NIC's settings among the raw files.
 pub(super) fn store_raw_settings(lab: &LabSession<'_>, files: &mut RawFiles) {
-    for session in [&lab.dut, &lab.generator] {
+    for session in lab.sessions() {
         let machine = &session.host.machine;
         let boot = format!(
             "@@ kernel\n{}\n\n@@ cmdline\n{}\n\n@@ cpus_online\n{}\n\n@@ mitigations\n{}\n",
@@ -116,12 +117,15 @@ pub(super) fn record_settings(
     lab: &LabSession<'_>,
     point: &Settings,
     reset: Reset,
+    switch: ModeSwitch,
     output: &mut TrialOutput,
 ) {
     let TrialOutput { observed, details, warnings, .. } = output;
     observed.extend(lab.dut.readback().observed());
-    observed.insert(column::RESET.into(), Value::text(reset));
-    for (name, value) in lab.generator.readback().observed() {
+    if !lab.dut.host.config.tests_a_disk() {
+        observed.insert(column::RESET.into(), Value::text(reset));
+    }
+    for (name, value) in lab.generator.iter().flat_map(|generator| generator.readback().observed()) {
         let key = Role::Generator.key(&name);
         if point.contains_key(&key) || key == column::GENERATOR_MTU {
             observed.insert(key, value);
@@ -136,6 +140,11 @@ pub(super) fn record_settings(
     }
 
     details.insert(column::KERNEL_RELEASE.into(), lab.dut.host.machine.kernel.clone());
+    if point.contains_key(column::IOMMU) {
+        let used =
+            if factor::live_mode(point, switch).is_some() { ModeSwitch::Live } else { ModeSwitch::Boot };
+        details.insert(column::SWITCH.into(), used.to_string());
+    }
     if let Some(method) = lab.dut.initial().facts.get(column::BOOT_METHOD) {
         details.insert(column::BOOT_METHOD.into(), method.clone());
     }
@@ -144,14 +153,14 @@ pub(super) fn record_settings(
     {
         details.insert(column::PAGE_TABLE_STAGE.into(), stage.to_string());
     }
-    if let Some(mode) = lab.generator.nic().iommu {
+    if let Some(mode) = lab.generator.as_ref().and_then(|generator| generator.nic().iommu) {
         details.insert(column::GENERATOR_IOMMU.into(), mode.to_string());
     }
 
-    let sessions = [&lab.dut, &lab.generator];
-    warnings.extend(sessions.iter().filter_map(|session| session.readback().side_effects(point)));
-    warnings.extend(sessions.iter().filter_map(|session| session.readback().lost_tuning()));
-    let [dut_mtu, generator_mtu] = sessions.map(|session| session.nic().settings.mtu);
+    warnings.extend(lab.sessions().filter_map(|session| session.readback().side_effects(point)));
+    warnings.extend(lab.sessions().filter_map(|session| session.readback().lost_tuning()));
+    let dut_mtu = lab.dut.nic().settings.mtu;
+    let generator_mtu = lab.path_mtu();
     if generator_mtu < dut_mtu {
         warnings.push(format!(
             "the generator's MTU is {generator_mtu}, so packets are smaller than the DUT's MTU of {dut_mtu} allows"

@@ -31,8 +31,8 @@ pub(super) async fn wait(
             // Later, a host with nothing to wait for is asked too, or it would take the silence for our end.
             if is_first_look && expected.is_empty() { Ok(None) } else { expected.missing(host).await }
         };
-        let (on_dut, on_generator) = hosts.on_both(look).await?;
-        let Some(missing) = on_dut.or(on_generator) else { return Ok(()) };
+        let (on_dut, on_generator) = hosts.on_each(look).await?;
+        let Some(missing) = on_dut.or(on_generator.flatten()) else { return Ok(()) };
         is_first_look = false;
         interrupt::check()?;
         if began.elapsed() > patience {

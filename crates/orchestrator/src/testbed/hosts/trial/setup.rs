@@ -27,10 +27,10 @@ pub(super) fn describe(
     TrialSetup {
         source: lab.dut.initial().machine.device().source(),
         load: traffic.load.settings(),
-        traffic: traffic_setup(traffic),
+        traffic: traffic_setup(traffic, lab.dut.host.config.allow_busy_disk),
         link_speed: link_speed(lab),
         dut: host_setup(&lab.dut, traffic),
-        generator: host_setup(&lab.generator, traffic),
+        generator: lab.generator.as_ref().map(|generator| host_setup(generator, traffic)),
         programs: Programs {
             servers: program_runs(traffic, Side::Server, &tools.servers),
             clients: program_runs(traffic, Side::Client, &tools.clients),
@@ -45,12 +45,13 @@ pub(super) fn describe(
     }
 }
 
-fn traffic_setup(traffic: &Traffic) -> TrafficSetup {
+fn traffic_setup(traffic: &Traffic, may_share_disk: bool) -> TrafficSetup {
     let plan = &traffic.plan;
     let goodput = match plan.goodput {
         Goodput::Streams => GoodputSource::TcpSockets,
         Goodput::Datagrams(bytes) => GoodputSource::Datagrams { bytes },
         Goodput::Frames(bytes) => GoodputSource::Frames { bytes },
+        Goodput::DiskReads(bytes) => GoodputSource::DiskReads { bytes, may_be_shared: may_share_disk },
         Goodput::Claimed => GoodputSource::ClientOrSockets,
     };
     let connections =
@@ -71,8 +72,8 @@ fn host_setup(session: &HostSession<'_>, traffic: &Traffic) -> HostSetup {
     HostSetup {
         boot_id: machine.boot_id.clone(),
         controller_pid: session.host.is_local().then(std::process::id),
-        nic: machine.interface.name.clone(),
-        driver: machine.interface.driver.clone(),
+        nic: machine.device().counter_name().into(),
+        driver: machine.device().driver().into(),
         address: session.initial().address,
         mtu: session.nic().settings.mtu,
         iommu: session.nic().iommu,
@@ -96,8 +97,7 @@ fn program_runs(traffic: &Traffic, side: Side, outputs: &[JobOutput]) -> Vec<Pro
 
 /// Returns the speed of the slower end. That of a software NIC is made up, and limits nothing.
 fn link_speed(lab: &LabSession<'_>) -> Option<Gbps> {
-    let real_ends =
-        [&lab.dut, &lab.generator].into_iter().filter(|end| !end.host.machine.interface.is_software);
+    let real_ends = lab.sessions().filter(|end| !end.host.machine.interface.is_software);
     // A NIC that is just back from DPDK may have no link yet.
     let speeds = real_ends.filter_map(|end| end.nic().speed.or(end.initial().nic.speed));
     speeds.min_by(|a, b| a.0.total_cmp(&b.0))

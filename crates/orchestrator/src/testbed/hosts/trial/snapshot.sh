@@ -60,11 +60,13 @@ case $family:$role in
     ;;
 esac
 section counts && grep -hE "^(Udp:|Tcp:|cpu| *$nic:)" /proc/net/snmp /proc/stat /proc/net/dev
+case $nic in /*) device_counts "$nic" ;; esac
 clock after
 [ "$has_drops" = false ] || { section drops && nft list table inet iommu_lab 2>/dev/null; }
 section carrier_changes && read -r changes 2>/dev/null <"/sys/class/net/$nic/carrier_changes" && echo "$changes"
 [ -z "${closed_bytes:-}" ] || { section port_total && port_total; }
-if [ "$role" = dut ]; then
+# For a disk, NIC is its folder in sysfs.
+if [ "$role" = dut ] && [ "$nic" = "${nic#/}" ]; then
     kept=.
     [ "$detail" != brief ] || kept='(drop|dropped|drops|discards?|discards_phy|errors|buffer|resources|nic):'
     section statistics && ethtool -S "$nic" 2>/dev/null | grep -E "$kept"

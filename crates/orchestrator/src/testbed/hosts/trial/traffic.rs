@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::host_pair::HostPair;
 use super::readiness;
+use crate::base::each_host::in_order;
 use crate::base::error::unsupported;
 use crate::host::{Host, Job, JobOutput, STOP_GRACE, StopSignal, ending};
 use crate::measure::ToolOutputs;
@@ -42,6 +43,7 @@ pub(super) struct Traffic {
 }
 
 /// Where a point puts a host's work.
+#[derive(Default)]
 pub(super) struct CpuPlacement {
     /// The workload's CPUs, or `None` if it may use every CPU.
     pub workload: Option<Vec<u32>>,
@@ -53,8 +55,8 @@ pub(super) struct CpuPlacement {
 pub(super) enum Transport {
     Tcp,
     Udp,
-    /// Plain frames, which belong to no socket.
-    Frames,
+    /// Plain frames or a disk's requests, which belong to no socket.
+    NoSocket,
 }
 
 impl Transport {
@@ -63,7 +65,7 @@ impl Transport {
         match self {
             Self::Tcp => "--tcp",
             Self::Udp => "--udp",
-            Self::Frames => "",
+            Self::NoSocket => "",
         }
     }
 }
@@ -90,7 +92,7 @@ impl Traffic {
         match self.plan.goodput {
             Goodput::Streams | Goodput::Claimed => Transport::Tcp,
             Goodput::Datagrams(_) => Transport::Udp,
-            Goodput::Frames(_) => Transport::Frames,
+            Goodput::Frames(_) | Goodput::DiskReads(_) => Transport::NoSocket,
         }
     }
 
@@ -144,11 +146,11 @@ impl Traffic {
     /// Readies the hosts for the workload, and returns once its servers and clients run.
     pub async fn start(&self, hosts: &mut HostPair<'_>, patience: Duration) -> Result<()> {
         for (role, module) in &self.plan.modules {
-            hosts.host(*role).modules().load(module).await?;
+            hosts.host(*role)?.modules().load(module).await?;
         }
         for (role, fixture) in &self.plan.fixtures {
             let fixture = std::slice::from_ref(fixture);
-            if let Some((_, cause)) = hosts.host(*role).knobs().set(fixture).await?.mismatch(fixture) {
+            if let Some((_, cause)) = hosts.host(*role)?.knobs().set(fixture).await?.mismatch(fixture) {
                 return Err(unsupported(format!("the {role} cannot be readied for {}: {cause}", self.load)));
             }
         }
@@ -177,7 +179,9 @@ impl Traffic {
         }
         // On a full link, their last requests would otherwise arrive within the window.
         let wait = Command::new("wait for the warm-up's connections", include_str!("await-closing.sh"));
-        hosts.host(role).run(wait.arg(&self.goodput_filter)).await?;
+        if self.plan.ports > 0 {
+            hosts.host(role)?.run(wait.arg(&self.goodput_filter)).await?;
+        }
         Ok(Instant::now())
     }
 
@@ -203,7 +207,7 @@ impl Traffic {
             let jobs = own.map(|program| program.job()).collect_vec();
             host.jobs().start(&jobs, self.limit).await
         };
-        hosts.on_both(start).await?;
+        hosts.on_each(start).await?;
         readiness::wait(hosts, self, &programs, side, began, patience).await
     }
 }
@@ -240,7 +244,7 @@ impl Traffic {
         let patience = if self.load.servers_end_with_their_clients() { patience } else { Duration::ZERO };
         if self.plan.sender == Sender::Draining {
             // The servers' end resets the connections, and so lets the clients end too.
-            hosts.on_both(async |host| self.dismiss_clients(host).await).await?;
+            hosts.on_each(async |host| self.dismiss_clients(host).await).await?;
             tools.servers = self.stop_side(hosts, Side::Server, paced_patience, output).await?;
             tools.clients = self.stop_side(hosts, Side::Client, Duration::ZERO, output).await?;
         } else if self.transport() == Transport::Tcp && !patience.is_zero() {
@@ -249,10 +253,10 @@ impl Traffic {
                 let clients = self.stop_on(host, Side::Client, Duration::ZERO).await?;
                 Ok((clients, self.stop_on(host, Side::Server, STOP_GRACE + patience).await?))
             };
-            let ((dut_clients, dut_servers), (generator_clients, generator_servers)) =
-                hosts.on_both(stop_both_sides).await?;
-            tools.clients = self.keep(Side::Client, [dut_clients, generator_clients].concat(), output);
-            tools.servers = self.keep(Side::Server, [dut_servers, generator_servers].concat(), output);
+            let (clients, servers): (Vec<_>, Vec<_>) =
+                in_order(hosts.on_each(stop_both_sides).await?).unzip();
+            tools.clients = self.keep(Side::Client, clients.concat(), output);
+            tools.servers = self.keep(Side::Server, servers.concat(), output);
         } else {
             tools.clients = self.stop_side(hosts, Side::Client, Duration::ZERO, output).await?;
             tools.servers = self.stop_side(hosts, Side::Server, patience, output).await?;
@@ -267,9 +271,8 @@ impl Traffic {
         patience: Duration,
         output: &mut TrialOutput,
     ) -> Result<Vec<JobOutput>> {
-        let (of_dut, of_generator) =
-            hosts.on_both(async |host| self.stop_on(host, side, patience).await).await?;
-        Ok(self.keep(side, [of_dut, of_generator].concat(), output))
+        let written = hosts.on_each(async |host| self.stop_on(host, side, patience).await).await?;
+        Ok(self.keep(side, in_order(written).concat(), output))
     }
 
     async fn stop_on(&self, host: &mut Host, side: Side, patience: Duration) -> Result<Vec<JobOutput>> {

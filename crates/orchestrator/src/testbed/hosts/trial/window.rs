@@ -133,7 +133,10 @@ impl WindowReader<'_> {
             }
             Ok((text, if sample_wait.is_some() { Instant::now() } else { asked_at }))
         };
-        let on_generator = read_counters(self.hosts.generator, self.traffic, moment, Duration::ZERO);
+        let on_generator = async {
+            let Some(generator) = &mut self.hosts.generator else { return Ok(None) };
+            read_counters(generator, self.traffic, moment, Duration::ZERO).await.map(Some)
+        };
         // A snapshot that waits for a sample lies where that ends, and the generator's must follow it there.
         let ((dut_text, at), generator_text) = if sample_wait.is_some() {
             (on_dut.await?, on_generator.await?)
@@ -141,9 +144,13 @@ impl WindowReader<'_> {
             both(join!(on_dut, on_generator))?
         };
         self.files.append(file_names::snapshots(Role::Dut, moment), &dut_text);
-        self.files.append(file_names::snapshots(Role::Generator, moment), &generator_text);
+        if let Some(text) = &generator_text {
+            self.files.append(file_names::snapshots(Role::Generator, moment), text);
+        }
         let dut = check_snapshot(self.hosts.dut, &dut_text)?;
-        check_snapshot(self.hosts.generator, &generator_text)?;
+        if let (Some(generator), Some(text)) = (&self.hosts.generator, &generator_text) {
+            check_snapshot(generator, text)?;
+        }
         Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0 })
     }
 
@@ -153,9 +160,11 @@ impl WindowReader<'_> {
     }
 
     async fn list_tasks(&mut self, moment: Moment) -> Result<()> {
-        let (dut, generator) = self.hosts.on_both(async |host| host.inspect().activity().await).await?;
+        let (dut, generator) = self.hosts.on_each(async |host| host.inspect().activity().await).await?;
         self.files.insert(file_names::tasks(Role::Dut, moment), dut.raw);
-        self.files.insert(file_names::tasks(Role::Generator, moment), generator.raw);
+        if let Some(generator) = generator {
+            self.files.insert(file_names::tasks(Role::Generator, moment), generator.raw);
+        }
         Ok(())
     }
 }
@@ -175,7 +184,7 @@ async fn read_counters(
     };
     let command = Command::new("read the counters", include_str!("snapshot.sh"))
         .arg(host.config.jobs_dir())
-        .arg(&host.machine.interface.name)
+        .arg(host.machine.device().counter_name())
         .arg(role)
         .arg(&traffic.goodput_filter)
         .arg(traffic.transport().ss_option())
@@ -190,7 +199,7 @@ async fn read_counters(
 /// Ends the trial early if its window can no longer count.
 fn check_snapshot(host: &Host, text: &str) -> Result<CounterSnapshot> {
     let role = host.role();
-    let snapshot = CounterSnapshot::parse(text, &host.machine.interface.name)
+    let snapshot = CounterSnapshot::parse(text, host.machine.device().counter_name())
         .with_context(|| format!("cannot read the {role}'s clock"))?;
     if let Some((job, status)) = snapshot.ended_jobs.iter().find(|(job, _)| job.starts_with("traffic")) {
         bail!("{job} on the {role} ended {} before the window closed", ending(status));

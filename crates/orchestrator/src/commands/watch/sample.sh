@@ -1,0 +1,15 @@
+# shellcheck shell=sh
+# Runs these command lines at once, and prints each one's output as a section. They keep nothing in a file, so each
+# waits with its output until those after it have printed theirs.
+read -r stat <"/proc/$IOMMU_LAB_SHELL/stat" && section shell && echo "$stat"
+run_all() {
+    [ $# -gt 0 ] || return 0
+    line=$1
+    shift
+    run_all "$@" | {
+        output=$(eval "$line" </dev/null)
+        cat
+        section "$#" && printf '%s\n' "$output"
+    }
+}
+run_all "$@"
