@@ -15,9 +15,9 @@ mod table;
 pub mod words;
 
 pub use compare::{Comparison, Gate, Side, shared_factors};
-pub use dataset::{Dataset, DatasetBuilder, Origin, RunContext, Traces};
+pub use dataset::{Dataset, DatasetBuilder, Origin, Question, RunContext, Traces};
 pub use input::{check_row_limit, read_csv, read_csv_as};
-pub use output::{CsvWriter, DisplayTable};
+pub use output::{CsvWriter, DataColumn, DataTable, DisplayTable};
 pub use privacy::{Anonymiser, Redactor};
 pub use summary::{Filter, Point, Summary};
 

@@ -1,4 +1,4 @@
-//! Tables as they leave the analysis: as text for people, and as CSV.
+//! Tables as they leave the analysis: as text for people, and as data for programs.
 
 use std::fmt::Write;
 
@@ -8,6 +8,9 @@ use crate::Result;
 
 /// A spreadsheet takes text that begins with one of these for a formula.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// What stands in a column of changes where a row is what the others are set against.
+pub(crate) const BASELINE_CELL: &str = "baseline";
 
 /// A table of text, for a terminal or a page.
 #[derive(Debug, Clone, Default)]
@@ -21,13 +24,63 @@ impl DisplayTable {
         Self { header: header.into_iter().map(Into::into).collect(), rows }
     }
 
+    /// Returns the characters that a line takes, with two between the columns.
+    pub fn width(&self) -> usize {
+        let widest = |column: usize| {
+            let cells = self.rows.iter().chain([&self.header]).filter_map(|row| row.get(column));
+            cells.map(|cell| cell.chars().count()).max().unwrap_or_default()
+        };
+        (0..self.header.len()).map(|column| widest(column) + 2).sum::<usize>().saturating_sub(2)
+    }
+
+    pub(crate) fn remove_column(&mut self, column: usize) {
+        for row in self.rows.iter_mut().chain([&mut self.header]) {
+            row.remove(column);
+        }
+    }
+
     /// Whether a column holds figures, which line up on the right.
     pub fn is_numeric(&self, column: usize) -> bool {
         let is_figure = |cell: &String| {
-            let first_word = cell.split(' ').next().unwrap_or_default();
-            first_word.is_empty() || first_word.parse::<f64>().is_ok()
+            let first_word = cell.split(' ').next().unwrap_or_default().trim_start_matches('<');
+            first_word.is_empty() || cell == BASELINE_CELL || first_word.parse::<f64>().is_ok()
         };
         self.rows.iter().filter_map(|row| row.get(column)).all(is_figure)
+    }
+}
+
+/// A table of unrounded values. Its cells are made only when they are asked for, since it can have millions.
+pub struct DataTable<'a> {
+    pub height: usize,
+    pub columns: Vec<DataColumn<'a>>,
+}
+
+pub struct DataColumn<'a> {
+    pub name: String,
+    cell: Box<dyn Fn(usize) -> Option<Value> + 'a>,
+}
+
+impl<'a> DataColumn<'a> {
+    pub(crate) fn new(name: &str, cell: impl Fn(usize) -> Option<Value> + 'a) -> Self {
+        Self { name: name.to_owned(), cell: Box::new(cell) }
+    }
+
+    pub(crate) fn constant(name: &str, value: Value) -> Self {
+        Self::new(name, move |_| Some(value.clone()))
+    }
+
+    pub fn cell(&self, row: usize) -> Option<Value> {
+        (self.cell)(row)
+    }
+}
+
+impl DataTable<'_> {
+    pub fn to_csv(&self) -> Result<Vec<u8>> {
+        let mut csv = CsvWriter::new(self.columns.iter().map(|column| &column.name))?;
+        for row in 0..self.height {
+            csv.write_row(self.columns.iter().map(|column| column.cell(row)))?;
+        }
+        csv.finish()
     }
 }
 

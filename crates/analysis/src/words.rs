@@ -1,7 +1,8 @@
 //! How figures, lists and sources read in a sentence.
 
 use iommu_lab_model::Interval;
-use iommu_lab_types::{Source, significant};
+use iommu_lab_types::catalogue::{self, Unit};
+use iommu_lab_types::{IommuMode, Source, column, significant};
 
 /// The name of a point whose settings are all empty.
 pub(crate) const NO_SETTINGS: &str = "the point without settings";
@@ -34,9 +35,52 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Returns ` at mtu=1500`, or nothing if there are no settings.
+/// Returns ` at mtu=1500` or ` at 10 Gbps`, or nothing if there are no settings.
 pub(crate) fn at(settings: &str) -> String {
-    if settings.is_empty() { String::new() } else { format!(" at {settings}") }
+    match settings.split_once('=') {
+        Some((column::RATE_GBPS, gbps)) if !gbps.contains(' ') => format!(" at {gbps} Gbps"),
+        _ if settings.is_empty() => String::new(),
+        _ => format!(" at {settings}"),
+    }
+}
+
+/// Names one setting as people do: `IOMMU off`, `strict mode` or `mtu=1500`.
+pub(crate) fn setting(name: &str, value: &str) -> String {
+    match value.parse().ok().filter(|_| name == column::IOMMU) {
+        Some(IommuMode::Off) => "IOMMU off".into(),
+        Some(IommuMode::Passthrough) => value.into(),
+        Some(IommuMode::Lazy | IommuMode::Strict) => format!("{value} mode"),
+        None => format!("{name}={value}"),
+    }
+}
+
+/// Returns a metric as the subject of a sentence, such as `the request rate`.
+pub(crate) fn noun(metric: &str) -> String {
+    catalogue::metric(metric)
+        .and_then(|metric| metric.noun)
+        .map_or_else(|| format!("`{metric}`"), String::from)
+}
+
+/// Returns a metric's figure with its unit, such as `97.61 Gbps`.
+pub(crate) fn amount(metric: &str, number: f64) -> String {
+    match catalogue::unit(metric) {
+        Some(Unit::Percent) => format!("{}%", figure(number)),
+        Some(unit) => format!("{} {unit}", figure(number)),
+        None => figure(number),
+    }
+}
+
+/// Returns `a`, `a and b`, or `a, b and c`.
+pub(crate) fn listed(items: &[String]) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+pub(crate) fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 pub fn source(source: Option<Source>) -> String {

@@ -25,14 +25,17 @@ fn summary(csv: &str) -> Summary {
 }
 
 fn summary_csv(csv: &str) -> String {
-    String::from_utf8(summary::to_csv(&summary(csv)).unwrap()).unwrap()
+    String::from_utf8(summary::data(&summary(csv)).to_csv().unwrap()).unwrap()
 }
 
 #[test]
 fn a_point_is_the_median_of_its_good_runs_against_off_or_else_passthrough() {
-    let table = tables::points(&summary(TRIALS).sweep);
-    assert_eq!(table.header.join("|"), "iommu|mtu|source|status|runs|Gbps|± 95%|% lost|± 95%|M|bottleneck");
-    assert_eq!(table.rows[0].join("|"), "off|1500|measured|ok|2|80.00|6.4|0.0 vs off|||unknown");
+    let table = tables::points(&summary(TRIALS));
+    assert_eq!(
+        table.header.join("|"),
+        "iommu|mtu|source|status|runs|Gbps|± 95%|slowdown %|± 95%|M|bottleneck"
+    );
+    assert_eq!(table.rows[0].join("|"), "off|1500|measured|ok|2|80.00|6.4|baseline|||unknown");
     let strict = &table.rows[1];
     assert_eq!(
         [3, 5, 7, 9, 10].map(|at| &strict[at]),

@@ -30,7 +30,7 @@ impl Candidate {
         }
         let shown = |limit| Some(Diagnosis { limit: Some(limit), evidence: self.evidence_for(limit)? });
         let found = [Offered, Link, Cpu, Generator, Translation].into_iter().find_map(shown);
-        found.unwrap_or_else(|| Diagnosis { limit: None, evidence: self.why_unknown().into() })
+        found.unwrap_or_else(|| Diagnosis { limit: None, evidence: self.why_unknown() })
     }
 
     /// Describes the figures that show a limit to be reached, if any do.
@@ -99,10 +99,7 @@ impl Candidate {
         };
         let lost = 100.0 * (1.0 - gbps.0 / twin.0);
         let place = if self.is_guest { " in the guest" } else { "" };
-        Some(format!(
-            "{lost:.1}% below its twin without translation{place}{}; {cpu}",
-            counts.unwrap_or_default()
-        ))
+        Some(format!("{lost:.1}% below {}{place}{}; {cpu}", self.twin_name(), counts.unwrap_or_default()))
     }
 
     /// Whether its interval allows both no loss against its twin and one that would count.
@@ -116,35 +113,25 @@ impl Candidate {
     }
 
     /// Says why no bottleneck can be named.
-    fn why_unknown(&self) -> &str {
+    fn why_unknown(&self) -> String {
         let gbps = self.throughput.unwrap_or_default();
+        let twin = self.twin_name();
+        let is_untranslated = self.iommu.is_some() && !self.translates();
         match (&self.unusable_reason, self.untranslated) {
-            (Some(reason), _) => reason,
-            _ if self.source == Some(Source::Emulated) => {
-                "the device is software, and no other limit is reached"
+            (Some(reason), _) => reason.clone(),
+            _ if self.source == Some(Source::Emulated) => "the device is software, and no other limit is reached".into(),
+            _ if self.has_foreign_load => FOREIGN_LOAD.into(),
+            _ if self.is_guest && is_untranslated => {
+                "no known limit is reached; the hypervisor still translates, and that may be the limit".into()
             }
-            _ if self.has_foreign_load => FOREIGN_LOAD,
-            _ if self.is_guest && self.iommu.is_some() && !self.translates() => {
-                "no known limit is reached; the hypervisor still translates, and that may be the limit"
+            _ if is_untranslated => "nothing is translated, and no known limit is reached".into(),
+            _ if self.is_noisy() => format!("no known limit is reached, and its runs spread too widely to tell it from {twin}"),
+            (_, Some(rate)) if self.is_guest && gbps.0 >= rate.0 * NEAR => {
+                format!("not the guest's translation: {twin} is no more than 3% faster; the hypervisor translates for both")
             }
-            _ if self.iommu.is_some() && !self.translates() => {
-                "nothing is translated, and no known limit is reached"
-            }
-            _ if self.is_noisy() => {
-                "no known limit is reached, and its runs spread too widely to tell it from its twin without translation"
-            }
-            (_, Some(twin)) if self.is_guest && gbps.0 >= twin.0 * NEAR => {
-                "not the guest's translation: its twin is no more than 3% faster; the hypervisor translates for both"
-            }
-            (_, Some(twin)) if gbps.0 >= twin.0 * NEAR => {
-                "not translation: its twin without it is no more than 3% faster"
-            }
-            (_, Some(_)) => {
-                "slower than its twin without translation, but with neither counts nor the cores' load to say why"
-            }
-            (_, None) => {
-                "no known limit is reached; a twin with iommu=off would show whether it is translation"
-            }
+            (_, Some(rate)) if gbps.0 >= rate.0 * NEAR => format!("not translation: {twin} is no more than 3% faster"),
+            (_, Some(_)) => format!("slower than {twin}, but with neither counts nor the cores' load to say why"),
+            (_, None) => "no known limit is reached; the same point with iommu=off would show whether it is translation".into(),
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct Candidate {
     pub sent: Option<Gbps>,
     /// The same point's throughput without translation.
     pub untranslated: Option<Gbps>,
+    /// Whether that twin is in passthrough, and does not have the IOMMU off.
+    pub twin_is_passthrough: bool,
     /// The change in throughput from that twin, in percent.
     pub change_from_twin: Option<Estimate>,
     /// The bottleneck, where the source of the point states one.
@@ -107,12 +109,16 @@ impl Candidate {
         self.link_goodput.is_some() || self.untranslated.is_some()
     }
 
+    pub(crate) fn twin_name(&self) -> &'static str {
+        if self.twin_is_passthrough { "passthrough" } else { "IOMMU off" }
+    }
+
     /// Names a limit other than translation that the point has reached.
     fn other_limit(&self, throughput: Gbps) -> Option<String> {
         let rates = [
             (self.link_goodput, "the link's goodput"),
             (self.offered, "the offered rate"),
-            (self.untranslated, "its twin without translation"),
+            (self.untranslated, self.twin_name()),
         ];
         let by_rate = rates.into_iter().find_map(|(limit, name)| {
             let limit = limit.filter(|limit| throughput.0 >= limit.0 * NEAR)?;

@@ -285,7 +285,7 @@ fn warnings_about(fit: &Fit, used: &[&Candidate], samples: &[Sample]) -> Vec<Str
     }
     if unchecked > 0 {
         warn(&format!(
-            "{unchecked} points have neither an iommu=off twin nor link_gbps and mtu, so the link may be what limited them"
+            "{unchecked} points have neither a baseline with iommu=off nor link_gbps and mtu, so the link may be what limited them"
         ));
     }
     warnings

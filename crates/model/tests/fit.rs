@@ -76,7 +76,7 @@ fn points_that_something_else_held_back_are_named_and_left_out() {
     let others = [
         (Candidate { link_goodput: Some(Gbps(100.0)), ..slow.clone() }, "the link's goodput"),
         (Candidate { offered: Some(Gbps(100.0)), ..slow.clone() }, "the offered rate"),
-        (Candidate { untranslated: Some(Gbps(90.0)), ..slow.clone() }, "its twin"),
+        (Candidate { untranslated: Some(Gbps(90.0)), ..slow.clone() }, "IOMMU off"),
         (
             Candidate { dut: CpuLoad { mean_pct: Some(95.0), ..CpuLoad::default() }, ..slow.clone() },
             "cpu_pct",

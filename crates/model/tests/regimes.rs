@@ -31,9 +31,13 @@ fn each_bottleneck_is_named_with_its_evidence_and_none_without() {
             "generator",
             "60.50 of the 80 Gbps",
         ),
-        (Candidate { untranslated: twin, ..strict() }, "translation", "33.3% below its twin"),
+        (Candidate { untranslated: twin, ..strict() }, "translation", "33.3% below IOMMU off"),
         (Candidate { generator: busiest(100.0), untranslated: twin, ..strict() }, "translation", "40% busy"),
-        (Candidate { dut: busiest(100.0), is_polling: true, ..strict() }, "unknown", "a twin with iommu=off"),
+        (
+            Candidate { dut: busiest(100.0), is_polling: true, ..strict() },
+            "unknown",
+            "the same point with iommu=off",
+        ),
         (
             Candidate {
                 untranslated: twin,

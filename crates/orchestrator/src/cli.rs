@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use iommu_lab_report::export::{Format, Width};
 use iommu_lab_types::catalogue::Kind;
 use iommu_lab_types::{PciAddress, Role, Value};
+use strum::VariantNames;
 
 use crate::base::deadline::Deadline;
 use crate::base::ui::Verbosity;
@@ -49,20 +51,22 @@ pub enum Command {
     Watch(WatchArgs),
     /// Write a commented testbed.toml, the bundled experiments, and schemas for editors
     Init(InitArgs),
-    /// Check the hosts, and say how to mend what is wrong; changes nothing
+    /// Check the hosts, and say how to fix what is wrong; changes nothing
     Doctor(DoctorArgs),
     /// Install the tools, load the modules and set the addresses that an experiment needs
     Provision(ProvisionArgs),
     /// Run an experiment, or resume an unfinished run of it
     Run(RunArgs),
-    /// List the bundled experiments, with their question and expected time
+    /// List the bundled experiments, with their question, expected time and simulated machine
     List(JsonArg),
     /// List the factors, with their values
     Factors(JsonArg),
-    /// Fit T = p / (l0 + M·lm) to a run or a CSV, or score given constants
+    /// Fit throughput to the memory reads of page walks, T = p / (l0 + M·lm), or score given constants
     FitModel(FitArgs),
-    /// Write one self-contained HTML report
+    /// Write one self-contained HTML report, with the answer first
     Report(ReportArgs),
+    /// Write a report's charts and tables as files, for a paper or for other programs
+    Export(ExportArgs),
     /// Say which points of two runs or CSVs differ, by how much, and how surely
     Compare(CompareArgs),
     /// Derive a run's figures again from its raw files, and say what changed; needs no host
@@ -93,17 +97,17 @@ pub enum Command {
 #[derive(Args)]
 pub struct TestbedArg {
     /// A testbed file, `vm` for two QEMU guests (also `vm:server`, `vm:amd`, `vm:arm`, `vm:nested`), or `sim`, `sim:PRESET` or `sim:FILE` for the simulator
-    /// [default: ./testbed.toml; without one, `run` takes sim]
+    /// [default: ./testbed.toml; without one, `run` takes the experiment's simulated machine]
     #[arg(long, value_name = "FILE|vm|sim")]
     pub testbed: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct OverrideArgs {
-    /// Replace a factor, runs, boots, switch, seed, warmup, duration, start_timeout, precision, max_runs, delivered or collect; several values make a sweep (\, is a plain comma)
+    /// Replace a factor, runs, boots, switch, seed, warmup, duration, start_timeout, precision, max_runs, delivered, collect, metric or baseline; several values make a sweep (\, is a plain comma)
     #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
     set: Vec<(String, String)>,
-    /// Drop a factor, so that the host's own setting stays; or precision
+    /// Drop a factor, so that the host's own setting stays; or precision, metric or baseline
     #[arg(long, value_name = "KEY", value_delimiter = ',', requires = "experiment")]
     unset: Vec<String>,
 }
@@ -130,7 +134,7 @@ pub struct ColumnArgs {
 
 #[derive(Args)]
 pub struct BaselineArg {
-    /// Show the drop against the points with this setting [default: iommu=off, else passthrough]
+    /// Set the points against those with this setting [default: the experiment's baseline, else iommu=off, else passthrough]
     #[arg(long, value_name = "KEY=V", value_parser = key_value)]
     pub baseline: Option<(String, String)>,
 }
@@ -316,13 +320,50 @@ pub struct ReportArgs {
     /// An .html file or a folder; only an earlier report is replaced [default: report.html in the run's folder, or here for anything but one run]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Add a table that says of each mode and load whether it costs more than this
+    #[arg(long, value_name = "PCT%", value_parser = budget, allow_hyphen_values = true)]
+    pub budget: Option<f64>,
+    /// Print the headline and the findings as JSON; the page is then written only with --out
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub view: ViewArgs,
+}
+
+/// What `report` and `export` show of their input.
+#[derive(Args)]
+pub struct ViewArgs {
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+    /// Lead with this column [default: the experiment's metric]
+    #[arg(long, value_name = "COLUMN")]
+    pub metric: Option<String>,
+    #[command(flatten)]
+    pub baseline: BaselineArg,
     /// Leave out host names, users and addresses
     #[arg(long, alias = "anonymize")]
     pub anonymise: bool,
     #[command(flatten)]
-    pub baseline: BaselineArg,
-    #[command(flatten)]
     pub columns: ColumnArgs,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    /// A run's folder or a CSV [default: the newest run under results/]
+    #[arg(value_name = "RUN|CSV")]
+    pub input: Option<PathBuf>,
+    /// The folder to write to; only an earlier export's files are replaced
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// For the charts svg, pdf or png, and for the tables csv, parquet, tex or md
+    #[arg(long = "format", value_name = "LIST", value_delimiter = ',', default_value = "svg,pdf,csv,tex", value_parser = format)]
+    pub formats: Vec<Format>,
+    /// The width in print, in in, cm, mm or pt; the type stays at 8 points
+    #[arg(long, value_name = "LENGTH", default_value = "3.3in", allow_hyphen_values = true)]
+    pub width: Width,
+    #[command(flatten)]
+    pub view: ViewArgs,
 }
 
 #[derive(Args)]
@@ -459,6 +500,19 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = not_negative(text.trim().trim_end_matches('%').trim_end()).ok();
     let is_unambiguous = |pct: &f64| *pct < 100.0 && (text.contains('%') || *pct == 0.0 || *pct > 1.0);
     number.filter(is_unambiguous).ok_or("expected a percentage under 100 with its sign, such as 5%")
+}
+
+/// A cost in CPU or latency can be several times the baseline, so a budget may pass 100%.
+fn budget(text: &str) -> Result<f64, &'static str> {
+    let with_sign = text.trim().strip_suffix('%').and_then(|number| not_negative(number.trim_end()).ok());
+    with_sign.or_else(|| percentage(text).ok()).ok_or("expected a percentage with its sign, such as 5%")
+}
+
+fn format(text: &str) -> Result<Format, String> {
+    text.trim()
+        .trim_start_matches('.')
+        .parse()
+        .map_err(|_| format!("the formats are {}", Format::VARIANTS.join(", ")))
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

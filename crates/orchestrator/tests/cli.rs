@@ -61,7 +61,7 @@ fn the_lists_give_each_question_with_its_time_and_each_factor_with_its_values() 
     with_files(&[], 0, "factors").says("moderation: adaptive, or a number from 0");
     with_files(&[], 0, "run fands_flows --dry-run --testbed sim")
         .says("--unset ddio,arfs,congestion,ecn")
-        .says("--testbed sim:cascadelake-100g has");
+        .says("needs --testbed sim:cascadelake-100g");
 }
 
 #[test]
@@ -196,8 +196,7 @@ fn the_papers_full_data_gives_the_known_constants() {
     let csv = Path::new(&std::env::var_os("IOMMU_LAB_PUBLISHED").unwrap()).join("fast_and_safe.csv");
     assert_fits_of_fast_and_safe(&csv, "--where kernel=stock --page-bytes 4000");
     // The patched kernel's points have only the stock kernel's twins, which show most to be at the link's rate.
-    expect(1, iommu_lab("/", "fit-model --where kernel=fands").arg(&csv))
-        .says("its twin without translation");
+    expect(1, iommu_lab("/", "fit-model --where kernel=fands").arg(&csv)).says("IOMMU off");
 }
 
 #[test]
@@ -211,7 +210,7 @@ fn a_csv_of_synthetic_points_gives_back_its_constants() {
     with_files(&files, 0, "fit-model d.csv --where iommu=strict")
         .says("120.0 ns")
         .says("180.0 ns")
-        .says("within 3% of its twin");
+        .says("within 3% of IOMMU off");
     with_files(&files, 1, "fit-model d.csv --where load=2,3").says("2 of 2 points");
     with_files(&files, 2, "fit-model d.csv --where iomu=strict").says("did you mean `iommu`?");
     with_files(&files, 2, "fit-model d.csv --where iommu=lazy").says("`iommu` is strict, off");
@@ -223,12 +222,12 @@ fn vfio_is_set_against_the_uio_driver_and_never_against_itself() {
     let folder = TempDir::new().unwrap();
     let csv = "iommu,dpdk_driver,throughput_gbps\noff,uio_pci_generic,10\npassthrough,vfio-pci,8\n";
     for (csv, loss) in
-        [(csv, Some("20.0 vs off")), (&csv.replace("off,uio_pci_generic", "lazy,vfio-pci"), None)]
+        [(csv, Some("20.0% below IOMMU off")), (&csv.replace("off,uio_pci_generic", "lazy,vfio-pci"), None)]
     {
         fs::write(folder.path().join("d.csv"), csv).unwrap();
         expect(0, &mut iommu_lab(&folder, "report d.csv"));
         let report = fs::read_to_string(folder.path().join("report.html")).unwrap();
-        assert!(loss.is_none_or(|loss| report.contains(loss)) && !report.contains("vs passthrough"));
+        assert!(loss.is_none_or(|loss| report.contains(loss)) && !report.contains("gainst passthrough"));
     }
 }
 
@@ -298,8 +297,9 @@ fn init_writes_templates_that_name_no_host_and_replace_nothing() {
 
 #[test]
 fn every_test_that_the_page_of_faults_names_exists() {
-    let page = fs::read_to_string(in_repository("docs/faults.md")).unwrap();
-    let rows = page.lines().filter_map(|line| line.strip_suffix("` |")?.rsplit_once("| `"));
+    let page = fs::read_to_string(in_repository("docs/testing.md")).unwrap();
+    let faults = page.split("\n## ").find(|section| section.starts_with("Faults")).unwrap();
+    let rows = faults.lines().filter_map(|line| line.strip_suffix("` |")?.rsplit_once("| `"));
     let names: Vec<&str> = rows.flat_map(|(_, names)| names.split("`, `")).collect();
     assert!(names.len() > 19);
     for name in names {

@@ -16,7 +16,10 @@ fn quiet_keeps_the_results_and_that_they_are_simulated() {
     let folder = TempDir::new().unwrap();
     let usual = expect(0, &mut iommu_lab(&folder, BRIEF));
     let quiet = expect(0, &mut iommu_lab(&folder, &format!("{BRIEF} --quiet")));
-    assert_eq!(quiet.says("nothing was measured").stdout, usual.says("[3/3]").stdout);
+    let (places, results): (Vec<_>, Vec<_>) =
+        quiet.stdout.lines().partition(|line| line.starts_with("results: "));
+    assert_eq!((places.len(), results), (1, usual.says("[3/3]").stdout.lines().collect()));
+    quiet.says("nothing was measured");
     assert!(!quiet.stderr.contains("[3/3]"));
     assert_eq!(expect(0, &mut iommu_lab(&folder, "-q report")).says("report.html").stderr, "");
     expect(2, &mut iommu_lab(&folder, "-q run nothing")).says("error: ");

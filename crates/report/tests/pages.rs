@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 fn report(csv: &str) -> String {
     let summary = Summary::of(&read_csv(csv).unwrap()).unwrap();
-    render(&[Section { origin: Origin::default(), summary, published: None }]).unwrap()
+    render(&[Section { origin: Origin::default(), summary, published: None, budget_pct: Some(5.0) }]).unwrap()
 }
 
 #[test]
@@ -21,8 +21,8 @@ fn text_stays_text_in_html_and_svg() {
 fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
     let page = report(include_str!("../../../experiments/published/fast_and_safe.csv"));
     assert!(page.find("Published.").unwrap() < page.find("<svg").unwrap());
-    // Four metrics by flows, four by ring size, the fit and its residuals.
-    assert_eq!(page.matches("<svg").count(), 10);
+    // The headline's chart, four metrics by flows, four by ring size, the fit and its residuals.
+    assert_eq!(page.matches("<svg").count(), 11);
     let within = page
         .replace("xmlns=\"http://www.w3.org/2000/svg\"", "")
         .replace("href=\"#", "")
@@ -34,7 +34,7 @@ fn the_report_charts_each_sweep_once_names_its_source_and_fetches_nothing() {
 #[test]
 fn settings_that_move_together_are_one_sweep() {
     let page = report("mtu,generator.mtu,throughput_gbps\n1500,1500,10\n9000,9000,20\n");
-    assert!(page.contains("<h3>By mtu</h3>") && page.matches("<svg").count() == 1);
+    assert!(page.contains("<h3>By mtu</h3>") && page.matches("<svg").count() == 2);
 }
 
 proptest! {

@@ -133,6 +133,7 @@ fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
         (column::CYCLES_PER_PACKET, Some(cycles_per_packet)),
         (column::CPU_PCT, Some(100.0 * mean(&|slice| slice.state.cpu_used) / f64::from(scenario.cores))),
         (column::CPU_MAX_CORE_PCT, Some(100.0 * mean(&|slice| slice.state.busiest_core))),
+        (column::CPU_BUSY_CORES, Some(mean(&|slice| slice.state.cpu_used))),
         (column::DROP_PCT, Some(100.0 * mean(&|slice| slice.state.loss.nic))),
         (column::LINK_GBPS, Some(scenario.machine.nic.link_gbps.0)),
     ];

@@ -171,8 +171,12 @@ impl Gate {
 
     /// The points alone are not enough, since two searches share few rates, and those can all be below both walls.
     fn judge_wall(&mut self, wall: &WallChange, limit_pct: f64, b_is_search: bool) {
-        let change =
-            format!("the wall{}: from {} to {}", words::at(&wall.text.name), wall.text.a, wall.text.b);
+        let change = format!(
+            "the highest rate delivered{}: from {} to {}",
+            words::at(&wall.text.name),
+            wall.text.a,
+            wall.text.b
+        );
         let Some([[delivered_in_a, _], [delivered_in_b, short_in_b]]) = wall.brackets_gbps else {
             self.unjudged.push(change + ", but it is not settled");
             return;

@@ -93,7 +93,7 @@ impl Comparison {
             ));
         }
         let others = [
-            ("The wall", self.walls.iter().map(|wall| &wall.text).collect_vec()),
+            ("The highest rate delivered", self.walls.iter().map(|wall| &wall.text).collect_vec()),
             ("Constants that differ", self.constants.iter().collect()),
             ("Testbed facts that differ", self.facts.iter().collect()),
         ];

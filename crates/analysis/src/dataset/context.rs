@@ -5,10 +5,12 @@ use iommu_lab_model::SamplingUnit;
 use iommu_lab_model::wall::DELIVERED_PCT;
 use iommu_lab_types::{Settings, Value, column};
 
+use super::Question;
 use crate::table::Table;
 
 #[derive(Debug, Clone, Default)]
 pub struct RunContext {
+    pub question: Question,
     /// The experiment's `boots`.
     pub planned_boots: Option<u32>,
     /// The experiment's `precision`.
@@ -43,6 +45,11 @@ impl RunContext {
         let if_true = |is_true: bool| is_true.then_some(Value::Bool(true));
         let cells = [
             (column::RUN_FACTORS, Some(Value::Text(key.join(" ")))),
+            (column::RUN_METRIC, self.question.metric.as_ref().map(Value::text)),
+            (
+                column::RUN_BASELINE,
+                self.question.baseline.as_ref().map(|(key, value)| Value::Text(format!("{key}={value}"))),
+            ),
             (column::RUN_BOOTS, self.planned_boots.map(Value::from)),
             (column::RUN_PRECISION_PCT, self.precision_pct.map(Value::Float)),
             (column::RUN_SEARCH_DELIVERED_PCT, search_pct.map(Value::Float)),
@@ -59,7 +66,13 @@ impl RunContext {
         let number = |name: &str| first(name)?.as_f64();
         let is_true = |name: &str| first(name) == Some(Value::Bool(true));
         let search_pct = number(column::RUN_SEARCH_DELIVERED_PCT);
+        let text = |name: &str| table.distinct_texts(name).next();
+        let baseline = text(column::RUN_BASELINE).and_then(|cell| cell.split_once('='));
         Self {
+            question: Question {
+                metric: text(column::RUN_METRIC).map(String::from),
+                baseline: baseline.map(|(key, value)| (key.to_owned(), value.to_owned())),
+            },
             planned_boots: first(column::RUN_BOOTS).and_then(|boots| boots.as_u32()),
             precision_pct: number(column::RUN_PRECISION_PCT),
             is_search: search_pct.is_some(),

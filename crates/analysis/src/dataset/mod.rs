@@ -2,6 +2,7 @@
 
 mod builder;
 mod context;
+mod question;
 mod traces;
 
 use std::sync::Arc;
@@ -12,12 +13,25 @@ use itertools::{Itertools, chain};
 
 use crate::input::is_run_counter;
 use crate::table::Table;
-use crate::{CsvWriter, Result};
+use crate::{DataColumn, DataTable, Result};
 pub use builder::DatasetBuilder;
 pub use context::RunContext;
+pub use question::Question;
 pub use traces::Traces;
 
 const MAX_REFERENCES: usize = 20;
+/// The facts that say most about a machine, each with the words before and after it.
+const MACHINE_FACTS: [(&str, &str, &str); 9] = [
+    ("machine", "sim:", ""),
+    ("cpu.cores", "", " CPUs"),
+    ("nic.link_gbps", "", " Gbps"),
+    ("nic.driver", "driver ", ""),
+    ("hostname", "", ""),
+    ("cpu", "", ""),
+    ("disk_model", "disk ", ""),
+    ("driver", "driver ", ""),
+    ("kernel", "Linux ", ""),
+];
 /// The setting that tells rows apart when nothing else does.
 const ROW_NUMBER: &str = "row";
 
@@ -53,6 +67,19 @@ pub struct Origin {
     pub facts: IndexMap<String, Facts>,
     /// The command that repeats the run. It is empty for a CSV.
     pub command: String,
+    /// The `--where` that the points were chosen by. It is empty if all are shown.
+    pub narrowed_to: String,
+}
+
+impl Origin {
+    /// Names the DUT or the simulated machine in one line. It is empty for a CSV.
+    pub fn machine(&self) -> String {
+        let Some(facts) = self.facts.values().next() else { return String::new() };
+        let parts = MACHINE_FACTS
+            .iter()
+            .filter_map(|(name, before, after)| Some(format!("{before}{}{after}", facts.get(*name)?)));
+        { parts }.join(", ")
+    }
 }
 
 impl Dataset {
@@ -93,17 +120,22 @@ impl Dataset {
         if references.is_empty() { references } else { format!("Taken from: {references}.") }
     }
 
-    /// Returns the content of `trials.csv`.
-    pub fn to_csv(&self) -> Result<Vec<u8>> {
+    /// Keeps only these rows.
+    pub(crate) fn keep_rows(&mut self, rows: &[usize]) -> Result<()> {
+        self.table = self.table.take(rows)?;
+        self.traces = rows.iter().filter_map(|row| self.traces.get(*row).cloned()).collect();
+        Ok(())
+    }
+
+    /// Returns the table of `trials.csv`.
+    pub fn data(&self) -> DataTable<'_> {
         let outcome = [column::SOURCE, column::STATUS, column::REASON].map(String::from);
-        let names = chain!(&self.settings, &outcome, &self.metrics, &self.details).collect_vec();
-        let columns = names.iter().map(|name| self.table.column(name)).collect_vec();
-        let of_the_run = self.context.cells(&self.key);
-        let mut csv = CsvWriter::new(chain!(names.iter().copied(), of_the_run.keys()))?;
-        for row in 0..self.table.height() {
-            let own = columns.iter().map(|cells| cells.value(row));
-            csv.write_row(own.chain(of_the_run.values().cloned().map(Some)))?;
-        }
-        csv.finish()
+        let own = chain!(&self.settings, &outcome, &self.metrics, &self.details).map(|name| {
+            let cells = self.table.column(name);
+            DataColumn::new(name, move |row| cells.value(row))
+        });
+        let of_the_run =
+            self.context.cells(&self.key).into_iter().map(|(name, value)| DataColumn::constant(&name, value));
+        DataTable { height: self.table.height(), columns: own.chain(of_the_run).collect() }
     }
 }

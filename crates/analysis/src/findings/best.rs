@@ -38,7 +38,7 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
         if let Some(protection) = protection::of(best, &summary.context) {
             text += &format!(" {protection}");
         }
-        Some(Finding::with_example(text, index, &[column::THROUGHPUT_GBPS]))
+        Some(Finding::at(column::THROUGHPUT_GBPS, text, index))
     };
     group_by(&summary.sweep, &[column::IOMMU]).into_iter().filter_map(best_of).collect()
 }
@@ -73,7 +73,7 @@ fn describe_lead(best: &Point, name: &str, load: &str, others: &[&Point]) -> Str
     let caveat = if verdicts.contains(&Verdict::TooFewRuns) {
         " There are too few runs to tell its lead from noise.".into()
     } else if ties > 0 {
-        format!(" {} cannot be told from it.", count(ties, "other"))
+        format!(" {} {} within noise.", count(ties, "other"), if ties == 1 { "is" } else { "are" })
     } else {
         String::new()
     };

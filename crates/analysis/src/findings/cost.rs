@@ -1,63 +1,127 @@
-//! What each mode loses against its baseline.
+//! The whole cost of each mode or setting: in throughput, in CPU at equal work, in tail latency and in misses.
 
-use std::collections::HashMap;
-
-use iommu_lab_model::{Difference, Verdict};
 use iommu_lab_types::{Source, column};
 use itertools::{Itertools, chain};
 
-use super::{
-    Finding, MAX_ON_A_TOPIC, MODE, describe_throughput, gbps, group_by, is_limited_from_outside, sentence,
-};
-use crate::summary::{Sweep, Wall};
-use crate::words::{at, figure, signed, tenths, within};
-use crate::{Point, Summary};
+use super::contrast::Contrast;
+use super::effect::Effect;
+use super::{Finding, IOMMU_COUNTS, levels, over_time, walls};
+use crate::summary::Sweep;
+use crate::words::noun;
+use crate::{Result, Summary};
 
-const DROP: &str = column::THROUGHPUT_DROP_PCT;
-/// A smaller drop may be small only because something else sets both throughputs.
-pub(super) const SLIGHT_PCT: f64 = 3.0;
-/// A smaller drop is printed as 0.0.
-const INVISIBLE_PCT: f64 = 0.05;
-const CHARTED_BY: [&str; 2] = [DROP, column::THROUGHPUT_GBPS];
-/// The first of these that the points have is reported.
-const LATENCIES: [(&str, &str); 2] =
-    [("99th percentile of latency", column::LATENCY_P99_US), ("median latency", column::LATENCY_P50_US)];
-const TOO_FEW_RUNS: &str = ", with too few runs for an interval";
+/// For each kind of cost, the metrics that can show it. The first that the points have is taken.
+pub(super) const WORK: [&str; 3] = [column::REQUESTS_PER_S, column::THROUGHPUT_GBPS, column::PACKETS_PER_S];
+pub(super) const CPU: [&str; 3] =
+    [column::CPU_PER_REQUEST_US, column::CPU_CORES_PER_100_GBPS, column::CPU_PCT_PER_100_GBPS];
+pub(super) const TAIL_LATENCY: [&str; 2] = [column::LATENCY_P99_US, column::LATENCY_P999_US];
+const OTHER_LATENCY: [&str; 2] = [column::LATENCY_P50_US, column::LATENCY_MEAN_US];
 
-pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
-    let sweep = &summary.sweep;
-    if summary.context.is_search {
-        let findings = by_walls(summary);
-        if !findings.is_empty() {
-            return findings;
-        }
+pub(super) struct Costs<'a> {
+    pub summary: &'a Summary,
+    /// Each mode against no translation.
+    pub modes: Contrast<'a>,
+    /// The points against the baseline that the experiment or the user chose.
+    pub chosen: Option<Contrast<'a>>,
+    /// The part of `modes` at that baseline, or all of it if none is chosen.
+    pub modes_at_baseline: Contrast<'a>,
+}
+
+pub(super) fn first_of(sweep: &Sweep, metrics: &[&'static str]) -> Option<&'static str> {
+    // Beside bulk flows, the requests are only a probe, and the flows are the work.
+    let is_probe = |metric: &str| {
+        metric == column::REQUESTS_PER_S
+            && sweep
+                .ok_points()
+                .any(|(_, point)| point.number(column::BULK_FLOWS).is_some_and(|flows| flows > 0.0))
+    };
+    metrics.iter().copied().find(|metric| sweep.has_metric(metric) && !is_probe(metric))
+}
+
+impl<'a> Costs<'a> {
+    pub fn of(summary: &'a Summary) -> Result<Self> {
+        let modes = Contrast::of_modes(&summary.sweep)?;
+        let chosen = Contrast::of_question(summary)?;
+        let modes_at_baseline =
+            chosen.as_ref().map_or_else(|| modes.clone(), |chosen| modes.at_baselines_of(chosen));
+        Ok(Self { summary, modes, chosen, modes_at_baseline })
     }
-    let mode_settings = chain!(MODE, summary.baseline_key.as_deref()).collect_vec();
-    let all_pairs = sweep.ok_points().filter_map(|(index, point)| Pair::of(sweep, index, point)).count();
-    let mut on_throughput = Vec::new();
-    let mut on_latency = Vec::new();
-    for (mode, points) in group_by(sweep, &mode_settings) {
-        let pairs = points.into_iter().filter_map(|(index, point)| Pair::of(sweep, index, point)).collect();
-        let cost = ModeCost { sweep, mode, mode_settings: &mode_settings, pairs, all_pairs };
-        on_throughput.extend(cost.of_throughput());
-        on_latency.extend(cost.of_latency());
+
+    pub fn main(&self) -> &Contrast<'a> {
+        self.chosen.as_ref().unwrap_or(&self.modes)
     }
-    if on_throughput.is_empty() {
-        return without_baseline(sweep);
+
+    /// Returns the main metric, and then one for each other kind of cost.
+    fn metrics(&self) -> Vec<&'a str> {
+        let latency = [TAIL_LATENCY, OTHER_LATENCY].concat();
+        let main = self.summary.main_metric();
+        let kinds = [&WORK[..], &CPU, &latency, &IOMMU_COUNTS];
+        // The tail is a cost of its own beside the median, but two measures of work say the same.
+        let others = kinds.into_iter().filter(|kind| *kind == latency || !kind.contains(&main));
+        chain!([main], others.filter_map(|kind| first_of(&self.summary.sweep, kind))).unique().collect()
     }
-    if on_throughput.len() > MAX_ON_A_TOPIC {
-        // Where some must go unsaid, it is the smallest.
-        let size = |finding: &Finding| {
-            finding
-                .example
-                .as_ref()
-                .and_then(|example| sweep.points[example.point].median(DROP))
-                .unwrap_or_default()
-                .abs()
+
+    /// Returns the effect on a metric if it is beyond noise: of what was asked about, or else of the modes.
+    pub fn clear_effect<'s>(&'s self, metric: &'s str) -> Option<Effect<'s>> {
+        let mut effects = [self.main(), &self.modes_at_baseline]
+            .into_iter()
+            .filter_map(|contrast| Effect::of(contrast, metric));
+        effects.find(Effect::stands_out)
+    }
+
+    /// Returns a finding on the main metric, and one on each other that differs beyond noise. Where `headline` has said
+    /// one already, its detail takes its place.
+    pub fn of_each_metric(&self, headline: &str) -> Vec<Finding> {
+        let Summary { sweep, context, .. } = self.summary;
+        let main = self.summary.main_metric();
+        let candidates = |metric: &str| -> Vec<Finding> {
+            let levels = || chain!(levels::finding(sweep, metric), levels::highest(sweep, metric));
+            if context.question.is_over_time()
+                && let Some(course) = over_time::finding(sweep, metric)
+            {
+                return chain!([course], levels()).collect();
+            }
+            match (Effect::of(self.main(), metric), self.clear_effect(metric)) {
+                _ if metric == column::THROUGHPUT_GBPS && context.is_search => walls::shifts(self),
+                (Some(effect), _) if metric == main => effect.details(),
+                (_, Some(effect)) => chain!([effect.overview()], effect.details()).collect(),
+                _ if IOMMU_COUNTS.contains(&metric) => levels().collect(),
+                // Across offered rates, the throughput only follows the rate.
+                _ if metric == main && !walls::are_asked_about(self.summary) => levels().collect(),
+                _ => Vec::new(),
+            }
         };
-        on_throughput.sort_by(|a, b| size(b).total_cmp(&size(a)));
+        // The headline may have left out the baseline, and begun the rest with a capital.
+        let headline = headline.to_lowercase();
+        let is_new = |finding: &Finding| {
+            let clause =
+                finding.text.split_once(&noun(&finding.metric)).map_or(&*finding.text, |(_, rest)| rest);
+            !headline.contains(&clause.to_lowercase())
+        };
+        let finding = |metric| candidates(metric).into_iter().find(is_new);
+        let mut findings = self.metrics().into_iter().filter_map(finding).collect_vec();
+        if self.main().arms.is_empty() && !context.question.is_over_time() && !context.is_search {
+            findings.push(why_no_cost_is_known(sweep));
+        }
+        findings
     }
-    chain!(on_throughput, on_latency).collect()
+
+    /// Returns the findings on each mode and each chosen value, with their intervals.
+    pub fn of_each_arm(&self) -> Vec<Finding> {
+        let main = self.summary.main_metric();
+        let mut findings = walls::shifts(self);
+        // A search tries other rates for each mode, so few of its points have a twin.
+        let is_compared =
+            |metric: &&str| !self.summary.context.is_search || *metric != column::THROUGHPUT_GBPS;
+        for metric in self.metrics().into_iter().filter(is_compared) {
+            let effects =
+                chain!(&self.chosen, [&self.modes]).filter_map(|contrast| Effect::of(contrast, metric));
+            let is_told =
+                |effect: &Effect<'_>| metric == main || WORK.contains(&metric) || effect.stands_out();
+            findings.extend(effects.filter(is_told).flat_map(|effect| effect.details()));
+        }
+        findings
+    }
 }
 
 /// Says what keeps a point without translation from being the baseline that it seems.
@@ -68,212 +132,21 @@ pub(super) fn baseline_caveats(Summary { sweep, context, .. }: &Summary) -> Vec<
         return caveats;
     }
     if context.hypervisor.is_some() {
-        caveats.push(Finding::plain("The hypervisor still translates the device's DMA with iommu=off or passthrough, so these figures show only what the guest's virtual IOMMU adds, and not the whole cost of translation."));
+        caveats.push(Finding::plain(column::THROUGHPUT_GBPS, "The hypervisor still translates the device's DMA with iommu=off or passthrough, so these figures show only what the guest's virtual IOMMU adds, and not the whole cost of translation."));
     }
     if context.has_bounce_buffers {
-        caveats.push(Finding::plain("The DUT copies DMA through bounce buffers (swiotlb). That slows the baseline too, and can hide what the IOMMU costs."));
+        caveats.push(Finding::plain(column::THROUGHPUT_GBPS, "The DUT copies DMA through bounce buffers (swiotlb). That slows the baseline too, and can hide what the IOMMU costs."));
     }
     caveats
 }
 
-/// A search tries other rates for each mode, so a mode's cost is how far its wall moves.
-fn by_walls(Summary { sweep, walls, .. }: &Summary) -> Vec<Finding> {
-    let settled = walls.iter().filter(|wall| wall.is_settled);
-    let wall_of_point: HashMap<usize, &Wall> =
-        settled.clone().flat_map(|wall| wall.points.iter().map(move |index| (*index, wall))).collect();
-    let finding = |wall: &Wall| {
-        let mut points = wall.points.iter().map(|index| &sweep.points[*index]);
-        let point = points.find(|point| !point.is_baseline && point.baseline.is_some())?;
-        let baseline_wall = wall_of_point.get(&point.baseline?)?;
-        let clause = format!(
-            "the wall is at {}, against {} with {}: {}.",
-            wall.describe_bracket(),
-            baseline_wall.describe_bracket(),
-            point.baseline_name.as_ref()?,
-            describe_shift(wall, baseline_wall)
-        );
-        let metrics = [column::WALL_GBPS, column::THROUGHPUT_GBPS];
-        Some(Finding::with_example(sentence(&wall.label, &clause), wall.nearest_point()?, &metrics))
-    };
-    settled.filter_map(finding).collect()
-}
-
-/// Says how far a wall lies from its baseline's. Where either lies beyond the rates tried, only a bound is known.
-fn describe_shift(wall: &Wall, baseline: &Wall) -> String {
-    let lower_pct = |own: f64, theirs: f64| 100.0 * (1.0 - own / theirs);
-    match (wall.bracket_gbps(), baseline.bracket_gbps()) {
-        ([Some(own), Some(_)], [Some(theirs), Some(_)]) if own == theirs => {
-            "the same, to the search's step".into()
-        }
-        ([Some(own), Some(_)], [Some(theirs), Some(_)]) => {
-            format!(
-                "about {:.0}% {}",
-                lower_pct(own, theirs).abs(),
-                if own < theirs { "lower" } else { "higher" }
-            )
-        }
-        ([_, Some(own)], [Some(theirs), _]) if own < theirs => {
-            format!("at least {:.0}% lower", lower_pct(own, theirs).floor())
-        }
-        ([Some(own), _], [_, Some(theirs)]) if own > theirs => {
-            format!("at least {:.0}% higher", (-lower_pct(own, theirs)).floor())
-        }
-        _ => "these rates cannot show the cost, so search a wider range".into(),
-    }
-}
-
-/// A point beside its baseline.
-struct Pair<'a> {
-    /// The index of `point` in the sweep.
-    index: usize,
-    point: &'a Point,
-    baseline: &'a Point,
-}
-
-impl<'a> Pair<'a> {
-    fn of(sweep: &'a Sweep, index: usize, point: &'a Point) -> Option<Self> {
-        if point.is_baseline {
-            return None;
-        }
-        Some(Self { index, point, baseline: &sweep.points[point.baseline?] })
-    }
-
-    fn drop_pct(&self) -> f64 {
-        self.point.median(DROP).unwrap_or_default()
-    }
-}
-
-/// The points of one mode, beside their baselines.
-struct ModeCost<'a> {
-    sweep: &'a Sweep,
-    mode: String,
-    /// The settings that `mode` names.
-    mode_settings: &'a [&'a str],
-    pairs: Vec<Pair<'a>>,
-    /// The number of pairs in all modes. The largest change among so many is likelier to be noise.
-    all_pairs: usize,
-}
-
-impl ModeCost<'_> {
-    /// Returns ` at mtu=1500`, with the settings that the mode does not name.
-    fn at(&self, pair: &Pair<'_>) -> String {
-        at(&self.sweep.label_without(pair.point, self.mode_settings))
-    }
-
-    /// Whether no drop stands out from the noise, when each is judged as one of `tests`.
-    fn is_all_noise(&self, tests: usize) -> bool {
-        let mut drops = self.pairs.iter().filter_map(|pair| pair.point.estimate(DROP));
-        drops.all(|drop| Difference::among(drop, tests).verdict == Verdict::NoClearChange)
-    }
-
-    fn of_throughput(&self) -> Option<Finding> {
-        let (least, most) =
-            self.pairs.iter().minmax_by(|a, b| a.drop_pct().total_cmp(&b.drop_pct())).into_option()?;
-        let furthest = if -least.drop_pct() > most.drop_pct() { least } else { most };
-        let other_end = if furthest.drop_pct() < 0.0 { most } else { least };
-        let extreme = self.describe_drop(furthest)?;
-        let is_noise = self.is_all_noise(1);
-        let clause = if is_noise && furthest.drop_pct().abs() < INVISIBLE_PCT {
-            format!("throughput is the same as with {}.", furthest.point.baseline_name.as_ref()?)
-        } else if is_noise {
-            format!("no change in throughput stands out from the noise. The furthest is {extreme}.")
-        } else if self.pairs.len() == 1 {
-            format!("throughput is {extreme}.")
-        } else {
-            let other = match other_end.drop_pct() {
-                pct if pct.abs() < INVISIBLE_PCT => "the same".into(),
-                pct => format!("{}% {}", tenths(pct.abs()), if pct < 0.0 { "above" } else { "below" }),
-            };
-            format!("throughput is up to {extreme}. At the other end it is {other}{}.", self.at(other_end))
-        };
-        let caveat = if !is_noise && self.is_all_noise(self.all_pairs) {
-            " Among this many points, that could be noise."
-        } else if is_noise || furthest.drop_pct().abs() < SLIGHT_PCT {
-            self.why_a_cost_may_be_hidden()
-        } else {
-            ""
-        };
-        Some(Finding::with_example(sentence(&self.mode, &(clause + caveat)), furthest.index, &CHARTED_BY))
-    }
-
-    /// Returns `12.0% below iommu=off at mtu=1500: 88.00 against 100.0 Gbps`.
-    fn describe_drop(&self, pair: &Pair<'_>) -> Option<String> {
-        let drop = pair.point.spread(DROP)?;
-        // A gain reads better as one than as a negative loss.
-        let is_gain = drop.median < 0.0;
-        let interval = drop.interval.map(|[low, high]| if is_gain { [-high, -low] } else { [low, high] });
-        Some(format!(
-            "{}% {} {}{}{}: {} against {} Gbps{}",
-            tenths(drop.median.abs()),
-            if is_gain { "above" } else { "below" },
-            pair.point.baseline_name.as_ref()?,
-            within(interval, tenths),
-            self.at(pair),
-            figure(gbps(pair.point)),
-            figure(gbps(pair.baseline)),
-            if interval.is_none() && !pair.point.is_published() { TOO_FEW_RUNS } else { "" },
-        ))
-    }
-
-    /// Equal throughputs say little where something else sets both.
-    fn why_a_cost_may_be_hidden(&self) -> &'static str {
-        if self.pairs.iter().any(|pair| pair.point.is_flagged(column::TOOL_LIMITED)) {
-            " The traffic tool was at its own limit, so this does not show that the IOMMU is free."
-        } else if self.pairs.iter().all(|pair| is_limited_from_outside(pair.point)) {
-            " The link or the sender sets these rates, so a faster one could show a cost."
-        } else {
-            ""
-        }
-    }
-
-    fn of_latency(&self) -> Option<Finding> {
-        LATENCIES.into_iter().find_map(|(name, metric)| self.worst_latency(name, metric))
-    }
-
-    fn worst_latency(&self, name: &str, metric: &'static str) -> Option<Finding> {
-        let changes =
-            self.pairs.iter().filter_map(|pair| Some((pair, pair.point.change_from(pair.baseline, metric)?)));
-        let (pair, change) = changes.max_by(|a, b| a.1.value.total_cmp(&b.1.value))?;
-        let caveat = match Difference::among(change, self.all_pairs).verdict {
-            Verdict::NoClearChange => ", which could be noise",
-            Verdict::TooFewRuns if !pair.point.is_published() => TOO_FEW_RUNS,
-            _ => "",
-        };
-        let clause = format!(
-            "the {name} is {}{} µs against {} with {}{}: {}%{}{caveat}.",
-            if self.pairs.len() > 1 { "at worst " } else { "" },
-            figure(pair.point.median(metric)?),
-            figure(pair.baseline.median(metric)?),
-            pair.point.baseline_name.as_ref()?,
-            self.at(pair),
-            signed(change.value),
-            within(change.interval().map(|[low, high]| [low.max(-100.0), high]), tenths),
-        );
-        Some(Finding::with_example(sentence(&self.mode, &clause), pair.index, &[metric]))
-    }
-}
-
-/// Gives the range of throughput, and says why no cost can be stated.
-fn without_baseline(sweep: &Sweep) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let points = sweep.ok_points().filter(|(_, point)| point.has_metric(column::THROUGHPUT_GBPS));
-    if let Some((slowest, fastest)) = points.minmax_by(|a, b| gbps(a.1).total_cmp(&gbps(b.1))).into_option() {
-        let [low, high] = [slowest.1, fastest.1]
-            .map(|point| describe_throughput(point) + &at(&point.describe(&sweep.varying)));
-        let text = if slowest.0 == fastest.0 {
-            format!("Throughput is {high}.")
-        } else {
-            format!("Throughput runs from {low} to {high}.")
-        };
-        findings.push(Finding::with_example(text, fastest.0, &CHARTED_BY));
-    }
+fn why_no_cost_is_known(sweep: &Sweep) -> Finding {
     let has_both_kinds = sweep.ok_points().any(|(_, point)| point.is_untranslated())
         && sweep.ok_points().any(|(_, point)| point.translates());
     let cause = if has_both_kinds {
-        "no point has a twin without translation that is otherwise the same"
+        "no point was also run with the IOMMU off or in passthrough, and otherwise the same"
     } else {
         "that takes the same points with and without translation, as `--set iommu=off,lazy,strict` gives"
     };
-    findings.push(Finding::plain(format!("This does not show what the IOMMU costs: {cause}.")));
-    findings
+    Finding::plain(column::THROUGHPUT_DROP_PCT, format!("This does not show what the IOMMU costs: {cause}."))
 }

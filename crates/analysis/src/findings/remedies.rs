@@ -4,10 +4,9 @@ use iommu_lab_model::{Difference, Verdict};
 use iommu_lab_types::{Direction, IommuMode, RxMapping, Value, column};
 use itertools::Itertools;
 
-use super::cost::SLIGHT_PCT;
-use super::{Finding, MODE, group_by, sentence};
+use super::contrast::{Arm, Contrast, Pair};
+use super::{Finding, SLIGHT_PCT, sentence};
 use crate::Point;
-use crate::summary::Sweep;
 
 /// A driver that keeps its pages mapped stays below this, acknowledgements included. One that maps each
 /// page for one use needs over 0.3 even at an MTU of 1500.
@@ -16,26 +15,32 @@ const KEPT_PAGES: &str = "the driver keeps its receive pages mapped, so strict m
 const HINT: &str = "the kernel's invalidations carry the hint that preserves VT-d's page-table caches, which is one of the three remedies of Fast & Safe";
 
 /// Returns a finding for each mode that differs little from its baseline, where either has a remedy.
-pub(super) fn findings(sweep: &Sweep) -> Vec<Finding> {
-    let finding = |(mode, points): (String, Vec<(usize, &Point)>)| {
-        let pairs = points.iter().filter(|(_, point)| !point.is_baseline && shows_no_effect(point));
-        let (index, remedies) = pairs
-            .filter_map(|(index, point)| Some((*index, [*point, &sweep.points[point.baseline?]])))
-            .map(|(index, pair)| (index, pair.into_iter().flat_map(remedies_of).unique().collect_vec()))
+pub(super) fn findings(contrast: &Contrast<'_>) -> Vec<Finding> {
+    let finding = |arm: &Arm<'_>| {
+        let (index, remedies) = arm
+            .pairs
+            .iter()
+            .filter(|pair| shows_no_effect(pair))
+            .map(|pair| {
+                (
+                    pair.index,
+                    [pair.point, pair.baseline].into_iter().flat_map(remedies_of).unique().collect_vec(),
+                )
+            })
             .max_by_key(|(_, remedies)| remedies.len())
             .filter(|(_, remedies)| !remedies.is_empty())?;
         let clause = format!(
             "the effect is small or absent, and this kernel already has a remedy: {}. The papers measured kernels without it, so this run neither repeats nor refutes their losses.",
             remedies.join(", and ")
         );
-        Some(Finding::with_example(sentence(&mode, &clause), index, &[column::THROUGHPUT_DROP_PCT]))
+        Some(Finding::at(column::THROUGHPUT_GBPS, sentence(&arm.name, &clause), index))
     };
-    group_by(sweep, &MODE).into_iter().filter_map(finding).collect()
+    contrast.arms.iter().filter_map(finding).collect()
 }
 
-fn shows_no_effect(point: &Point) -> bool {
-    point.estimate(column::THROUGHPUT_DROP_PCT).is_some_and(|drop| {
-        drop.value.abs() < SLIGHT_PCT || Difference::among(drop, 1).verdict == Verdict::NoClearChange
+fn shows_no_effect(pair: &Pair<'_>) -> bool {
+    pair.point.change_from(pair.baseline, column::THROUGHPUT_GBPS).is_some_and(|change| {
+        change.value.abs() < SLIGHT_PCT || Difference::among(change, 1).verdict == Verdict::NoClearChange
     })
 }
 

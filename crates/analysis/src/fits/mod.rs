@@ -3,8 +3,8 @@
 pub mod text;
 
 use indexmap::IndexMap;
-use iommu_lab_model::{Candidate, CpuFit, Estimate, Excluded, Fit, FitError, Request, fit_cpu};
-use iommu_lab_types::{PAGE_BYTES, Settings, column};
+use iommu_lab_model::{Candidate, CpuFit, Excluded, Fit, FitError, Request, fit_cpu};
+use iommu_lab_types::{PAGE_BYTES, Settings, Source, column};
 use itertools::{Itertools, chain};
 
 use crate::summary::{candidate, filter};
@@ -65,8 +65,12 @@ pub fn fit(summary: &Summary, selection: &Selection, request: Request) -> Result
     groups.iter().map(|indices| fitter.model(indices)).collect()
 }
 
-/// Returns the models that a report shows: Rx and Tx apart, and a refusal in place of an error.
+/// Returns the models that a report shows: Rx and Tx apart, and a refusal in place of an error. The simulator
+/// computes throughput from these same models, so a fit to its points would only give its constants back.
 pub fn for_report(summary: &Summary) -> Vec<Model> {
+    if !summary.sweep.has_results() || summary.is_all(Source::Simulated) {
+        return Vec::new();
+    }
     let mut selection = Selection::default();
     if summary.sweep.is_varying(column::DIRECTION) {
         selection.by.push(column::DIRECTION.into());
@@ -82,7 +86,7 @@ struct Fitter<'a> {
     selection: &'a Selection,
     request: Request,
     /// For each point of the sweep, its throughput without translation.
-    untranslated: Vec<Option<Estimate>>,
+    untranslated: Vec<Option<candidate::Untranslated>>,
 }
 
 impl Fitter<'_> {

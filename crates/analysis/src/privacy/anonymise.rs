@@ -99,7 +99,8 @@ impl Anonymiser {
 
     pub fn origin(&mut self, origin: &mut Origin) {
         let facts = origin.facts.values_mut().flat_map(|facts| facts.values_mut());
-        let texts = [&mut origin.title, &mut origin.description, &mut origin.command];
+        let texts =
+            [&mut origin.title, &mut origin.description, &mut origin.command, &mut origin.narrowed_to];
         for text in facts.chain(texts).chain(&mut origin.deviations) {
             *text = self.text(text);
         }
@@ -114,6 +115,9 @@ impl Anonymiser {
             }
         }
         dataset.table.replace_texts(|name| !KEPT_COLUMNS.contains(&name), |_, text| self.text(text))?;
+        if let Some((_, value)) = &mut dataset.context.question.baseline {
+            *value = self.text(value);
+        }
         for warning in &mut dataset.warnings {
             *warning = self.text(warning);
         }

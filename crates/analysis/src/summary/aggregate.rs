@@ -10,7 +10,7 @@ use itertools::{Itertools, chain};
 use rayon::prelude::*;
 
 use super::point::CompleteRuns;
-use super::{BaselineName, Limit, Point, RunName, Spread, Sweep, cpu_load};
+use super::{BaselineName, Limit, Point, RunName, Spread, Sweep, cpu_load, equal_work};
 use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
@@ -33,6 +33,8 @@ const NO_RESULT: &str = "runs gave no result";
 const MAX_OUTLIERS_NAMED: usize = 5;
 
 pub(super) fn sweep_of(dataset: &Dataset) -> Result<Sweep> {
+    let (table, metrics) = equal_work::added_to(dataset)?;
+    let dataset = &Dataset { table, metrics, ..dataset.clone() };
     let groups = group_into_points(dataset)?;
     let (mut points, table) = points_of(dataset, &groups)?;
     add_complete_runs(dataset, &groups, &mut points)?;
@@ -230,7 +232,8 @@ impl PointBuilder<'_> {
         if !ok.is_empty() {
             self.add_metrics(&mut point, ok);
         }
-        for (run, traces) in &point.traces {
+        // Where the change over time is the result, it is no cause for caution.
+        for (run, traces) in point.traces.iter().filter(|_| !dataset.context.question.is_over_time()) {
             let drifts =
                 traces.drifts().map(|(metric, pct)| format!("drift in {run}: {metric} moves {pct:+.0}%"));
             point.cautions.extend(drifts);

@@ -10,14 +10,14 @@ use iommu_lab_types::{IommuMode, Status, column};
 use itertools::Itertools;
 
 use super::{Filter, Point, Spread, Sweep};
-use crate::Result;
 use crate::table::Join;
+use crate::{Result, words};
 
 const FLAG: &str = "--baseline";
 /// A baseline that moved less data than this would make every drop infinite.
 const LEAST_GBPS: f64 = 1e-9;
 
-/// The setting that makes a point the baseline. It reads `iommu=off`.
+/// The setting that makes a point the baseline. It reads `IOMMU off` or `kernel=stock`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct BaselineName {
     key: String,
@@ -33,13 +33,13 @@ impl BaselineName {
 
     /// Returns the name as tables have it, where a mode stands alone.
     pub(super) fn to_cell(&self) -> String {
-        if self.key == column::IOMMU { self.value.clone() } else { self.to_string() }
+        if self.key == column::IOMMU { self.value.clone() } else { format!("{}={}", self.key, self.value) }
     }
 }
 
 impl fmt::Display for BaselineName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.key, self.value)
+        f.write_str(&words::setting(&self.key, &self.value))
     }
 }
 
@@ -52,6 +52,14 @@ pub(super) fn use_untranslated(sweep: &mut Sweep) -> Result<()> {
 
 /// Sets each point against its twin that passes `filter`. After an error the points are as they were.
 pub(super) fn use_chosen(sweep: &mut Sweep, filter: &Filter) -> Result<()> {
+    let twins = chosen_twins(sweep, filter)?;
+    clear(sweep);
+    set_drops(sweep, &twins, &filter.key);
+    Ok(())
+}
+
+/// Returns each point's twin that passes `filter`.
+pub(crate) fn chosen_twins(sweep: &Sweep, filter: &Filter) -> Result<Vec<Option<usize>>> {
     let key = filter.key.as_str();
     filter.check(FLAG, sweep, sweep.points.iter())?;
     if !sweep.is_varying(key) {
@@ -62,16 +70,38 @@ pub(super) fn use_chosen(sweep: &mut Sweep, filter: &Filter) -> Result<()> {
     if sweep.table.groups(&chosen, [key])?.len() > 1 {
         return Err(filter.error(FLAG, "give one value"));
     }
-    // DPDK's driver follows from the mode.
-    let free = if key == column::IOMMU { vec![key, column::DPDK_DRIVER] } else { vec![key] };
-    let twins = twins_among(sweep, chosen, &free)?;
+    let twins = twins_among(sweep, chosen, &with_followers(sweep, key)?)?;
     if !twins.iter().enumerate().any(|(index, twin)| twin.is_some_and(|twin| twin != index)) {
-        let problem = "no other point differs from a point with a result at that value in this alone";
+        let problem =
+            "no point with a result at that value has another that differs from it in this setting alone";
         return Err(filter.error(FLAG, problem));
     }
-    clear(sweep);
-    set_drops(sweep, &twins, key);
-    Ok(())
+    Ok(twins)
+}
+
+/// Returns `key`, and each setting that only changes along with it, as the generator's MTU does with the DUT's.
+pub(crate) fn with_followers<'a>(sweep: &'a Sweep, key: &'a str) -> Result<Vec<&'a str>> {
+    // DPDK's driver follows from the mode, although several modes can share one.
+    let mut names = if key == column::IOMMU { vec![key, column::DPDK_DRIVER] } else { vec![key] };
+    let values = sweep.count_combinations(&[key])?;
+    for other in sweep.varying_without(&names) {
+        if sweep.count_combinations(&[other])? == values && sweep.count_combinations(&[key, other])? == values
+        {
+            names.push(other);
+        }
+    }
+    Ok(names)
+}
+
+/// Returns each point's twin without translation. The kernel's IOMMU code does not run there, so another kernel's will do.
+pub(crate) fn untranslated_twins_of_any_kernel(sweep: &Sweep) -> Result<Vec<Option<usize>>> {
+    let mut twins = untranslated_twins(sweep, &[])?;
+    if sweep.is_varying(column::KERNEL) {
+        for (twin, of_any_kernel) in twins.iter_mut().zip(untranslated_twins(sweep, &[column::KERNEL])?) {
+            *twin = twin.or(of_any_kernel);
+        }
+    }
+    Ok(twins)
 }
 
 pub(super) fn clear(sweep: &mut Sweep) {
@@ -84,7 +114,7 @@ pub(super) fn clear(sweep: &mut Sweep) {
 }
 
 /// Returns each point's twin with `iommu=off`, or else with `passthrough`. They may also differ in `ignored`.
-pub(super) fn untranslated_twins(sweep: &Sweep, ignored: &[&str]) -> Result<Vec<Option<usize>>> {
+fn untranslated_twins(sweep: &Sweep, ignored: &[&str]) -> Result<Vec<Option<usize>>> {
     // DPDK's driver follows from the mode.
     let free = [&[column::IOMMU, column::DPDK_DRIVER], ignored].concat();
     let twins_with = |mode| {

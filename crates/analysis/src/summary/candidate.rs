@@ -1,7 +1,7 @@
 //! Turns a point into the [`Candidate`] that the models take, and has them say what held it back.
 
 use iommu_lab_model::{Candidate, CpuWork, Diagnosis, Estimate};
-use iommu_lab_types::{Direction, Gbps, MIB, PAGE_BYTES, Protocol, Status, column};
+use iommu_lab_types::{Direction, Gbps, IommuMode, MIB, PAGE_BYTES, Protocol, Status, column};
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -16,18 +16,21 @@ const APPARATUS: [&str; 4] = [column::CPU, column::NIC, column::M_SOURCE, column
 /// Points that agree in these are taken to spend the same cycles on a packet.
 const CPU_MODE: [&str; 4] = [column::IOMMU, column::KERNEL, column::DIRECTION, column::WORKLOAD];
 
+/// What a point's twin without translation gives.
+#[derive(Clone, Copy)]
+pub(crate) struct Untranslated {
+    gbps: Estimate,
+    is_passthrough: bool,
+}
+
 /// Returns each point's throughput without translation, where a twin shows it.
-pub(crate) fn untranslated_throughputs(sweep: &Sweep) -> Result<Vec<Option<Estimate>>> {
-    let mut twins = baseline::untranslated_twins(sweep, &[])?;
-    if sweep.is_varying(column::KERNEL) {
-        // The kernel's IOMMU code does not run without translation, so another kernel's twin will do.
-        for (twin, of_any_kernel) in
-            twins.iter_mut().zip(baseline::untranslated_twins(sweep, &[column::KERNEL])?)
-        {
-            *twin = twin.or(of_any_kernel);
-        }
-    }
-    Ok(twins.into_iter().map(|twin| sweep.points[twin?].estimate(column::THROUGHPUT_GBPS)).collect())
+pub(crate) fn untranslated_throughputs(sweep: &Sweep) -> Result<Vec<Option<Untranslated>>> {
+    let twins = baseline::untranslated_twins_of_any_kernel(sweep)?;
+    let of_twin = |twin: &Point| {
+        let is_passthrough = twin.iommu() == Some(IommuMode::Passthrough);
+        Some(Untranslated { gbps: twin.estimate(column::THROUGHPUT_GBPS)?, is_passthrough })
+    };
+    Ok(twins.into_iter().map(|twin| of_twin(&sweep.points[twin?])).collect())
 }
 
 pub(super) fn diagnose(sweep: &mut Sweep, context: &RunContext) -> Result<()> {
@@ -51,13 +54,14 @@ pub(super) fn diagnose(sweep: &mut Sweep, context: &RunContext) -> Result<()> {
 /// Returns the point without a label. `page_bytes` are the bytes that M is to be counted per.
 pub(crate) fn candidate(
     point: &Point,
-    untranslated: Option<Estimate>,
+    untranslated: Option<Untranslated>,
     page_bytes: f64,
     context: &RunContext,
 ) -> Candidate {
     let misses_from_mib = || Some(point.median(column::MISSES_PER_MIB)? * page_bytes / MIB);
     let runs = |metric| point.repeats(metric).cloned().unwrap_or_default();
-    let change = untranslated.and_then(|twin| point.estimate(column::THROUGHPUT_GBPS)?.change_from(twin));
+    let change =
+        untranslated.and_then(|twin| point.estimate(column::THROUGHPUT_GBPS)?.change_from(twin.gbps));
     let [dut, generator] = cpu_load::of_both_hosts(point);
     Candidate {
         label: String::new(),
@@ -78,7 +82,8 @@ pub(crate) fn candidate(
         offered: rate(point, column::OFFERED_GBPS).or(rate(point, column::RATE_GBPS)),
         requested: point.requested_rate(),
         sent: rate(point, column::OFFERED_GBPS),
-        untranslated: untranslated.map(|twin| Gbps(twin.value)),
+        untranslated: untranslated.map(|twin| Gbps(twin.gbps.value)),
+        twin_is_passthrough: untranslated.is_some_and(|twin| twin.is_passthrough),
         change_from_twin: change,
         bottleneck: if let Limit::One(stated) = point.stated_limit { Some(stated) } else { None },
         has_foreign_load: point.is_flagged(column::FOREIGN_LOAD),

@@ -3,8 +3,8 @@
 use iommu_lab_types::{Value, column, did_you_mean};
 use itertools::Itertools;
 
-use super::{Point, Sweep};
-use crate::{AnalysisError, Result};
+use super::{Point, Summary, Sweep};
+use crate::{AnalysisError, Dataset, Result};
 
 const MAX_VALUES_LISTED: usize = 30;
 
@@ -18,6 +18,23 @@ pub struct Filter {
 impl Filter {
     pub fn new(key: &str, wanted: &str) -> Self {
         Self { key: key.to_owned(), wanted: wanted.to_owned() }
+    }
+
+    /// Keeps the rows of `dataset` that pass. `summary` is that dataset's, and no longer matches it afterwards.
+    pub fn narrow(&self, dataset: &mut Dataset, summary: &Summary) -> Result<()> {
+        let sweep = &summary.sweep;
+        self.check("--where", sweep, sweep.points.iter())?;
+        let table = &dataset.table;
+        let rows = table.filter(&table.all_rows(), &self.key, |value| is_among(value, &self.wanted))?;
+        dataset.keep_rows(&rows)
+    }
+
+    /// Like [`Self::narrow`], for a paper's points: one that does not state the setting stays.
+    pub fn narrow_where_stated(&self, dataset: &mut Dataset) -> Result<()> {
+        let table = &dataset.table;
+        let rows = table
+            .filter(&table.all_rows(), &self.key, |value| value.is_none() || is_among(value, &self.wanted))?;
+        dataset.keep_rows(&rows)
     }
 
     pub(crate) fn is_list(&self) -> bool {

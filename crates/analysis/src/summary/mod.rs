@@ -4,26 +4,28 @@
 //! offered rates stop being delivered. [`tables`] and [`caveats`] put a summary into words.
 
 mod aggregate;
-mod baseline;
+pub(crate) mod baseline;
 pub(crate) mod candidate;
 pub mod caveats;
 mod cpu_load;
-mod csv;
+mod data;
+mod equal_work;
 pub(crate) mod filter;
 mod point;
 mod sweep;
 pub mod tables;
 mod wall;
 
-use iommu_lab_types::column;
+use iommu_lab_types::{Source, column, did_you_mean};
+use itertools::Itertools;
 
-use crate::{Dataset, Result, RunContext};
+use crate::{AnalysisError, Dataset, Result, RunContext};
 pub use baseline::BaselineName;
-pub use csv::to_csv;
+pub use data::data;
 pub use filter::Filter;
 pub use point::{Limit, Point, RunName, Spread};
 pub use sweep::Sweep;
-pub use wall::{OfferedRate, Wall};
+pub use wall::{Ceiling, OfferedRate, Wall};
 
 #[derive(Debug, Clone, Default)]
 pub struct Summary {
@@ -31,8 +33,8 @@ pub struct Summary {
     pub walls: Vec<Wall>,
     pub context: RunContext,
     pub warnings: Vec<String>,
-    /// The setting that `--baseline` chose in place of `iommu`.
-    pub(crate) baseline_key: Option<String>,
+    /// Whether the slowdowns are against the points that `--baseline` chose.
+    pub(crate) has_chosen_baseline: bool,
 }
 
 impl Summary {
@@ -43,19 +45,74 @@ impl Summary {
         candidate::diagnose(&mut sweep, &context)?;
         caveats::note_missed_precision(&mut sweep, &context);
         let walls = wall::find(&sweep, &context)?;
-        Ok(Self { sweep, walls, context, warnings: dataset.warnings.clone(), baseline_key: None })
+        Ok(Self { sweep, walls, context, warnings: dataset.warnings.clone(), has_chosen_baseline: false })
     }
 
     /// Sets each point against the one that has `key=value` and is otherwise the same.
     pub fn set_baseline(&mut self, key: &str, value: &str) -> Result<()> {
-        baseline::use_chosen(&mut self.sweep, &Filter::new(key, value))?;
-        self.baseline_key = Some(key.to_owned());
+        // The start of a trial is no other point, so the slowdowns stay as they are.
+        let is_the_start = key == column::TIME_S && value == "0" && !self.sweep.is_varying(key);
+        if !is_the_start {
+            baseline::use_chosen(&mut self.sweep, &Filter::new(key, value))?;
+            self.has_chosen_baseline = true;
+        }
+        self.context.question.baseline = Some((key.to_owned(), value.to_owned()));
+        Ok(())
+    }
+
+    /// Makes the findings lead with this metric.
+    pub fn set_metric(&mut self, metric: &str) -> Result<()> {
+        let mut known = self
+            .sweep
+            .metrics
+            .iter()
+            .map(String::as_str)
+            .filter(|name| self.sweep.has_metric(name))
+            .collect_vec();
+        if !self.walls.is_empty() {
+            known.push(column::WALL_GBPS);
+        }
+        if !known.contains(&metric) {
+            let hint = match did_you_mean(metric, &known) {
+                Some(name) => format!("did you mean `{name}`?"),
+                None => format!("the metrics here are {}", known.join(", ")),
+            };
+            return Err(AnalysisError::Input(format!(
+                "--metric {metric}: no point has such a figure; {hint}"
+            )));
+        }
+        self.context.question.metric = Some(metric.to_owned());
         Ok(())
     }
 
     /// Removes every point's baseline, and its drop in throughput with it.
     pub fn clear_baseline(&mut self) {
         baseline::clear(&mut self.sweep);
+    }
+
+    /// Returns the metric that the experiment asks about, if the points have it, or else the workload's main one.
+    pub fn main_metric(&self) -> &str {
+        let sweep = &self.sweep;
+        let all_have = |metric: &str| {
+            sweep.has_results() && sweep.ok_points().all(|(_, point)| point.has_metric(metric))
+        };
+        let is_about_latency = sweep.ok_points().all(|(_, point)| point.has_setting(column::BULK_FLOWS));
+        match self.context.question.metric.as_deref() {
+            Some(asked) if sweep.has_metric(asked) => asked,
+            _ if is_about_latency && all_have(column::LATENCY_P50_US) => column::LATENCY_P50_US,
+            _ if all_have(column::REQUESTS_PER_S) => column::REQUESTS_PER_S,
+            _ if sweep.has_metric(column::THROUGHPUT_GBPS) => column::THROUGHPUT_GBPS,
+            _ => sweep
+                .metrics
+                .iter()
+                .find(|name| sweep.has_metric(name))
+                .map_or(column::THROUGHPUT_GBPS, String::as_str),
+        }
+    }
+
+    /// Whether every figure comes from this source.
+    pub fn is_all(&self, source: Source) -> bool {
+        self.sweep.has_results() && self.sweep.ok_points().all(|(_, point)| point.source == Some(source))
     }
 
     /// Whether the run chose this setting's values itself, so that they differ from one line of points to the next.

@@ -202,6 +202,13 @@ impl Point {
         describe(settings.iter().map(|(name, value)| (*name, value)))
     }
 
+    /// Whether each of the named settings that this point states is the same in `other`.
+    pub fn agrees_with<'a>(&self, other: &Self, names: impl IntoIterator<Item = &'a String>) -> bool {
+        names
+            .into_iter()
+            .all(|name| self.setting(name).is_none_or(|value| other.setting(name) == Some(value)))
+    }
+
     pub fn is_published(&self) -> bool {
         self.source == Some(Source::Published)
     }
@@ -220,7 +227,7 @@ impl Point {
     }
 
     /// Whether its mode is stated, and nothing is translated.
-    pub(crate) fn is_untranslated(&self) -> bool {
+    pub fn is_untranslated(&self) -> bool {
         self.iommu().is_some() && !self.translates()
     }
 

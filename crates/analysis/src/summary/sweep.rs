@@ -110,7 +110,7 @@ impl Sweep {
     }
 
     /// Counts the different combinations of these settings among the `ok` points.
-    pub fn count_combinations(&self, names: &[&String]) -> Result<usize> {
+    pub fn count_combinations(&self, names: &[&str]) -> Result<usize> {
         let rows = self.ok_points().map(|(index, _)| index).collect_vec();
         Ok(self.table.groups(&rows, names)?.len())
     }

@@ -1,48 +1,106 @@
 //! A summary as tables for people, with its figures rounded for reading.
 
-use iommu_lab_types::catalogue::{self, Metric, Unit};
+use iommu_lab_types::catalogue::{self, Unit};
 use iommu_lab_types::{Status, column, significant};
 use itertools::{Itertools, chain};
 
-use super::{OfferedRate, Point, Summary, Sweep, Wall};
+use super::{Ceiling, Point, Summary, Sweep, Wall};
 use crate::DisplayTable;
+use crate::output::BASELINE_CELL;
 use crate::words::{figure, tenths};
 
 /// The metrics whose interval gets a column of its own.
 const SHOWN_WITH_INTERVAL: [&str; 2] = [column::THROUGHPUT_GBPS, column::THROUGHPUT_DROP_PCT];
 
+/// Where a table must be narrow, these stay longest, after the metric that was asked about.
+const MOST_TELLING: [&str; 9] = [
+    column::THROUGHPUT_GBPS,
+    column::THROUGHPUT_DROP_PCT,
+    column::MISSES_PER_MIB,
+    column::REQUESTS_PER_S,
+    column::LATENCY_P99_US,
+    column::CPU_PER_REQUEST_US,
+    column::CPU_CORES_PER_100_GBPS,
+    column::BOTTLENECK,
+    column::MEM_READS_PER_PAGE,
+];
+/// A smaller figure reads `<0.001`.
+const LEAST_SHOWN: f64 = 0.001;
+
 /// A column of the table of points.
 enum Column<'a> {
     Setting(&'a str),
+    Source,
     Status,
     Runs,
     Median {
-        metric: &'static Metric,
-        heading: &'static str,
+        metric: &'a str,
+        heading: &'a str,
     },
     /// Half the width of the metric's interval.
-    Margin(&'static Metric),
+    Margin(&'a str),
     Bottleneck,
 }
 
 /// Returns a row for each point, with the varying settings and the main medians.
-pub fn points(sweep: &Sweep) -> DisplayTable {
+pub fn points(summary: &Summary) -> DisplayTable {
+    filled(&summary.sweep, &columns(summary))
+}
+
+/// Like [`points`], without the columns that matter least, until a line has no more than `width` characters.
+/// The swept settings and the metric that was asked about always stay.
+pub fn points_within(summary: &Summary, width: usize) -> DisplayTable {
+    let columns = columns(summary);
+    let mut table = filled(&summary.sweep, &columns);
+    let mut ranks = columns.iter().map(|column| column.rank(summary)).collect_vec();
+    while table.width() > width
+        && let Some(least) = ranks.iter().position_max().filter(|index| ranks[*index] > 0)
+    {
+        ranks.remove(least);
+        table.remove_column(least);
+    }
+    table
+}
+
+fn columns(summary: &Summary) -> Vec<Column<'_>> {
+    let sweep = &summary.sweep;
+    let asked = summary.main_metric();
+    let mut metrics = catalogue::summary_headings()
+        .into_iter()
+        .map(|(metric, heading)| (metric.name, heading))
+        .collect_vec();
+    if !metrics.iter().any(|(metric, _)| *metric == asked) {
+        metrics.insert(0, (asked, asked));
+    }
     let mut columns = sweep.varying.iter().map(|name| Column::Setting(name)).collect_vec();
-    columns.extend([Column::Setting(column::SOURCE), Column::Status, Column::Runs]);
-    for (metric, heading) in catalogue::summary_headings() {
-        if sweep.has_metric(metric.name) {
-            columns.push(Column::Median { metric, heading });
-        }
-        if SHOWN_WITH_INTERVAL.contains(&metric.name)
-            && sweep.points.iter().any(|point| margin(point, metric).is_some())
-        {
+    columns.extend([Column::Source, Column::Status, Column::Runs]);
+    for (metric, heading) in metrics.into_iter().filter(|(metric, _)| sweep.has_metric(metric)) {
+        columns.push(Column::Median { metric, heading });
+        let shows_interval = metric == asked || SHOWN_WITH_INTERVAL.contains(&metric);
+        if shows_interval && sweep.points.iter().any(|point| margin(point, metric).is_some()) {
             columns.push(Column::Margin(metric));
         }
     }
     if sweep.has_results() {
         columns.push(Column::Bottleneck);
     }
-    let row = |point| columns.iter().map(|column| column.cell(point).unwrap_or_default()).collect();
+    columns
+}
+
+fn filled(sweep: &Sweep, columns: &[Column<'_>]) -> DisplayTable {
+    // Where all slowdowns are against one baseline, its own rows name it.
+    let has_one_baseline = sweep.points.iter().any(|point| point.is_baseline)
+        && sweep.points.iter().filter_map(|point| point.baseline_name.as_ref()).all_equal();
+    let names_baseline =
+        |column: &Column<'_>| matches!(column, Column::Median { metric: column::THROUGHPUT_DROP_PCT, .. });
+    let cell = |column: &Column<'_>, point: &Point| match (column.cell(point), &point.baseline_name) {
+        (Some(_), _) if names_baseline(column) && point.is_baseline => BASELINE_CELL.into(),
+        (Some(pct), Some(name)) if names_baseline(column) && !has_one_baseline => {
+            format!("{pct} vs {}", name.to_cell())
+        }
+        (cell, _) => cell.unwrap_or_default(),
+    };
+    let row = |point| columns.iter().map(|column| cell(column, point)).collect();
     DisplayTable::new(columns.iter().map(Column::heading), sweep.points.iter().map(row).collect())
 }
 
@@ -63,37 +121,37 @@ pub fn walls(Summary { sweep, walls, .. }: &Summary) -> Option<DisplayTable> {
     let row = |wall: &Wall| {
         let first = &sweep.points[wall.points[0]];
         let values = settings.iter().map(|name| Some(first.setting(name)?.to_string()));
-        let cells = chain!(values, wall_cells(sweep, wall), [Some(wall.points.len().to_string())]);
-        cells.map(Option::unwrap_or_default).collect()
+        chain!(values, wall_cells(sweep, wall)).map(Option::unwrap_or_default).collect()
     };
-    let headings = [
-        column::WALL_GBPS,
-        "falls short at",
-        "misses/MiB below",
-        "misses/MiB above",
-        "limit above",
-        "rates tried",
-    ];
+    let headings = [column::WALL_GBPS, "falls short at", "misses/MiB step", "limit"];
     let header = chain!(settings.iter().map(|name| name.as_str()), headings);
     Some(DisplayTable::new(header, walls.iter().map(row).collect()))
 }
 
-/// Returns the rates on both sides of the wall, the misses at each, and the limit above it.
-fn wall_cells(sweep: &Sweep, wall: &Wall) -> [Option<String>; 5] {
+/// Returns the rates on both sides of the wall, the step in misses, and the limit above it.
+fn wall_cells(sweep: &Sweep, wall: &Wall) -> [Option<String>; 4] {
     if !wall.is_settled {
-        return [Some("not settled".into()), None, None, None, None];
+        return [Some("not settled".into()), None, None, None];
     }
-    let gbps = |side: Option<OfferedRate>| Some(side.map_or("none".into(), |rate| rate.gbps.to_string()));
-    let misses =
-        |side: Option<OfferedRate>| sweep.points[side?.point].median(column::MISSES_PER_MIB).map(figure);
+    let [below, above] = wall.bracket_gbps().map(|gbps| Some(gbps?.to_string()));
+    let step = wall.step.map(|rates| {
+        let misses = rates.iter().filter_map(|rate| sweep.points[rate.point].median(column::MISSES_PER_MIB));
+        misses.map(figure).join(" to ")
+    });
     let limit = wall.above.map(|rate| sweep.points[rate.point].limit().to_string());
-    [gbps(wall.below), gbps(wall.above), misses(wall.below), misses(wall.above), limit]
+    let no_wall = Some("no wall".into());
+    match wall.ceiling {
+        Ceiling::Wall => [below.or(Some("lower".into())), above, step, limit],
+        Ceiling::FullLink { gbps } => [no_wall, None, None, Some(format!("link, {} Gbps", figure(gbps)))],
+        Ceiling::Other | Ceiling::NotReached => [no_wall, above, None, limit],
+    }
 }
 
 impl Column<'_> {
     fn heading(&self) -> &str {
         match self {
             Self::Setting(name) => name,
+            Self::Source => column::SOURCE,
             Self::Status => column::STATUS,
             Self::Runs => column::RUNS,
             Self::Median { heading, .. } => heading,
@@ -102,9 +160,32 @@ impl Column<'_> {
         }
     }
 
+    /// Says how soon it goes from a table that is too wide: the highest first, and 0 never.
+    fn rank(&self, summary: &Summary) -> usize {
+        let points = &summary.sweep.points;
+        let of_name = |name: &str| {
+            2 + MOST_TELLING.iter().position(|other| *other == name).unwrap_or(MOST_TELLING.len() + 1)
+        };
+        let is_asked = |metric: &str| metric == summary.main_metric();
+        match self {
+            Self::Setting(_) => 0,
+            Self::Source if !points.iter().map(|point| point.source).all_equal() => 0,
+            Self::Status if points.iter().any(|point| status_with_flags(point) != Status::Ok.to_string()) => {
+                0
+            }
+            Self::Median { metric, .. } if is_asked(metric) => 0,
+            Self::Margin(metric) if is_asked(metric) => 1,
+            Self::Median { metric, .. } => of_name(metric),
+            Self::Bottleneck => of_name(column::BOTTLENECK),
+            Self::Margin(_) | Self::Runs => 2 + MOST_TELLING.len(),
+            Self::Source | Self::Status => 4 + MOST_TELLING.len(),
+        }
+    }
+
     fn cell(&self, point: &Point) -> Option<String> {
         match self {
             Self::Setting(name) => Some(point.setting(name)?.to_string()),
+            Self::Source => Some(point.source?.to_string()),
             Self::Status => Some(status_with_flags(point)),
             // A paper's point is one row here, however many runs it stands for.
             Self::Runs if point.is_published() => None,
@@ -126,22 +207,25 @@ fn status_with_flags(point: &Point) -> String {
     words.join(", ")
 }
 
-fn median(point: &Point, metric: &Metric) -> Option<String> {
-    let median = point.median(metric.name)?;
-    Some(match &point.baseline_name {
-        Some(baseline) if metric.name == column::THROUGHPUT_DROP_PCT => {
-            format!("{} vs {}", tenths(median), baseline.to_cell())
-        }
-        // Far less than a tenth of a percent of dropped packets matters to TCP.
-        _ if metric.unit == Unit::Percent && metric.name != column::DROP_PCT => tenths(median),
-        _ => figure(median),
-    })
+fn median(point: &Point, metric: &str) -> Option<String> {
+    let median = point.median(metric)?;
+    // Far less than a tenth of a percent of dropped packets matters to TCP.
+    let is_coarse = is_percent(metric) && metric != column::DROP_PCT;
+    Some(if is_coarse { tenths(median) } else { rounded(median, if is_percent(metric) { 2 } else { 4 }) })
 }
 
 /// Returns the interval's longer half, since the other may have been cut off at what is possible.
-fn margin(point: &Point, metric: &Metric) -> Option<String> {
-    let spread = point.spread(metric.name)?;
+fn margin(point: &Point, metric: &str) -> Option<String> {
+    let spread = point.spread(metric)?;
     let [low, high] = spread.interval?;
     let margin = f64::max(high - spread.median, spread.median - low);
-    Some(if metric.unit == Unit::Percent { tenths(margin) } else { significant(margin, 2) })
+    Some(if is_percent(metric) { tenths(margin) } else { rounded(margin, 2) })
+}
+
+fn is_percent(metric: &str) -> bool {
+    catalogue::unit(metric) == Some(Unit::Percent)
+}
+
+fn rounded(number: f64, digits: i32) -> String {
+    if number > 0.0 && number < LEAST_SHOWN { format!("<{LEAST_SHOWN}") } else { significant(number, digits) }
 }

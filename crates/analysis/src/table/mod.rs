@@ -102,6 +102,13 @@ impl Table {
         Ok(())
     }
 
+    /// Returns a table of these rows.
+    pub fn take(&self, rows: &[usize]) -> Result<Self> {
+        let chosen = indices(rows);
+        let columns = self.frame.columns().iter().map(|column| column.take_slice(&chosen)).try_collect()?;
+        Self::of_columns(rows.len(), columns)
+    }
+
     fn find(&self, name: &str) -> Option<&Column> {
         self.frame.select_at_idx(self.frame.get_column_index(name)?)
     }

@@ -7,12 +7,15 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use iommu_lab_analysis::DisplayTable;
 use miette::{GraphicalReportHandler, GraphicalTheme};
+use textwrap::{WordSeparator, WordSplitter};
 
 use crate::base::diagnostic::ConfigError;
+
+const MAX_QUICK_LINES: usize = 8;
 
 /// How much goes to standard error.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -100,8 +103,19 @@ pub fn error_text(error: &anyhow::Error) -> String {
     }
 }
 
+/// Returns the number of characters on a line of the terminal, or `None` if the output goes elsewhere.
+pub fn width() -> Option<u16> {
+    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let of_the_terminal = || Some(terminal_size::terminal_size_of(io::stdout())?.0.0);
+    stated.filter(|columns| *columns > 0).or_else(of_the_terminal)
+}
+
+/// Lays out a table. Where it is wider than the terminal, its cells take several lines.
 pub fn table(table: &DisplayTable) -> String {
     let mut rendered = Table::new();
+    if let Some(width) = width().filter(|width| table.width() > usize::from(*width)) {
+        rendered.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
     rendered.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
     for (index, column) in rendered.column_iter_mut().enumerate() {
         if table.is_numeric(index) {
@@ -112,14 +126,23 @@ pub fn table(table: &DisplayTable) -> String {
     rendered.trim_fmt()
 }
 
-/// Lays out names and values in two aligned columns.
+/// Lays out names and values in two aligned columns. A value that is too long for the terminal takes several lines.
 pub fn pairs(pairs: &[(impl AsRef<str>, impl Display)]) -> String {
-    let width = pairs.iter().map(|(name, _)| name.as_ref().chars().count()).max().unwrap_or_default();
-    pairs
-        .iter()
-        .map(|(name, value)| format!("{:width$}  {value}", name.as_ref()))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let longest = pairs.iter().map(|(name, _)| name.as_ref().chars().count()).max().unwrap_or_default();
+    let indent = " ".repeat(longest + 2);
+    let line = |name: &str, value: String| {
+        let start = format!("{name:longest$}  ");
+        let Some(width) = width().filter(|_| !value.is_empty()) else { return start + &value };
+        let layout = textwrap::Options::new(width.into()).initial_indent(&start).subsequent_indent(&indent);
+        textwrap::fill(
+            &value,
+            layout
+                .break_words(false)
+                .word_splitter(WordSplitter::NoHyphenation)
+                .word_separator(WordSeparator::AsciiSpace),
+        )
+    };
+    pairs.iter().map(|(name, value)| line(name.as_ref(), value.to_string())).collect::<Vec<_>>().join("\n")
 }
 
 /// Writes a duration to the precision that an estimate deserves.
@@ -162,6 +185,20 @@ impl Progress {
     pub fn doing(&self, what: impl Display) {
         if let Some(bar) = &screen().bar {
             bar.set_message(printable(what));
+        }
+    }
+
+    /// Counts a step that took hardly any time. Only some such steps get a line, and none beside a bar.
+    pub fn finished_quickly(&mut self, what: impl Display, left: Duration) {
+        let bar = screen().bar.clone();
+        let is_due = self.done.is_multiple_of(self.total.div_ceil(MAX_QUICK_LINES).max(1));
+        if verbosity() == Verbosity::Verbose || (bar.is_none() && is_due) {
+            return self.finished(what, left);
+        }
+        self.done += 1;
+        if let Some(bar) = bar {
+            bar.set_prefix(roughly(left));
+            bar.inc(1);
         }
     }
 

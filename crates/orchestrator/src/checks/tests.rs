@@ -45,7 +45,7 @@ async fn each_fault_gives_one_finding_with_its_cure() {
         (&[&two_nodes[..], &[("numa_node", "1")]].concat(), "numa", "node 1 has no memory"),
         (&[&two_nodes[..], &[("numa_node", "-1")]].concat(), "numa", "does not say"),
         (&[("own", "ada"), ("accounts", "ada grace grace")], "logins", "(grace)"),
-        (&[("lock_holders", "apt-get, process 7")], "busy", "at work (apt-get, process 7)"),
+        (&[("lock_holders", "apt-get, process 7")], "busy", "is running (apt-get, process 7)"),
         (&[("acpi_tables", "IVRS"), ("highest_apic_id", "255")], "iommu", "iommu=passthrough"),
         (&[("journal", "journal.json")], "state", "iommu-lab restore"),
         (&[("state_disk", "/dev/sda1 ext4 900 900 0 100% /")], "state", "is full"),

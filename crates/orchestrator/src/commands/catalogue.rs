@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use anyhow::Result;
+use iommu_lab_analysis::DisplayTable;
+use iommu_lab_sim::Scenario;
 use iommu_lab_types::catalogue::{FACTORS, Factor};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::base::ui;
 use crate::cli::JsonArg;
-use crate::config::{BUNDLED, Overrides, bundled_experiment};
+use crate::config::{BUNDLED, Overrides, SimulatedMachine, bundled_experiment};
 use crate::factor;
 use crate::plan::scheduler::Scheduler;
 use crate::testbed::Choice;
@@ -21,6 +23,8 @@ struct ListedExperiment {
     trials: usize,
     reboots: usize,
     expected_s: u64,
+    /// The testbed that `run` takes where there is none. It is `None` if the simulator cannot run the experiment.
+    simulator: Option<String>,
 }
 
 pub fn experiments(args: &JsonArg) -> Result<()> {
@@ -32,7 +36,10 @@ pub fn experiments(args: &JsonArg) -> Result<()> {
         let reboots = plan.reboots();
         let estimates = Choice::time_estimates(None).with_switches_of(&experiment);
         let expected_s = estimates.expect(&experiment, trials, reboots).as_secs();
+        let simulated = SimulatedMachine::for_experiment(&experiment)?;
+        let can_simulate = plan.points.iter().any(|point| Scenario::of(&simulated.machine, point).is_ok());
         anyhow::Ok(ListedExperiment {
+            simulator: can_simulate.then(|| format!("sim:{}", simulated.name)),
             name: experiment.name,
             description: experiment.description,
             trials,
@@ -44,11 +51,17 @@ pub fn experiments(args: &JsonArg) -> Result<()> {
     if args.json {
         return ui::result(serde_json::to_string_pretty(&all)?);
     }
-    let line = |experiment: &ListedExperiment| {
+    let row = |experiment: ListedExperiment| {
         let time = ui::roughly(std::time::Duration::from_secs(experiment.expected_s));
-        (experiment.name.clone(), format!("{time:>11}  {}", experiment.description))
+        vec![
+            experiment.name,
+            experiment.simulator.unwrap_or("needs hosts".into()),
+            time,
+            experiment.description,
+        ]
     };
-    ui::result(ui::pairs(&all.iter().map(line).collect_vec()))?;
+    let header = ["experiment", "without a testbed", "time", "question"];
+    ui::result(ui::table(&DisplayTable::new(header, all.into_iter().map(row).collect())))?;
     ui::note("the times are for two servers; `iommu-lab run NAME --dry-run` shows a plan");
     Ok(())
 }

@@ -53,7 +53,7 @@ pub fn run(args: &CompareArgs) -> Result<()> {
             comparison.tables().into_iter().map(|(title, table)| format!("{title}\n{}", ui::table(&table)));
         ui::result([sides].into_iter().chain(tables).join("\n\n"))?;
         ui::note(
-            "the intervals are widened so that all of them hold together 95 times in 100; a change under 0.5% never counts",
+            "the intervals have 95% confidence, corrected for multiple comparisons; a change under 0.5% never counts",
         );
     }
     comparison.warnings.iter().for_each(ui::warn);

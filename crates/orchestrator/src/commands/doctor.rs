@@ -113,7 +113,7 @@ async fn preflight(examinations: &mut [Examination], purpose: &Purpose<'_>) -> O
     let findings = || examinations.iter().flat_map(|examination| &examination.findings);
     let has_errors = findings().any(|finding| finding.level == Level::Error);
     let is_taken = findings().any(|finding| finding.check == "state" && finding.is_problem());
-    let not_judged = || "the experiment's points, until the errors above are mended".to_owned();
+    let not_judged = || "the experiment's points, until the errors above are fixed".to_owned();
     let hosts = examinations.iter_mut().map(|examination| Some(examination.reached.take()?.0));
     let mut hosts = hosts.collect::<Option<Vec<Host>>>().into_iter().flatten();
     let (Some(dut_host), Some((dut, others))) = (hosts.next(), examinations.split_first_mut()) else {
@@ -137,7 +137,7 @@ async fn preflight(examinations: &mut [Examination], purpose: &Purpose<'_>) -> O
         }
         Err(error) => {
             let finding =
-                Finding::from_error("preflight", &error, "mend that, and run `iommu-lab doctor` again");
+                Finding::from_error("preflight", &error, "fix that, and run `iommu-lab doctor` again");
             // A firewall's warning is dropped if this error has the same command in its cure.
             for Examination { findings, .. } in others.iter_mut().chain([&mut *dut]) {
                 findings

@@ -4,6 +4,7 @@ mod catalogue;
 mod compare;
 mod counters;
 mod doctor;
+mod export;
 mod fit_model;
 pub(crate) mod init;
 mod integration;
@@ -17,6 +18,7 @@ mod results;
 mod run;
 mod secrets;
 mod validate;
+mod view;
 mod vm;
 mod watch;
 
@@ -39,6 +41,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Factors(args) => catalogue::factors(&args),
         Command::FitModel(args) => fit_model::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Export(args) => export::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Recompute(args) => recompute::run(&args),
         Command::Counters(args) => counters::run(&args),

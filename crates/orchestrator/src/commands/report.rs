@@ -5,10 +5,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use iommu_lab_analysis::findings::budget::Budget;
+use iommu_lab_analysis::findings::{self, Finding};
+use iommu_lab_analysis::{Summary, words};
 use iommu_lab_report::{Section, render};
+use itertools::Itertools;
+use serde::Serialize;
 
 use super::results::Results;
-use super::secrets;
+use super::view;
 use crate::base::error::bad_input;
 use crate::base::{text_file, ui};
 use crate::cli::ReportArgs;
@@ -19,17 +24,32 @@ const SIGNATURE: &str = " · iommu-lab</title>";
 /// How much of a file's start is searched for the signature.
 const SIGNATURE_WITHIN_BYTES: u64 = 1 << 16;
 
+/// What `--json` prints of one input.
+#[derive(Serialize)]
+struct Answer {
+    title: String,
+    machine: String,
+    description: String,
+    headline: String,
+    findings: Vec<Finding>,
+    further_findings: Vec<Finding>,
+    budget: Option<Budget>,
+}
+
+/// The first input's answer stands at the top, so that a program finds it in one place however many there are.
+#[derive(Serialize)]
+struct Answers<'a> {
+    #[serde(flatten)]
+    first: Option<&'a Answer>,
+    other_inputs: &'a [Answer],
+}
+
 pub fn run(args: &ReportArgs) -> Result<()> {
-    let mut all = Results::load(&args.inputs, &args.columns)?;
-    let out = match (&args.out, &all[..]) {
-        (Some(out), _) if out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            out.join(FILE)
-        }
-        (Some(out), _) => out.clone(),
-        (None, [Results { folder: Some(folder), .. }]) => folder.path.join(FILE),
-        (None, _) => PathBuf::from(FILE),
-    };
-    check_destination(&out, &args.inputs)?;
+    let all = Results::load(&args.inputs, &args.view.columns)?;
+    let out = (!args.json || args.out.is_some()).then(|| destination(args.out.as_deref(), &all));
+    if let Some(out) = &out {
+        check_destination(out, &args.inputs)?;
+    }
     for Results { dataset, summary, folder, .. } in &all {
         // A run that was killed has not written its tables.
         if let Some(folder) = folder
@@ -38,36 +58,67 @@ pub fn run(args: &ReportArgs) -> Result<()> {
             ui::warn(format_args!("{error:#}"));
         }
     }
-    if args.anonymise {
-        all.iter_mut().for_each(Results::shorten_paths);
-    }
-    // Secrets are known by their spelling, which anonymising changes.
-    let mut redactor = secrets::hide(&mut all)?;
-    if args.anonymise {
-        Results::anonymise(&mut all)?;
-    }
-    let baseline = args.baseline.baseline.as_ref().map(|(key, value)| (key, redactor.setting(key, value)));
-    let mut sections = Vec::new();
-    for results in all {
-        let mut published = results.published()?.map(|published| published.summary);
-        let Results { origin, mut summary, .. } = results;
-        if let Some((key, value)) = &baseline {
-            summary.set_baseline(key, value)?;
-            // A paper's drops are against its own baseline, unless it has this one too.
-            if let Some(published) = &mut published
-                && published.set_baseline(key, value).is_err()
-            {
-                published.clear_baseline();
-            }
+    let sections = view::sections(all, &args.view)?.into_iter();
+    let sections = sections.map(|(section, _)| Section { budget_pct: args.budget, ..section }).collect_vec();
+    if let Some(out) = &out {
+        if let Some(folder) = out.parent() {
+            std::fs::create_dir_all(folder)
+                .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))?;
         }
-        sections.push(Section { origin, summary, published });
+        text_file::replace(out, render(&sections)?)?;
     }
-    if let Some(folder) = out.parent() {
-        std::fs::create_dir_all(folder)
-            .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))?;
+    if args.json {
+        let answers: Vec<Answer> = sections.iter().map(Answer::of).try_collect()?;
+        let answers = Answers { first: answers.first(), other_inputs: answers.get(1..).unwrap_or_default() };
+        return ui::result(serde_json::to_string_pretty(&answers)?);
     }
-    text_file::replace(&out, render(&sections)?)?;
-    ui::result(out.display())
+    if let Some(pct) = args.budget {
+        for Section { origin, summary, .. } in &sections {
+            print_budget(&origin.title, summary, &Budget::of(summary, pct)?)?;
+        }
+    }
+    out.map_or(Ok(()), |out| ui::result(out.display()))
+}
+
+impl Answer {
+    fn of(Section { origin, summary, published, budget_pct }: &Section) -> Result<Self> {
+        let answer = findings::answer(summary, published.as_ref())?;
+        Ok(Self {
+            title: origin.title.clone(),
+            machine: origin.machine(),
+            description: origin.description.clone(),
+            headline: answer.headline.text,
+            findings: answer.leading,
+            further_findings: answer.further.into_iter().flat_map(|topic| topic.findings).collect(),
+            budget: budget_pct.map(|pct| Budget::of(summary, pct)).transpose()?,
+        })
+    }
+}
+
+fn print_budget(title: &str, summary: &Summary, budget: &Budget) -> Result<()> {
+    if budget.rows.is_empty() {
+        ui::warn(budget.explanation());
+        return Ok(());
+    }
+    let sources = summary.sweep.ok_points().map(|(_, point)| words::source(point.source)).unique().join(", ");
+    let [costs, protections] = [budget.table(), budget.protections()].map(|table| ui::table(&table));
+    ui::result(format_args!(
+        "{title} ({sources}), against a budget of {}%\n\n{costs}\n\n{protections}\n",
+        budget.budget_pct
+    ))?;
+    ui::note(budget.explanation());
+    Ok(())
+}
+
+fn destination(out: Option<&Path>, all: &[Results]) -> PathBuf {
+    match (out, all) {
+        (Some(out), _) if out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            out.join(FILE)
+        }
+        (Some(out), _) => out.to_owned(),
+        (None, [Results { folder: Some(folder), .. }]) => folder.path.join(FILE),
+        (None, _) => PathBuf::from(FILE),
+    }
 }
 
 /// Refuses a name that promises another format, and a file that is anything but an earlier report.
@@ -83,7 +134,7 @@ fn check_destination(out: &Path, inputs: &[PathBuf]) -> Result<()> {
     let ending = out.extension().map(|ending| ending.to_string_lossy().to_lowercase());
     if ending.is_some_and(|ending| ending != "html" && ending != "htm") {
         return refuse(
-            "is no name for a report, which is HTML; end it in .html. A browser prints it to PDF, and each chart has a link to its SVG",
+            "is no name for a report, which is HTML; end it in .html. `iommu-lab export` writes its charts and tables in other formats",
         );
     }
     if out.exists() && !is_report_or_empty(out) {

@@ -1,4 +1,4 @@
-//! The input of `fit-model`, `report` and `compare`: a run's folder or a CSV.
+//! The input of `fit-model`, `report`, `export` and `compare`: a run's folder or a CSV.
 
 use std::path::{Path, PathBuf};
 
@@ -74,15 +74,12 @@ impl Results {
     }
 
     fn of_run(within: &Path) -> Result<Self> {
-        let newest = RunFolder::newest_under(within, |_| true).ok_or_else(|| {
+        let newest = RunFolder::newest_with_a_result(within)?.ok_or_else(|| {
             bad_input(format!(
                 "there is no run under {}/; make one with `iommu-lab run`, or name a run's folder or a CSV",
                 within.display()
             ))
         })?;
-        if newest != within {
-            ui::note(format_args!("using the newest run, {}", newest.display()));
-        }
         let folder = RunFolder::open(&newest)?;
         let Tables { dataset, summary, .. } = folder.tables()?;
         if dataset.context.is_unfinished {
@@ -189,5 +186,6 @@ fn origin_of(manifest: &Manifest) -> Origin {
         deviations: experiment.deviations.clone(),
         facts: hosts.chain([("Run".into(), run)]).collect(),
         command: command(manifest, |path| path),
+        narrowed_to: String::new(),
     }
 }

@@ -25,6 +25,9 @@ pub fn hide(all: &mut [Results]) -> Result<Redactor> {
     let mut redactor = hide_in_origins(all);
     for Results { dataset, summary, .. } in all {
         if redactor.dataset(dataset)? {
+            if let Some((name, value)) = &mut dataset.context.question.baseline {
+                *value = redactor.setting(name, value);
+            }
             *summary = Summary::of(dataset)?;
         }
     }

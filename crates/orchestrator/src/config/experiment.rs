@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use iommu_lab_analysis::Question;
 use iommu_lab_types::{ModeSwitch, Settings, Value, WorkloadName, column, describe};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,9 @@ const DEFAULT_MAX_RUNS: u32 = 20;
 pub struct Experiment {
     pub name: String,
     pub description: String,
+    pub question: Question,
+    /// The preset that it runs on where there is no testbed.
+    pub simulator: Option<String>,
     pub runs: u32,
     pub boots: u32,
     pub seed: u32,
@@ -48,6 +52,8 @@ impl Default for Experiment {
         Self {
             name: String::new(),
             description: String::new(),
+            question: Question::default(),
+            simulator: None,
             runs: 3,
             boots: 1,
             seed: 0,

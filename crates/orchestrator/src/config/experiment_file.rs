@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
+use iommu_lab_sim::PRESETS;
 use iommu_lab_types::catalogue::{self, Kind};
 use iommu_lab_types::column::{self, RESET};
 use iommu_lab_types::{Value, WorkloadName, did_you_mean};
@@ -12,6 +13,7 @@ use itertools::Itertools;
 use super::consistency::{self, Inconsistency};
 use super::document::{Document, Entry};
 use super::hints::{listed_twice, unknown_factor};
+use super::question::{BASELINE, METRIC};
 use super::schedule::{COLLECT, COLLECT_KIND, ScheduleKey};
 use super::sweep::Levels;
 use super::values::{self, flattened};
@@ -64,9 +66,23 @@ pub const BUNDLED: &[(&str, &str)] = bundled!(
     "wall_shuffling",
     "wall_tso"
 );
+pub(super) const SIMULATOR: &str = "simulator";
 /// The keys at the top of the file, besides those of the schedule.
-pub(super) const OTHER_KEYS: [&str; 10] =
-    ["name", "description", RESET, COLLECT, "set", "sweep", "together", "exclude", "command", "search"];
+pub(super) const OTHER_KEYS: [&str; 13] = [
+    "name",
+    "description",
+    METRIC,
+    BASELINE,
+    SIMULATOR,
+    RESET,
+    COLLECT,
+    "set",
+    "sweep",
+    "together",
+    "exclude",
+    "command",
+    "search",
+];
 
 /// Loads a file, or the bundled experiment of that name.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Experiment> {
@@ -112,7 +128,8 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
             }
             "together" => entry.items().iter().try_for_each(|group| add_group(&mut experiment, group))?,
             // Read below, once every other factor is known.
-            "exclude" | "search" => {}
+            "exclude" | "search" | METRIC | BASELINE => {}
+            SIMULATOR => experiment.simulator = Some(preset_named(entry)?),
             "command" => experiment.command = Some(OwnCommands::parse(entry)?),
             COLLECT => {
                 let names: Vec<Value> =
@@ -145,6 +162,15 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
             .entry(column::WORKLOAD.into())
             .or_insert_with(|| vec![Value::text(WorkloadName::OF_COMMAND_SECTION)]);
     }
+    for entry in &entries {
+        match entry.key.as_str() {
+            METRIC => {
+                experiment.set_metric(&entry.text()?).map_err(|diagnostic| entry.bad_value(diagnostic))?
+            }
+            BASELINE => experiment.read_baseline(entry)?,
+            _ => {}
+        }
+    }
     experiment.apply(overrides)?;
     entries.append(&mut factors);
     consistency::check(&experiment).map_err(|Inconsistency { key, diagnostic }| {
@@ -155,6 +181,17 @@ pub fn parse(document: &Document, overrides: &Overrides) -> Result<Experiment> {
         }
     })?;
     Ok(experiment)
+}
+
+fn preset_named(entry: &Entry<'_>) -> Result<String> {
+    let typed = entry.text()?.trim().to_lowercase();
+    let name = typed.strip_prefix("sim:").unwrap_or(&typed);
+    let presets = PRESETS.iter().map(|(name, _)| *name).collect_vec();
+    if presets.contains(&name) {
+        Ok(name.into())
+    } else {
+        Err(entry.bad_value(Diagnostic::unknown("preset", name, &presets)))
+    }
 }
 
 fn values_of<'a>(entry: &Entry<'a>) -> Result<Vec<(Value, Rc<Entry<'a>>)>> {

@@ -11,7 +11,9 @@ pub fn unknown_factor(key: &str) -> Diagnostic {
         && catalogue::factor(name).is_some()
     {
         Diagnostic::new(format!("`{key}` is no factor"), format!("write `{name}` without the host"))
-    } else if ScheduleKey::find(key).is_some() || [COLLECT, "exclude"].contains(&key) {
+    } else if ScheduleKey::find(key).is_some()
+        || [COLLECT, "exclude", "metric", "baseline", "simulator"].contains(&key)
+    {
         Diagnostic::new(
             format!("`{key}` is no factor"),
             "it belongs at the top of the file, above every [section]",

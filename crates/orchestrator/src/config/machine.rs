@@ -7,6 +7,7 @@ use iommu_lab_sim::{DEFAULT_PRESET, Machine, MachineError, PRESETS, Scenario, pr
 use iommu_lab_types::{Settings, catalogue};
 use itertools::Itertools;
 
+use super::Experiment;
 use super::document::Document;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::bad_input;
@@ -22,6 +23,11 @@ pub struct SimulatedMachine {
 }
 
 impl SimulatedMachine {
+    /// Returns the machine that an experiment runs on where there is no testbed.
+    pub fn for_experiment(experiment: &Experiment) -> Result<Self> {
+        Self::preset(experiment.simulator.as_deref().unwrap_or(DEFAULT_PRESET))
+    }
+
     /// Loads the machine that `--testbed` names.
     /// Returns `None` if the argument is neither `sim` nor `sim:` with a preset or a file.
     pub fn named_by(argument: &str) -> Option<Result<Self>> {

@@ -8,6 +8,7 @@ mod experiment_file;
 mod hints;
 mod machine;
 mod overrides;
+mod question;
 mod schedule;
 mod schema;
 mod search;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Experiment;
 use super::hints::{listed_twice, unknown, unknown_factor};
+use super::question::{BASELINE, METRIC};
 use super::schedule::{COLLECT, COLLECT_KIND, PRECISION, SWITCH, ScheduleKey};
 use super::search::{DELIVERED, DELIVERED_KIND};
 use crate::base::diagnostic::Diagnostic;
@@ -33,6 +34,14 @@ impl Experiment {
                 self.max_runs = None;
                 continue;
             }
+            if key == METRIC {
+                self.question.metric = None;
+                continue;
+            }
+            if key == BASELINE {
+                self.question.baseline = None;
+                continue;
+            }
             if catalogue::factor(key).is_none() {
                 return Err(refuse(format!("--unset {key}"), unknown_factor(key)));
             }
@@ -42,7 +51,8 @@ impl Experiment {
             }
             self.drop_factor(key);
         }
-        for (key, values) in &overrides.set {
+        // A baseline is checked against the sweep that the other overrides leave.
+        for (key, values) in overrides.set.iter().sorted_by_key(|(key, _)| key == BASELINE) {
             let outcome = if overrides.unset.contains(key) {
                 Err(Diagnostic::new(format!("`{key}` is also given to --unset"), "drop one of the two"))
             } else {
@@ -50,6 +60,7 @@ impl Experiment {
             };
             outcome.map_err(|diagnostic| refuse(format!("--set {key}={values}"), diagnostic))?;
         }
+        self.drop_lost_baseline();
         self.deviations = self.deviations_from(&before);
         Ok(())
     }
@@ -82,13 +93,17 @@ impl Experiment {
             && let Some(search) = &mut self.search
         {
             search.delivered_pct = accept(DELIVERED_KIND)?.as_f64().unwrap_or(search.delivered_pct);
+        } else if key == METRIC {
+            self.set_metric(text)?;
+        } else if key == BASELINE {
+            self.set_baseline(text)?;
         } else if key == COLLECT {
             self.set_extras(&accept_list(COLLECT_KIND, key, text)?);
         } else if let Some(factor) = catalogue::factor(key) {
             self.replace_factor(key, accept_list(factor.kind, key, text)?)?;
         } else {
             let mut known = factor::keys();
-            known.extend(ScheduleKey::names().chain([COLLECT]).map(String::from));
+            known.extend(ScheduleKey::names().chain([COLLECT, METRIC, BASELINE]).map(String::from));
             return Err(unknown("key", key, &known));
         }
         Ok(())

@@ -8,6 +8,8 @@ use iommu_lab_types::column::{RATE_GBPS, RESET};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 
+use super::experiment_file::SIMULATOR;
+use super::question::{BASELINE, METRIC};
 use super::schedule::{COLLECT, COLLECT_KIND, SCHEDULE};
 use super::search::{DELIVERED, DELIVERED_KIND};
 use super::{command, testbed};
@@ -41,9 +43,13 @@ fn experiment() -> Json {
         (RATE_GBPS, rates),
         (DELIVERED, described(value(DELIVERED_KIND), "The share of the offered rate that must arrive")),
     ];
+    let baseline = json!({ "type": ["object", "string"], "minProperties": 1, "maxProperties": 1 });
     let others = [
         ("name", described(value(Kind::Name), "Names the folder under results/")),
         ("description", described(text(), "Shown in the report")),
+        (METRIC, described(text(), "The column that the report's headline is about")),
+        (BASELINE, described(baseline, "The swept value that the others are set against")),
+        (SIMULATOR, described(text(), "The preset that `run` takes where there is no testbed")),
         (RESET, catalogue::factor(RESET).map_or(json!({}), constant)),
         (COLLECT, described(one_or_more(value(COLLECT_KIND)), "What is collected beside the counters")),
         ("set", described(factors(constant), "Factors that are held constant")),

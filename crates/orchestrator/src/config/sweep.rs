@@ -1,13 +1,11 @@
 //! Which points an experiment has: every combination, except for factors that go together and exclusions.
 
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Value, catalogue};
+use iommu_lab_types::{Settings, Value};
 use itertools::Itertools;
 
 use super::Experiment;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::bad_input;
-use crate::factor;
 
 /// Values by factor.
 pub type Levels = IndexMap<String, Vec<Value>>;
@@ -22,17 +20,6 @@ impl Experiment {
         };
         let all = self.axes().into_iter().multi_cartesian_product().map(in_order);
         all.filter(|point| !self.exclude.iter().any(|rule| matches(rule, point))).collect()
-    }
-
-    /// Checks that `--baseline` names a value of the sweep, so that a typo is found before the run, and not after it.
-    pub fn check_baseline(&self, key: &str, value: &str) -> anyhow::Result<()> {
-        let given = catalogue::factor(key)
-            .and_then(|factor| factor::accept(factor.kind, key, &Value::text(value)).ok());
-        if self.is_swept(key) && given.is_some_and(|given| self.factors[key].contains(&given)) {
-            return Ok(());
-        }
-        let swept = listed(self.factors.iter().filter(|(key, _)| self.is_swept(key)));
-        Err(bad_input(format!("--baseline {key}={value} is no value of the sweep, which is: {swept}")))
     }
 
     /// Returns the number of points before any is excluded. It can be too large for an integer.

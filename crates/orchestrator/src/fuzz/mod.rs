@@ -51,10 +51,10 @@ fn csv(text: &str) -> Option<()> {
     let summary = Summary::of(&read_csv(text).ok()?).ok()?;
     let origin = Origin::default();
     let side = Side { origin: &origin, summary: &summary };
-    _ = summary::to_csv(&summary);
+    _ = summary::data(&summary).to_csv();
     _ = Comparison::of(side, side, &[]).map(|comparison| Gate::of(&comparison, 5.0));
     _ = fits::fit(&summary, &Selection::default(), Request::TwoPoint);
-    render(&[Section { origin, summary, published: None }]).ok().map(drop)
+    render(&[Section { origin, summary, published: None, budget_pct: Some(5.0) }]).ok().map(drop)
 }
 
 /// The first line is `watch.json`, and the rest is the recording.

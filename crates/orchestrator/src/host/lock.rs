@@ -189,7 +189,7 @@ impl Lock<'_> {
                 let wait = if other.time_left.is_zero() {
                     String::new()
                 } else {
-                    format!("wait {} for its lock to lapse, or ", ui::roughly(other.time_left))
+                    format!("wait {} for its lock to expire, or ", ui::roughly(other.time_left))
                 };
                 return Err(fatal(format!(
                     "the {role} is in use by {who}; if that run is dead, {wait}run `iommu-lab restore --force`"

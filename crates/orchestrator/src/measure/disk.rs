@@ -24,9 +24,7 @@ pub(super) fn add_figures(trial: &ParsedTrial<'_>, of_fio: &mut Metrics) -> Resu
     if !may_be_shared {
         of_fio.insert(column::REQUESTS_PER_S.into(), counts.rx_bytes as f64 / f64::from(bytes) / window.0);
     }
-    // Completions and deferred invalidations can run on any CPU, so all of them count.
-    let busy_cpus = dut.cpu_use(None).map(|used| used.mean_pct / 100.0 * dut.end.cpu.cpus().count() as f64);
-    if let (Some(busy_cpus), Some(&per_s)) = (busy_cpus, of_fio.get(column::REQUESTS_PER_S)) {
+    if let (Some(busy_cpus), Some(&per_s)) = (dut.busy_cores(), of_fio.get(column::REQUESTS_PER_S)) {
         of_fio.insert(column::CPU_PER_REQUEST_US.into(), busy_cpus * 1e6 / per_s);
     }
     Ok(())

@@ -55,6 +55,7 @@ pub(super) fn of_span(
         (column::MISSES_PER_S, iommu.iotlb_misses_per_s),
         (column::CPU_PCT, cpu.map(|cpu| cpu.mean_pct)),
         (column::CPU_MAX_CORE_PCT, cpu.map(|cpu| cpu.max_core_pct)),
+        (column::CPU_BUSY_CORES, if dut.sender_spins { None } else { span.dut.busy_cores() }),
         (column::DROP_PCT, drop_pct),
         (column::CPU_FULL_CORES, cpu.map(|cpu| cpu.full_cores as f64)),
         (column::GENERATOR_CPU_PCT, generator_cpu.map(|cpu| cpu.mean_pct)),

@@ -163,6 +163,12 @@ impl Interval<'_> {
         self.end.cpu.since(&self.start.cpu, self.end.cpu_at.since(self.start.cpu_at)?, cpus)
     }
 
+    /// Returns the busy time as a number of full CPUs. Completions and deferred invalidations can run on any CPU,
+    /// so all of them count.
+    pub fn busy_cores(self) -> Option<f64> {
+        Some(self.cpu_use(None)?.mean_pct / 100.0 * self.end.cpu.cpus().count() as f64)
+    }
+
     /// Returns the share of one CPU's time that went to interrupts and softirqs.
     pub fn interrupt_pct(self, cpu: u32) -> Option<f64> {
         self.end.cpu.interrupt_pct(&self.start.cpu, self.end.cpu_at.since(self.start.cpu_at)?, cpu)

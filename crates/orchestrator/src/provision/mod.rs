@@ -150,7 +150,7 @@ async fn take(host: &mut Host, steps: impl Iterator<Item = &Step>) -> Result<()>
         };
         let hint = match step {
             Step::Install { manager: Manager::Dnf, .. } => {
-                "; on RHEL and its kin, first run `sudo dnf install epel-release`"
+                "; on RHEL and its derivatives, first run `sudo dnf install epel-release`"
             }
             _ => "",
         };

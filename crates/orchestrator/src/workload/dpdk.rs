@@ -49,7 +49,7 @@ pub(super) fn bind(
     if let Some(name) = settings.keys().find(is_for_the_kernel) {
         let key = role.key_in(&context.load.point, name);
         return Err(format!(
-            "{key}: it is a setting of the {role}'s kernel, which DPDK passes by; add --unset {key}"
+            "{key}: it is a setting of the {role}'s kernel, which DPDK bypasses; add --unset {key}"
         ));
     }
     let mode = iommu_mode(context.load, end);

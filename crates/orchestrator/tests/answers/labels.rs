@@ -148,11 +148,11 @@ fn the_best_setting_claims_only_the_protection_that_it_has() {
     for (csv, claim) in [
         (
             repeated("iommu,kernel,exposure_kib", &exposed),
-            "2 MiB page stays open to the NIC while any part of it is in use or in a pool; up to 40960 KiB",
+            "reach a whole 2 MiB page while any part of it is in use or in a pool; up to 40960 KiB",
         ),
         (by_ring("iommu,workload", "strict,testpmd"), "whole buffer pool is mapped once"),
         (by_ring("iommu,dpdk_driver", "passthrough,vfio-pci"), "whole buffer pool is mapped once"),
-        (by_ring("iommu", "strict"), "pages that the driver keeps mapped for reuse stay open"),
+        (by_ring("iommu", "strict"), "can still reach any pages that its driver keeps mapped"),
         (by_ring("iommu", "passthrough"), "There is no protection"),
     ] {
         assert!(

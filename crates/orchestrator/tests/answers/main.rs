@@ -4,10 +4,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod csvs;
+mod export;
 mod gate;
+mod headlines;
 mod labels;
 mod remedies;
 mod sheets;
+mod terminal;
 
 use std::fs;
 use std::path::Path;
@@ -121,9 +124,9 @@ fn a_wall_that_falls_is_a_regression_and_one_out_of_reach_gives_only_a_bound() {
     let search = |more: &str| desk.run(0, &format!("run wall_search --set mtu=1500 --set runs=1 {more}"));
     search("--set iommu=off --out a");
     search("--set iommu=lazy --out b");
-    desk.run(1, "compare a b --fail-below 5%").says("the wall: from 190 to 200 Gbps to 140 to 150 Gbps");
+    desk.run(1, "compare a b --fail-below 5%").says("from 188.3 Gbps (a full link) to 140 to 150 Gbps");
     search("--set rate_gbps=140,150,160 --out high");
-    desk.report("high").says("under 140 Gbps, against 160 Gbps or more with iommu=off: at least 12% lower");
+    desk.report("high").says("under 140 Gbps, against 160 Gbps or more with IOMMU off: at least 12% lower");
     search("--set rate_gbps=10,20 --out low");
     desk.report("low").says("these rates cannot show the cost").says("leaves no room for lazy invalidation");
 }
@@ -260,9 +263,9 @@ fn advice_needs_a_clear_gain_on_hardware_and_names_its_price() {
     let csv = repeated("iommu,mtu,kernel", &points);
     let desk = Desk::with(&[("d.csv", &csv), ("vm.csv", &csv.replace("measured", "emulated"))]);
     let page = desk.report("d.csv");
-    page.says("throughput is 50.0% below iommu=off (95% interval").says("the best is mtu=1500 kernel=hpa");
+    page.says("throughput is 50.0% below IOMMU off (95% interval").says("the best is mtu=1500 kernel=hpa");
     page.says("Consider mapping hugepages")
-        .says("It gives up safety")
+        .says("It weakens security")
         .says("a larger MTU does not raise")
         .says("<code>wall_lro</code>");
     assert_eq!(page.stdout.matches("Consider ").count(), 1);

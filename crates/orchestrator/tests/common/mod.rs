@@ -49,7 +49,7 @@ pub fn expect(status: i32, command: &mut Command) -> Ran {
 /// The binary in `folder`, with the words of `line` as its arguments.
 pub fn iommu_lab(folder: impl AsRef<Path>, line: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.current_dir(folder).args(shlex::split(line).unwrap());
+    command.current_dir(folder).env_remove("COLUMNS").args(shlex::split(line).unwrap());
     command
 }
 

@@ -75,7 +75,7 @@ fn slow_the_first_runs_steps_lead_to_a_report_on_servers_as_they_are_installed()
     let fio = desk.expect(0, "run ../brief.toml --set workload=fio --set duration=5s --out fio");
     assert!(number(&rows(guests.path("desk/fio/trials.csv"))[0], "requests_per_s") > 0.0);
     desk.expect(0, "report sweep");
-    assert!(guests.read("desk/sweep/report.html").contains("Throughput drop"));
+    assert!(guests.read("desk/sweep/report.html").contains("Slowdown by"));
 
     assert_eq!(state(&guests), before);
     assert!([sweep, fio].iter().all(|ran| !ran.stderr.contains("differs")));

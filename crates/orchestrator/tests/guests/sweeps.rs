@@ -38,7 +38,7 @@ fn the_mtu_sweep_reboots_into_each_mode_and_leaves_the_guests_as_they_were() {
     expect(0, &mut guests.command("report"));
     let report = guests.read("results/run/report.html");
     assert!(
-        ["Emulated.", "IOTLB misses per MiB", "Throughput drop", "e1000e"]
+        ["Emulated.", "IOTLB misses per MiB", "Slowdown by", "e1000e"]
             .iter()
             .all(|words| report.contains(words))
     );

@@ -8,8 +8,6 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatte
 use plotters::prelude::Ranged;
 
 const ROUND_TICKS: usize = 7;
-/// The number of characters that fit side by side along an axis.
-const CHARACTERS_ACROSS: f64 = 44.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scale {
@@ -78,6 +76,21 @@ impl Axis {
         value.abs() < 1e30 && (self.scale != Scale::Log || value > 0.0)
     }
 
+    /// Returns its label without the unit.
+    pub(super) fn name(&self) -> &str {
+        self.label.split(" (").next().unwrap_or_default()
+    }
+
+    /// The same without a capital, unless it begins with an abbreviation.
+    pub(super) fn name_within_a_sentence(&self) -> String {
+        let name = self.name();
+        if name.chars().nth(1).is_some_and(char::is_lowercase) {
+            name.to_lowercase()
+        } else {
+            name.to_owned()
+        }
+    }
+
     pub(super) fn caption(&self) -> String {
         format!("{}{}", self.label, if self.scale == Scale::Log { ", log scale" } else { "" })
     }
@@ -93,7 +106,8 @@ impl Axis {
         Value::number(own.and_then(|(_, text)| text.parse().ok()).unwrap_or(value))
     }
 
-    pub(super) fn ruler(&self, values: impl Iterator<Item = f64>) -> Ruler {
+    /// `characters_across` is the number that fit side by side along the axis, or `None` if it is upright.
+    pub(super) fn ruler(&self, values: impl Iterator<Item = f64>, characters_across: Option<f64>) -> Ruler {
         let is_log = self.scale == Scale::Log;
         let values =
             values.chain(self.ticks.iter().map(|(position, _)| *position)).chain(self.covers.iter().copied());
@@ -114,11 +128,12 @@ impl Axis {
         let mut ruler = Ruler { span: start..high + room, is_log, ticks: self.ticks.clone() };
         if ruler.ticks.is_empty() {
             ruler.ticks = ruler.round_values().into_iter().map(|value| (value, tick_text(value))).collect();
-        } else {
+        }
+        if let Some(characters_across) = characters_across {
             // A tick goes if its text would run into the one before.
             let mut ticks = ruler.ticks.clone();
             ticks.dedup_by(|(next, text), (kept, earlier)| {
-                (ruler.share(*next) - ruler.share(*kept)) * CHARACTERS_ACROSS
+                (ruler.share(*next) - ruler.share(*kept)) * characters_across
                     < (text.len() + earlier.len()) as f64 / 2.0 + 0.7
             });
             ruler.ticks = ticks;

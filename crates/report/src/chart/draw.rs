@@ -11,26 +11,35 @@ use super::style::{DOTTED, FAINT, GRID, INK, PAPER};
 use super::{Chart, Datum, Series, Shape, Style};
 use crate::{ReportError, Result};
 
-const WIDTH: i32 = 880;
-const PLOT_HEIGHT: i32 = 500;
+/// At this scale, `TEXT` is printed at 8 points and `SMALL` at 7.
+const PIXELS_PER_INCH: f64 = 225.0;
+const WIDTH_ON_THE_PAGE: i32 = 880;
+/// A wide chart is taller, up to the second of these.
+const PLOT_HEIGHTS: [i32; 2] = [500, 680];
+const Y_AXIS_WIDTH: i32 = 116;
 const ROW_HEIGHT: i32 = 62;
 const AXIS_HEIGHT: i32 = 84;
 const LINE: i32 = 32;
-const SMALL_LINE: i32 = 26;
+const SMALL_LINE: i32 = 27;
 const EDGE: i32 = 16;
-const TEXT: Font = Font { size: 31, characters_per_line: 62 };
-const SMALL: Font = Font { size: 25, characters_per_line: 80 };
+const TEXT: Font = Font { size: 31 };
+const SMALL: Font = Font { size: 27 };
 /// The width of a character in a legend.
 const CHARACTER: i32 = 14;
 /// The width of the line or marker before a legend's entry.
 const SAMPLE: i32 = 62;
 /// More markers in one series would run into each other.
 const MAX_MARKERS: usize = 40;
-const MAX_LEGEND: usize = 24;
 
 struct Font {
     size: u32,
-    characters_per_line: usize,
+}
+
+impl Font {
+    /// Returns how many characters fit between the edges of a chart this wide.
+    fn characters_across(&self, width: i32) -> usize {
+        (f64::from(width - 2 * EDGE) / (0.43 * f64::from(self.size))) as usize
+    }
 }
 
 pub(crate) struct Svg {
@@ -49,6 +58,7 @@ struct Tip {
 
 /// Where the parts of a chart go, from top to bottom.
 struct Placement {
+    width: i32,
     title: Vec<String>,
     /// The index of each entry's series, and its position.
     legend: Vec<(usize, Pixel)>,
@@ -59,54 +69,76 @@ struct Placement {
 }
 
 impl Chart {
+    /// Returns the chart as the report shows it.
     pub fn svg(&self) -> Result<Svg> {
-        let layout = self.layout();
-        let mut svg = String::new();
-        let mut tips = Vec::new();
-        let height = layout.height;
-        let canvas =
-            Canvas(SVGBackend::with_string(&mut svg, (WIDTH as u32, height as u32)).into_drawing_area());
-        self.draw(&canvas, &layout, &mut tips).map_err(|error| ReportError::Chart(error.to_string()))?;
-        drop(canvas);
-        let size = |scale: i32| format!("<svg width=\"{}\" height=\"{}\"", WIDTH / scale, height / scale);
-        let plain = svg.replacen(&size(1), &size(2), 1).replace(" opacity=\"1\"", "").replace('\n', "");
+        let (plain, tips) = self.drawn(WIDTH_ON_THE_PAGE, |pixels| (pixels / 2).to_string())?;
         let tips = html! {
             @for Tip { at: (x, y), value, detail } in tips {
                 g.tip tabindex="-1" {
                     title { (printable(&detail)) }
                     circle cx=(x) cy=(y) r="16" {}
-                    text x=(x) y=(y - 24) text-anchor=(if x > WIDTH / 2 { "end" } else { "start" }) { (value) }
+                    text x=(x) y=(y - 24) text-anchor=(if x > WIDTH_ON_THE_PAGE / 2 { "end" } else { "start" }) { (value) }
                 }
             }
         };
         Ok(Svg { with_tips: plain.replacen("</svg>", &(tips.into_string() + "</svg>"), 1), plain })
     }
 
-    fn layout(&self) -> Placement {
-        let title = wrapped(&self.title, TEXT.characters_per_line, 3);
+    /// Returns the chart for print. Its type has the same size at any width.
+    pub fn svg_for_print(&self, width_inches: f64) -> Result<String> {
+        let in_inches = |pixels| format!("{:.4}in", f64::from(pixels) / PIXELS_PER_INCH);
+        Ok(self.drawn((width_inches * PIXELS_PER_INCH) as i32, in_inches)?.0)
+    }
+
+    /// `length` turns a number of pixels into the size that the SVG states.
+    fn drawn(&self, width: i32, length: impl Fn(i32) -> String) -> Result<(String, Vec<Tip>)> {
+        let layout = self.layout(width);
+        let mut svg = String::new();
+        let mut tips = Vec::new();
+        let height = layout.height;
+        let canvas =
+            Canvas(SVGBackend::with_string(&mut svg, (width as u32, height as u32)).into_drawing_area());
+        self.draw(&canvas, &layout, &mut tips).map_err(|error| ReportError::Chart(error.to_string()))?;
+        drop(canvas);
+        let opening = |width: String, height: String| format!("<svg width=\"{width}\" height=\"{height}\"");
+        let sized = svg.replacen(
+            &opening(width.to_string(), height.to_string()),
+            &opening(length(width), length(height)),
+            1,
+        );
+        Ok((sized.replace(" opacity=\"1\"", "").replace('\n', ""), tips))
+    }
+
+    fn layout(&self, width: i32) -> Placement {
+        let characters = TEXT.characters_across(width);
+        let title = wrapped(&self.title, characters, 5);
         let top = EDGE + LINE * title.len().max(1) as i32;
         let rows = ROW_HEIGHT * self.x.ticks.len() as i32 + AXIS_HEIGHT + 2 * EDGE;
-        let plot = top..top + if self.is_sideways() { rows } else { PLOT_HEIGHT };
+        let plot = top..top
+            + if self.is_sideways() {
+                rows
+            } else {
+                (width * 5 / 11).clamp(PLOT_HEIGHTS[0], PLOT_HEIGHTS[1])
+            };
         let named =
             self.series.iter().enumerate().filter(|(_, series)| self.has_legend && !series.name.is_empty());
         let mut legend = Vec::new();
         // Starting at the right edge puts the first entry on a new line.
-        let mut x = WIDTH;
+        let mut x = width;
         let mut y = plot.end - LINE / 8;
-        for (index, series) in named.unique_by(|(_, series)| &series.name).take(MAX_LEGEND) {
-            let width = SAMPLE
-                + CHARACTER * series.name.chars().count().min(TEXT.characters_per_line) as i32
-                + 2 * EDGE;
-            if x + width > WIDTH {
+        for (index, series) in named.unique_by(|(_, series)| &series.name) {
+            let entry_width = SAMPLE + CHARACTER * series.name.chars().count().min(characters) as i32 + EDGE;
+            if x + entry_width > width {
                 x = EDGE;
                 y += LINE;
             }
             legend.push((index, (x, y)));
-            x += width;
+            x += entry_width;
         }
-        let source = wrapped(&self.source_line(), SMALL.characters_per_line, 5);
+        let source = wrapped(&self.source_line(), SMALL.characters_across(width), 8);
         let source_top = y + LINE + 4;
         Placement {
+            width,
             height: source_top + SMALL_LINE * source.len() as i32,
             title,
             legend,
@@ -118,6 +150,7 @@ impl Chart {
 
     fn draw(&self, canvas: &Canvas<'_>, layout: &Placement, tips: &mut Vec<Tip>) -> Drawn {
         canvas.0.fill(&PAPER)?;
+        let characters = TEXT.characters_across(layout.width);
         for (row, line) in (0..).zip(&layout.title) {
             canvas.text(line, (EDGE, EDGE + LINE / 3 + LINE * row), TEXT.size, INK)?;
         }
@@ -125,15 +158,17 @@ impl Chart {
             canvas.text(line, (EDGE, layout.source_top + SMALL_LINE * row), SMALL.size, FAINT)?;
         }
         for (index, at) in &layout.legend {
-            legend_entry(canvas, &self.series[*index], *at)?;
+            legend_entry(canvas, &self.series[*index], *at, characters)?;
         }
         let is_sideways = self.is_sideways();
-        let values = self.y.ruler(self.y_values().into_iter());
+        let y_axis_width = if is_sideways { 0 } else { Y_AXIS_WIDTH };
+        let tick_characters = f64::from(layout.width - y_axis_width - 3 * EDGE) / f64::from(CHARACTER + 2);
+        let values = self.y.ruler(self.y_values().into_iter(), is_sideways.then_some(tick_characters));
         let xs = self.series.iter().flat_map(|series| &series.data).map(|datum| datum.x);
         let (across, up) = if is_sideways {
             (values.clone(), Ruler::of_rows(self.x.ticks.len()))
         } else {
-            (self.x.ruler(xs), values.clone())
+            (self.x.ruler(xs, Some(tick_characters)), values.clone())
         };
         let mut frame = ChartBuilder::on(&canvas.0)
             .margin_top(layout.plot.start + EDGE)
@@ -141,7 +176,7 @@ impl Chart {
             .margin_left(if is_sideways { 2 * EDGE } else { EDGE / 2 })
             .margin_right(2 * EDGE)
             .x_label_area_size(AXIS_HEIGHT)
-            .y_label_area_size(if is_sideways { 0 } else { 116 })
+            .y_label_area_size(y_axis_width)
             .build_cartesian_2d(across, up)?;
         let mut mesh = frame.configure_mesh();
         mesh.max_light_lines(0).light_line_style(TRANSPARENT).bold_line_style(GRID.stroke_width(2));
@@ -152,7 +187,7 @@ impl Chart {
             mesh.disable_y_mesh().x_desc(printable(&self.y.caption()));
         } else {
             mesh.disable_x_mesh()
-                .x_desc(printable(&shortened(&self.x.caption(), TEXT.characters_per_line)))
+                .x_desc(printable(&shortened(&self.x.caption(), characters)))
                 .y_desc(self.y.caption());
         }
         mesh.draw()?;
@@ -160,7 +195,7 @@ impl Chart {
         let place = |x: f64, y: f64| frame.backend_coord(&if is_sideways { (y, x) } else { (x, y) });
         for (row, name) in self.x.ticks.iter().filter(|_| is_sideways) {
             canvas.text(
-                &shortened(name, TEXT.characters_per_line),
+                &shortened(name, characters),
                 (2 * EDGE + 4, place(*row, 0.0).1 - 25),
                 TEXT.size - 2,
                 INK,
@@ -253,7 +288,7 @@ fn guide() -> Style {
     Style { dash: Some((DOTTED.1, DOTTED.1)), ..Style::plain(FAINT) }
 }
 
-fn legend_entry(canvas: &Canvas<'_>, series: &Series, (x, y): Pixel) -> Drawn {
+fn legend_entry(canvas: &Canvas<'_>, series: &Series, (x, y): Pixel, characters: usize) -> Drawn {
     let stroke = vec![(x, y), (x + SAMPLE - 8, y)];
     let middle = (x + SAMPLE / 2 - 4, y);
     let block = [(x + 12, y - 10), (x + SAMPLE - 12, y + 10)];
@@ -267,5 +302,5 @@ fn legend_entry(canvas: &Canvas<'_>, series: &Series, (x, y): Pixel) -> Drawn {
         Shape::Band => canvas.0.draw(&Rectangle::new(block, FAINT.mix(0.25).filled())),
         Shape::Bars => canvas.bar(block, series.style),
     }?;
-    canvas.text(&shortened(&series.name, TEXT.characters_per_line - 6), (x + SAMPLE, y), TEXT.size - 1, INK)
+    canvas.text(&shortened(&series.name, characters - 3), (x + SAMPLE, y), TEXT.size - 1, INK)
 }

@@ -16,6 +16,10 @@ pub(crate) use axis::{Axis, Scale};
 pub(crate) use draw::Svg;
 pub(crate) use style::Style;
 
+/// More series cannot be told apart, and their legend would dwarf the chart.
+const MAX_SERIES: usize = 42;
+const MAX_FILE_STEM: usize = 80;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
     /// Markers that are joined by a line.
@@ -71,6 +75,11 @@ impl Datum {
     pub fn at(x: f64, y: f64) -> Self {
         Self { x, y, ..Self::default() }
     }
+
+    /// Whether the two would be drawn on top of each other.
+    pub fn coincides_with(&self, other: &Self) -> bool {
+        self.x == other.x && (self.y - other.y).abs() <= 0.005 * self.y.abs()
+    }
 }
 
 impl Series {
@@ -91,12 +100,29 @@ impl Series {
 }
 
 impl Chart {
-    pub fn new(title: String, x: Axis, y: Axis, mut series: Vec<Series>) -> Self {
+    pub fn new(mut title: String, x: Axis, y: Axis, mut series: Vec<Series>) -> Self {
         for series in &mut series {
             series.data.retain(|datum| x.can_show(datum.x) && y.can_show(datum.y));
         }
         series.retain(|series| !series.data.is_empty());
+        if series.len() > MAX_SERIES {
+            title += &format!(" (the first {MAX_SERIES} of {} series)", series.len());
+            series.truncate(MAX_SERIES);
+        }
         Self { title, subject: String::new(), x, y, series, has_legend: true, range_meaning: None }
+    }
+
+    /// Returns a chart whose title says what its axes are, and then `conditions`.
+    pub fn of_axes(conditions: &str, x: Axis, y: Axis, series: Vec<Series>) -> Self {
+        let by = if x.label.is_empty() { x.column.clone() } else { x.name_within_a_sentence() };
+        let separator = if conditions.is_empty() || conditions.starts_with(' ') { "" } else { ", " };
+        Self::new(format!("{} by {by}{separator}{conditions}", y.name()), x, y, series)
+    }
+
+    /// Returns its title in the characters that any file system and TeX take.
+    pub fn file_stem(&self) -> String {
+        let words = self.title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        { words }.join("-").to_lowercase().chars().take(MAX_FILE_STEM).collect()
     }
 
     pub fn has_data(&self) -> bool {

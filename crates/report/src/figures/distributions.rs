@@ -23,7 +23,7 @@ pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
 }
 
 fn figure(panel: &Panel<'_>, x: Axis, y: Axis, series: Vec<Series>) -> Figure {
-    Figure { chart: Chart::new(panel.held.clone(), x, y, series), points: panel.indices.clone() }
+    Figure { chart: Chart::of_axes(&panel.held, x, y, series), points: panel.indices.clone() }
 }
 
 fn percentiles(layout: &Layout<'_>) -> Gallery {
@@ -108,8 +108,13 @@ fn reuse(layout: &Layout<'_>) -> Gallery {
         let series =
             layout.series(panel.points.iter().copied(), Shape::Curve, |point| distribution(point, kib));
         let x = Axis::new("distinct_units", format!("Reuse distance + 1 ({unit})"), Scale::Log);
-        let y = Axis { covers: vec![100.0], ..Axis::new("maps_pct", "Maps within it (%)", Scale::FromZero) };
-        figure(panel, x, y, series)
+        let y = Axis { covers: vec![100.0], ..Axis::new("maps_pct", "Share of maps (%)", Scale::FromZero) };
+        let mut figure = figure(panel, x, y, series);
+        figure.chart.title = [format!("IOVA reuse distance in {unit}"), panel.held.clone()]
+            .iter()
+            .filter(|part| !part.is_empty())
+            .join(", ");
+        figure
     };
     let figures =
         [(2048, "2 MiB regions"), (4, "4 KiB pages")].into_iter().cartesian_product(&panels).map(draw);

@@ -47,8 +47,13 @@ impl Plot<'_> {
             ..Axis::new("error_pct", "Model above the point (%)", Scale::Linear)
         };
         [
-            Chart::new("The fit".into(), x.clone(), Axis::of_metric(column::THROUGHPUT_GBPS), series),
-            Chart::new("Its residuals".into(), x, error, errors),
+            Chart::new(
+                "Throughput by M, and the fitted model".into(),
+                x.clone(),
+                Axis::of_metric(column::THROUGHPUT_GBPS),
+                series,
+            ),
+            Chart::new("The error of the fitted model".into(), x, error, errors),
         ]
     }
 

@@ -6,14 +6,17 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use iommu_lab_analysis::summary::Sweep;
 use iommu_lab_analysis::{Point, Summary};
-use iommu_lab_types::{Source, column, describe};
+use iommu_lab_types::{IommuMode, Source, column, describe};
 use itertools::{Itertools, chain};
 
 use crate::Result;
+use crate::chart::style::PALETTE;
 use crate::chart::{Datum, Series, Shape, Style};
 
 /// A factor with more values makes small multiples, since its series could not be told apart.
 const MAX_SERIES: usize = 4;
+/// Where the inputs and their modes would make more series than this, each mode gets a chart of its own.
+const MAX_OVERLAID: usize = 8;
 /// The values of these settings are understood without the setting's name.
 const SELF_EVIDENT: [&str; 5] = [column::IOMMU, column::KERNEL, column::DPDK_DRIVER, Sweep::INPUT, "machine"];
 
@@ -23,6 +26,14 @@ pub(super) struct Layout<'a> {
     published: Option<&'a Sweep>,
     /// The settings that tell series apart, besides the mode.
     variant_keys: Vec<&'a String>,
+    /// Those of them that are being compared, and so get the colours. If there are none, the modes do.
+    colour_keys: Vec<&'a String>,
+    /// The values of those settings, in the order of their colours.
+    colours: IndexSet<String>,
+    /// The modes that share a chart, in the order of their dashes.
+    modes: Vec<Option<IommuMode>>,
+    /// The mode's setting, if each mode gets charts of its own.
+    mode_apart: Option<&'a String>,
     /// The other swept settings, with the one that best suits an x axis first.
     pub factors: Vec<&'a String>,
     /// Each setting that only follows another, with the one that it follows.
@@ -82,14 +93,41 @@ impl<'a> Layout<'a> {
             Reverse((summary.is_searched(name), is_numeric(name), value_counts[name]))
         });
 
+        // What the experiment compares makes series too, unless it is the only axis that there is.
+        let question = &summary.context.question;
+        let compared = if question.is_over_time() {
+            factors.len().checked_sub(1)
+        } else {
+            let position = factors.iter().position(|name| Some(name.as_str()) == question.baseline_key());
+            position.filter(|position| factors.len() > 1 || !is_numeric(factors[*position]))
+        };
+        if let Some(position) = compared.filter(|position| value_counts[factors[*position]] <= PALETTE.len())
+        {
+            variant_keys.push(factors.remove(position));
+        }
+        let compares_modes = question.baseline_key() == Some(column::IOMMU);
+        let mut colour_keys = if compares_modes { Vec::new() } else { variant_keys.clone() };
+
         // The last of several factors makes series instead of small multiples, if those stay few.
-        let modes = points.iter().map(|point| point.iommu()).unique().count();
+        let mut modes = points.iter().map(|point| point.iommu()).unique().sorted().rev().collect_vec();
         if let ([_, .., last], []) = (&factors[..], &variant_keys[..])
-            && modes * value_counts[last] <= MAX_SERIES
+            && modes.len() * value_counts[last] <= MAX_SERIES
             && points.iter().all(|point| point.has_setting(last))
         {
             variant_keys.extend(factors.pop());
+            // With one mode that translates, it is these that differ.
+            if modes.iter().flatten().filter(|mode| mode.translates()).count() == 1 && !compares_modes {
+                colour_keys.clone_from(&variant_keys);
+            }
         }
+
+        let inputs = sweep.count_combinations(&[Sweep::INPUT])?;
+        let is_crowded = inputs > 1 && inputs * modes.len() > MAX_OVERLAID;
+        let mode_apart = sweep.varying.iter().find(|name| *name == column::IOMMU && is_crowded);
+        if mode_apart.is_some() {
+            modes.clear();
+        }
+        let colours = points.iter().filter_map(|point| colour_name(point, &colour_keys)).collect();
 
         let published = published.map(|summary| &summary.sweep);
         let sources = points.iter().map(|point| point.source).unique().collect();
@@ -98,6 +136,10 @@ impl<'a> Layout<'a> {
             sweep,
             published,
             variant_keys,
+            colour_keys,
+            colours,
+            modes,
+            mode_apart,
             factors,
             followers,
             variants: IndexSet::new(),
@@ -148,7 +190,8 @@ impl<'a> Layout<'a> {
 
     /// Groups the points that have the factor `x` by how their other factors read.
     fn groups(&self, x: Option<&String>) -> IndexMap<String, Vec<usize>> {
-        let others = self.factors.iter().copied().filter(|name| Some(*name) != x).collect_vec();
+        let others =
+            self.factors.iter().copied().filter(|name| Some(*name) != x).chain(self.mode_apart).collect_vec();
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
         for (index, point) in self.sweep.ok_points() {
             if x.is_none_or(|x| point.has_setting(x)) {
@@ -165,12 +208,8 @@ impl<'a> Layout<'a> {
             let moves_along_x =
                 |name: &String| panel.x.is_some_and(|x| name == x || self.followers.contains(&(name, x)));
             let held_names = self.sweep.key.iter().filter(|name| !moves_along_x(name)).collect_vec();
-            let belongs = |theirs: &&Point| {
-                let agrees = |ours: &Point, name: &str| {
-                    theirs.setting(name).is_none_or(|value| ours.setting(name) == Some(value))
-                };
-                own.iter().any(|ours| held_names.iter().all(|name| agrees(ours, name)))
-            };
+            let belongs =
+                |theirs: &&Point| own.iter().any(|ours| theirs.agrees_with(ours, held_names.iter().copied()));
             let points = chain!(own.iter().copied(), self.published_points().filter(belongs)).collect();
             panel.points = points;
             panel
@@ -204,17 +243,46 @@ impl<'a> Layout<'a> {
     }
 
     pub fn series_name(&self, point: &Point) -> String {
+        self.name_with(point, self.variant(point))
+    }
+
+    /// Names a series that stands for all the variants of its mode.
+    pub fn mode_name(&self, point: &Point) -> String {
+        self.name_with(point, String::new())
+    }
+
+    /// Whether the point is a control: without translation, where its variants are being compared for what they do to it.
+    pub fn is_control(&self, point: &Point) -> bool {
+        point.is_untranslated()
+            && !self.sweep.is_varying(Sweep::INPUT)
+            && self.sweep.is_varying(column::IOMMU)
+    }
+
+    fn name_with(&self, point: &Point, variant: String) -> String {
         let usual_source = self.sources.first().copied().flatten();
         let names_its_source = point.source != usual_source
             || (usual_source == Some(Source::Published) && self.sweep.is_varying(Sweep::INPUT));
         let source = if names_its_source { point.source.map(|source| source.to_string()) } else { None };
-        let parts = [point.iommu().map(|mode| mode.to_string()), Some(self.variant(point)), source];
+        let parts = [point.iommu().map(|mode| mode.to_string()), Some(variant), source];
         parts.into_iter().flatten().filter(|part| !part.is_empty()).join(", ")
     }
 
     fn style(&self, point: &Point) -> Style {
-        let style =
-            Style::of(point.iommu(), self.variants.get_index_of(&self.variant(point)).unwrap_or_default());
+        let variant = self.variants.get_index_of(&self.variant(point)).unwrap_or_default();
+        let style = if self.colour_keys.is_empty() {
+            Style::of_mode(point.iommu(), variant)
+        } else if self.is_control(point) {
+            Style::of_compared(
+                None,
+                variant + usize::from(point.iommu() == Some(IommuMode::Passthrough)),
+                variant,
+            )
+        } else {
+            let position =
+                colour_name(point, &self.colour_keys).and_then(|name| self.colours.get_index_of(&name));
+            let dash = self.modes.iter().position(|mode| *mode == point.iommu()).unwrap_or_default();
+            Style::of_compared(position, variant, dash)
+        };
         let is_beside_others =
             point.is_published() && self.sources.iter().any(|source| *source != point.source);
         if is_beside_others { style.published() } else { style }
@@ -227,23 +295,68 @@ impl<'a> Layout<'a> {
         shape: Shape,
         mut data_of: impl FnMut(&'p Point) -> D,
     ) -> Vec<Series> {
-        let mut all: IndexMap<String, Series> = IndexMap::new();
+        let mut all: IndexMap<String, (&Point, Series)> = IndexMap::new();
         for point in points {
             let data = data_of(point).into_iter().collect_vec();
             if !data.is_empty() {
-                let series = all.entry(self.series_name(point)).or_insert_with_key(|name| Series {
-                    name: name.clone(),
-                    source: Series::source_text(point.source, point.text(column::REFERENCE)),
-                    style: self.style(point),
-                    shape,
-                    data: Vec::new(),
+                let (_, series) = all.entry(self.series_name(point)).or_insert_with_key(|name| {
+                    (
+                        point,
+                        Series {
+                            name: name.clone(),
+                            source: Series::source_text(point.source, point.text(column::REFERENCE)),
+                            style: self.style(point),
+                            shape,
+                            data: Vec::new(),
+                        },
+                    )
                 });
                 series.data.extend(data);
             }
         }
-        for series in all.values_mut() {
+        let mut all = all.into_values().collect_vec();
+        for (_, series) in &mut all {
             series.data.sort_by(|a, b| a.x.total_cmp(&b.x));
         }
-        all.into_values().collect()
+        // Bars have a row each, and are merged before their rows are given out.
+        if shape != Shape::Bars {
+            let coincide = |a: &Series, b: &Series| {
+                a.data.len() == b.data.len() && a.data.iter().zip(&b.data).all(|(a, b)| a.coincides_with(b))
+            };
+            self.merge_controls(&mut all, |_| (), coincide, |series, name| series.name = name);
+        }
+        all.into_iter().map(|(_, series)| series).collect()
     }
+
+    /// Keeps only the first of a mode's controls where they all coincide, and names it by the mode alone.
+    /// Only those in the same `place` are compared.
+    pub fn merge_controls<T, P: std::hash::Hash + Eq>(
+        &self,
+        drawn: &mut Vec<(&Point, T)>,
+        place: impl Fn(&Point) -> P,
+        coincide: impl Fn(&T, &T) -> bool,
+        rename: impl Fn(&mut T, String),
+    ) {
+        let controls = drawn.iter().enumerate().filter(|(_, (point, _))| self.is_control(point));
+        let groups = controls
+            .map(|(index, (point, _))| ((self.mode_name(point), place(point)), index))
+            .into_group_map();
+        let mut repeats = HashSet::new();
+        for ((name, _), members) in groups {
+            if let [first, others @ ..] = &members[..]
+                && !others.is_empty()
+                && others.iter().all(|other| coincide(&drawn[*first].1, &drawn[*other].1))
+            {
+                repeats.extend(others.iter().copied());
+                rename(&mut drawn[*first].1, name);
+            }
+        }
+        let mut indices = 0..;
+        drawn.retain(|_| indices.next().is_some_and(|index| !repeats.contains(&index)));
+    }
+}
+
+/// Returns the point's values of the settings that get the colours, if it has any of them.
+fn colour_name(point: &Point, colour_keys: &[&String]) -> Option<String> {
+    Some(point.describe(colour_keys.iter().copied())).filter(|name| !name.is_empty())
 }

@@ -8,6 +8,8 @@ mod stacks;
 mod sweeps;
 
 use iommu_lab_analysis::Summary;
+use iommu_lab_analysis::findings::Example;
+use iommu_lab_types::column;
 use itertools::Itertools;
 
 use crate::Result;
@@ -37,6 +39,8 @@ pub(crate) struct Galleries {
     /// It begins each chart's id, and so keeps the links of two inputs on one page apart.
     pub prefix: String,
     pub all: Vec<Gallery>,
+    /// Whether the question is how trials change over time, so that a time series shows its answer.
+    pub is_over_time: bool,
 }
 
 impl Galleries {
@@ -47,21 +51,26 @@ impl Galleries {
         all.extend(stacks::galleries(&layout));
         all.extend(distributions::galleries(&layout));
         all.retain(|gallery| !gallery.figures.is_empty());
-        Ok(Self { prefix: prefix.into(), all })
+        Ok(Self { prefix: prefix.into(), all, is_over_time: summary.context.question.is_over_time() })
     }
 
     pub fn id(&self, gallery: usize, figure: usize) -> String {
         format!("{}-chart-{}-{}", self.prefix, gallery + 1, figure + 1)
     }
 
-    /// Returns the id of the first chart that shows this point. The metrics are tried in their order.
-    pub fn showing(&self, metrics: &[&str], point: usize) -> Option<String> {
-        metrics.iter().find_map(|metric| {
-            let shows = |figure: &Figure| figure.chart.y.column == *metric && figure.points.contains(&point);
-            let mut galleries = self.all.iter().enumerate();
-            galleries
-                .find_map(|(index, gallery)| Some(self.id(index, gallery.figures.iter().position(shows)?)))
-        })
+    /// Returns the first chart that shows a finding, with its id.
+    pub fn showing(&self, example: &Example) -> Option<(String, &Chart)> {
+        let galleries = self.all.iter().enumerate();
+        let figures = galleries.flat_map(|(gallery, all)| {
+            all.figures.iter().enumerate().map(move |(index, figure)| (gallery, index, figure))
+        });
+        let figures = figures.filter(|(.., figure)| figure.points.contains(&example.point));
+        let (gallery, index, figure) = example.metrics.iter().find_map(|metric| {
+            let of_the_metric = figures.clone().filter(|(.., figure)| figure.chart.y.column == *metric);
+            of_the_metric
+                .min_by_key(|(.., figure)| (figure.chart.x.column == column::TIME_S) != self.is_over_time)
+        })?;
+        Some((self.id(gallery, index), &figure.chart))
     }
 
     /// Whether any chart has a paper's points beside the run's own.

@@ -20,5 +20,5 @@ pub(crate) fn overlay(inputs: &[(&str, &Sweep)]) -> Result<Galleries> {
         gallery.figures.retain(shows_several);
     }
     all.retain(|gallery| !gallery.figures.is_empty());
-    Ok(Galleries { prefix: "overlay".into(), all })
+    Ok(Galleries { prefix: "overlay".into(), all, is_over_time: false })
 }

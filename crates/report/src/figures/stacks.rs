@@ -111,7 +111,10 @@ impl Stack {
                 data: (0..).zip(&rows).map(datum).collect(),
             }
         };
-        let title = if step > 1 { format!("{name} (one point in {step})") } else { name.into() };
+        let mut title = [self.heading, name].into_iter().filter(|part| !part.is_empty()).join(", ");
+        if step > 1 {
+            title += &format!(" (one point in {step})");
+        }
         let x = Axis::of_names("setting", "", rows.iter().map(label));
         let y = Axis::new(self.column, self.label, Scale::FromZero);
         let chart = Chart::new(title, x, y, self.names.into_iter().enumerate().map(layer).collect());

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use iommu_lab_analysis::Point;
-use iommu_lab_analysis::summary::Wall;
+use iommu_lab_analysis::summary::{Ceiling, Wall};
 use iommu_lab_types::catalogue::{self, Unit};
 use iommu_lab_types::{Bottleneck, column};
 use itertools::Itertools;
@@ -24,7 +24,8 @@ pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
     let panels = layout.panels();
     let total = panels.len();
     let panels = layout.filled(panels);
-    let metrics = catalogue::charted_metrics().into_iter().map(|metric| metric.name);
+    let charted = catalogue::charted_metrics().into_iter().map(|metric| metric.name);
+    let metrics = [layout.summary.main_metric()].into_iter().chain(charted).unique();
     let metrics = metrics.filter(|metric| is_worth_a_chart(layout, metric));
     let figures = |metric| {
         panels
@@ -47,6 +48,7 @@ pub(super) fn galleries(layout: &Layout<'_>) -> Vec<Gallery> {
 fn is_worth_a_chart(layout: &Layout<'_>, metric: &str) -> bool {
     let mut points = layout.sweep.ok_points().map(|(_, point)| point);
     match metric {
+        _ if metric == layout.summary.main_metric() => true,
         column::CYCLES_PER_PACKET => points.any(|point| point.diagnosis.limit == Some(Bottleneck::Cpu)),
         // A search tries other rates for each mode, so few of its points have a twin.
         column::THROUGHPUT_DROP_PCT if layout.summary.context.is_search => false,
@@ -136,10 +138,12 @@ fn lines(
     let (first, last) = own.iter().copied().minmax().into_option().unwrap_or_default();
     let further =
         points.iter().filter_map(|point| x_of(point)).filter(|x| *x < 0.9 * first || *x > 1.1 * last);
-    Chart::new(title, Axis::of_factor(x, own.into_iter().chain(further)), y, series)
+    Chart::of_axes(&title, Axis::of_factor(x, own.into_iter().chain(further)), y, series)
 }
 
 struct Bar<'a> {
+    /// The value of the factor, which may be empty.
+    value: String,
     name: String,
     point: &'a Point,
     datum: Datum,
@@ -163,11 +167,13 @@ fn rows_of_bars<'a>(
     }
     ranked.sort_by_key(|(rank, _)| *rank);
     let bar = |(_, point): (_, &'a Point)| {
-        let parts = [point.describe(panel.x), layout.series_name(point)];
-        let name = parts.iter().filter(|part| !part.is_empty()).join(": ");
-        Some(Bar { name, point, datum: datum(point, metric, 0.0)? })
+        let datum = datum(point, metric, 0.0)?;
+        Some((point, Bar { value: point.describe(panel.x), name: layout.series_name(point), point, datum }))
     };
-    ranked.into_iter().filter_map(bar).collect()
+    let mut bars = ranked.into_iter().filter_map(bar).collect_vec();
+    let coincide = |a: &Bar<'_>, b: &Bar<'_>| a.datum.coincides_with(&b.datum);
+    layout.merge_controls(&mut bars, |point| point.describe(panel.x), coincide, |bar, name| bar.name = name);
+    bars.into_iter().map(|(_, bar)| bar).collect()
 }
 
 fn bars(layout: &Layout<'_>, mut title: String, y: Axis, mut bars: Vec<Bar<'_>>) -> Chart {
@@ -175,10 +181,12 @@ fn bars(layout: &Layout<'_>, mut title: String, y: Axis, mut bars: Vec<Bar<'_>>)
         title += &format!(" (the first {MAX_BARS} of {})", bars.len());
         bars.truncate(MAX_BARS);
     }
-    let x = Axis::of_names("setting", "", bars.iter().map(|bar| bar.name.clone()));
+    let label =
+        |bar: &Bar<'_>| [&bar.value, &bar.name].into_iter().filter(|part| !part.is_empty()).join(": ");
+    let x = Axis::of_names("setting", "", bars.iter().map(label));
     let mut data = (0..).zip(&bars).map(|(row, bar)| Datum { x: f64::from(row), ..bar.datum.clone() });
     let series = layout.series(bars.iter().map(|bar| bar.point), Shape::Bars, |_| data.next());
-    Chart { has_legend: false, ..Chart::new(title, x, y, series) }
+    Chart { has_legend: false, ..Chart::of_axes(&title, x, y, series) }
 }
 
 /// Returns a chart that sets the settled walls side by side, if there are several.
@@ -190,14 +198,17 @@ pub(super) fn walls(layout: &Layout<'_>) -> Option<Gallery> {
     let bar = |wall: &&Wall| {
         let point = &layout.sweep.points[wall.nearest_point()?];
         let [delivered, short] = wall.bracket_gbps();
-        let delivered = delivered?;
+        let (delivered, short, remark) = match wall.ceiling {
+            Ceiling::FullLink { gbps } => (gbps, None, " (no wall: the link is full)"),
+            Ceiling::NotReached => (delivered?, None, " (no rate fell short)"),
+            Ceiling::Other => (delivered?, short, " (no IOTLB wall)"),
+            Ceiling::Wall => (delivered?, short, ""),
+        };
         let source = if point.is_published() { " (published)" } else { "" };
-        let open = if short.is_none() { " (no rate fell short)" } else { "" };
         let datum = Datum { range: short.map(|short| [delivered, short]), ..Datum::at(0.0, delivered) };
-        Some(Bar { name: format!("{}{source}{open}", wall.label), point, datum })
+        Some(Bar { value: String::new(), name: format!("{}{source}{remark}", wall.label), point, datum })
     };
-    let title =
-        format!("The highest offered rate of which {}% arrives", layout.summary.context.delivered_pct());
+    let title = format!("at least {}% of what is offered", layout.summary.context.delivered_pct());
     let mut chart =
         bars(layout, title, Axis::of_metric(column::WALL_GBPS), walls.iter().filter_map(bar).collect());
     chart.range_meaning = Some("up to the rate that fell short");

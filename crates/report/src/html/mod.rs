@@ -3,6 +3,7 @@
 mod models;
 mod parts;
 
+use iommu_lab_analysis::findings::budget::Budget;
 use iommu_lab_analysis::findings::{self, Finding};
 use iommu_lab_analysis::summary::{caveats, tables};
 use iommu_lab_analysis::{Comparison, Origin, RunContext, Side, Summary, fits, words};
@@ -10,19 +11,11 @@ use iommu_lab_types::{Source, column, describe};
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::Result;
 use crate::figures::{self, Galleries};
+use crate::{Result, Section};
 use parts::{definitions, folded, list, notes, prose, table};
 
-const EXPOSURE_CAVEAT: &str = "exposure counts only memory that the driver has given up; pages that a pool keeps mapped are open to the NIC too, also where it is 0";
-
-/// One run or CSV.
-pub struct Section {
-    pub origin: Origin,
-    pub summary: Summary,
-    /// The points of the paper that the run's experiment repeats.
-    pub published: Option<Summary>,
-}
+const EXPOSURE_CAVEAT: &str = "exposure counts only memory that the driver has freed; pages that a pool keeps mapped are open to the NIC too, also where it is 0";
 
 pub fn render(sections: &[Section]) -> Result<String> {
     let letters = (0..sections.len()).map(letter_of).collect_vec();
@@ -89,7 +82,10 @@ fn together(sections: &[Section], letters: &[String]) -> Result<Markup> {
             h2 { (letter) " against A" }
             @match Comparison::of(sides[0], *side, &[]) {
                 Ok(comparison) => {
-                    p.aside { "In the tables, B stands for " (letter) ". The intervals hold together 95 times in 100." }
+                    p.aside {
+                        @if letter != "B" { "In these tables, column B is input " (letter) ". " }
+                        "The intervals have 95% confidence, corrected for multiple comparisons."
+                    }
                     (list(&comparison.warnings))
                     @for (title, rows) in comparison.tables() { (folded(&title, table(&rows))) }
                 }
@@ -99,7 +95,11 @@ fn together(sections: &[Section], letters: &[String]) -> Result<Markup> {
     })
 }
 
-fn section(Section { origin, summary, published }: &Section, letter: &str, is_alone: bool) -> Result<Markup> {
+fn section(
+    Section { origin, summary, published, budget_pct }: &Section,
+    letter: &str,
+    is_alone: bool,
+) -> Result<Markup> {
     let sweep = &summary.sweep;
     let charts = Galleries::of(letter, summary, published.as_ref())?;
     let problems = caveats::missing_runs(sweep)
@@ -110,19 +110,27 @@ fn section(Section { origin, summary, published }: &Section, letter: &str, is_al
     let sources = sources_of(summary);
     let points_id = format!("{letter}-points");
     let has_results = sweep.has_results();
+    let answer = findings::answer(summary, published.as_ref())?;
+    let main_chart = answer.headline.example.as_ref().and_then(|example| charts.showing(example));
+    let machine = origin.machine();
     Ok(html! {
         h1 { @if !is_alone { (letter) ": " } (origin.title) }
-        @if !origin.description.is_empty() { p.question { (origin.description) } }
+        @if !machine.is_empty() { p.machine { (machine) } }
+        @if !origin.narrowed_to.is_empty() { p.machine { "Only the points with " code { (origin.narrowed_to) } } }
         @if has_results { @for source in &sources { (source_banner(*source, &summary.context)) } }
-        h2 { "Findings" @if has_results { " (" (sources.iter().copied().map(words::source).join(", ")) ")" } }
-        dl.findings {
-            @for topic in findings::topics(summary) {
-                dt { (topic.heading) }
-                dd { ul { @for finding in &topic.findings { li { (finding_text(finding, &charts, &points_id)) } } } }
+        @if !origin.description.is_empty() { p.question { (origin.description) } }
+        p.headline { (prose(&answer.headline.text)) }
+        div.answer {
+            @if let Some((_, chart)) = main_chart { (parts::chart(chart.clone(), &origin.title, None)?) }
+            div {
+                @if !answer.leading.is_empty() {
+                    h2 { "Findings" }
+                    ul.leading { @for finding in &answer.leading { li { (finding_text(finding, &charts, &points_id)) } } }
+                }
+                (look_again(letter, summary, problems.len(), cautions.len()))
             }
-            (keep_in_mind(summary))
-            (look_again(letter, problems.len(), cautions.len()))
         }
+        @if let Some(pct) = budget_pct { (budget(&Budget::of(summary, *pct)?)) }
         @if !charts.all.is_empty() {
             h2 { "Charts" }
             p.aside {
@@ -132,15 +140,21 @@ fn section(Section { origin, summary, published }: &Section, letter: &str, is_al
             }
             (galleries(&charts, &origin.title)?)
         }
-        @if has_results {
-            @for model in fits::for_report(summary) {
-                h2 { "Models" @if !model.group.is_empty() { " for " (describe(&model.group)) } }
-                (models::both(summary, &model, &origin.title)?)
+        @if has_results { h2 { "Further findings" } }
+        dl.findings {
+            @for topic in &answer.further {
+                dt { (topic.heading) }
+                dd { ul { @for finding in &topic.findings { li { (finding_text(finding, &charts, &points_id)) } } } }
             }
+            (keep_in_mind(summary, letter))
+        }
+        @for model in fits::for_report(summary) {
+            h2 { "Models" @if !model.group.is_empty() { " for " (describe(&model.group)) } }
+            (models::both(summary, &model, &origin.title)?)
         }
         h2 id=(points_id) { "Points" }
         @if let Some(walls) = tables::walls(summary) { (table(&walls)) br; }
-        (table(&tables::points(sweep)))
+        (table(&tables::points(summary)))
         @if has_results { (folded("What shows each bottleneck", table(&tables::bottlenecks(sweep)))) }
         div id={ (letter) "-problems" } { (notes("Failed and unsupported", &problems)) }
         div id={ (letter) "-cautions" } { (notes("Outliers, drift and spread (every run is kept)", &cautions)) }
@@ -148,27 +162,43 @@ fn section(Section { origin, summary, published }: &Section, letter: &str, is_al
     })
 }
 
-fn keep_in_mind(summary: &Summary) -> Markup {
+fn budget(budget: &Budget) -> Markup {
+    html! {
+        h2 { "A budget of " (budget.budget_pct) "%" }
+        p.aside { (prose(&budget.explanation())) }
+        @if !budget.rows.is_empty() { div.budget { (table(&budget.table())) br; (table(&budget.protections())) } }
+    }
+}
+
+fn keep_in_mind(summary: &Summary, letter: &str) -> Markup {
     let mut notes = caveats::interval_notes(&summary.sweep).iter().map(ToString::to_string).collect_vec();
     notes.extend_from_slice(&summary.warnings);
     if summary.sweep.has_metric(column::EXPOSURE_KIB) {
         notes.push(EXPOSURE_CAVEAT.into());
     }
-    html! { @if !notes.is_empty() { dt { "Keep in mind" } dd { (list(&notes)) } } }
+    html! { @if !notes.is_empty() { dt id={ (letter) "-notes" } { "Keep in mind" } dd { (list(&notes)) } } }
 }
 
 /// Links to the lists further down, given how many points have missing runs and how many have cautions.
-fn look_again(letter: &str, problems: usize, cautions: usize) -> Markup {
+fn look_again(letter: &str, summary: &Summary, problems: usize, cautions: usize) -> Markup {
+    let links = [
+        ("notes", summary.warnings.len(), words::count(summary.warnings.len(), "warning")),
+        ("problems", problems, format!("failed or unsupported runs at {}", words::count(problems, "point"))),
+        (
+            "cautions",
+            cautions,
+            format!("outliers, drift or a wide spread at {}", words::count(cautions, "point")),
+        ),
+    ];
+    let links = links.into_iter().filter(|(_, count, _)| *count > 0).collect_vec();
     html! {
-        @if problems + cautions > 0 {
-            dt { "Look again" }
-            dd { ul { li {
-                "There are "
-                @if problems > 0 { a href={ "#" (letter) "-problems" } { "failed or unsupported runs at " (words::count(problems, "point")) } }
-                @if problems > 0 && cautions > 0 { ", and " }
-                @if cautions > 0 { a href={ "#" (letter) "-cautions" } { "outliers, drift or a wide spread at " (words::count(cautions, "point")) } }
+        @if summary.context.is_unfinished { p.source { "The run is unfinished, so these are only the points that it has so far." } }
+        @if !links.is_empty() {
+            p {
+                "Before you rely on this, see: "
+                @for (position, (id, _, text)) in links.iter().enumerate() { @if position > 0 { "; " } a href={ "#" (letter) "-" (id) } { (text) } }
                 "."
-            } } }
+            }
         }
     }
 }
@@ -192,8 +222,8 @@ fn finding_text(finding: &Finding, charts: &Galleries, points_id: &str) -> Marku
         (prose(&finding.text))
         @if let Some(example) = &finding.example {
             " "
-            @match charts.showing(&example.metrics, example.point) {
-                Some(id) => a href={ "#" (id) } { "Chart" },
+            @match charts.showing(example) {
+                Some((id, _)) => a href={ "#" (id) } { "Chart" },
                 None => a href={ "#" (points_id) } { "Table" },
             }
         }

@@ -16,11 +16,9 @@ const MAX_NOTES: usize = 50;
 pub(super) fn chart(mut chart: Chart, subject: &str, id: Option<&str>) -> Result<Markup> {
     chart.subject = subject.into();
     let Svg { plain, with_tips } = chart.svg()?;
-    let name = format!("{subject} {} {}", chart.y.column, chart.title);
-    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-    let file: String = words.collect::<Vec<_>>().join("-").chars().take(100).collect();
+    let file = chart.file_stem();
     Ok(html! {
-        figure id=[id] aria-label={ (chart.y.label) " " (chart.title) } {
+        figure id=[id] aria-label=(chart.title) {
             // plotters escapes the text that it draws.
             (PreEscaped(with_tips))
             figcaption {

@@ -1,4 +1,4 @@
-//! The physical parameters of a simulated machine. docs/machines.md says what each means.
+//! The physical parameters of a simulated machine. docs/simulator.md says what each means.
 
 mod bounded;
 mod file;

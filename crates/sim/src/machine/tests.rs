@@ -25,7 +25,7 @@ fn every_value_of_a_preset_names_its_source_and_at_most_twelve_are_calibrated() 
 
 #[test]
 fn the_reference_page_has_every_key() {
-    let page = include_str!("../../../../docs/machines.md");
+    let page = include_str!("../../../../docs/simulator.md");
     for key in icelake().facts().keys().filter(|key| !key.starts_with("defaults.")) {
         assert!(page.contains(&format!("`{}`", key.split_once('.').unwrap().1)), "{key}");
     }

@@ -96,6 +96,8 @@ table! {
 
     DetailGroup::Run => {
         RUN_FACTORS = "run.factors": Detail::new("The factors that the experiment sets").cell(CellKind::Inferred);
+        RUN_METRIC = "run.metric": Detail::new("The experiment's `metric`");
+        RUN_BASELINE = "run.baseline": Detail::new("The experiment's `baseline`");
         RUN_BOOTS = "run.boots": Detail::new("The experiment's `boots`").cell(CellKind::Inferred);
         RUN_PRECISION_PCT = "run.precision_pct": Detail::new("The experiment's `precision`").cell(CellKind::Inferred);
         RUN_SEARCH_DELIVERED_PCT = "run.search_delivered_pct":

@@ -12,6 +12,8 @@ pub struct Metric {
     pub better: Better,
     /// How it reads on an axis. [`super::label`] also covers those that have none.
     pub label: Option<&'static str>,
+    /// How it reads as the subject of a sentence, if not by its name.
+    pub noun: Option<&'static str>,
     /// Its position and its heading in a summary for people, if it is shown there.
     pub(super) heading: Option<(u32, &'static str)>,
     /// Its position among the charts of a sweep, if it gets one.
@@ -95,6 +97,7 @@ impl Metric {
             unit,
             better,
             label: None,
+            noun: None,
             heading: None,
             chart: None,
             uses: &[],
@@ -111,6 +114,10 @@ impl Metric {
 
     pub(super) const fn label(self, label: &'static str) -> Self {
         Self { label: Some(label), ..self }
+    }
+
+    pub(super) const fn noun(self, noun: &'static str) -> Self {
+        Self { noun: Some(noun), ..self }
     }
 
     /// Shows it in a summary for people. Lower positions stand further to the left.

@@ -12,6 +12,7 @@ table! {
         THROUGHPUT_GBPS = "throughput_gbps":
             Metric::new(Gbps, Higher, "Goodput at the receiver. With both directions, the sum of `rx_gbps` and `tx_gbps`")
                 .label("Throughput (Gbps)")
+                .noun("throughput")
                 .chart(10)
                 .heading(10, "Gbps")
                 .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare, Precision])
@@ -31,6 +32,7 @@ table! {
         MISSES_PER_MIB = "iotlb_misses_per_mib":
             Metric::new(Count("misses per MiB"), Lower, "IOTLB misses per 2^20 bytes of goodput")
                 .label("IOTLB misses per MiB")
+                .noun("the IOTLB miss rate")
                 .chart(30)
                 .heading(80, "misses/MiB")
                 .uses(&[EveryTable, Interval, Fit, OutlierCheck, Compare])
@@ -49,6 +51,7 @@ table! {
         MEM_READS_PER_PAGE = "mem_reads_per_page":
             Metric::new(Count("memory reads per page"), Lower, "M: memory reads by page walks per 4096 bytes of goodput")
                 .label("M (memory reads per page)")
+                .noun("M")
                 .chart(40)
                 .heading(90, "M")
                 .uses(&[EveryTable, Interval, Fit, Compare])
@@ -63,6 +66,7 @@ table! {
         CPU_PCT = "cpu_pct":
             Metric::new(Percent, Lower, "The mean load of the DUT's CPUs, or of those that the workload and the interrupts were put on. A CPU is busy whenever it is not idle. Empty while the DUT's iperf2 spins")
                 .label("Load of the cores in use (%)")
+                .noun("the CPU load")
                 .chart(90)
                 .heading(100, "CPU %")
                 .uses(&[EveryTable, Interval])
@@ -76,9 +80,13 @@ table! {
                 .reserved();
         CPU_FULL_CORES = "cpu_full_cores":
             Metric::new(Count("CPUs"), Lower, "How many of those CPUs were 95% busy or more");
+        CPU_BUSY_CORES = "cpu_busy_cores":
+            Metric::new(Count("CPUs"), Lower, "The busy time of all the DUT's CPUs, as a number of full CPUs. Empty while the DUT's iperf2 spins")
+                .reserved();
         DROP_PCT = "drop_pct":
             Metric::new(Percent, Lower, "Received packets that the NIC dropped, by its driver's own counters; empty for an unknown driver")
                 .label("Packets dropped by the NIC (%)")
+                .noun("the share of packets that the NIC drops")
                 .chart(110)
                 .heading(120, "NIC drops %")
                 .uses(&[EveryTable])
@@ -119,26 +127,33 @@ table! {
         REQUESTS_PER_S = "requests_per_s":
             Metric::new(PerSecond, Higher, "Requests that the client finished")
                 .label("Requests (per second)")
+                .noun("the request rate")
                 .chart(50)
                 .heading(30, "requests/s")
                 .uses(&[Interval, Compare]);
         CPU_PER_REQUEST_US = "cpu_per_request_us":
-            Metric::new(Microseconds, Lower, "With `disk`, the time that all the DUT's CPUs were busy, for each request")
+            Metric::new(Microseconds, Lower, "The time that all the DUT's CPUs were busy, for each request. A trial has it with `disk`, and a summary with any workload of requests alone")
                 .label("CPU time for each request (µs)")
+                .noun("CPU time for each request")
                 .chart(55)
                 .heading(35, "CPU µs/request")
                 .uses(&[Interval, Compare]);
         PACKETS_PER_S = "packets_per_s":
             Metric::new(PerSecond, Higher, "Frames that testpmd forwarded")
                 .label("Packets (per second)")
+                .noun("the packet rate")
                 .chart(60)
                 .heading(40, "packets/s")
                 .uses(&[Interval, Compare]);
         LATENCY_MEAN_US = "latency_mean_us":
-            Metric::new(Microseconds, Lower, "The mean time of a round trip");
+            Metric::new(Microseconds, Lower, "The mean time of a round trip")
+                .label("Mean latency (µs)")
+                .noun("mean latency")
+                .uses(&[Interval]);
         LATENCY_P50_US = "latency_p50_us":
             Metric::new(Microseconds, Lower, "Its median")
                 .label("Median latency (µs)")
+                .noun("median latency")
                 .chart(70)
                 .heading(50, "p50 µs")
                 .uses(&[Interval, OutlierCheck, Compare, Precision]);
@@ -148,11 +163,14 @@ table! {
         LATENCY_P99_US = "latency_p99_us":
             Metric::new(Microseconds, Lower, "Its 99th percentile")
                 .label("99th percentile of latency (µs)")
+                .noun("99th percentile latency")
                 .chart(80)
                 .heading(60, "p99 µs")
                 .uses(&[Interval, Compare]);
         LATENCY_P999_US = "latency_p999_us":
             Metric::new(Microseconds, Lower, "Its 99.9th percentile")
+                .label("99.9th percentile of latency (µs)")
+                .noun("99.9th percentile latency")
                 .uses(&[Interval]);
         LATENCY_P9999_US = "latency_p9999_us":
             Metric::new(Microseconds, Lower, "Its 99.99th percentile")
@@ -171,7 +189,10 @@ table! {
         UNMAPS_PER_PACKET = "unmaps_per_packet":
             Metric::new(Count("unmaps per packet"), Lower, "Unmaps for each such packet");
         IOVA_REUSE_P50_REGIONS = "iova_reuse_p50_regions":
-            Metric::new(Count("regions"), Lower, "The median number of other 2 MiB regions that were mapped between two maps in the same region");
+            Metric::new(Count("regions"), Lower, "The median number of other 2 MiB regions that were mapped between two maps in the same region")
+                .label("Median reuse distance (2 MiB regions)")
+                .noun("the median reuse distance of an IOVA")
+                .uses(&[Interval]);
         IOVA_REUSE_P99_REGIONS = "iova_reuse_p99_regions":
             Metric::new(Count("regions"), Lower, "Its 99th percentile");
         IOVA_REUSE_P50_PAGES = "iova_reuse_p50_pages":
@@ -181,6 +202,7 @@ table! {
         CYCLES_PER_PACKET = "cycles_per_packet":
             Metric::new(Count("cycles per packet"), Lower, "The CPU's whole cost of a packet")
                 .label("CPU cost (cycles per packet)")
+                .noun("the CPU cost")
                 .chart(100)
                 .uses(&[Interval]);
         IOVA_ALLOC_CYCLES_PER_PACKET = "iova_alloc_cycles_per_packet":
@@ -205,7 +227,7 @@ table! {
         ACKS_PER_PAGE = "acks_per_page":
             Metric::new(Count("ACKs per page"), Lower, "ACKs per 4096 bytes of goodput");
         EXPOSURE_US = "exposure_us":
-            Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device after the driver gave it up")
+            Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device after the driver freed it")
                 .heading(130, "exposed µs");
         EXPOSURE_KIB = "exposure_kib":
             Metric::new(Kib, Lower, "The most such memory at once")
@@ -215,9 +237,22 @@ table! {
     MetricGroup::Summary => {
         THROUGHPUT_DROP_PCT = "throughput_drop_pct":
             Metric::new(Percent, Lower, "The throughput lost against the median of the same point with `iommu=off`, else `passthrough`")
-                .label("Throughput drop (%)")
+                .label("Slowdown (%)")
                 .chart(20)
-                .heading(20, "% lost");
+                .heading(20, "slowdown %");
+        CPU_CORES_PER_100_GBPS = "cpu_cores_per_100_gbps":
+            Metric::new(Count("cores per 100 Gbps"), Lower, "CPU at equal work: `cpu_busy_cores`, or else `cpu_pct` of `cores`, for each 100 Gbps of a run's throughput. Empty with DPDK, which polls")
+                .label("CPU (cores per 100 Gbps)")
+                .noun("CPU use for the same work")
+                .chart(25)
+                .heading(95, "cores/100G")
+                .uses(&[Interval]);
+        CPU_PCT_PER_100_GBPS = "cpu_pct_per_100_gbps":
+            Metric::new(Count("% per 100 Gbps"), Lower, "In its place, `cpu_pct` for each 100 Gbps, where the number of CPUs is not known")
+                .label("CPU load (% per 100 Gbps)")
+                .noun("CPU use for the same work")
+                .chart(26)
+                .uses(&[Interval]);
     }
 
     MetricGroup::Wall => {

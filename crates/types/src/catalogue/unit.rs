@@ -29,7 +29,11 @@ const ENDINGS: [(&str, Unit); 7] = [
 impl Unit {
     /// Returns the unit that a name ends in, which is all that is known of a user's own column.
     pub fn from_ending(name: &str) -> Option<Self> {
-        ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, unit)| *unit)
+        // In a name such as `cores_per_100_gbps`, the ending is what the figure is counted per.
+        ENDINGS
+            .iter()
+            .find(|(ending, _)| name.ends_with(ending) && !name.ends_with(&format!("_per_100{ending}")))
+            .map(|(_, unit)| *unit)
     }
 
     /// Returns the spellings that a CSV's cell may have after its number. Messages use the first.

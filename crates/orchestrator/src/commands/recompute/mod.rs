@@ -122,15 +122,12 @@ fn find_run(path: &Path) -> Result<PathBuf> {
             path.display()
         )));
     }
-    let newest = RunFolder::newest_under(within, |_| true).ok_or_else(|| {
+    let newest = RunFolder::newest_with_a_result(within)?.ok_or_else(|| {
         bad_input(format!(
             "there is no run under {}; name a folder that `iommu-lab run` wrote",
             within.display()
         ))
     })?;
-    if newest != within {
-        ui::note(format_args!("using the newest run, {}", newest.display()));
-    }
     Ok(newest)
 }
 

@@ -1,18 +1,20 @@
 //! The end of a run: its tables, its summary on the terminal, and its exit status.
 
 use anyhow::{Result, bail};
-use iommu_lab_analysis::Summary;
 use iommu_lab_analysis::summary::{caveats, tables};
+use iommu_lab_analysis::{Summary, findings};
 use iommu_lab_types::{Source, Status};
 use itertools::{Itertools, chain};
 
-use crate::base::ui;
+use crate::base::ui::{self, Verbosity};
 use crate::run::folder::{RunFolder, Tables};
 
 const MAX_CAUTIONS: usize = 10;
 const MAX_REASONS: usize = 5;
+/// The width of the table where the output goes to no terminal.
+const WIDTH_OF_A_LOG: u16 = 100;
 
-/// Writes the tables, prints the summary, and fails if the run has failed trials or no results.
+/// Writes the tables, prints the summary and its headline, and fails if the run has failed trials or no results.
 pub(super) fn conclude(
     folder: &RunFolder,
     is_restored: bool,
@@ -41,12 +43,22 @@ pub(super) fn conclude(
         ),
         Source::Measured | Source::Published => {}
     }
-    ui::note(format_args!("results: {}", folder.path.display()));
+    let place = format!("results: {}", folder.path.display());
+    // With --quiet there are no notes, and the folder is the one thing that the next command needs.
+    if ui::verbosity() == Verbosity::Quiet {
+        ui::result(place)?
+    } else {
+        ui::note(place)
+    }
+    if tables.summary.sweep.has_results() {
+        ui::result(format_args!("\n{}", findings::answer(&tables.summary, None)?.headline.text))?;
+    }
     check_statuses(&tables)
 }
 
 fn print_summary(summary: &Summary) -> Result<()> {
-    let shown = chain!([tables::points(&summary.sweep)], tables::walls(summary));
+    let width = ui::width().unwrap_or(WIDTH_OF_A_LOG);
+    let shown = chain!([tables::points_within(summary, width.into())], tables::walls(summary));
     ui::result(shown.map(|table| ui::table(&table)).join("\n\n"))?;
     caveats::interval_notes(&summary.sweep).iter().for_each(ui::note);
     let cautions = caveats::cautions(&summary.sweep);
@@ -80,7 +92,7 @@ fn check_statuses(Tables { dataset, trial_count, not_ok, .. }: &Tables) -> Resul
         );
     }
     if unsupported > 0 {
-        ui::note("once the cause of an unsupported point is mended, --retry-failed adds it to the run");
+        ui::note("once the cause of an unsupported point is fixed, --retry-failed adds it to the run");
     }
     Ok(())
 }

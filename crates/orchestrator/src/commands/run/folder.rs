@@ -36,10 +36,11 @@ impl Run {
         }
         self.claim = Some(Claim::of(out)?);
         if RunFolder::exists(out) && !fresh {
-            let earlier = RunFolder::open(out)?;
+            let mut earlier = RunFolder::open(out)?;
             let changes = self.experiment.changes_from(&earlier.manifest.experiment);
             refuse_to_mix(&earlier, "experiment", &changes)?;
             refuse_to_mix(&earlier, "testbed", &self.simulation_changes(&earlier))?;
+            earlier.set_question(&self.experiment)?;
             self.folder = Some(earlier);
         }
         Ok(())
@@ -48,7 +49,9 @@ impl Run {
     fn claim_newest(&mut self, retry_failed: bool) -> Result<()> {
         // A quick simulation must not hide a lab's unfinished run.
         let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
-        let Some(path) = RunFolder::newest_under(&self.results(), is_alike) else { return Ok(()) };
+        let Some(path) = RunFolder::newest_first(&self.results(), is_alike).into_iter().next() else {
+            return Ok(());
+        };
         let newest = RunFolder::open(&path)?;
         if !retry_failed && !newest.is_unconcluded() && newest.is_complete()? {
             return Ok(());

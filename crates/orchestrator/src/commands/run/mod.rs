@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use conclusion::conclude;
 use folder::{changed_facts, refuse_to_mix};
-use iommu_lab_sim::DEFAULT_PRESET;
 use iommu_lab_types::{Status, TrialRecord};
 
 use crate::base::deadline::Deadline;
@@ -62,7 +61,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
     let lacks_testbed = choice.is_none();
     // A dry run is mostly a question about a lab, also before its file is written.
     if lacks_testbed && !args.dry_run {
-        choice = Some(Choice::Sim(Box::new(SimulatedMachine::preset(DEFAULT_PRESET)?)));
+        choice = Some(Choice::Sim(Box::new(SimulatedMachine::for_experiment(&experiment)?)));
     }
     if let Some(Choice::Lab(Lab::File(config))) = &mut choice {
         // A missing device or host is named before anything is done. A dry run still shows the plan.
@@ -74,7 +73,9 @@ pub async fn run(args: RunArgs) -> Result<()> {
     }
     let baseline = args.baseline.baseline.as_ref();
     if let Some((key, value)) = baseline {
-        experiment.check_baseline(key, value)?;
+        experiment.baseline(key, value).map_err(|diagnostic| {
+            bad_input(format!("--baseline {key}={value}: {}; {}", diagnostic.problem, diagnostic.cure))
+        })?;
     }
     let invocation = Invocation {
         experiment: Some(args.experiment.display().to_string()),

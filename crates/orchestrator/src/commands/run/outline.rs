@@ -30,13 +30,10 @@ impl Run {
         if self.simulated.as_ref().is_none_or(fits) {
             return;
         }
-        if let Some(preset) =
-            PRESETS.iter().filter_map(|(name, _)| SimulatedMachine::preset(name).ok()).find(fits)
-        {
-            ui::note(format_args!(
-                "this machine has no point of the experiment; --testbed sim:{} has",
-                preset.name
-            ));
+        let names =
+            self.experiment.simulator.as_deref().into_iter().chain(PRESETS.iter().map(|(name, _)| *name));
+        if let Some(preset) = names.filter_map(|name| SimulatedMachine::preset(name).ok()).find(fits) {
+            ui::alert(format_args!("this experiment needs --testbed sim:{}", preset.name));
         }
     }
 

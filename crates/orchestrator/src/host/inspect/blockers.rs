@@ -47,7 +47,7 @@ impl RebootBlocker {
 impl fmt::Display for RebootBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::PackageManager(holder) => write!(f, "a package manager is at work ({holder})"),
+            Self::PackageManager(holder) => write!(f, "a package manager is running ({holder})"),
             Self::Inhibitor { who, why, .. } => write!(f, "{who} inhibits shutdown ({why})"),
         }
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::clock::now;
 use crate::base::error::bad_input;
 use crate::base::hash::short_hash;
-use crate::base::{process, text_file};
+use crate::base::{process, text_file, ui};
 use crate::config::{Experiment, Overrides};
 pub use claim::Claim;
 pub use revision::TrialUpdate;
@@ -137,8 +137,31 @@ impl RunFolder {
         Ok(Self { path: path.to_owned(), manifest: read_json(&path.join(MANIFEST))? })
     }
 
-    /// Returns the run at or under `folder` that started last, among those whose source `is_wanted`.
-    pub fn newest_under(folder: &Path, is_wanted: impl Fn(Source) -> bool) -> Option<PathBuf> {
+    /// Returns `folder` if it is a run, and otherwise the run under it that started last, among those with a result.
+    /// It says which that is.
+    pub fn newest_with_a_result(folder: &Path) -> Result<Option<PathBuf>> {
+        if Self::exists(folder) {
+            return Ok(Some(folder.to_owned()));
+        }
+        let runs = Self::newest_first(folder, |_| true);
+        // A run that cannot be opened is reported, and not passed over.
+        let has_a_result = |path: &&PathBuf| Self::open(path).ok().is_none_or(|run| run.has_a_result());
+        match (runs.iter().find(has_a_result), runs.first()) {
+            (Some(newest), _) => {
+                ui::note(format_args!("using the newest run, {}", newest.display()));
+                Ok(Some(newest.clone()))
+            }
+            (None, Some(empty)) => Err(bad_input(format!(
+                "no run under {} has a result; `iommu-lab report {}` shows why the last has none",
+                folder.display(),
+                empty.display()
+            ))),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Returns the runs at or under `folder` whose source `is_wanted`, by the time that they started.
+    pub fn newest_first(folder: &Path, is_wanted: impl Fn(Source) -> bool) -> Vec<PathBuf> {
         #[derive(Deserialize)]
         struct Start {
             started_at: String,
@@ -155,12 +178,12 @@ impl RunFolder {
         } else {
             within.filter(|path| Self::exists(path)).collect()
         };
-        // A run whose manifest cannot be read sorts last, so that it is reported and not passed over.
+        // A run whose manifest cannot be read counts as the newest, so that it is reported and not passed over.
         let started = |path: PathBuf| match read_json(&path.join(MANIFEST)) {
             Ok(Start { started_at, source }) => is_wanted(source).then_some((started_at, path)),
             Err(_) => Some(("~".into(), path)),
         };
-        runs.into_iter().filter_map(started).max().map(|(_, path)| path)
+        runs.into_iter().filter_map(started).sorted().rev().map(|(_, path)| path).collect()
     }
 
     /// Adds facts that agree with those on file. There can be more of them than before, if a tool or a
@@ -171,6 +194,15 @@ impl RunFolder {
             self.manifest.hosts.entry(host).or_default().extend(facts);
         }
         if self.manifest.hosts == before { Ok(()) } else { self.write_manifest() }
+    }
+
+    /// Records what a resumed experiment now asks. That changes no trial.
+    pub fn set_question(&mut self, experiment: &Experiment) -> Result<()> {
+        if self.manifest.experiment.question == experiment.question {
+            return Ok(());
+        }
+        self.manifest.experiment.question = experiment.question.clone();
+        self.write_manifest()
     }
 
     fn write_manifest(&self) -> Result<()> {

@@ -83,7 +83,7 @@ impl RunFolder {
         &self,
         Tables { dataset, summary, .. }: &Tables,
     ) -> Result<Vec<(&'static str, Vec<u8>)>> {
-        let tables = TABLES.into_iter().zip([dataset.to_csv()?, summary::to_csv(summary)?]);
+        let tables = TABLES.into_iter().zip([dataset.data().to_csv()?, summary::data(summary).to_csv()?]);
         Ok(tables
             .filter(|(name, text)| !fs::read(self.path.join(name)).is_ok_and(|stored| stored == *text))
             .collect())

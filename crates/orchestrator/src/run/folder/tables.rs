@@ -117,8 +117,8 @@ impl RunFolder {
     }
 
     pub fn write_tables(&self, dataset: &Dataset, summary: &Summary) -> Result<()> {
-        text_file::replace(&self.path.join(TRIALS_CSV), dataset.to_csv()?)?;
-        text_file::replace(&self.path.join(SUMMARY_CSV), summary::to_csv(summary)?)
+        text_file::replace(&self.path.join(TRIALS_CSV), dataset.data().to_csv()?)?;
+        text_file::replace(&self.path.join(SUMMARY_CSV), summary::data(summary).to_csv()?)
     }
 }
 
@@ -134,6 +134,7 @@ fn context_of(Manifest { experiment, hosts, .. }: &Manifest, is_unfinished: bool
         pending_rates.extend(rates.iter().filter_map(Value::as_f64));
     }
     RunContext {
+        question: experiment.question.clone(),
         planned_boots: Some(experiment.boots),
         precision_pct: experiment.precision_pct,
         is_search: experiment.search.is_some(),

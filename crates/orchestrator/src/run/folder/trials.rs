@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
-use iommu_lab_types::{Settings, Source, TrialRecord};
+use iommu_lab_types::{Settings, Source, Status, TrialRecord};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +109,16 @@ impl RunFolder {
         visit_batch(entries);
         strays.sort();
         Ok(strays)
+    }
+
+    /// Whether any trial is `ok`. One that cannot be read counts too, so that opening the run reports it.
+    pub(super) fn has_a_result(&self) -> bool {
+        let points = self.manifest.experiment.points();
+        self.trial_folders().iter().any(|folder| match self.entry(folder, &points, |_| ()) {
+            Ok(Entry::Own(trial, ())) => trial.status == Status::Ok,
+            Ok(Entry::Superseded | Entry::Stray(_)) => false,
+            Err(_) => true,
+        })
     }
 
     pub(super) fn trial_folder(&self, id: &str) -> PathBuf {

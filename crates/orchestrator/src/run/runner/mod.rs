@@ -179,8 +179,14 @@ impl Runner<'_> {
                     Some(TrialFailure { status, reason }) => format!("{status}: {reason}"),
                     None => main_figures(&attempt.output.metrics),
                 };
+                let is_routine = attempt.failure.is_none() && self.testbed.source() == Source::Simulated;
                 self.record(trial, attempt)?;
-                self.progress.finished(format_args!("{}: {outcome}", self.label(trial)), self.time_left());
+                let line = format!("{}: {outcome}", self.label(trial));
+                if is_routine {
+                    self.progress.finished_quickly(line, self.time_left());
+                } else {
+                    self.progress.finished(line, self.time_left());
+                }
             }
             trials = self.next_trials(group);
             self.testbed.prefetch(&trials, self.experiment);

@@ -74,7 +74,7 @@ impl Readback<'_> {
                     Some(line) if found == IommuMode::Strict => {
                         format!("its kernel logs `{line}`, so leave {asked} out")
                     }
-                    _ => "the kernel or firmware overrules the request".into(),
+                    _ => "the kernel or firmware overrides the request".into(),
                 };
                 Err(format!(
                     "iommu={asked}: the {role} {got_it}, but its {kind}'s IOMMU group shows {found}; {cause}"

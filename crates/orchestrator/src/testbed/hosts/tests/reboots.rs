@@ -12,7 +12,7 @@ async fn a_reboot_is_journalled_first_and_over_only_with_a_new_boot_id() {
     lab.dut.state().early_boot_ids = [vec![old.clone(); 90], vec![String::new(), old]].concat().into();
     hosts.boot(&lab.plan.groups[0]).await.unwrap();
     assert!(lab.dut.state().early_boot_ids.is_empty());
-    assert!(hosts.dut.machine.cmdline.contains("iommu.strict=0 panic=10"));
+    assert!(hosts.dut.machine.cmdline.contains("iommu.strict=0 rd.timeout=180 panic=10"));
 
     hosts.restore().await.unwrap();
     assert_eq!(lab.dut.changes(), [Change::AddBootEntry, Change::Reboot, Change::Reboot]);

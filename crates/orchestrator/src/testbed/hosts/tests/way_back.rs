@@ -131,7 +131,7 @@ async fn an_upgrade_or_an_inhibitor_delays_every_reboot_until_it_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn work_that_does_not_end_is_named_and_only_a_logins_inhibitor_can_be_overruled() {
-    lab_with(&[UPGRADE]).assert_refused("at work (unattended-upgr, process 812)").await;
+    lab_with(&[UPGRADE]).assert_refused("is running (unattended-upgr, process 812)").await;
     let mut lab = lab_with(&[DESKTOP]);
     lab.assert_refused("grace inhibits shutdown (A session)").await;
 

@@ -151,7 +151,7 @@ impl Traffic {
         for (role, fixture) in &self.plan.fixtures {
             let fixture = std::slice::from_ref(fixture);
             if let Some((_, cause)) = hosts.host(*role)?.knobs().set(fixture).await?.mismatch(fixture) {
-                return Err(unsupported(format!("the {role} cannot be readied for {}: {cause}", self.load)));
+                return Err(unsupported(format!("the {role} cannot be prepared for {}: {cause}", self.load)));
             }
         }
         self.start_side(hosts, &self.plan.programs, Side::Server, patience).await?;

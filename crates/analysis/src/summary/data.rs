@@ -1,11 +1,13 @@
-//! A summary as `summary.csv`.
+//! A summary as the table of `summary.csv`.
+
+use std::rc::Rc;
 
 use iommu_lab_types::catalogue::{self, Use};
 use iommu_lab_types::{Status, Value, column};
 use itertools::{Itertools, chain};
 
 use super::{Point, Spread, Summary, Wall};
-use crate::{CsvWriter, Result};
+use crate::{DataColumn, DataTable};
 
 /// What one row is made from.
 struct Row<'a> {
@@ -46,20 +48,19 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Returns the content of `summary.csv`.
-pub fn to_csv(summary: &Summary) -> Result<Vec<u8>> {
+pub fn data(summary: &Summary) -> DataTable<'_> {
     let mut rows = summary.sweep.points.iter().map(|point| Row { point, wall: None }).collect_vec();
     for wall in summary.walls.iter().filter(|wall| wall.is_settled) {
         for index in &wall.points {
             rows[*index].wall = Some(wall);
         }
     }
-    let columns = columns(summary);
-    let mut csv = CsvWriter::new(columns.iter().map(|column| &column.name))?;
-    for row in &rows {
-        csv.write_row(columns.iter().map(|column| (column.cell)(row)))?;
-    }
-    csv.finish()
+    let rows = Rc::new(rows);
+    let by_row = |Column { name, cell }| {
+        let rows = Rc::clone(&rows);
+        DataColumn::new(&name, move |row| cell(&rows[row]))
+    };
+    DataTable { height: rows.len(), columns: columns(summary).into_iter().map(by_row).collect() }
 }
 
 fn columns(summary: &Summary) -> Vec<Column<'_>> {

@@ -1,0 +1,187 @@
+//! For whoever must decide: whether each mode stays within a budget, on each kind of cost.
+
+use iommu_lab_types::catalogue::{self, Better};
+use iommu_lab_types::{Source, column};
+use itertools::{Itertools, chain};
+use serde::Serialize;
+
+use super::contrast::{Contrast, Pair};
+use super::cost::{CPU, Costs, TAIL_LATENCY, WORK, first_of};
+use super::{IOMMU_COUNTS, protection};
+use crate::words::{amount, signed, tenths};
+use crate::{DisplayTable, Result, Summary};
+
+/// The best first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    #[strum(to_string = "within")]
+    Within,
+    #[strum(to_string = "cannot tell")]
+    CannotTell,
+    #[strum(to_string = "over")]
+    Over,
+}
+
+#[derive(Serialize)]
+pub struct Budget {
+    pub budget_pct: f64,
+    pub rows: Vec<Row>,
+}
+
+/// One mode under one load.
+#[derive(Serialize)]
+pub struct Row {
+    pub mode: String,
+    pub load: String,
+    pub baseline: String,
+    /// The worst of throughput, CPU and tail latency, among those that were measured.
+    pub verdict: Standing,
+    pub throughput: Judgement,
+    pub cpu: Judgement,
+    pub tail_latency: Judgement,
+    /// Misses cost only through the other three, so they do not enter the verdict.
+    pub misses: Judgement,
+    pub protection: String,
+}
+
+#[derive(Serialize)]
+pub struct Judgement {
+    /// It is `None` if this cost was not measured.
+    pub metric: Option<&'static str>,
+    pub verdict: Standing,
+    pub change_pct: Option<f64>,
+    pub interval_pct: Option<[f64; 2]>,
+    /// The figures, or why there is no verdict.
+    pub reason: String,
+}
+
+impl Budget {
+    /// It has no rows if no point has a baseline.
+    pub fn of(summary: &Summary, budget_pct: f64) -> Result<Self> {
+        let costs = Costs::of(summary)?;
+        // A budget is about the modes, unless the user names another baseline or the run has no other.
+        let is_of_modes = !summary.has_chosen_baseline && !costs.modes.arms.is_empty();
+        let contrast = if is_of_modes { &costs.modes } else { costs.main() };
+        let metrics =
+            [&WORK[..], &CPU, &TAIL_LATENCY, &IOMMU_COUNTS].map(|kind| first_of(&summary.sweep, kind));
+        let mut rows = Vec::new();
+        for arm in &contrast.arms {
+            rows.extend(arm.pairs.iter().map(|pair| {
+                let judgements = metrics.map(|metric| Judgement::of(pair, metric, budget_pct));
+                Row::of(summary, contrast, &arm.name, pair, judgements)
+            }));
+        }
+        Ok(Self { budget_pct, rows })
+    }
+
+    /// Says what the table's words mean, or why it is empty.
+    pub fn explanation(&self) -> String {
+        if self.rows.is_empty() {
+            return "No point has a baseline, so no budget can be judged. Run it with `--set iommu=passthrough,lazy,strict`, or name one with `--baseline`.".into();
+        }
+        format!(
+            "A cost is within the budget if its whole 95% interval is no more than {}% worse than {}, and over it if the whole interval is. The verdict is the worst of throughput, CPU at equal work and tail latency, among those that were measured. Misses cost only through those, and do not enter it.",
+            self.budget_pct,
+            self.rows.iter().map(|row| &row.baseline).unique().join(" or ")
+        )
+    }
+
+    pub fn table(&self) -> DisplayTable {
+        let cells = |row: &Row| {
+            let costs = [&row.throughput, &row.cpu, &row.tail_latency, &row.misses];
+            let costs = costs.map(|cost| format!("{} ({})", cost.verdict, cost.reason));
+            chain!([row.mode.clone(), row.load.clone(), row.verdict.to_string()], costs).collect()
+        };
+        let header = ["mode", "load", "verdict", "throughput", "CPU", "tail latency", "misses"];
+        let mut table = DisplayTable::new(header, self.rows.iter().map(cells).collect());
+        if self.rows.iter().all(|row| row.load.is_empty()) {
+            table.remove_column(1);
+        }
+        table
+    }
+
+    /// Returns the protection that each mode gives.
+    pub fn protections(&self) -> DisplayTable {
+        let rows = self.rows.iter().map(|row| vec![row.mode.clone(), row.protection.clone()]);
+        DisplayTable::new(["mode", "protection"], rows.unique().collect())
+    }
+}
+
+impl Row {
+    fn of(
+        summary: &Summary,
+        contrast: &Contrast<'_>,
+        arm: &str,
+        pair: &Pair<'_>,
+        judgements: [Judgement; 4],
+    ) -> Self {
+        let [throughput, cpu, tail_latency, misses] = judgements;
+        let measured = [&throughput, &cpu, &tail_latency].into_iter().filter(|cost| cost.metric.is_some());
+        Self {
+            mode: [arm, &contrast.within_mode].into_iter().filter(|part| !part.is_empty()).join(" in "),
+            load: contrast.load_of(pair),
+            baseline: pair.baseline_name(),
+            verdict: measured.map(|cost| cost.verdict).max().unwrap_or(Standing::CannotTell),
+            throughput,
+            cpu,
+            tail_latency,
+            misses,
+            protection: protection::claim(pair.point, &summary.context)
+                .unwrap_or("Not known, since the mode is not stated")
+                .to_owned()
+                + ".",
+        }
+    }
+}
+
+impl Judgement {
+    fn of(pair: &Pair<'_>, metric: Option<&'static str>, budget_pct: f64) -> Self {
+        let without_change = |verdict, reason: &str| Self {
+            metric,
+            verdict,
+            change_pct: None,
+            interval_pct: None,
+            reason: reason.into(),
+        };
+        let Some(metric) = metric else { return without_change(Standing::CannotTell, "not measured") };
+        let is_count = IOMMU_COUNTS.contains(&metric);
+        let Some(change) = pair.point.change_from(pair.baseline, metric) else {
+            let has_none =
+                pair.baseline.median(metric) == Some(0.0) || (is_count && pair.baseline.is_untranslated());
+            return match pair.point.median(metric) {
+                Some(0.0) if has_none => without_change(Standing::Within, "none"),
+                Some(own) if has_none => {
+                    without_change(Standing::Over, &format!("{}, from none", amount(metric, own)))
+                }
+                None if is_count && pair.point.is_untranslated() => without_change(Standing::Within, "none"),
+                _ => without_change(Standing::CannotTell, "not measured here"),
+            };
+        };
+        let is_higher_better =
+            catalogue::metric(metric).is_some_and(|metric| metric.better == Better::Higher);
+        let cost =
+            change.interval().map(|[low, high]| if is_higher_better { [-high, -low] } else { [low, high] });
+        let is_tool_limited =
+            [pair.point, pair.baseline].iter().any(|point| point.is_flagged(column::TOOL_LIMITED));
+        let (verdict, cause) = match cost {
+            _ if !is_count && pair.point.source == Some(Source::Emulated) => {
+                (Standing::CannotTell, ", emulated".into())
+            }
+            None => (Standing::CannotTell, ", too few runs".into()),
+            Some([least, _]) if least > budget_pct => (Standing::Over, String::new()),
+            Some(_) if is_higher_better && is_tool_limited => {
+                (Standing::CannotTell, ", the tool was the limit".into())
+            }
+            Some([_, most]) if most <= budget_pct => (Standing::Within, String::new()),
+            Some([least, most]) => (Standing::CannotTell, format!(" ± {}", tenths((most - least) / 2.0))),
+        };
+        Self {
+            metric: Some(metric),
+            verdict,
+            change_pct: Some(change.value),
+            interval_pct: change.interval(),
+            reason: format!("{}%{cause}", signed(change.value)),
+        }
+    }
+}
