@@ -1,15 +1,17 @@
 //! For whoever must decide: whether each mode stays within a budget, on each kind of cost.
 
+use std::collections::HashSet;
+
 use iommu_lab_types::catalogue::{self, Better};
-use iommu_lab_types::{Source, column};
+use iommu_lab_types::{Source, Status, column};
 use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::contrast::{Contrast, Pair};
 use super::cost::{CPU, Costs, TAIL_LATENCY, WORK, first_of};
-use super::{IOMMU_COUNTS, protection};
-use crate::words::{amount, signed, tenths};
-use crate::{DisplayTable, Result, Summary};
+use super::{IOMMU_COUNTS, name_of, protection};
+use crate::words::{amount, count, signed, tenths};
+use crate::{DisplayTable, Point, Result, Summary};
 
 /// The best first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -67,10 +69,33 @@ impl Budget {
             [&WORK[..], &CPU, &TAIL_LATENCY, &IOMMU_COUNTS].map(|kind| first_of(&summary.sweep, kind));
         let mut rows = Vec::new();
         for arm in &contrast.arms {
+            let mode =
+                [&arm.name, &contrast.within_mode].into_iter().filter(|part| !part.is_empty()).join(" and ");
             rows.extend(arm.pairs.iter().map(|pair| {
                 let judgements = metrics.map(|metric| Judgement::of(pair, metric, budget_pct));
-                Row::of(summary, contrast, &arm.name, pair, judgements)
+                Row {
+                    baseline: pair.baseline_name(),
+                    ..Row::of(summary, contrast, mode.clone(), pair.point, judgements)
+                }
             }));
+        }
+        // A point that could not be compared must not pass by its absence.
+        let compared: HashSet<usize> =
+            contrast.pairs().flat_map(|pair| [pair.index, pair.baseline_index]).collect();
+        let names = summary
+            .sweep
+            .varying
+            .iter()
+            .filter(|name| contrast.compared.contains(&name.as_str()))
+            .collect_vec();
+        for (index, point) in summary.sweep.points.iter().enumerate() {
+            if !compared.is_empty() && !compared.contains(&index) && !point.is_untranslated() {
+                let reason =
+                    if point.status == Status::Ok { "no baseline".into() } else { point.status.to_string() };
+                let judgements =
+                    metrics.map(|metric| Judgement::without_change(metric, Standing::CannotTell, &reason));
+                rows.push(Row::of(summary, contrast, name_of(point, &names), point, judgements));
+            }
         }
         Ok(Self { budget_pct, rows })
     }
@@ -81,9 +106,9 @@ impl Budget {
             return "No point has a baseline, so no budget can be judged. Run it with `--set iommu=passthrough,lazy,strict`, or name one with `--baseline`.".into();
         }
         format!(
-            "A cost is within the budget if its whole 95% interval is no more than {}% worse than {}, and over it if the whole interval is. The verdict is the worst of throughput, CPU at equal work and tail latency, among those that were measured. Misses cost only through those, and do not enter it.",
+            "The budget is {}% against {}. A cost is within it if its whole 95% interval lies below that, and over it if the whole interval lies above. Unlike the findings, each is judged alone, with no correction for multiple comparisons. The verdict is the worst of throughput, CPU at equal work and tail latency, among those that were measured. Misses cost only through those, and do not enter it.",
             self.budget_pct,
-            self.rows.iter().map(|row| &row.baseline).unique().join(" or ")
+            self.rows.iter().map(|row| &row.baseline).filter(|name| !name.is_empty()).unique().join(" or ")
         )
     }
 
@@ -112,22 +137,22 @@ impl Row {
     fn of(
         summary: &Summary,
         contrast: &Contrast<'_>,
-        arm: &str,
-        pair: &Pair<'_>,
+        mode: String,
+        point: &Point,
         judgements: [Judgement; 4],
     ) -> Self {
         let [throughput, cpu, tail_latency, misses] = judgements;
         let measured = [&throughput, &cpu, &tail_latency].into_iter().filter(|cost| cost.metric.is_some());
         Self {
-            mode: [arm, &contrast.within_mode].into_iter().filter(|part| !part.is_empty()).join(" in "),
-            load: contrast.load_of(pair),
-            baseline: pair.baseline_name(),
+            mode,
+            load: summary.sweep.label_without(point, &contrast.compared),
+            baseline: String::new(),
             verdict: measured.map(|cost| cost.verdict).max().unwrap_or(Standing::CannotTell),
             throughput,
             cpu,
             tail_latency,
             misses,
-            protection: protection::claim(pair.point, &summary.context)
+            protection: protection::claim(point, &summary.context)
                 .unwrap_or("Not known, since the mode is not stated")
                 .to_owned()
                 + ".",
@@ -136,14 +161,12 @@ impl Row {
 }
 
 impl Judgement {
+    fn without_change(metric: Option<&'static str>, verdict: Standing, reason: &str) -> Self {
+        Self { metric, verdict, change_pct: None, interval_pct: None, reason: reason.into() }
+    }
+
     fn of(pair: &Pair<'_>, metric: Option<&'static str>, budget_pct: f64) -> Self {
-        let without_change = |verdict, reason: &str| Self {
-            metric,
-            verdict,
-            change_pct: None,
-            interval_pct: None,
-            reason: reason.into(),
-        };
+        let without_change = |verdict, reason: &str| Self::without_change(metric, verdict, reason);
         let Some(metric) = metric else { return without_change(Standing::CannotTell, "not measured") };
         let is_count = IOMMU_COUNTS.contains(&metric);
         let Some(change) = pair.point.change_from(pair.baseline, metric) else {
@@ -172,6 +195,9 @@ impl Judgement {
             Some([least, _]) if least > budget_pct => (Standing::Over, String::new()),
             Some(_) if is_higher_better && is_tool_limited => {
                 (Standing::CannotTell, ", the tool was the limit".into())
+            }
+            Some(_) if pair.point.lost_runs > 0 => {
+                (Standing::CannotTell, format!(", {} failed", count(pair.point.lost_runs, "run")))
             }
             Some([_, most]) if most <= budget_pct => (Standing::Within, String::new()),
             Some([least, most]) => (Standing::CannotTell, format!(" ± {}", tenths((most - least) / 2.0))),

@@ -55,7 +55,20 @@ impl<'a> Contrast<'a> {
 
     /// Sets each point against the question's baseline. Returns `None` if the points do not allow that, as when the
     /// run has stopped early or `--where` has left the baseline out.
-    pub fn of_question(Summary { sweep, context, .. }: &'a Summary) -> Result<Option<Self>> {
+    pub fn of_question(summary: &'a Summary) -> Result<Option<Self>> {
+        Self::against_baseline(summary, false)
+    }
+
+    /// The same for the points without translation, where the others leave those out. They are controls: a change
+    /// there has nothing to do with the IOMMU.
+    pub fn of_controls(summary: &'a Summary) -> Result<Option<Self>> {
+        Self::against_baseline(summary, true)
+    }
+
+    fn against_baseline(
+        Summary { sweep, context, .. }: &'a Summary,
+        takes_controls: bool,
+    ) -> Result<Option<Self>> {
         let Some((key, value)) = &context.question.baseline else { return Ok(None) };
         let twins = match baseline::chosen_twins(sweep, &Filter::new(key, value)) {
             Err(AnalysisError::Input(_)) => return Ok(None),
@@ -65,11 +78,10 @@ impl<'a> Contrast<'a> {
         let mut compared = baseline::with_followers(sweep, key)?;
         let mut names = sweep.varying.iter().filter(|name| *name == key).collect_vec();
         let mut within_mode = String::new();
-        if !compared.contains(&column::IOMMU) {
-            // The points without translation are controls, and say nothing of what the setting does to its cost.
-            if pairs.iter().any(|pair| !pair.point.is_untranslated()) {
-                pairs.retain(|pair| !pair.point.is_untranslated());
-            }
+        let compares_modes = compared.contains(&column::IOMMU);
+        let has_controls = !compares_modes && pairs.iter().any(|pair| !pair.point.is_untranslated());
+        pairs.retain(|pair| (has_controls && pair.point.is_untranslated()) == takes_controls);
+        if !compares_modes {
             let mode = sweep.varying.iter().filter(|name| *name == column::IOMMU).collect_vec();
             match pairs.iter().map(|pair| name_of(pair.point, &mode)).all_equal_value() {
                 Ok(name) => within_mode = name,

@@ -15,7 +15,8 @@ pub(super) const WORK: [&str; 3] = [column::REQUESTS_PER_S, column::THROUGHPUT_G
 pub(super) const CPU: [&str; 3] =
     [column::CPU_PER_REQUEST_US, column::CPU_CORES_PER_100_GBPS, column::CPU_PCT_PER_100_GBPS];
 pub(super) const TAIL_LATENCY: [&str; 2] = [column::LATENCY_P99_US, column::LATENCY_P999_US];
-const OTHER_LATENCY: [&str; 2] = [column::LATENCY_P50_US, column::LATENCY_MEAN_US];
+pub(super) const LATENCY: [&str; 4] =
+    [column::LATENCY_P99_US, column::LATENCY_P999_US, column::LATENCY_P50_US, column::LATENCY_MEAN_US];
 
 pub(super) struct Costs<'a> {
     pub summary: &'a Summary,
@@ -23,6 +24,8 @@ pub(super) struct Costs<'a> {
     pub modes: Contrast<'a>,
     /// The points against the baseline that the experiment or the user chose.
     pub chosen: Option<Contrast<'a>>,
+    /// The same for the points without translation.
+    controls: Option<Contrast<'a>>,
     /// The part of `modes` at that baseline, or all of it if none is chosen.
     pub modes_at_baseline: Contrast<'a>,
 }
@@ -44,7 +47,7 @@ impl<'a> Costs<'a> {
         let chosen = Contrast::of_question(summary)?;
         let modes_at_baseline =
             chosen.as_ref().map_or_else(|| modes.clone(), |chosen| modes.at_baselines_of(chosen));
-        Ok(Self { summary, modes, chosen, modes_at_baseline })
+        Ok(Self { summary, modes, chosen, controls: Contrast::of_controls(summary)?, modes_at_baseline })
     }
 
     pub fn main(&self) -> &Contrast<'a> {
@@ -53,12 +56,25 @@ impl<'a> Costs<'a> {
 
     /// Returns the main metric, and then one for each other kind of cost.
     fn metrics(&self) -> Vec<&'a str> {
-        let latency = [TAIL_LATENCY, OTHER_LATENCY].concat();
         let main = self.summary.main_metric();
-        let kinds = [&WORK[..], &CPU, &latency, &IOMMU_COUNTS];
-        // The tail is a cost of its own beside the median, but two measures of work say the same.
-        let others = kinds.into_iter().filter(|kind| *kind == latency || !kind.contains(&main));
-        chain!([main], others.filter_map(|kind| first_of(&self.summary.sweep, kind))).unique().collect()
+        let other_than_main = |kind: &[&'static str]| {
+            if kind.contains(&main) { None } else { first_of(&self.summary.sweep, kind) }
+        };
+        // One percentile can grow while the others stay, so the first that differs is taken.
+        let latency =
+            LATENCY.into_iter().find(|metric| *metric != main && self.clear_effect(metric).is_some());
+        [Some(main), other_than_main(&WORK), other_than_main(&CPU), latency, other_than_main(&IOMMU_COUNTS)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Says that what is compared also changes the work done without translation, if it does.
+    pub fn side_effect(&self) -> Option<Finding> {
+        let effect = Effect::of(self.controls.as_ref()?, first_of(&self.summary.sweep, &WORK)?)?;
+        let mut finding = (effect.stands_out() && effect.is_sizeable()).then(|| effect.overview())?;
+        finding.text += " Nothing is translated there, so that change is not the IOMMU's.";
+        Some(finding)
     }
 
     /// Returns the effect on a metric if it is beyond noise: of what was asked about, or else of the modes.

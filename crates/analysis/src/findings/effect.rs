@@ -1,13 +1,16 @@
 //! How one metric differs between the arms of a contrast and their baseline, in figures and in words.
 
+use std::cmp::Ordering;
+
 use indexmap::IndexMap;
 use iommu_lab_model::{Difference, Estimate, Verdict};
+use iommu_lab_types::catalogue::{self, Better};
 use iommu_lab_types::column;
 use itertools::Itertools;
 
 use super::contrast::{Arm, Contrast, Pair};
 use super::{Finding, SLIGHT_PCT, is_limited_from_outside, sentence};
-use crate::words::{amount, at, figure, listed, noun, signed, tenths, within};
+use crate::words::{amount, at, figure, listed, noun, signed, tenths};
 
 /// A smaller change is printed as 0.0.
 const INVISIBLE_PCT: f64 = 0.05;
@@ -107,12 +110,13 @@ impl<'a> ArmEffect<'a> {
             Some(Change { pair: *pair, pct, certainty })
         };
         let changes = arm.pairs.iter().filter_map(change).collect_vec();
-        // A large change that is probably real says more than a small one that is certain.
-        let rank = |change: &Change<'_>| (change.certainty != Certainty::Noise, change.size());
-        let largest = *changes
-            .iter()
-            .rev()
-            .max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal))?;
+        // A large change that is probably real says more than a small one that is certain. Of two that both fall to
+        // zero, the one from the higher figure says more.
+        let rank = |change: &Change<'_>| {
+            (change.certainty != Certainty::Noise, change.size(), change.pair.baseline.median(metric))
+        };
+        let largest =
+            *changes.iter().rev().max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal))?;
         Some(Self { name: &arm.name, changes, largest })
     }
 
@@ -121,14 +125,22 @@ impl<'a> ArmEffect<'a> {
     }
 
     fn up_to(&self) -> &'static str {
-        if self.changes.len() > 1 { "up to " } else { "" }
+        if self.other_end().is_some() { "up to " } else { "" }
     }
 
     /// Returns the change that lies furthest from the largest one.
     fn other_end(&self) -> Option<&Change<'a>> {
         let distance = |change: &Change<'_>| (change.pct.value - self.largest.pct.value).abs();
         let end = self.changes.iter().rev().max_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        (distance(end) >= INVISIBLE_PCT).then_some(end)
+        (distance(end) >= 2.0 * INVISIBLE_PCT).then_some(end)
+    }
+
+    /// Returns the other end if it goes the other way, by more than noise.
+    fn reversal(&self) -> Option<&Change<'a>> {
+        let is_real = |end: &Change<'_>| {
+            end.stands_out() || (end.certainty == Certainty::Doubtful && end.size() >= SLIGHT_PCT)
+        };
+        self.other_end().filter(|end| end.pct.value * self.largest.pct.value < 0.0 && is_real(end))
     }
 }
 
@@ -177,6 +189,16 @@ impl<'a> Effect<'a> {
         format!("a load of {own_pct}% for {own_gbps} Gbps against {baseline_pct}% for {baseline_gbps}")
     }
 
+    /// Returns the largest change for the worse that is beyond noise, in percent, or 0 if there is none.
+    pub fn worst_pct(&self) -> f64 {
+        let is_higher_better =
+            catalogue::metric(self.metric).is_some_and(|metric| metric.better == Better::Higher);
+        let changes = self.changes().filter(|change| change.stands_out());
+        changes
+            .map(|change| if is_higher_better { -change.pct.value } else { change.pct.value })
+            .fold(0.0, f64::max)
+    }
+
     pub fn arm_count(&self) -> usize {
         self.arms.len()
     }
@@ -186,7 +208,7 @@ impl<'a> Effect<'a> {
         let baselines = self.changes().map(|change| change.pair.baseline_name()).unique().join(" or ");
         let opening = match self.contrast.within_mode.as_str() {
             "" => format!("Against {baselines}"),
-            mode => format!("In {mode}, against {baselines}"),
+            mode => format!("With {mode}, against {baselines}"),
         };
         Finding::at(
             self.metric,
@@ -235,7 +257,16 @@ impl<'a> Effect<'a> {
         ];
         let details = details.into_iter().flatten().join("; ");
         let details = if details.is_empty() { details } else { format!(" ({details})") };
-        format!("{}{} with {}{details}", arm.up_to(), change.in_words(), arm.name)
+        let reversal = arm
+            .reversal()
+            .map(|end| format!(" but {}{}", end.in_words(), at(&self.contrast.load_of(&end.pair))));
+        format!(
+            "{}{} with {}{details}{}",
+            arm.up_to(),
+            change.in_words(),
+            arm.name,
+            reversal.unwrap_or_default()
+        )
     }
 
     /// Returns a sentence on how the change depends on the load, if it does.
@@ -300,24 +331,21 @@ impl<'a> Effect<'a> {
         let change = &arm.largest;
         let subject = noun(self.metric);
         let baseline = change.pair.baseline_name();
-        // A drop reads better as a size than as a negative change.
         let is_lower = change.pct.value < 0.0;
-        let interval = change
-            .pct
-            .interval()
-            .map(|[low, high]| if is_lower { [-high, (-low).min(100.0)] } else { [low, high] });
+        let has_width = change.pct.interval().is_some_and(|[low, high]| signed(low) != signed(high));
+        let interval = change.interval().filter(|_| has_width).map(|interval| format!(" ({interval})"));
         let largest = format!(
             "{}% {} {baseline}{}{}: {}{}",
             tenths(change.size()),
             if is_lower { "below" } else { "above" },
-            within(interval, tenths),
+            interval.unwrap_or_default(),
             at(&self.contrast.load_of(&change.pair)),
             self.figures(change),
             change.caveat().map(|caveat| format!("; {caveat}")).unwrap_or_default(),
         );
         let mut clause = if arm.is_none() {
             format!(
-                "{subject} is the same as with {baseline}: {}{}.",
+                "{subject} is the same as with {baseline}, to within {SAME_PCT}%: {}{}.",
                 self.figures(change),
                 at(&self.contrast.load_of(&change.pair))
             )
@@ -332,7 +360,7 @@ impl<'a> Effect<'a> {
             clause += why_a_cost_may_be_hidden(arm);
         }
         let mode = &self.contrast.within_mode;
-        let name = if mode.is_empty() { arm.name.to_owned() } else { format!("{} in {mode}", arm.name) };
+        let name = if mode.is_empty() { arm.name.to_owned() } else { format!("{} and {mode}", arm.name) };
         Finding::at(self.metric, sentence(&name, &clause), change.pair.index)
     }
 

@@ -3,14 +3,17 @@
 use iommu_lab_types::{Source, column};
 use itertools::{Itertools, chain};
 
-use super::cost::{CPU, Costs, TAIL_LATENCY, first_of};
+use super::cost::{CPU, Costs, LATENCY, WORK, first_of};
 use super::effect::Effect;
-use super::{Finding, IOMMU_COUNTS, levels, over_time, walls};
-use crate::words::{capitalised, noun};
+use super::{Finding, gaps, levels, name_of, over_time, sentence, walls};
+use crate::summary::Sweep;
+use crate::words::{capitalised, figure, noun};
 
 const MAX_SENTENCES: usize = 2;
 /// With more modes or kernels than this, one sentence about them all is as much as a headline bears.
 const MAX_ARMS_TOLD_TWICE: usize = 3;
+/// A cost that is this many times the asked one comes before how that depends on the load.
+const FAR_WORSE: f64 = 4.0;
 
 /// The headline is often quoted alone, so it says where its figures come from unless they were measured.
 pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
@@ -20,7 +23,7 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
     let (mut sentences, mut shown) = sentences(costs, metric);
     // An emulator's speed says nothing of hardware, but its misses follow from the real kernel's mappings.
     if is_emulated
-        && !IOMMU_COUNTS.contains(&metric)
+        && (WORK.contains(&metric) || LATENCY.contains(&metric))
         && let Some(misses) = levels::finding(sweep, column::MISSES_PER_MIB)
     {
         sentences.insert(0, misses.text.clone());
@@ -34,12 +37,22 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
         sentences
             .insert(0, format!("This run has no figure for {missing}, which its experiment asks about."));
     }
+    if summary.context.question.is_over_time() && over_time::finding(sweep, metric).is_none() {
+        sentences.insert(
+            0,
+            format!("This run has no time series of {}, so it shows no change over time.", noun(metric)),
+        );
+    }
     let sources = sweep.ok_points().filter_map(|(_, point)| point.source).unique().collect_vec();
     let mark = match sources[..] {
         [] | [Source::Measured] => String::new(),
         _ => format!("{}: ", capitalised(&sources.iter().join(" and "))),
     };
-    let text = mark + &sentences.into_iter().take(MAX_SENTENCES).join(" ");
+    let answer = sentences.into_iter().take(MAX_SENTENCES).join(" ");
+    let text = format!(
+        "{mark}{}.",
+        chain!([answer.trim_end_matches('.').to_owned()], gaps::clauses(summary)).join("; ")
+    );
     Finding { text, ..shown.unwrap_or_else(|| Finding::plain(metric, "")) }
 }
 
@@ -70,22 +83,34 @@ fn sentences(costs: &Costs<'_>, metric: &str) -> (Vec<String>, Option<Finding>) 
     // What a remedy wins back means little without the loss that it is a remedy for.
     let loss = Effect::of(&costs.modes_at_baseline, metric).filter(|_| costs.chosen.is_some());
     let opening = steps.or_else(|| Some(loss?.overview()));
-    let other_metrics = [&CPU[..], &TAIL_LATENCY].into_iter().filter_map(|kind| first_of(sweep, kind));
-    let other_cost = other_metrics
-        .filter(|other| *other != metric)
-        .filter_map(|other| Effect::of(costs.main(), other))
-        .find(|other| other.stands_out() && other.is_sizeable());
-    let (closing, shown) = match other_cost {
+    let other_metrics = chain!(first_of(sweep, &CPU), LATENCY).filter(|other| *other != metric);
+    let other_effects = other_metrics.filter_map(|other| Effect::of(costs.main(), other));
+    let other_costs = other_effects.filter(|other| other.stands_out() && other.is_sizeable()).collect_vec();
+    let worst = other_costs.into_iter().rev().max_by(|a, b| a.worst_pct().total_cmp(&b.worst_pct()));
+    let (closing, shown) = match worst {
         // Where the asked figure hardly moves, the cost that does is the answer.
         Some(cost) if !effect.is_sizeable() && opening.is_none() => {
             (Some(format!("But {}", cost.clause())), cost.overview())
         }
+        _ if metric == column::CYCLES_PER_PACKET => (where_the_cycles_go(sweep), overview.clone()),
         cost => {
-            let brief = cost
-                .filter(|cost| cost.arm_count() <= MAX_ARMS_TOLD_TWICE)
-                .map(|cost| capitalised(&cost.clause()));
-            (effect.across_loads().or(brief), overview.clone())
+            let cost = cost.filter(|cost| cost.arm_count() <= MAX_ARMS_TOLD_TWICE);
+            let is_far_worse =
+                cost.as_ref().is_some_and(|cost| cost.worst_pct() > FAR_WORSE * effect.worst_pct());
+            let across_loads = effect.across_loads().filter(|_| !is_far_worse);
+            (across_loads.or(cost.map(|cost| capitalised(&cost.clause()))), overview.clone())
         }
     };
     (chain!(opening.map(|finding| finding.text), [overview.text], closing).collect(), Some(shown))
+}
+
+/// Splits the cycles of the point whose packets cost most.
+fn where_the_cycles_go(sweep: &Sweep) -> Option<String> {
+    let points = sweep.ok_points().filter_map(|(_, point)| Some((point, point.cycles_by_purpose()?)));
+    let (point, parts) = points.max_by(|a, b| a.1.iter().sum::<f64>().total_cmp(&b.1.iter().sum()))?;
+    let [invalidation, allocator, mapping, rest] = parts.map(figure);
+    let clause = format!(
+        "{invalidation} of a packet's cycles go to IOTLB invalidation, {allocator} to the IOVA allocator, {mapping} to page tables and other mapping, and {rest} to all else."
+    );
+    Some(sentence(&name_of(point, &sweep.varying.iter().collect_vec()), &clause))
 }

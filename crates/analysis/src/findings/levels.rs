@@ -2,9 +2,9 @@
 
 use indexmap::IndexMap;
 use iommu_lab_model::{Difference, Verdict};
-use iommu_lab_types::catalogue::{self, Better};
+use iommu_lab_types::catalogue::{self, Better, Unit};
 use iommu_lab_types::column;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::{Finding, IOMMU_COUNTS, Indexed, MODE, name_of};
 use crate::summary::Sweep;
@@ -38,12 +38,15 @@ pub(super) fn finding(sweep: &Sweep, metric: &str) -> Option<Finding> {
 
     let mut parts = Vec::new();
     for (name, members) in &groups {
-        // The unit is said once.
-        let shown =
-            |point| if parts.is_empty() { amount(metric, median(point)) } else { figure(median(point)) };
+        // The unit is said once, unless it is only a sign.
+        let is_percent = catalogue::unit(metric) == Some(Unit::Percent);
+        let again = |point| if is_percent { amount(metric, median(point)) } else { figure(median(point)) };
+        let shown = |point| if parts.is_empty() { amount(metric, median(point)) } else { again(point) };
         let (least, most) = members.iter().minmax_by(|a, b| median(a).total_cmp(&median(b))).into_option()?;
         let level = if let [(_, only)] = members[..] {
             shown(most) + &within(only.spread(metric)?.interval.filter(|_| groups.len() == 1), figure)
+        } else if median(most) == median(least) {
+            shown(most)
         } else if median(most) - median(least) <= FLAT * median(most).abs() {
             format!("about {}", shown(&members[members.len() / 2]))
         } else {
@@ -54,8 +57,19 @@ pub(super) fn finding(sweep: &Sweep, metric: &str) -> Option<Finding> {
             };
             let first = members.iter().find(|other| is_like(first, other)).unwrap_or(first);
             let last = members.iter().rfind(|other| is_like(last, other)).unwrap_or(last);
-            let [from, to] = [first, last].map(|(_, point)| at(&point.describe(others.iter().copied())));
-            format!("from {}{from} to {}{to}", shown(first), figure(median(last)))
+            // Where the extremes lie within a line, its ends are named too, or a peak would read as a trend.
+            let is_apart = |end: &&Indexed<'_>, extreme: &Indexed<'_>| {
+                is_along_numbers
+                    && others.len() == 1
+                    && (median(end) - median(extreme)).abs() > (median(most) - median(least)) / 4.0
+            };
+            let start = members.first().filter(|start| is_apart(start, first));
+            let end = members.last().filter(|end| is_apart(end, last));
+            let stop = |(position, point): (usize, _)| {
+                let figure = if position == 0 { shown(point) } else { again(point) };
+                figure + &at(&point.1.describe(others.iter().copied()))
+            };
+            format!("from {}", chain!(start, [first, last], end).enumerate().map(stop).join(" to "))
         };
         parts.push(if name.is_empty() { level } else { format!("{level} with {name}") });
     }

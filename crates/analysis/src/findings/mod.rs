@@ -6,6 +6,7 @@ pub mod budget;
 mod contrast;
 mod cost;
 mod effect;
+mod gaps;
 mod headline;
 mod levels;
 mod limits;
@@ -117,9 +118,11 @@ pub fn answer(summary: &Summary, published: Option<&Summary>) -> Result<Answer> 
 
     let mut by_metric = costs.of_each_metric(&headline.text).into_iter();
     let leading = chain!(
+        gaps::finding(summary),
         cost::baseline_caveats(summary),
         walls::highest_rate(summary),
         by_metric.next(),
+        costs.side_effect(),
         remedies.first().cloned(),
         by_metric,
         advice.recommended.first().cloned(),

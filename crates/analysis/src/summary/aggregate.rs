@@ -83,8 +83,7 @@ fn points_of(dataset: &Dataset, groups: &[Runs]) -> Result<(Vec<Point>, Arc<Tabl
     let kept = chain!(dataset.settings.iter().map(String::as_str), KEPT_DETAILS);
     let settings = Arc::new(dataset.table.agreed(&representatives, kept)?);
     let statistics = dataset.table.statistics(&representatives, &dataset.metrics)?;
-    let metrics =
-        statistics.medians.names().map(|name| MetricColumns::new(name, &dataset.table, &statistics));
+    let metrics = statistics.medians.names().map(|name| MetricColumns::new(name, dataset, &statistics));
     let builder = PointBuilder { dataset, settings: &settings, metrics: metrics.collect() };
     let points = groups.par_iter().enumerate().map(|(index, runs)| builder.point(index, runs)).collect();
     Ok((points, settings))
@@ -129,8 +128,10 @@ fn named(dataset: &Dataset, rows: &[usize]) -> impl Iterator<Item = (RunName, us
 /// The columns that one metric's spreads are made from.
 struct MetricColumns<'a> {
     name: Arc<str>,
-    /// Its entry in the catalogue, if that says that it gets an interval.
-    with_interval: Option<&'static Metric>,
+    /// Whether the catalogue gives it an interval, or the experiment asks about it.
+    has_interval: bool,
+    /// Its name, if the models are fitted to it.
+    fitted_as: Option<&'static str>,
     /// The metric's value in each row of the dataset.
     values: Cells<'a>,
     /// Each row's cell for each of `column::RANGE_ENDINGS`. Only a `summary.csv` has them.
@@ -142,10 +143,13 @@ struct MetricColumns<'a> {
 }
 
 impl<'a> MetricColumns<'a> {
-    fn new(name: &str, trials: &'a Table, statistics: &'a Statistics) -> Self {
+    fn new(name: &str, dataset: &'a Dataset, statistics: &'a Statistics) -> Self {
+        let trials = &dataset.table;
+        let entry_for = |purpose| catalogue::metric(name).filter(|metric| metric.is_for(purpose));
         Self {
             name: name.into(),
-            with_interval: catalogue::metric(name).filter(|metric| metric.is_for(Use::Interval)),
+            has_interval: entry_for(Use::Interval).is_some() || dataset.context.question.asks_about(name),
+            fitted_as: entry_for(Use::Fit).map(|metric| metric.name),
             values: trials.column(name),
             stated_ranges: column::RANGE_ENDINGS.map(|ending| trials.column(&format!("{name}{ending}"))),
             medians: statistics.medians.column(name),
@@ -282,15 +286,15 @@ impl PointBuilder<'_> {
             let Some(mut spread) = metric.spread(point.row) else { continue };
             if let [row] = ok {
                 metric.read_back(&mut spread, *row, units);
-            } else if let Some(entry) = metric.with_interval {
+            } else if metric.has_interval {
                 let runs =
                     ok.iter().filter_map(|row| Some((metric.values.number(*row)?, boot_ids.text(*row))));
                 let repeats = Repeats::by(point.sampling_unit, runs);
                 spread.error = repeats.estimate().and_then(|estimate| estimate.error);
                 let floor = if spread.min >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
                 spread.interval = spread.estimate().interval().map(|[low, high]| [low.max(floor), high]);
-                if entry.is_for(Use::Fit) {
-                    point.repeats.push((entry.name, repeats));
+                if let Some(name) = metric.fitted_as {
+                    point.repeats.push((name, repeats));
                 }
             }
             point.metrics.insert(Arc::clone(&metric.name), spread);

@@ -93,7 +93,7 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
         Column::of_text(column::BOOTS, |point| (point.boots > 0).then(|| point.boots.to_string())),
         Column::of_text(column::CAUTIONS, |point| Some(point.cautions.join("; "))),
     ]);
-    for metric in metrics.filter(|name| has_interval(name)) {
+    for metric in metrics.filter(|name| has_interval(name) || summary.context.question.asks_about(name)) {
         columns.push(Column::of_metric(metric, low, |spread| Some(spread.interval?[0])));
         columns.push(Column::of_metric(metric, high, |spread| Some(spread.interval?[1])));
     }

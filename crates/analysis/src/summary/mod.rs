@@ -60,8 +60,8 @@ impl Summary {
         Ok(())
     }
 
-    /// Makes the findings lead with this metric.
-    pub fn set_metric(&mut self, metric: &str) -> Result<()> {
+    /// Refuses a `--metric` that no point has.
+    pub fn check_metric(&self, metric: &str) -> Result<()> {
         let mut known = self
             .sweep
             .metrics
@@ -81,7 +81,6 @@ impl Summary {
                 "--metric {metric}: no point has such a figure; {hint}"
             )));
         }
-        self.context.question.metric = Some(metric.to_owned());
         Ok(())
     }
 

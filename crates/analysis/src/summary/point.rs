@@ -145,6 +145,25 @@ impl Point {
         self.metrics.contains_key(metric)
     }
 
+    /// Returns a packet's cycles in IOTLB invalidation, in the IOVA allocator, in the rest of mapping, and in all else.
+    pub fn cycles_by_purpose(&self) -> Option<[f64; 4]> {
+        let sum = |metrics: &[&str]| metrics.iter().map(|metric| self.median(metric)).sum::<Option<f64>>();
+        let invalidation = self.median(column::IOTLB_INV_CYCLES_PER_PACKET)?;
+        let allocator = sum(&[
+            column::IOVA_ALLOC_CYCLES_PER_PACKET,
+            column::IOVA_FIND_CYCLES_PER_PACKET,
+            column::IOVA_FREE_CYCLES_PER_PACKET,
+        ])?;
+        let mapping = sum(&[
+            column::MAP_PAGE_TABLE_CYCLES_PER_PACKET,
+            column::UNMAP_PAGE_TABLE_CYCLES_PER_PACKET,
+            column::MAP_OTHER_CYCLES_PER_PACKET,
+            column::UNMAP_OTHER_CYCLES_PER_PACKET,
+        ])?;
+        let rest = self.median(column::CYCLES_PER_PACKET)? - invalidation - allocator - mapping;
+        Some([invalidation, allocator, mapping, rest.max(0.0)])
+    }
+
     pub(crate) fn repeats(&self, metric: &str) -> Option<&Repeats> {
         self.repeats.iter().find(|(name, _)| *name == metric).map(|(_, repeats)| repeats)
     }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, Width, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use iommu_lab_analysis::DisplayTable;
 use miette::{GraphicalReportHandler, GraphicalTheme};
@@ -110,18 +110,33 @@ pub fn width() -> Option<u16> {
     stated.filter(|columns| *columns > 0).or_else(of_the_terminal)
 }
 
-/// Lays out a table. Where it is wider than the terminal, its cells take several lines.
+/// Lays out a table. Where it is wider than the terminal, its cells take several lines. Where that would split a word
+/// or a number, each row becomes a list of its own.
 pub fn table(table: &DisplayTable) -> String {
+    let longest_word = |column: usize| {
+        let cells = table.rows.iter().chain([&table.header]).filter_map(|row| row.get(column));
+        cells.flat_map(|cell| cell.split(' ')).map(|word| word.chars().count()).max().unwrap_or_default()
+    };
+    let least_widths: Vec<usize> = (0..table.header.len()).map(|column| longest_word(column) + 2).collect();
     let mut rendered = Table::new();
     if let Some(width) = width().filter(|width| table.width() > usize::from(*width)) {
+        if least_widths.iter().sum::<usize>() > usize::from(width) {
+            let list = |row: &Vec<String>| {
+                pairs(&table.header.iter().zip(row).filter(|(_, cell)| !cell.is_empty()).collect::<Vec<_>>())
+            };
+            return table.rows.iter().map(list).collect::<Vec<_>>().join("\n\n");
+        }
         rendered.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
     }
     rendered.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
-    for (index, column) in rendered.column_iter_mut().enumerate() {
+    for (index, (column, least_width)) in rendered.column_iter_mut().zip(least_widths).enumerate() {
         if table.is_numeric(index) {
             column.set_cell_alignment(CellAlignment::Right);
         }
         column.set_padding((0, 2));
+        column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(
+            least_width.try_into().unwrap_or(u16::MAX),
+        )));
     }
     rendered.trim_fmt()
 }

@@ -17,6 +17,11 @@ pub fn sections(mut all: Vec<Results>, args: &ViewArgs) -> Result<Vec<(Section, 
             filter.narrow(dataset, summary)?;
             *summary = Summary::of(dataset)?;
         }
+        if let Some(metric) = &args.metric {
+            summary.check_metric(metric)?;
+            dataset.context.question.metric = Some(metric.clone());
+            *summary = Summary::of(dataset)?;
+        }
     }
     if args.anonymise {
         all.iter_mut().for_each(Results::shorten_paths);
@@ -36,9 +41,6 @@ pub fn sections(mut all: Vec<Results>, args: &ViewArgs) -> Result<Vec<(Section, 
     for results in all {
         let mut published = published_points(&results, &filters)?;
         let Results { origin, mut summary, dataset, .. } = results;
-        if let Some(metric) = &args.metric {
-            summary.set_metric(metric)?;
-        }
         if let Some((key, value)) = &baseline {
             summary.set_baseline(key, value)?;
             // A paper's drops are against its own baseline, unless it has this one too.

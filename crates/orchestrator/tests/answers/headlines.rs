@@ -350,3 +350,74 @@ fn a_question_is_checked_before_the_run_and_can_change_without_a_new_one() {
         .says("the IOTLB miss rate");
     desk.run(0, "run mine.toml --set lro=true").says("Throughput is");
 }
+
+#[test]
+fn failed_runs_never_pass_for_a_mode_that_costs_nothing() {
+    let points = [("off,1,ok,", 100.0), ("off,8,ok,", 100.0), ("strict,1,ok,", 100.0)];
+    let hung = "strict,8,failed,NIC hang,measured,\n";
+    let csv = repeated("iommu,flows,status,reason", &points) + hung;
+    let desk = Desk::with(&[("all.csv", &csv), ("some.csv", &csv.replace("strict,8", "strict,1"))]);
+    for (file, verdicts) in [("all.csv", vec!["within", "cannot-tell"]), ("some.csv", vec!["cannot-tell"])] {
+        let (json, _) = findings_of(&desk, &format!("{file} --budget 5%"));
+        assert!(headline(&json).ends_with("; failed runs at 1 point are left out."), "{json}");
+        assert!(leading_on(&json, "status").unwrap().contains("NIC hang"));
+        assert_eq!(
+            json["budget"]["rows"].as_array().unwrap().iter().map(|row| &row["verdict"]).collect_vec(),
+            verdicts
+        );
+    }
+    let narrow = expect(0, iommu_lab(&desk.0, "report all.csv --budget 5%").env("COLUMNS", "40"));
+    assert!(narrow.says("flows=8").stdout.lines().all(|line| line.chars().count() <= 40));
+}
+
+#[test]
+fn no_cost_hides_behind_a_gain_a_smaller_cost_or_a_control() {
+    let desk = Desk::with(&[]);
+    let answer = |header: &str, points: &[(&str, &[f64])], options: &str| {
+        desk.write("d.csv", &runs(header, 0.001, points));
+        let (json, findings) = findings_of(&desk, &format!("d.csv {options}"));
+        format!("{}\n{findings}", headline(&json))
+    };
+    let both_ways: [(_, &[f64]); 4] = [
+        ("off,1", &[9.0, 100.0]),
+        ("strict,1", &[9.0, 40.0]),
+        ("off,8", &[9.0, 100.0]),
+        ("strict,8", &[9.0, 130.0]),
+    ];
+    assert!(
+        answer("iommu,flows,throughput_gbps,latency_p99_us", &both_ways, "")
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with("but 30.0% higher at flows=8.")
+    );
+
+    let far_tail: [(_, &[f64]); 2] =
+        [("off", &[9.0, 20.0, 50.0, 60.0]), ("strict", &[9.0, 22.0, 50.0, 900.0])];
+    let header = "iommu,throughput_gbps,cpu_pct,latency_p99_us,latency_p999_us";
+    assert!(answer(header, &far_tail, "").contains("But 99.9th percentile latency is 15.0 times as high"));
+
+    let kernels: [(_, &[f64]); 4] = [
+        ("passthrough,stock", &[90.0]),
+        ("passthrough,mine", &[60.0]),
+        ("strict,stock", &[40.0]),
+        ("strict,mine", &[50.0]),
+    ];
+    assert!(
+        answer("iommu,kernel,throughput_gbps", &kernels, "--baseline kernel=stock")
+            .contains("With passthrough, against kernel=stock, throughput is 33.3% lower")
+    );
+
+    let peak: [(_, &[f64]); 3] = [("1500", &[9.0, 300.0]), ("4000", &[9.0, 900.0]), ("9000", &[9.0, 310.0])];
+    assert!(
+        answer("mtu,throughput_gbps,iotlb_misses_per_mib", &peak, "")
+            .contains("to 900.0 at mtu=4000 to 310.0 at mtu=9000")
+    );
+
+    let drops: [(_, &[f64]); 2] = [("off", &[9.0, 1.0]), ("strict", &[9.0, 3.0])];
+    assert!(!answer("iommu,throughput_gbps,drop_pct", &drops, "--metric drop_pct").contains("too few runs"));
+    assert!(
+        answer("iommu,throughput_gbps,drop_pct", &drops, "--baseline time_s=0")
+            .starts_with("This run has no time series")
+    );
+}

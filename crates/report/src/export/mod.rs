@@ -70,7 +70,7 @@ pub fn files(section: &Section, dataset: &Dataset, formats: &[Format], width: Wi
     let converter = Converter::new();
     let charts = named_charts(section)?;
     let data = [("summary", summary::data(summary)), ("trials", dataset.data())];
-    let mark = source_line(summary, &origin.title);
+    let mark = |table: &DisplayTable| source_line(summary, &origin.title, table);
     for format in formats.iter().copied().unique() {
         match format {
             Format::Svg | Format::Pdf | Format::Png => {
@@ -96,12 +96,12 @@ pub fn files(section: &Section, dataset: &Dataset, formats: &[Format], width: Wi
             Format::Tex => {
                 let points = tables::points_within(summary, text_tables::tex_characters(width.inches));
                 for (stem, table) in for_people(summary, points) {
-                    add(stem, format, text_tables::tex(&table, &mark, width.inches).into_bytes());
+                    add(stem, format, text_tables::tex(&table, &mark(&table), width.inches).into_bytes());
                 }
             }
             Format::Md => {
                 for (stem, table) in for_people(summary, tables::points(summary)) {
-                    add(stem, format, text_tables::markdown(&table, &mark).into_bytes());
+                    add(stem, format, text_tables::markdown(&table, &mark(&table)).into_bytes());
                 }
             }
         }
@@ -138,12 +138,16 @@ fn named_charts(Section { origin, summary, published, .. }: &Section) -> Result<
 }
 
 /// Says where a table's figures come from, since it will be read far from its report.
-fn source_line(summary: &Summary, title: &str) -> String {
+fn source_line(summary: &Summary, title: &str, table: &DisplayTable) -> String {
     let points = &summary.sweep.points;
     let sources = points.iter().map(|point| words::source(point.source)).unique().join(", ");
     let baselines = points.iter().filter_map(|point| point.baseline_name.as_ref()).unique().join(" or ");
-    let against =
-        if baselines.is_empty() { baselines } else { format!(" Slowdowns are against {baselines}.") };
+    let has_slowdowns = table.header.iter().any(|heading| heading.starts_with("slowdown"));
+    let against = if has_slowdowns && !baselines.is_empty() {
+        format!(" Slowdowns are against {baselines}.")
+    } else {
+        String::new()
+    };
     format!("Data: {sources}. iommu-lab, {title}.{against}")
 }
 

@@ -44,7 +44,7 @@ const STACKS: [Stack; 2] = [
         column: column::CYCLES_PER_PACKET,
         label: "CPU cost (cycles per packet)",
         names: ["IOTLB invalidation", "IOVA allocator", "page tables, other mapping", "all else"],
-        parts: cycles,
+        parts: Point::cycles_by_purpose,
     },
 ];
 
@@ -57,24 +57,6 @@ fn misses(point: &Point) -> Option<Parts> {
     let [l1, l2, l3] = column::LEVEL_MISSES_PER_PAGE.map(|name| point.median(name));
     Some([point.median(column::MISSES_PER_PAGE).or_else(from_mib)?, l1?, l2?, l3?])
         .filter(|parts| parts[0] > 0.0)
-}
-
-fn cycles(point: &Point) -> Option<Parts> {
-    let sum = |metrics: &[&str]| metrics.iter().map(|metric| point.median(metric)).sum::<Option<f64>>();
-    let invalidation = point.median(column::IOTLB_INV_CYCLES_PER_PACKET)?;
-    let allocator = sum(&[
-        column::IOVA_ALLOC_CYCLES_PER_PACKET,
-        column::IOVA_FIND_CYCLES_PER_PACKET,
-        column::IOVA_FREE_CYCLES_PER_PACKET,
-    ])?;
-    let mapping = sum(&[
-        column::MAP_PAGE_TABLE_CYCLES_PER_PACKET,
-        column::UNMAP_PAGE_TABLE_CYCLES_PER_PACKET,
-        column::MAP_OTHER_CYCLES_PER_PACKET,
-        column::UNMAP_OTHER_CYCLES_PER_PACKET,
-    ])?;
-    let rest = point.median(column::CYCLES_PER_PACKET)? - invalidation - allocator - mapping;
-    Some([invalidation, allocator, mapping, rest.max(0.0)])
 }
 
 impl Stack {

@@ -1,0 +1,47 @@
+//! What is missing from the figures. A mode that hangs the NIC leaves only its good runs behind, and those look fine.
+
+use iommu_lab_types::{Status, column};
+use itertools::Itertools;
+
+use super::Finding;
+use crate::words::count;
+use crate::{Point, Summary};
+
+fn has_failed(point: &Point) -> bool {
+    point.status != Status::Unsupported
+        && point.lost_runs > 0
+        && (point.status == Status::Failed || point.reason.is_some())
+}
+
+/// Returns what a headline must add, if anything, as clauses.
+pub(super) fn clauses(Summary { sweep, context, .. }: &Summary) -> Vec<String> {
+    let failed = sweep.points.iter().filter(|point| has_failed(point)).count();
+    let mut clauses = Vec::new();
+    if failed > 0 {
+        clauses.push(format!("failed runs at {} are left out", count(failed, "point")));
+    }
+    if context.is_unfinished {
+        clauses.push("the run is unfinished".into());
+    }
+    clauses
+}
+
+/// Names the first point that has failed runs, or else the first that is unsupported.
+pub(super) fn finding(Summary { sweep, .. }: &Summary) -> Option<Finding> {
+    let failed = sweep.points.iter().filter(|point| has_failed(point)).collect_vec();
+    let unsupported = sweep.points.iter().filter(|point| point.status == Status::Unsupported).collect_vec();
+    let (points, what) = if failed.is_empty() {
+        (unsupported, "The testbed could not run")
+    } else {
+        (failed, "Runs failed at")
+    };
+    let first = points.first()?;
+    let text = format!(
+        "{what} {} of {}, such as {}: {}.",
+        points.len(),
+        count(sweep.points.len(), "point"),
+        sweep.label(first),
+        first.reason.as_deref().unwrap_or_default().trim_end_matches('.')
+    );
+    Some(Finding::plain(column::STATUS, text))
+}
