@@ -115,8 +115,11 @@ impl Budget {
     pub fn table(&self) -> DisplayTable {
         let cells = |row: &Row| {
             let costs = [&row.throughput, &row.cpu, &row.tail_latency, &row.misses];
+            let is_partial =
+                row.verdict == Standing::Within && costs[..3].iter().any(|cost| cost.metric.is_none());
+            let verdict = format!("{}{}", row.verdict, if is_partial { " where measured" } else { "" });
             let costs = costs.map(|cost| format!("{} ({})", cost.verdict, cost.reason));
-            chain!([row.mode.clone(), row.load.clone(), row.verdict.to_string()], costs).collect()
+            chain!([row.mode.clone(), row.load.clone(), verdict], costs).collect()
         };
         let header = ["mode", "load", "verdict", "throughput", "CPU", "tail latency", "misses"];
         let mut table = DisplayTable::new(header, self.rows.iter().map(cells).collect());

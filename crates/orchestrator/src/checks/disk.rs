@@ -41,7 +41,7 @@ pub async fn users(host: &mut Host, disk: &Disk) -> Result<Option<Finding>> {
             Level::Error,
             "disk",
             message,
-            "end that use, or put `allow_busy_disk = true` under [dut]",
+            "end that use, or put `allow_busy_disk = true` under [dut], where a mode then takes a reboot (switch=boot)",
         )
     }))
 }

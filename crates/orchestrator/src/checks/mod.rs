@@ -48,6 +48,19 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
+const RESTORE: &str = "run `iommu-lab restore`";
+
+/// A run that was killed can leave a NIC down or without its address, so restoring comes before every other fix.
+pub fn put_restoring_first(findings: &mut [Finding]) {
+    if findings.iter().any(|finding| finding.fix.as_deref() == Some(RESTORE)) {
+        for fix in
+            findings.iter_mut().filter_map(|finding| finding.fix.as_mut()).filter(|fix| *fix != RESTORE)
+        {
+            *fix = format!("first {RESTORE}; if that does not help: {fix}");
+        }
+    }
+}
+
 /// What the hosts are checked for.
 pub struct Purpose<'a> {
     pub experiment: Option<&'a Experiment>,

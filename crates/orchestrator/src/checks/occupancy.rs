@@ -87,7 +87,7 @@ pub(super) fn state(host: &Host, health: &Sections<'_>) -> Finding {
         Finding::warning(
             "state",
             format!("{who} is not connected, and may have left the host changed"),
-            "run `iommu-lab restore`",
+            super::RESTORE,
         )
     } else if free_kib.is_some_and(|kib| kib < MIN_FREE_KIB) {
         Finding::new(

@@ -87,6 +87,7 @@ pub async fn run(args: DoctorArgs) -> Result<()> {
     }
     let mut examinations = in_order((dut, generator)).collect_vec();
     let outlook = preflight(&mut examinations, &purpose).await;
+    examinations.iter_mut().for_each(|examination| checks::put_restoring_first(&mut examination.findings));
 
     let rows = examinations.iter().flat_map(|examination| {
         examination.findings.iter().map(|finding| Row { host: examination.role, finding })

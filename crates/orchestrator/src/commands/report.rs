@@ -103,7 +103,7 @@ fn print_budget(title: &str, summary: &Summary, budget: &Budget) -> Result<()> {
     let sources = summary.sweep.ok_points().map(|(_, point)| words::source(point.source)).unique().join(", ");
     let [costs, protections] = [budget.table(), budget.protections()].map(|table| ui::table(&table));
     ui::result(format_args!(
-        "{title} ({sources}), against a budget of {}%\n\n{costs}\n\n{protections}\n",
+        "{title} ({sources}), budget {}%\n\n{costs}\n\n{protections}\n",
         budget.budget_pct
     ))?;
     ui::note(budget.explanation());

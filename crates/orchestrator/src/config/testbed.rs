@@ -117,6 +117,13 @@ impl TestbedConfig {
                 "generator" => generator = Some(entry),
                 "kernels" => {
                     for kernel in entry.table_as_written()? {
+                        if TOP_KEYS.contains(&kernel.key.as_str()) {
+                            let problem = format!("`{}` is under [kernels]", kernel.key);
+                            return Err(kernel.bad_key(Diagnostic::new(
+                                problem,
+                                "move it to the top of the file, above every [section]",
+                            )));
+                        }
                         kernels.insert(kernel.key.clone(), kernel.text()?);
                     }
                 }

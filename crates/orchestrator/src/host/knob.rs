@@ -259,7 +259,12 @@ impl Knobs<'_> {
             if now == *old {
                 continue;
             }
-            let message = format!("{name} on the {role} was `{old}` and is `{now}` ({errors})");
+            let message = match [old, &now].map(|value| mode_of_group(value)) {
+                [Some(old), Some(now)] if old != now => {
+                    format!("the IOMMU mode of the {role}'s device was {old} and is still {now} ({errors})")
+                }
+                _ => format!("{name} on the {role} was `{old}` and is `{now}` ({errors})"),
+            };
             // A forced speed shows only once the peer has its own back too.
             if now != UNKNOWN_FORCED_SPEED && old != UNKNOWN_FORCED_SPEED {
                 bail!(message);
@@ -310,6 +315,16 @@ async fn run_script(remote: &mut Remote, access: Access, pairs: Vec<(String, Str
         .take(3)
         .join("; ");
     Ok(Readings { values: (0..count).map(value).collect(), errors })
+}
+
+/// Returns the mode that the value of a [`Knob::Group`] stands for, and `None` for any other knob's.
+fn mode_of_group(value: &str) -> Option<&'static str> {
+    match value.split_once(' ')?.0 {
+        "identity" => Some("passthrough"),
+        "DMA-FQ" => Some("lazy"),
+        "DMA" => Some("strict"),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -10,8 +10,9 @@ use crate::base::error::{fatal, unsupported};
 use crate::shell::{Command, Sections};
 
 /// The settings of a disk that a new binding of its driver, or a reboot, forgets. The scheduler decides the range of the next one.
-const QUEUE_FILES: &str =
-    "ro,scheduler,nr_requests,read_ahead_kb,rq_affinity,nomerges,iostats,add_random,io_timeout,wbt_lat_usec";
+const QUEUE_FILES: &str = "ro,access,scheduler,nr_requests,read_ahead_kb,rq_affinity,nomerges,iostats,add_random,io_timeout,wbt_lat_usec,\
+    iosched/fifo_batch,iosched/front_merges,iosched/read_expire,iosched/write_expire,iosched/writes_starved,\
+    iosched/read_lat_nsec,iosched/write_lat_nsec,iosched/low_latency,iosched/slice_idle_us";
 /// The IOMMU's mode decides the range of this one, so it is put back only in the end.
 const LARGEST_REQUEST_FILE: &str = "max_sectors_kb";
 

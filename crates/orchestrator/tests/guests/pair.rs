@@ -104,7 +104,7 @@ impl Guests {
         let mut content = DefaultHasher::new();
         fs::read(self.path("guests/nvme.raw")).unwrap().hash(&mut content);
         let script = "cat /sys/kernel/iommu_groups/*/type; cd /sys/block; \
-            for disk in nvme*; do cat $disk/ro $disk/queue/scheduler $disk/queue/read_ahead_kb $disk/queue/max_sectors_kb; done; pgrep -c fio || true";
+            for disk in nvme*; do cat $disk/ro $disk/queue/scheduler $disk/queue/read_ahead_kb $disk/queue/max_sectors_kb; grep -hs . $disk/queue/iosched/fifo_batch; stat -c %U /dev/$disk 2>/dev/null; done; pgrep -c fio || true";
         (content.finish(), self.sh("dut", script))
     }
 

@@ -57,4 +57,11 @@ fn watch_gives_the_mode_and_the_rate_of_a_nic_and_a_disk_and_changes_nothing() {
         "{seen:#}"
     );
     assert!(rows(guests.path("watched/trials.csv")).iter().all(|row| number(row, "unmaps_per_s") > 0.0));
+
+    // This load ends before the trace, and on a disk whose DMA the IOMMU never sees.
+    guests.sh("generator", "pkill -9 iperf");
+    guests.sh("dut", "pkill -9 fio; setsid fio --name=own --readonly --filename=/dev/vda --rw=randread --direct=1 --rate_iops=200 --time_based --runtime=9 >/dev/null 2>&1 &");
+    let seen = watch("--duration 12s --deep --json --device vda");
+    assert!(seen["devices"][0]["iommu"].is_null() && seen["deep"]["is_of_another_load"] == true, "{seen:#}");
+    assert!(seen["verdict"].as_str().unwrap().contains("bypasses the IOMMU"), "{seen:#}");
 }

@@ -13,7 +13,7 @@ set -- "$perf" record -q -N -B -a -e "$event" -F 997 -g -o -
 # shellcheck disable=SC2016 # The inner shell expands these.
 read_around='for moment in before after; do
         printf "\n%s %s\n" "$IOMMU_LAB_SECTION" $moment
-        grep -H -e "^[0-9]" -e "^cpu " /proc/uptime /proc/stat
+        grep -sH -e "^ *[0-9]" -e "^cpu " -e "^ *[^ ]*:" /proc/uptime /proc/stat /proc/net/dev /sys/block/*/stat
         [ $moment = after ] || sleep "$0"
     done >&4'
 exec 4>&1

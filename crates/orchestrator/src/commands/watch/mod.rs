@@ -164,8 +164,14 @@ fn conclude(
             said.unwrap_or("the kernel has no IOMMU tracepoints, or hides its functions' names from perf");
         missing.push(format!("some or all of what --deep gives: {cause}"));
     }
+    if deep.as_ref().is_some_and(|deep| deep.is_of_another_load) {
+        missing.push(
+            "--deep's figures for this load, which changed before the trace; the verdict does without them"
+                .into(),
+        );
+    }
     for Watched { device, observed } in &shown {
-        if device.is_pci && device.iommu.is_none() {
+        if device.is_pci && !device.bypasses_iommu && device.iommu.is_none() {
             missing.push(format!("for {}, the mode: the host does not show one of the four", device.name));
         }
         missing.extend(observed.warnings.iter().map(|warning| format!("for {}, {warning}", device.name)));
@@ -184,7 +190,11 @@ fn conclude(
     Outcome {
         duration_s: length.0,
         devices: shown.iter().map(DeviceRow::of).collect(),
-        verdict: verdict::verdict(&shown, deep.as_ref(), is_everything),
+        verdict: verdict::verdict(
+            &shown,
+            deep.as_ref().filter(|deep| !deep.is_of_another_load),
+            is_everything,
+        ),
         deep,
         missing,
         overhead,

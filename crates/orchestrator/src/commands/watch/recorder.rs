@@ -224,6 +224,7 @@ impl Recorder {
             self.setup.devices.push(WatchedDevice {
                 source: device.source(),
                 is_pci: pci.address().is_some(),
+                bypasses_iommu: pci.bypasses_iommu,
                 iommu,
                 counted_with: pci.iommu_unit.clone().or(pci.root_bus.clone()),
                 counters: probed.map(|ready| (ready.name().into(), ready.sampler.facts())),

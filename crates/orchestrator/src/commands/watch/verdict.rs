@@ -95,6 +95,9 @@ impl Watched<'_> {
         };
         match (self.device.iommu, counts.mem_reads_per_page, least_m) {
             _ if !self.device.is_pci => format!("{name} is no PCI device, so no IOMMU is above it."),
+            _ if self.device.bypasses_iommu => {
+                format!("{name} is a virtio device that bypasses the IOMMU, so no mode applies to it.")
+            }
             (Some(mode), ..) if !mode.translates() => {
                 format!("{name} is not translated ({mode}), so translation does not limit it.")
             }
@@ -225,6 +228,7 @@ mod tests {
             counter_name: String::new(),
             source: Source::Measured,
             is_pci: true,
+            bypasses_iommu: false,
             iommu: Some(mode),
             counted_with: None,
             counters: Err(String::new()),

@@ -8,6 +8,7 @@ describe_pci_device() {
     section pcie_most && cat "$2/max_link_speed" "$2/max_link_width"
     section numa_node && cat "$2/numa_node"
     section local_cpus && cat "$2/local_cpulist"
+    section virtio_features && cat "$2/features" "$2"/virtio*/features
     section iommu_unit && [ -e "$2/iommu" ] && readlink -f "$2/iommu"
     # Each of these shows a kernel that calls lazy groups DMA-FQ. The slowest to read comes last.
     section flush_queue_signs && grep -qx DMA "$2/iommu_group/type" "$2/../iommu_group/type" && {

@@ -11,6 +11,16 @@ group_members() {
 }
 nics_of() { for nic in "$1"/net/* "$1"/virtio*/net/*; do [ ! -e "$nic" ] || echo "${nic##*/}"; done; }
 
+# Prints the interfaces in other network namespaces that stand on a NIC, as a container's macvlan does. sysfs does not
+# show them. Each namespace is entered through one of its processes, or through the file that keeps it alive.
+uppers_elsewhere() {
+    read -r index <"/sys/class/net/$1/ifindex" || return
+    # shellcheck disable=SC2012 # These names are the kernel's own.
+    { ls -d /proc/[0-9]*/ns/net && awk '$3 == "nsfs" { print $2 }' /proc/mounts; } 2>/dev/null |
+        xargs stat -L -c '%i %n' 2>/dev/null | awk -v own="$(stat -L -c %i /proc/self/ns/net)" '$1 != own && !seen[$1]++ { print $2 }' |
+        while read -r namespace; do nsenter --net="$namespace" ip -d -o link show 2>/dev/null; done |
+        grep -vE ' (veth|netkit) ' | sed -n "s/^[0-9]*: \([^:]*\)@if$index: .*/\1/p"
+}
 # Prints a line for each use of a NIC that would not outlast its driver.
 nic_users() {
     nic=$1
@@ -30,6 +40,7 @@ nic_users() {
     for upper in "/sys/class/net/$nic"/upper_*; do
         [ ! -e "$upper" ] || echo "$nic is below ${upper##*/upper_}"
     done
+    uppers_elsewhere "$nic" | while read -r upper; do echo "$nic is below $upper of another network namespace"; done
     ! ip link show dev "$nic" | grep -q prog/xdp || echo "$nic runs an XDP program"
 }
 rdma_users() {
@@ -120,7 +131,7 @@ put_group() {
 }
 
 # The target reads `FILE,FILE NAMESPACE SERIAL`, and the value has FILE=TEXT for each of those files of the queue.
-# `ro` stands for the disk's switch against writing.
+# `ro` stands for the disk's switch against writing, and `access` for the owner, group and mode of its device file.
 find_queue() {
     files=$(echo "${1%% *}" | tr , ' ') identity=${1#* }
     wanted_namespace=${identity%% *}
@@ -131,7 +142,11 @@ get_queue() {
     find_queue "$1" || return
     value=
     for name in $files; do
-        if [ "$name" = ro ]; then read -r text <"$disk/ro"; else read -r text <"$queue/$name"; fi || continue
+        case $name in
+        ro) read -r text <"$disk/ro" ;;
+        access) text=$(stat -c %u:%g:%a "/dev/${disk##*/}") ;;
+        *) [ -e "$queue/$name" ] && read -r text <"$queue/$name" ;;
+        esac || continue
         # The scheduler in use is the one in brackets.
         text=${text#*\[}
         text=${text%%\]*}
@@ -145,6 +160,10 @@ put_queue() {
         case " $(get_queue "$1") " in *" $pair "*) continue ;; esac
         case $pair in
         ro=0) blockdev --setrw "/dev/${disk##*/}" ;;
+        access=*)
+            access=${pair#*=}
+            chown "${access%:*}" "/dev/${disk##*/}" && chmod "${access##*:}" "/dev/${disk##*/}"
+            ;;
         ro=1) blockdev --setro "/dev/${disk##*/}" ;;
         *) put_file "$queue/${pair%%=*}" "${pair#*=}" ;;
         esac

@@ -10,6 +10,8 @@ use crate::shell::Sections;
 
 /// The share of a PCIe link that is left for payload, after the headers of 256-byte packets.
 const PAYLOAD_SHARE: f64 = 0.9;
+/// Without this feature bit, Linux does not map a virtio device's buffers through the IOMMU.
+const VIRTIO_F_ACCESS_PLATFORM: usize = 33;
 
 /// A device that is not on the PCI bus, such as a veth, has an empty `path` and no address.
 #[derive(Debug, Clone, Default)]
@@ -31,6 +33,8 @@ pub struct PciDevice {
     pub local_cpus: Vec<u32>,
     /// The IOMMU above the device, such as `dmar0`.
     pub iommu_unit: Option<String>,
+    /// Whether it is a virtio device whose DMA takes physical addresses, whatever its IOMMU group says.
+    pub bypasses_iommu: bool,
     /// The mode that is in force while its IOMMU group has the type `DMA`, if the host shows it.
     mode_of_dma_group: Option<IommuMode>,
 }
@@ -62,6 +66,7 @@ impl PciDevice {
             numa_node: survey.get("numa_node").parse().ok(),
             local_cpus: cpus.among(if local_cpus.is_empty() { &cpus.online } else { &local_cpus }),
             iommu_unit: survey.get("iommu_unit").rsplit_once('/').map(|(_, name)| name.into()),
+            bypasses_iommu: survey.get("virtio_features").chars().nth(VIRTIO_F_ACCESS_PLATFORM) == Some('0'),
             mode_of_dma_group: invalidation::mode_of_dma_groups(survey, vendor),
         }
     }
@@ -86,6 +91,7 @@ impl PciDevice {
         }
         match group_type {
             None => Some(IommuMode::Off),
+            Some(_) if self.bypasses_iommu => None,
             Some("identity") => Some(IommuMode::Passthrough),
             Some("DMA-FQ") => Some(IommuMode::Lazy),
             Some("DMA") => self.mode_of_dma_group,
@@ -169,6 +175,11 @@ mod tests {
         assert_eq!(device(&[DISK]).iommu_mode(Some("unmanaged")), None);
         assert_eq!(device(&[DISK]).iommu_mode(None), Some(IommuMode::Off));
         assert_eq!(device(&[]).iommu_mode(None), None);
+        let virtio = |bit: &str| {
+            device(&[DISK, ("virtio_features", &format!("{}{bit}000", "1".repeat(33)))])
+                .iommu_mode(Some("DMA-FQ"))
+        };
+        assert_eq!([virtio("0"), virtio("1")], [None, Some(IommuMode::Lazy)]);
     }
 
     proptest! {

@@ -30,6 +30,12 @@ pub fn link(device: &str, nic: &str, text: &str) -> Vec<Entry> {
         entries.extend(after(&words, "link/ether").map(|mac| option("address", mac)));
         entries.extend([switch("promisc", "PROMISC"), switch("allmulticast", "ALLMULTI")]);
         entries.extend(LINK_SIZES.iter().filter_map(|name| Some(option(name, after(&words, name)?))));
+        // `ip -o` puts a backslash where a line would have ended, and each of these has a line of its own.
+        let names = text
+            .split('\\')
+            .map(str::trim)
+            .filter(|line| line.starts_with("alias ") || line.starts_with("altname "));
+        entries.extend(names.map(|name| Entry::new(Kind::Other, device, name, "")));
         if words.iter().any(|word| word.starts_with("prog/xdp")) {
             entries.push(Entry::new(Kind::Other, device, "XDP program", ""));
         }

@@ -10,6 +10,8 @@ use crate::shell::Sections;
 
 /// How the names of the kernel's functions begin that count a tracepoint for perf.
 const TRACING: &str = " perf_trace_";
+/// Two loads that are within this factor of each other count as the same.
+const SAME_LOAD: f64 = 1.35;
 
 /// Each figure is of the whole host. The field names are JSON keys of `watch`.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -26,6 +28,9 @@ pub struct Deep {
     /// Whether the samples came from a clock, which cannot see what runs with interrupts off.
     #[serde(skip)]
     pub is_by_clock: bool,
+    /// Whether the devices were much busier or idler during the trace than while they were watched. Its figures are
+    /// then those of another load.
+    pub is_of_another_load: bool,
 }
 
 impl Deep {
@@ -34,7 +39,8 @@ impl Deep {
     /// The section with perf's counts, and its errors.
     pub const COUNTS: &str = "deep counts";
 
-    pub(super) fn read(recording: &Sections<'_>, cpus: usize) -> Option<Self> {
+    /// `watched` has each device's counter name, with its packets or requests a second before the trace.
+    pub(super) fn read(recording: &Sections<'_>, cpus: usize, watched: &[(&str, f64)]) -> Option<Self> {
         let output = Sections::of(Some(recording.raw(Self::OUTPUT)).filter(|text| !text.is_empty())?);
         let count = |event: &str| {
             let mut lines =
@@ -53,6 +59,13 @@ impl Deep {
         let profile = Profile::of(&others.join("\n"));
         let in_iommu = profile.as_ref().map(|profile| profile.parts.values().sum::<f64>());
         let readings = HostCounts::parse(output.raw("before")).zip(HostCounts::parse(output.raw("after")));
+        let is_of_another_load = readings.as_ref().is_some_and(|(before, after)| {
+            let moved = watched.iter().filter_map(|(name, _)| after.moved_since(before, name));
+            let transfers: f64 = moved.map(|moved| moved.rx_packets as f64 + moved.tx_packets as f64).sum();
+            let usual: f64 =
+                watched.iter().map(|(_, per_s)| per_s * (after.uptime.0 - before.uptime.0)).sum();
+            !(usual / SAME_LOAD..=usual * SAME_LOAD).contains(&transfers)
+        });
         let busy_cpus = readings.and_then(|(before, after)| super::busy_cpus(cpus, &before, &after));
         let in_cpus = |weight: f64| Some(busy_cpus? * weight / (profile.as_ref()?.busy + tracing));
         Some(Self {
@@ -64,6 +77,7 @@ impl Deep {
             iommu_cores: in_iommu.and_then(in_cpus),
             tracing_cores: in_cpus(tracing),
             is_by_clock: output.get("event") != "cycles",
+            is_of_another_load,
         })
     }
 

@@ -51,6 +51,9 @@ pub struct WatchedDevice {
     pub counter_name: String,
     pub source: Source,
     pub is_pci: bool,
+    /// Whether it is a virtio device that no IOMMU mode applies to.
+    #[serde(default)]
+    pub bypasses_iommu: bool,
     pub iommu: Option<IommuMode>,
     /// The IOMMU's name, or else the root bus. Devices that agree in it are under the same counters.
     pub counted_with: Option<String>,
@@ -141,7 +144,10 @@ impl<'a> Recording<'a> {
     }
 
     pub fn deep(&self) -> Option<Deep> {
-        Deep::read(&self.sections, self.setup.cpus)
+        let devices = self.setup.devices.iter();
+        let watched = devices
+            .filter_map(|device| Some((device.counter_name.as_str(), self.observed(device)?.transfers().0)));
+        Deep::read(&self.sections, self.setup.cpus, &watched.collect_vec())
     }
 
     /// Returns what a device did over all steps, or `None` if it has no counts.
@@ -287,7 +293,7 @@ pub fn derive(device_name: &str, files: &RawFiles) -> Result<Figures, Unreadable
     metrics.extend(
         recording.busy_cpus().map(|busy| (column::CPU_PCT.into(), 100.0 * busy / setup.cpus.max(1) as f64)),
     );
-    metrics.extend(recording.deep().iter().flat_map(Deep::metrics));
+    metrics.extend(recording.deep().iter().filter(|deep| !deep.is_of_another_load).flat_map(Deep::metrics));
     let mut details = Facts::new();
     details.extend(device.counters.iter().map(|(name, _)| (column::COUNTERS.into(), name.clone())));
     details.extend(observed.iommu.m_source.map(|source| (column::M_SOURCE.into(), source.to_string())));

@@ -11,6 +11,7 @@ fn nic(name: &str, unit: &str) -> WatchedDevice {
         counter_name: name.into(),
         source: Source::Measured,
         is_pci: true,
+        bypasses_iommu: false,
         iommu: Some(IommuMode::Lazy),
         counted_with: Some(unit.into()),
         counters: Ok(("perf".into(), Facts::new())),

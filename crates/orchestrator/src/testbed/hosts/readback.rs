@@ -80,6 +80,9 @@ impl Readback<'_> {
                     "iommu={asked}: the {role} {got_it}, but its {kind}'s IOMMU group shows {found}; {cause}"
                 ))
             }
+            None if host.machine.device().pci().bypasses_iommu => Err(format!(
+                "iommu={asked}: the {role}'s {kind} is a virtio device that bypasses the IOMMU; give it `iommu_platform=on` in the hypervisor"
+            )),
             None => Err(format!(
                 "iommu={asked}: the {role} {got_it}, but neither its {kind}'s IOMMU group nor its kernel's log shows one of the four modes; if the log has lost its beginning, add cmdline=log_buf_len=16M"
             )),

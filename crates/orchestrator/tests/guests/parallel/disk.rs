@@ -14,7 +14,7 @@ const READS: &str = "brief.toml --set workload=disk --set block_bytes=4096 --set
 fn a_disk_is_read_in_each_mode_within_one_boot_and_never_while_it_is_in_use() {
     let guests = Guests::up();
     // A new binding of the driver forgets these.
-    guests.sh("dut", "blockdev --setro /dev/nvme0n1; cd /sys/block/nvme0n1/queue; echo mq-deadline >scheduler; echo 64 >read_ahead_kb");
+    guests.sh("dut", "blockdev --setro /dev/nvme0n1; cd /sys/block/nvme0n1/queue; echo mq-deadline >scheduler; echo 64 >read_ahead_kb; echo 7 >iosched/fifo_batch; chown lab /dev/nvme0n1");
     let before = guests.disk_state();
     let trials = guests.trials(0, "disk_cost --set runs=1 --unset precision --set block_bytes=4096");
     assert_eq!(guests.disk_state(), before);

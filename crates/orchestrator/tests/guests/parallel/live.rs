@@ -64,6 +64,11 @@ fn slow_a_group_in_use_and_an_iommu_that_is_off_are_refused() {
         ("ip route add default via 10.200.0.2", "eth1 has a default route", "ip route del default"),
         ("ip link add link eth1 name vlan7 type vlan id 7", "eth1 is below vlan7", "ip link del vlan7"),
         (
+            "ip netns add box && ip link add link eth1 name vlan8 netns box type vlan id 8",
+            "eth1 is below vlan8 of another network namespace",
+            "ip -n box link del vlan8 && ip netns del box",
+        ),
+        (
             "setsid iperf -c 10.200.0.2 -p 7000 -t 600 -l 1k -b 100k >/dev/null 2>&1 & sleep 2",
             "eth1 has a connection with 10.200.0.2:7000",
             "pkill -9 iperf",
