@@ -4,7 +4,8 @@ use iommu_lab_types::{Status, column};
 use itertools::Itertools;
 
 use super::Finding;
-use crate::words::count;
+use super::cost::Costs;
+use crate::words::{count, setting};
 use crate::{Point, Summary};
 
 fn has_failed(point: &Point) -> bool {
@@ -14,9 +15,19 @@ fn has_failed(point: &Point) -> bool {
 }
 
 /// Returns what a headline must add, if anything, as clauses.
-pub(super) fn clauses(Summary { sweep, context, .. }: &Summary) -> Vec<String> {
+pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
+    let Summary { sweep, context, .. } = costs.summary;
     let failed = sweep.points.iter().filter(|point| has_failed(point)).count();
     let mut clauses = Vec::new();
+    if let Some((key, value)) = &context.question.baseline
+        && costs.chosen.is_none()
+        && !context.question.is_over_time()
+    {
+        clauses.push(format!(
+            "these points allow no comparison with {}, which the experiment asks for",
+            setting(key, value)
+        ));
+    }
     if failed > 0 {
         clauses.push(format!("failed runs at {} are left out", count(failed, "point")));
     }

@@ -20,14 +20,17 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
     let summary = costs.summary;
     let sweep = &summary.sweep;
     let metric = summary.main_metric();
-    let (mut sentences, mut shown) = sentences(costs, metric);
+    // A short trial can have too few requests for a high percentile, and still have a median.
+    let is_compared = |metric: &&str| Effect::of(costs.main(), metric).is_some();
+    let stand_ins = LATENCY.into_iter().filter(|_| LATENCY.contains(&metric));
+    let (mut sentences, shown) =
+        sentences(costs, chain!([metric], stand_ins).find(is_compared).unwrap_or(metric));
     // An emulator's speed says nothing of hardware, but its misses follow from the real kernel's mappings.
     if is_emulated
         && (WORK.contains(&metric) || LATENCY.contains(&metric))
         && let Some(misses) = levels::finding(sweep, column::MISSES_PER_MIB)
     {
-        sentences.insert(0, misses.text.clone());
-        shown = Some(misses);
+        sentences.insert(sentences.len().min(1), misses.text);
     }
     if let Some(asked) = &summary.context.question.metric
         && asked != metric
@@ -51,7 +54,7 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
     let answer = sentences.into_iter().take(MAX_SENTENCES).join(" ");
     let text = format!(
         "{mark}{}.",
-        chain!([answer.trim_end_matches('.').to_owned()], gaps::clauses(summary)).join("; ")
+        chain!([answer.trim_end_matches('.').to_owned()], gaps::clauses(costs)).join("; ")
     );
     Finding { text, ..shown.unwrap_or_else(|| Finding::plain(metric, "")) }
 }

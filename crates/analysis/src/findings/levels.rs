@@ -82,14 +82,20 @@ pub(super) fn finding(sweep: &Sweep, metric: &str) -> Option<Finding> {
 pub(super) fn highest(sweep: &Sweep, metric: &str) -> Option<Finding> {
     let points = counted(sweep, metric)
         .into_iter()
-        .filter_map(|(index, point)| Some((index, point, point.spread(metric)?)));
-    let (index, point, spread) = points.max_by(|a, b| a.2.median.total_cmp(&b.2.median))?;
-    let name = name_of(point, &sweep.varying.iter().collect_vec());
-    let place = if name.is_empty() { name } else { format!(" highest with {name}:") };
+        .filter_map(|(index, point)| Some((index, point, point.spread(metric)?)))
+        .collect_vec();
+    let (index, point, spread) = *points.iter().max_by(|a, b| a.2.median.total_cmp(&b.2.median))?;
+    let is_highest = points.iter().any(|(.., other)| other.median < spread.median);
     let runs =
         if point.is_published() { String::new() } else { format!(", from {}", count(point.runs, "run")) };
     let figure = amount(metric, spread.median) + &within(spread.interval, figure);
-    Some(Finding::at(metric, format!("{} is{place} {figure}{runs}.", capitalised(&noun(metric))), index))
+    let clause =
+        format!("{} is {}{figure}{runs}.", noun(metric), if is_highest { "highest, at " } else { "" });
+    Some(Finding::at(
+        metric,
+        super::sentence(&name_of(point, &sweep.varying.iter().collect_vec()), &clause),
+        index,
+    ))
 }
 
 /// Says where a finely swept setting makes the metric jump against its trend, as a driver's buffer sizes do.

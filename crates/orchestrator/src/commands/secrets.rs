@@ -24,10 +24,11 @@ pub fn hide_in_origins(all: &mut [Results]) -> Redactor {
 pub fn hide(all: &mut [Results]) -> Result<Redactor> {
     let mut redactor = hide_in_origins(all);
     for Results { dataset, summary, .. } in all {
-        if redactor.dataset(dataset)? {
-            if let Some((name, value)) = &mut dataset.context.question.baseline {
-                *value = redactor.setting(name, value);
-            }
+        let has_changed = redactor.dataset(dataset)?;
+        if let Some((name, value)) = &mut dataset.context.question.baseline {
+            *value = redactor.setting(name, value);
+        }
+        if has_changed || dataset.context.question != summary.context.question {
             *summary = Summary::of(dataset)?;
         }
     }

@@ -60,7 +60,6 @@ impl Experiment {
             };
             outcome.map_err(|diagnostic| refuse(format!("--set {key}={values}"), diagnostic))?;
         }
-        self.drop_lost_baseline();
         self.deviations = self.deviations_from(&before);
         Ok(())
     }

@@ -90,10 +90,4 @@ impl Experiment {
             }
         }
     }
-
-    /// Drops the file's baseline if the overrides have taken it out of the sweep.
-    pub(super) fn drop_lost_baseline(&mut self) {
-        self.question.baseline =
-            self.question.baseline.take().and_then(|(key, value)| self.baseline(&key, &value).ok());
-    }
 }

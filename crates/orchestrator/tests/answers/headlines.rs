@@ -182,12 +182,15 @@ fn an_experiment_about_misses_is_answered_with_their_count() {
 }
 
 #[test]
-fn on_the_guests_the_misses_come_first() {
+fn on_the_guests_the_headline_has_the_misses() {
     let desk = Desk::with(&[]);
     let folder =
         common::recompute::copy_of(&in_repository("crates/orchestrator/tests/formats/9d025b0/runs/guests"));
     let (json, _) = findings_of(&desk, &folder.path().join("run").display().to_string());
-    assert!(headline(&json).starts_with("Emulated: The IOTLB miss rate"), "{json}");
+    assert!(
+        headline(&json).starts_with("Emulated: ") && headline(&json).contains("misses per MiB"),
+        "{json}"
+    );
     assert!(leading_on(&json, "iotlb_misses_per_mib").is_some());
     assert!(json["machine"].as_str().unwrap().contains("driver e1000e, Linux 6.1.0"));
 }
@@ -348,7 +351,7 @@ fn a_question_is_checked_before_the_run_and_can_change_without_a_new_one() {
     desk.run(0, "run mine.toml --out run --set metric=iotlb_misses_per_mib")
         .says("is finished")
         .says("the IOTLB miss rate");
-    desk.run(0, "run mine.toml --set lro=true").says("Throughput is");
+    desk.run(0, "run mine.toml --set lro=true").says("Throughput is").says("no comparison with lro=false");
 }
 
 #[test]

@@ -194,7 +194,10 @@ table! {
                 .noun("the median reuse distance of an IOVA")
                 .uses(&[Interval]);
         IOVA_REUSE_P99_REGIONS = "iova_reuse_p99_regions":
-            Metric::new(Count("regions"), Lower, "Its 99th percentile");
+            Metric::new(Count("regions"), Lower, "Its 99th percentile")
+                .label("p99 reuse distance (2 MiB regions)")
+                .noun("the 99th percentile of IOVA reuse distance")
+                .uses(&[Interval]);
         IOVA_REUSE_P50_PAGES = "iova_reuse_p50_pages":
             Metric::new(Count("pages"), Lower, "The same median, for 4 KiB pages");
         IOVA_REUSE_P99_PAGES = "iova_reuse_p99_pages":

@@ -58,7 +58,7 @@ fn the_cost_of_tracing_is_not_taken_for_the_iommus() {
     let counts = "6000;;iommu:map;1;100.00;;\n<not counted>;;iommu:unmap;0;0;;\n2000000000;ns;duration_time;1;100.00;;\n";
     let text = Sections::write(Deep::OUTPUT, &parts.map(|(name, text)| Sections::write(name, text)).concat())
         + &Sections::write(Deep::COUNTS, counts);
-    let deep = Deep::read(&Sections::of(&text), 2).unwrap();
+    let deep = Deep::read(&Sections::of(&text), 2, &[]).unwrap();
     assert_eq!((deep.maps_per_s, deep.unmaps_per_s), (Some(3000.0), None));
     assert_eq!([deep.iommu_cpu_pct, deep.iommu_cores, deep.tracing_cores], [25.0, 0.2, 0.2].map(Some));
 }
