@@ -73,7 +73,7 @@ impl Collector for PcmIio {
                 dut.modules().load("msr").await?;
                 dut.knobs().save(&[Knob::File(ALLOW_WRITES.into())]).await?;
             } else if !dut.modules().is_loaded("msr").await? {
-                let cause = "pcm-iio was not tried, since it needs the msr module, which a run loads";
+                let cause = "pcm-iio was not tried, since it needs the msr module, which a run loads (by hand: sudo modprobe msr)";
                 return Ok(Err(cause.into()));
             }
         }
@@ -142,7 +142,9 @@ impl Sampler for PcmSampler {
     fn one_sample(&self, length: Duration) -> Option<Vec<String>> {
         let only_the_csv = r#"exec "$@" 5>&1 >&2"#;
         let start = ["sh", "-c", include_str!("try-pcm.sh"), NAME, ALLOW_WRITES, only_the_csv];
-        Some(start.map(String::from).into_iter().chain(self.command("/dev/fd/5", length, length)?).collect())
+        // Nothing shows whether pcm-iio kept to its schedule in its first sample, so only the second counts.
+        let two_samples = self.command("/dev/fd/5", length, 2 * length)?;
+        Some(start.map(String::from).into_iter().chain(two_samples).collect())
     }
 
     fn command(&self, output: &str, interval: Duration, limit: Duration) -> Option<Vec<String>> {

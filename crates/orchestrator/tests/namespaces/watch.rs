@@ -15,6 +15,8 @@ const DUT: &str = "root@10.201.1.2:2222";
 fn under_load(hardware: &str) -> Rig {
     let mut rig = Rig::new(hardware, "auto");
     let folder = rig.lab.path("rig").display().to_string();
+    // `watch` loads no module, so pcm-iio's must be there already.
+    std::fs::create_dir_all(rig.lab.path("rig/sys/module/msr")).unwrap();
     rig.lab.serve(
         "",
         "",
