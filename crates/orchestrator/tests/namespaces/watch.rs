@@ -55,10 +55,11 @@ fn assert_true_to_the_rig(seen: &Json) {
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn watch_finds_the_rigs_truth_with_each_kind_of_counter() {
-    for (hardware, options) in
-        [("emerald-rapids", ""), ("amd", ""), ("sapphire-rapids", ""), ("icelake", "--counters pcm-iio")]
+    // pcm-iio takes over two seconds for a sample, and its start slows the traffic on a small machine.
+    let with_perf = ["emerald-rapids", "amd", "sapphire-rapids"].map(|hardware| (hardware, "--duration 4s"));
+    for (hardware, options) in with_perf.into_iter().chain([("icelake", "--duration 12s --counters pcm-iio")])
     {
-        assert_true_to_the_rig(&watch(&under_load(hardware).lab, &format!("--duration 4s {options}")));
+        assert_true_to_the_rig(&watch(&under_load(hardware).lab, options));
     }
 }
 
