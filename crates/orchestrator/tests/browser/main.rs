@@ -51,6 +51,9 @@ fn every_kind_of_chart_fits_a_phone_and_a_desk_and_asks_for_nothing() {
     run("run wall_search --set runs=1 --out search");
     run("run fands_flows --testbed sim:cascadelake-100g --set runs=1 --out flows");
     run("run riommu_modes --testbed sim:sandybridge-40g --set runs=2 --out bars");
+    // Simulated points are not fitted, so a copy of them stands in for measured ones.
+    let trials = fs::read_to_string(folder.path().join("bars/trials.csv")).unwrap();
+    fs::write(folder.path().join("bars.csv"), trials.replace("simulated", "measured")).unwrap();
     run("run wall_shuffling --set duration=60s --set pool_hugepages=256 --out time");
     let trial = fs::read_dir(folder.path().join("time/trials")).unwrap().next().unwrap().unwrap().path();
     fs::write(trial.join("reuse.csv"), "unit_kib,distance,maps\n2048,0,50\n2048,70,30\n2048,,20\n").unwrap();
@@ -68,7 +71,8 @@ fn every_kind_of_chart_fits_a_phone_and_a_desk_and_asks_for_nothing() {
     for (inputs, shows) in [
         ("search", "Highest rate delivered (Gbps)"),
         ("flows", "Misses (per page)"),
-        ("bars", "The CPU model"),
+        ("bars", "Throughput by setting"),
+        ("bars.csv", "The CPU model"),
         ("time", "Reuse distance"),
         ("cycles.csv", "IOVA allocator, strict: CPU cost (cycles per packet) 2100"),
         ("latency.csv", "Percentile (%)"),
@@ -105,7 +109,7 @@ fn hover_download_dark_mode_and_print_work_without_scripts() {
             event["method"] == "Browser.downloadProgress" && event["params"]["state"] == "completed"
         });
     }
-    let data = rows(folder.path().join("mtu_sweep-throughput_gbps.csv"));
+    let data = rows(folder.path().join("throughput-by-mtu.csv"));
     assert_eq!((data.len(), data[5]["source"].as_str(), data[5]["mtu"].as_str()), (6, "simulated", "9000"));
     assert_near(number(&data[5], "throughput_gbps"), last, 1e-12);
 
@@ -118,7 +122,7 @@ fn hover_download_dark_mode_and_print_work_without_scripts() {
     };
     assert_eq!(colours("screen"), json!(["rgb(23, 25, 28)", "rgb(230, 230, 230)"]));
     assert_eq!(colours("print"), json!(["rgb(255, 255, 255)", "rgb(51, 51, 51)"]));
-    browser.open(&folder.path().join("mtu_sweep-throughput_gbps.svg"), 1400);
+    browser.open(&folder.path().join("throughput-by-mtu.svg"), 1400);
     assert_eq!(
         browser.eval("document.documentElement.tagName + document.querySelectorAll('parsererror').length"),
         "svg0"
