@@ -152,7 +152,7 @@ fn where_priority_is_refused_late_samples_give_no_misses() {
 fn another_busy_device_under_the_iommu_never_passes_for_the_nic() {
     for (hardware, counters, neighbour_pct, cause) in [
         ("icelake", "pcm-iio", 5, "another busy device shares it"),
-        ("sapphire-rapids", "pcm-iio", 50, "no stack moved just what the NIC did"),
+        ("sapphire-rapids", "pcm-iio", 50, "no stack moved just what the device did"),
         ("skylake", "perf", 50, "another busy device shares it"),
         ("amd", "perf", 50, "other devices made 33% of the lookups"),
     ] {

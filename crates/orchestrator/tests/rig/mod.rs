@@ -23,7 +23,9 @@ impl Rig {
         expect(0, Command::new(builder).arg(lab.path("rig")).arg(hardware));
         let [sysfs, pcm_iio, perf, cpuinfo] =
             ["sys", "pcm-iio", "perf", "cpuinfo"].map(|name| lab.path("rig").join(name));
-        lab.serve("", "", &format!("mount --bind {cpuinfo:?} /proc/cpuinfo"));
+        // `doctor` loads no module, and tries pcm-iio only where `msr` shows as loaded.
+        let with_msr = "mount -t tmpfs none /sys/module; mkdir /sys/module/msr";
+        lab.serve("", "", &format!("mount --bind {cpuinfo:?} /proc/cpuinfo; {with_msr}"));
         lab.testbed(&format!(
             "counters = '{counters}'\nsysfs_root = {sysfs:?}\npcm_iio = {pcm_iio:?}\nperf = {perf:?}"
         ));
