@@ -12,13 +12,14 @@ mod output;
 mod privacy;
 pub mod summary;
 mod table;
+pub mod trend;
 pub mod words;
 
-pub use compare::{Comparison, Gate, Side, shared_factors};
+pub use compare::{Comparison, Gate, GateVerdict, Side, Threshold, pair_kernels, shared_factors};
 pub use dataset::{Dataset, DatasetBuilder, Origin, Question, RunContext, Traces};
-pub use input::{check_row_limit, read_csv, read_csv_as};
+pub use input::{check_row_limit, is_free_for_a_setting, read_csv, read_csv_as};
 pub use output::{CsvWriter, DataColumn, DataTable, DisplayTable};
-pub use privacy::{Anonymiser, Redactor};
+pub use privacy::{Anonymiser, Redactor, parameters_that_matter};
 pub use summary::{Filter, Point, Summary};
 
 #[derive(Debug, thiserror::Error)]

@@ -82,6 +82,20 @@ impl DataTable<'_> {
         }
         csv.finish()
     }
+
+    /// Returns the rows as they would be added to a CSV with this header, or `None` if that lacks a column for some cell.
+    pub fn to_rows_under(&self, header: &[&str]) -> Result<Option<Vec<u8>>> {
+        let is_empty = |column: &DataColumn<'_>| (0..self.height).all(|row| column.cell(row).is_none());
+        if !self.columns.iter().all(|column| header.contains(&column.name.as_str()) || is_empty(column)) {
+            return Ok(None);
+        }
+        let cell = |name: &str, row| self.columns.iter().find(|column| column.name == name)?.cell(row);
+        let mut csv = CsvWriter::without_header();
+        for row in 0..self.height {
+            csv.write_row(header.iter().map(|name| cell(name, row)))?;
+        }
+        csv.finish().map(Some)
+    }
 }
 
 /// Writes a CSV in which a spreadsheet takes no text for a formula.
@@ -93,9 +107,13 @@ pub struct CsvWriter {
 
 impl CsvWriter {
     pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Result<Self> {
-        let mut csv = Self { writer: csv::Writer::from_writer(Vec::new()), cell: String::new() };
+        let mut csv = Self::without_header();
         csv.write_row(header.into_iter().map(|name| Some(Value::text(name))))?;
         Ok(csv)
+    }
+
+    fn without_header() -> Self {
+        Self { writer: csv::Writer::from_writer(Vec::new()), cell: String::new() }
     }
 
     /// `None` gives an empty cell.

@@ -196,6 +196,27 @@ impl Estimate {
         self.interval().is_some_and(|[_, high]| high - self.value <= self.value.abs() * pct / 100.0)
     }
 
+    /// Returns the mean of figures from separate groups of runs, such as the changes that each night shows.
+    ///
+    /// Its error follows from the groups' own. Where the groups are a sample of further such groups, or lack an
+    /// error, it is no smaller than their disagreement shows.
+    pub fn mean_of_groups(groups: &[Self], are_samples: bool) -> Option<Self> {
+        if groups.len() < 2 {
+            return groups.first().copied();
+        }
+        let count = groups.len() as f64;
+        let values = groups.iter().map(|group| group.value).collect_vec();
+        let value = values.iter().sum::<f64>() / count;
+        let between =
+            StandardError { size: standard_deviation(&values) / count.sqrt(), freedom: count - 1.0 };
+        let errors: Option<Vec<_>> = groups.iter().map(|group| group.error).collect();
+        let of_the_sum = errors.and_then(|errors| errors.into_iter().reduce(StandardError::combined_with));
+        let within = of_the_sum.map(|sum| StandardError { size: sum.size / count, ..sum });
+        let margin = |error: StandardError| error.size * t_quantile(ALPHA, error.freedom);
+        let error = within.filter(|within| !are_samples || margin(*within) >= margin(between));
+        Some(Self { value, error: error.or(Some(between)) })
+    }
+
     /// Returns the change in percent of `base`, which must come from other runs.
     pub fn change_from(self, base: Self) -> Option<Self> {
         let ratio = self.value / base.value;

@@ -22,7 +22,8 @@ mod workload;
 
 use std::process::ExitCode;
 
-use base::{error, ui};
+use base::error::{self, RunError};
+use base::ui;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
@@ -34,7 +35,9 @@ pub async fn main() -> ExitCode {
     match commands::dispatch(cli.command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            ui::error(&error);
+            if !matches!(RunError::of(&error), Some(RunError::Answered(_))) {
+                ui::error(&error);
+            }
             error::exit_code(&error)
         }
     }

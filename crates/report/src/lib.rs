@@ -9,6 +9,7 @@ mod html;
 use iommu_lab_analysis::{AnalysisError, Origin, Summary};
 
 pub use html::render;
+pub use html::trend::render as render_trend;
 
 /// One run or CSV.
 pub struct Section {

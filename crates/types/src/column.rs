@@ -8,6 +8,12 @@ pub use crate::catalogue::metrics::names::*;
 /// Every table has it beside `mtu`, since the smaller of the two decides the size of a packet.
 pub const GENERATOR_MTU: &str = "generator.mtu";
 
+/// With a label's key after it, this names the column of a run's `--label`.
+pub const LABEL_PREFIX: &str = "label.";
+
+/// A simulated machine's name follows this, in `--testbed` and in the column `testbed`.
+pub const SIMULATOR_PREFIX: &str = "sim:";
+
 /// After a metric's name, these name the range of its runs and the 95% interval of their median.
 pub const RANGE_ENDINGS: [&str; 4] = ["_min", "_max", "_ci_low", "_ci_high"];
 

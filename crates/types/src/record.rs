@@ -14,6 +14,12 @@ pub type Facts = IndexMap<String, String>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TrialRecord {
     pub id: String,
+    /// The id that it ran under, if a merge has given it another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_id: Option<String>,
+    /// An index into the batches of a run that was extended or merged.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub batch: usize,
     /// The point's place in the sweep, from 1.
     pub point: usize,
     /// Which of the point's runs this is, from 1.
@@ -38,6 +44,8 @@ impl TrialRecord {
     pub fn of(requested: Settings, source: Source) -> Self {
         Self {
             id: String::new(),
+            first_id: None,
+            batch: 0,
             point: 1,
             repeat: 1,
             requested,
@@ -52,4 +60,8 @@ impl TrialRecord {
             warnings: Vec::new(),
         }
     }
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }

@@ -10,7 +10,7 @@ use crate::summary::Wall;
 use crate::{Origin, Point, Summary};
 
 /// These differ between any two runs, or only restate what the constants say.
-const IGNORED_FACTS: [&str; 2] = ["started", "overrides"];
+const IGNORED_FACTS: [&str; 3] = ["started", "batches", "overrides"];
 const MAX_VALUES_LISTED: usize = 8;
 const NOT_STATED: &str = "not stated";
 

@@ -1,8 +1,9 @@
 //! Decides whether B is a regression from A.
 
 use std::collections::HashSet;
+use std::fmt;
 
-use iommu_lab_model::{Estimate, Fall};
+use iommu_lab_model::{Estimate, LimitTest, Movement};
 use iommu_lab_types::{Status, column};
 use itertools::Itertools;
 use serde::Serialize;
@@ -10,91 +11,55 @@ use serde::Serialize;
 use super::Comparison;
 use super::differences::WallChange;
 use super::pairs::{Matching, Pair};
+use crate::findings::IOMMU_COUNTS;
 use crate::{Point, words};
 
-/// The gate passes only if all three lists are empty.
+/// How far a metric may move one way. It reads `a fall of more than 5% in throughput_gbps`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Threshold {
+    pub metric: String,
+    #[serde(rename = "direction")]
+    pub feared: Movement,
+    #[serde(rename = "limit_pct")]
+    pub pct: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GateVerdict {
+    Pass,
+    Regression,
+    CannotTell,
+}
+
+/// The gate passes only if its three lists of messages are empty.
 #[derive(Debug, Default, Serialize)]
 pub struct Gate {
-    /// The points that have no result any more, and then what fell by more than the limit and by more than noise.
+    /// The points that have no result any more, and then what moved by more than its limit and by more than noise.
     pub regressions: Vec<String>,
     /// How many of the regressions, from the first on, have no result in B.
     #[serde(skip)]
     pub lost: usize,
-    /// Where noise, or a search's step, leaves such a fall open.
+    /// Where noise, or a search's step, leaves such a change open.
     pub unclear: Vec<String>,
     /// What the data lacks.
     pub unjudged: Vec<String>,
     /// About how many runs of each point, on each side, would decide the points that lack runs.
     pub runs_needed: Option<usize>,
+    limits: Vec<JudgedThreshold>,
 }
 
-/// One thing that the gate has to decide. The texts are messages.
-#[derive(Debug)]
-pub(super) enum Check {
-    Throughput {
-        point: String,
-        fall: Fall,
-        is_by_boots: bool,
-    },
-    /// A point has a result in A and none in B.
-    Lost(String),
-    /// Something is missing, whatever the limit.
-    Missing(String),
+#[derive(Debug, Serialize)]
+struct JudgedThreshold {
+    #[serde(flatten)]
+    threshold: Threshold,
+    /// The points, or the walls, that have its metric on both sides.
+    points: usize,
 }
 
-pub(super) fn checks(matching: &Matching<'_>, walls: &[WallChange]) -> Vec<Check> {
-    let [a, b] = [matching.a.summary, matching.b.summary];
-    let mut checks = Vec::new();
-    for (side, summary) in [("A", a), ("B", b)] {
-        if summary.context.is_unfinished {
-            checks.push(Check::Missing(format!("{side} is unfinished; resume it")));
-        }
-    }
-    // A search chooses its own rates, so there the wall answers for the rates that B has not tried.
-    let is_judged =
-        |wall: &&WallChange| b.context.is_search && matches!(wall.brackets_gbps, Some([[Some(_), _], _]));
-    let judged_lines: HashSet<_> = walls.iter().filter(is_judged).map(|wall| &wall.text.name).collect();
-    for point in &matching.a.unmatched {
-        // A point that A's testbed could not give has nothing to fall from.
-        if point.status != Status::Unsupported && !judged_lines.contains(&matching.line_of(point)) {
-            let label = a.sweep.label(point);
-            checks.push(Check::Missing(format!(
-                "{label}: B has no such point; run it, or choose with --where"
-            )));
-        }
-    }
-    if matching.reuses_points_of_b {
-        let unstated = a.sweep.varying.iter().filter(|name| !b.sweep.table.has(name)).join(", ");
-        let cause =
-            if unstated.is_empty() { String::new() } else { format!(", since it does not state {unstated}") };
-        checks.push(Check::Missing(format!("B has one point for several of A{cause}; choose with --where")));
-    }
-    for pair in &matching.pairs {
-        add_checks_of(pair, &mut checks);
-    }
-    checks
-}
-
-fn add_checks_of(Pair { name, a, b, .. }: &Pair<'_>, checks: &mut Vec<Check>) {
-    let missing = |problem: &str| Check::Missing(format!("{name}: {problem}"));
-    match (throughput(a, b), throughput(b, a)) {
-        (None, _) if a.status == Status::Unsupported => {}
-        (None, _) => checks.push(missing("A has no result; run it again, or choose with --where")),
-        (Some(_), None) => {
-            let cause = if b.status == Status::Ok { "no throughput".into() } else { b.status.to_string() };
-            checks.push(Check::Lost(format!("{name}: no result ({cause} in B)")));
-        }
-        (Some(before), Some(_)) if before.value <= 0.0 => {
-            checks.push(missing("A has 0 Gbps, so it shows no fall; run it again, or choose with --where"));
-        }
-        (Some(before), Some(after)) => {
-            // The runs that are left can be the lucky ones, since a change may itself make runs fail.
-            if share_of_runs_lost(b) > share_of_runs_lost(a) {
-                checks.push(missing("more of its runs gave no result in B than in A; run them again"));
-            }
-            let is_by_boots = a.sampled_boots() > 1 || b.sampled_boots() > 1;
-            checks.push(Check::Throughput { point: name.clone(), fall: Fall { before, after }, is_by_boots });
-        }
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {} of more than {}% in {}", self.feared, self.pct, self.metric)
     }
 }
 
@@ -103,61 +68,211 @@ fn share_of_runs_lost(point: &Point) -> f64 {
 }
 
 /// Returns the mean where the runs are known. A summary's row has only their median, whose error is no smaller.
-fn throughput(point: &Point, other: &Point) -> Option<Estimate> {
-    let median = point.estimate(column::THROUGHPUT_GBPS)?;
+fn mean(metric: &str, point: &Point, other: &Point) -> Option<Estimate> {
+    let median = point.estimate(metric)?;
     if point.is_published() && !other.is_published() {
         return Some(Estimate::exact(median.value));
     }
-    point.repeats(column::THROUGHPUT_GBPS).map_or(Some(median), |runs| runs.mean())
+    point.repeats(metric).map_or(Some(median), |runs| runs.mean())
+}
+
+/// Names a point for a message about a metric. Throughput goes without saying.
+fn subject(point: &str, metric: &str) -> String {
+    if metric == column::THROUGHPUT_GBPS { point.to_owned() } else { format!("{point}, {metric}") }
 }
 
 impl Gate {
-    /// Judges whether throughput fell by more than `limit_pct` at any point or wall.
-    pub fn of(comparison: &Comparison, limit_pct: f64) -> Self {
+    pub(super) fn of(matching: &Matching<'_>, comparison: &Comparison, thresholds: &[Threshold]) -> Self {
         let mut gate = Self::default();
-        for check in &comparison.gate_checks {
-            if let Check::Lost(message) = check {
-                gate.regressions.push(message.clone());
-            }
+        if thresholds.is_empty() {
+            return gate;
         }
+        gate.note_missing_points(matching, &comparison.walls);
+        let needs_throughput = thresholds.iter().any(|threshold| threshold.metric == column::THROUGHPUT_GBPS);
+        let mut pairs = matching.pairs.iter().collect_vec();
+        pairs.retain(|pair| gate.has_results(pair, needs_throughput));
         gate.lost = gate.regressions.len();
-        gate.judge_points(comparison, limit_pct);
-        for wall in &comparison.walls {
-            gate.judge_wall(wall, limit_pct, comparison.b_is_search);
+        for threshold in thresholds {
+            let Threshold { metric, feared, pct } = threshold;
+            let is_about_walls = metric == column::WALL_GBPS;
+            let points = if is_about_walls {
+                comparison.walls.len()
+            } else {
+                gate.judge_points(&pairs, comparison, threshold)
+            };
+            if points == 0 {
+                gate.unjudged.push(format!("no point has {metric} on both sides"));
+            }
+            if is_about_walls || (metric == column::THROUGHPUT_GBPS && *feared == Movement::Fall) {
+                let stands_alone = is_about_walls || matching.b.summary.context.is_search;
+                comparison.walls.iter().for_each(|wall| gate.judge_wall(wall, *pct, stands_alone));
+            }
+            gate.limits.push(JudgedThreshold { threshold: threshold.clone(), points });
         }
         gate
     }
 
-    fn judge_points(&mut self, comparison: &Comparison, limit_pct: f64) {
-        let changes = comparison.differences.iter().filter(|change| change.metric == column::THROUGHPUT_GBPS);
-        let points = changes.clone().count();
-        if points == 0 {
-            self.unjudged.push("no point has a throughput on both sides".into());
+    pub fn verdict(&self) -> GateVerdict {
+        if !self.regressions.is_empty() {
+            GateVerdict::Regression
+        } else if self.unclear.is_empty() && self.unjudged.is_empty() {
+            GateVerdict::Pass
+        } else {
+            GateVerdict::CannotTell
         }
-        let mut regressed = HashSet::new();
-        for change in changes.filter(|change| change.is_regression(limit_pct)) {
-            self.regressions.push(format!("{}: {:+.1}%", change.point, change.difference.change_pct));
-            regressed.insert(&change.point);
-        }
-        for check in &comparison.gate_checks {
-            match check {
-                Check::Throughput { point, fall, is_by_boots } => {
-                    if !regressed.contains(point) && !fall.is_ruled_out(limit_pct) {
-                        self.leave_open(point, *fall, *is_by_boots, fall.units_to_decide(limit_pct, points));
-                    }
-                }
-                Check::Missing(message) => self.unjudged.push(message.clone()),
-                Check::Lost(_) => {}
+    }
+
+    /// Says in one line what was judged, and with what outcome.
+    pub fn conclusion(&self) -> String {
+        let describe = |JudgedThreshold { threshold, points }: &JudgedThreshold| {
+            format!("{threshold} ({})", words::count(*points, "point"))
+        };
+        let judged = words::listed(&self.limits.iter().map(describe).collect_vec());
+        match self.verdict() {
+            GateVerdict::Pass => {
+                let verb = if self.limits.len() == 1 { "is" } else { "are" };
+                format!(
+                    "no regression: {judged} {verb} ruled out at every point of A; no other metric was judged"
+                )
+            }
+            GateVerdict::Regression => format!("a regression: B fails the check for {judged}"),
+            GateVerdict::CannotTell => {
+                format!("cannot tell: the data does not decide the check for {judged}")
             }
         }
     }
 
-    /// Notes a point whose fall is neither shown nor ruled out. `needed` runs or boots would decide it.
-    fn leave_open(&mut self, point: &str, fall: Fall, is_by_boots: bool, needed: Option<usize>) {
+    fn note_missing_points(&mut self, matching: &Matching<'_>, walls: &[WallChange]) {
+        let [a, b] = [matching.a.summary, matching.b.summary];
+        for (side, summary) in [("A", a), ("B", b)] {
+            if summary.context.is_unfinished {
+                self.unjudged.push(format!("{side} is unfinished; resume it"));
+            }
+        }
+        // A search chooses its own rates, so there the wall answers for the rates that B has not tried.
+        let is_judged =
+            |wall: &&WallChange| b.context.is_search && matches!(wall.brackets_gbps, Some([[Some(_), _], _]));
+        let judged_lines: HashSet<_> = walls.iter().filter(is_judged).map(|wall| &wall.text.name).collect();
+        for point in &matching.a.unmatched {
+            // A point that A's testbed could not give has nothing to move from.
+            if point.status != Status::Unsupported && !judged_lines.contains(&matching.line_of(point)) {
+                let label = a.sweep.label(point);
+                self.unjudged.push(format!("{label}: B has no such point; run it, or choose with --where"));
+            }
+        }
+        if matching.reuses_points_of_b {
+            let unstated = a.sweep.varying.iter().filter(|name| !b.sweep.table.has(name)).join(", ");
+            let cause = if unstated.is_empty() {
+                String::new()
+            } else {
+                format!(", since it does not state {unstated}")
+            };
+            self.unjudged.push(format!("B has one point for several of A{cause}; choose with --where"));
+        }
+    }
+
+    /// Notes what a pair lacks whatever the limit, and returns true if both its points have a result.
+    fn has_results(&mut self, Pair { name, a, b, .. }: &Pair<'_>, needs_throughput: bool) -> bool {
+        let has_result = |point: &Point| {
+            point.status == Status::Ok && (!needs_throughput || point.has_metric(column::THROUGHPUT_GBPS))
+        };
+        if !has_result(a) {
+            if a.status != Status::Unsupported {
+                self.unjudged.push(format!("{name}: A has no result; run it again, or choose with --where"));
+            }
+            return false;
+        }
+        if !has_result(b) {
+            let cause = if b.status == Status::Ok { "no throughput".into() } else { b.status.to_string() };
+            self.regressions.push(format!("{name}: no result ({cause} in B)"));
+            return false;
+        }
+        // The runs that are left can be the lucky ones, since a change may itself make runs fail.
+        if share_of_runs_lost(b) > share_of_runs_lost(a) {
+            self.unjudged
+                .push(format!("{name}: more of its runs gave no result in B than in A; run them again"));
+        }
+        true
+    }
+
+    /// Returns the number of points that were judged.
+    fn judge_points(&mut self, pairs: &[&Pair<'_>], comparison: &Comparison, threshold: &Threshold) -> usize {
+        let Threshold { metric, feared, pct } = threshold;
+        let changes = comparison.differences.iter().filter(|change| change.metric == *metric);
+        let mut regressed = HashSet::new();
+        for change in changes.filter(|change| change.is_regression(*feared, *pct)) {
+            self.regressions.push(format!(
+                "{}: {:+.1}%",
+                subject(&change.point, metric),
+                change.difference.change_pct
+            ));
+            regressed.insert(&change.point);
+        }
+        let mut judged = 0;
+        for pair in pairs {
+            let Some(test) = self.test_of(pair, threshold) else { continue };
+            judged += 1;
+            let subject = subject(&pair.name, metric);
+            if test.before.value <= 0.0 {
+                self.judge_from_zero(&subject, test, metric);
+            } else if !regressed.contains(&pair.name) && !test.is_ruled_out(*pct) {
+                let is_by_boots = pair.a.sampled_boots() > 1 || pair.b.sampled_boots() > 1;
+                self.leave_open(&subject, test, is_by_boots, test.units_to_decide(*pct, pairs.len()));
+            }
+        }
+        judged
+    }
+
+    /// Returns `None` if the pair has nothing to judge, or lacks a figure. It notes the latter.
+    fn test_of(
+        &mut self,
+        pair: &Pair<'_>,
+        Threshold { metric, feared, .. }: &Threshold,
+    ) -> Option<LimitTest> {
+        let Pair { name, a, b, .. } = pair;
+        if IOMMU_COUNTS.contains(&metric.as_str()) && a.is_untranslated() && b.is_untranslated() {
+            return None;
+        }
+        let problem = match (mean(metric, a, b), mean(metric, b, a)) {
+            (Some(_), Some(_)) if metric == column::MEM_READS_PER_PAGE && !pair.counts_m_alike() => {
+                "A and B do not count M alike".to_owned()
+            }
+            (Some(before), Some(after)) => return Some(LimitTest { before, after, feared: *feared }),
+            (None, _) => format!("A has no {metric}"),
+            (_, None) => format!("B has no {metric}"),
+        };
+        self.unjudged.push(format!("{name}: {problem}; run it again, or choose with --where"));
+        None
+    }
+
+    /// No percentage applies to a figure that was zero, such as the drops of a healthy link. Any rise is too much.
+    fn judge_from_zero(
+        &mut self,
+        subject: &str,
+        LimitTest { before, after, feared }: LimitTest,
+        metric: &str,
+    ) {
+        let change =
+            format!("{subject}: from {} to {}", words::figure(before.value), words::figure(after.value));
+        if metric == column::THROUGHPUT_GBPS {
+            self.unjudged.push(format!(
+                "{subject}: A has 0 Gbps, so it shows no {feared}; run it again, or choose with --where"
+            ));
+        } else if before.value < 0.0 || after.value < 0.0 {
+            self.unjudged.push(format!("{change}, and no percentage applies to a figure below zero"));
+        } else if feared == Movement::Rise && after.interval().is_some_and(|[low, _]| low > 0.0) {
+            self.regressions.push(change);
+        } else if feared == Movement::Rise && (after.value > 0.0 || after.error.is_none()) {
+            self.unclear.push(format!("{change}; more runs would tell"));
+        }
+    }
+
+    /// Notes a point whose change is neither shown nor ruled out. `needed` runs or boots would decide it.
+    fn leave_open(&mut self, point: &str, test: LimitTest, is_by_boots: bool, needed: Option<usize>) {
         self.runs_needed = self.runs_needed.max(needed);
-        let change = format!("{point}: {:+.1}%", 100.0 * (fall.after.value / fall.before.value - 1.0));
+        let change = format!("{point}: {:+.1}%", 100.0 * (test.after.value / test.before.value - 1.0));
         let units = if is_by_boots { "boots" } else { "runs" };
-        let has_one_run = fall.before.error.is_none() || fall.after.error.is_none();
+        let has_one_run = test.before.error.is_none() || test.after.error.is_none();
         match needed {
             Some(runs) if has_one_run => self.unjudged.push(format!(
                 "{change}, but one run cannot tell that from noise; give both sides `runs = {runs}`"
@@ -170,7 +285,7 @@ impl Gate {
     }
 
     /// The points alone are not enough, since two searches share few rates, and those can all be below both walls.
-    fn judge_wall(&mut self, wall: &WallChange, limit_pct: f64, b_is_search: bool) {
+    fn judge_wall(&mut self, wall: &WallChange, limit_pct: f64, stands_alone: bool) {
         let change = format!(
             "the highest rate delivered{}: from {} to {}",
             words::at(&wall.text.name),
@@ -185,8 +300,8 @@ impl Gate {
         let least_allowed = delivered_in_a * (1.0 - limit_pct / 100.0);
         if short_in_b.is_some_and(|rate| rate < least_allowed) {
             self.regressions.push(change);
-        } else if b_is_search && delivered_in_b.is_none_or(|rate| rate < least_allowed) {
-            // A sweep leaves nothing open here, since each of its rates is judged as a point.
+        } else if stands_alone && delivered_in_b.is_none_or(|rate| rate < least_allowed) {
+            // A sweep of throughput leaves nothing open here, since each of its rates is judged as a point.
             self.unclear.push(change + "; search with finer steps, or up to a higher rate");
         }
     }

@@ -3,10 +3,11 @@
 mod changes;
 mod differences;
 mod gate;
+mod kernels;
 mod pairs;
 
 use iommu_lab_model::{Difference, Verdict};
-use iommu_lab_types::catalogue::{self, Use};
+use iommu_lab_types::catalogue;
 use iommu_lab_types::{Source, column};
 use itertools::Itertools;
 use serde::Serialize;
@@ -15,7 +16,8 @@ use crate::words::{self, figure, signed};
 use crate::{AnalysisError, DisplayTable, Filter, Origin, Point, Result, Summary};
 use changes::Change;
 use differences::{Discrepancy, WallChange};
-pub use gate::Gate;
+pub use gate::{Gate, GateVerdict, Threshold};
+pub use kernels::pair_kernels;
 pub use pairs::shared_factors;
 use pairs::{Matching, Pair};
 
@@ -43,35 +45,45 @@ pub struct Comparison {
     lost_in_b: Vec<String>,
     b_is_unfinished: bool,
     pub warnings: Vec<String>,
-    #[serde(skip)]
-    b_is_search: bool,
-    #[serde(skip)]
-    gate_checks: Vec<gate::Check>,
 }
 
 impl Comparison {
     /// Compares the points that pass the filters. A side that does not have a filter's setting ignores it.
     pub fn of(a: Side<'_>, b: Side<'_>, filters: &[Filter]) -> Result<Self> {
+        Self::of_matching(a, b, &Matching::of(a.summary, b.summary, filters)?, &[])
+    }
+
+    /// Also judges B by some thresholds. The summaries must have been made with their metrics as `gated_metrics`.
+    pub fn with_gate(
+        a: Side<'_>,
+        b: Side<'_>,
+        filters: &[Filter],
+        thresholds: &[Threshold],
+    ) -> Result<(Self, Gate)> {
         let matching = Matching::of(a.summary, b.summary, filters)?;
+        let gated = thresholds.iter().map(|threshold| threshold.metric.as_str()).collect_vec();
+        let comparison = Self::of_matching(a, b, &matching, &gated)?;
+        let gate = Gate::of(&matching, &comparison, thresholds);
+        Ok((comparison, gate))
+    }
+
+    fn of_matching(a: Side<'_>, b: Side<'_>, matching: &Matching<'_>, gated: &[&str]) -> Result<Self> {
         let pairs = &matching.pairs;
         let has_throughput = |point: &Point| point.has_metric(column::THROUGHPUT_GBPS);
         let lost = pairs.iter().filter(|pair| has_throughput(pair.a) && !has_throughput(pair.b));
-        let walls = differences::walls(&matching);
         let mut comparison = Self {
             a_source: matching.a.sources(),
             b_source: matching.b.sources(),
             matched_on: matching.matched_on.clone(),
-            differences: changes::of(pairs),
-            constants: differences::constants(&matching),
+            differences: changes::of(pairs, gated),
+            constants: differences::constants(matching),
             facts: differences::facts(a.origin, b.origin),
             only_in_a: matching.a.unmatched_labels(),
             only_in_b: matching.b.unmatched_labels(),
             lost_in_b: lost.map(|pair| pair.name.clone()).collect(),
             b_is_unfinished: b.summary.context.is_unfinished,
             warnings: Vec::new(),
-            b_is_search: b.summary.context.is_search,
-            gate_checks: gate::checks(&matching, &walls),
-            walls,
+            walls: differences::walls(matching),
         };
         if comparison.differences.is_empty() && comparison.lost_in_b.is_empty() {
             let problem = "the points that match have no figure in common; compare runs of one experiment that have results";
@@ -84,12 +96,11 @@ impl Comparison {
     /// Returns a table for each metric and for each other kind of difference, with its title.
     pub fn tables(&self) -> Vec<(String, DisplayTable)> {
         let mut tables = Vec::new();
-        for metric in catalogue::metrics_for(Use::Compare) {
-            let changes = self.differences.iter().filter(|change| change.metric == metric.name);
+        for changes in self.differences.chunk_by(|a, b| a.metric == b.metric) {
             let header = ["point", "A", "B", "change %", "95% interval", "B is"];
             tables.push((
-                catalogue::label(metric.name),
-                DisplayTable::new(header, changes.map(row_of).collect()),
+                catalogue::label(&changes[0].metric),
+                DisplayTable::new(header, changes.iter().map(row_of).collect()),
             ));
         }
         let others = [
@@ -103,6 +114,17 @@ impl Comparison {
         }
         tables.retain(|(_, table)| !table.rows.is_empty());
         tables
+    }
+
+    /// Names the settings and the facts of the testbed that differ. Labels and seeds are meant to.
+    pub(crate) fn what_else_differs(&self) -> Vec<String> {
+        let facts =
+            self.facts.iter().filter(|fact| !fact.name.starts_with("Run: label") && fact.name != "Run: seed");
+        self.constants
+            .iter()
+            .chain(facts)
+            .map(|Discrepancy { name, a, b }| format!("{name}: {a} → {b}"))
+            .collect()
     }
 
     fn find_warnings(&self, pairs: &[Pair<'_>]) -> Vec<String> {
@@ -125,6 +147,11 @@ impl Comparison {
         }
         if any_point(|point| point.is_flagged(column::FOREIGN_LOAD)) {
             warn("some points ran beside foreign load, which can cause a change or hide one");
+        }
+        if pairs.iter().any(|pair| !pair.a.testbeds().sorted().eq(pair.b.testbeds().sorted())) {
+            warn(
+                "some points ran on other testbeds in B than in A, so a difference between testbeds can pass for a change",
+            );
         }
         if self.differences.iter().any(|change| change.difference.verdict == Verdict::TooFewRuns) {
             warn("some points have one run, too few to tell a change from noise");

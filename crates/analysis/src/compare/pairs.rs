@@ -122,7 +122,7 @@ impl<'a> Matching<'a> {
         }
         if pairs.is_empty() || (matched_on.is_empty() && !swept.is_empty()) {
             return Err(AnalysisError::Input(format!(
-                "no point of A matches one of B on the swept factors ({}); run both with the same values, or rename a CSV's column with --column\n  A has {}\n  B has {}",
+                "no point of A matches one of B on the swept factors ({}); run both with the same values, name two kernels with --kernels, or rename a CSV's column with --column\n  A has {}\n  B has {}",
                 swept.iter().join(", "),
                 a.examples(),
                 b.examples()

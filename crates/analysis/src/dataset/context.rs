@@ -26,6 +26,8 @@ pub struct RunContext {
     pub hypervisor: Option<String>,
     /// Whether the DUT's DMA goes through swiotlb.
     pub has_bounce_buffers: bool,
+    /// The metrics that a gate is about to judge, which need their runs and intervals for that.
+    pub gated_metrics: Vec<String>,
 }
 
 impl RunContext {
@@ -81,6 +83,7 @@ impl RunContext {
             pending_rates: Vec::new(),
             hypervisor: first(column::RUN_VIRTUAL_MACHINE).map(|name| name.to_string()),
             has_bounce_buffers: is_true(column::RUN_SWIOTLB),
+            gated_metrics: Vec::new(),
         }
     }
 }

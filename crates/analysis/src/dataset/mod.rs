@@ -72,13 +72,24 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Returns the DUT's host name or the simulated machine. It is empty for a CSV.
+    pub(crate) fn testbed(&self) -> String {
+        let name =
+            self.facts.values().next().and_then(|facts| facts.get("hostname").or(facts.get("machine")));
+        name.cloned().unwrap_or_default()
+    }
+
     /// Names the DUT or the simulated machine in one line. It is empty for a CSV.
     pub fn machine(&self) -> String {
         let Some(facts) = self.facts.values().next() else { return String::new() };
         let parts = MACHINE_FACTS
             .iter()
             .filter_map(|(name, before, after)| Some(format!("{before}{}{after}", facts.get(*name)?)));
-        { parts }.join(", ")
+        let machine = { parts }.join(", ");
+        match self.facts.values().filter_map(|facts| facts.get(column::TESTBED)).unique().count() {
+            0 | 1 => machine,
+            count => format!("{count} testbeds; the first is {machine}"),
+        }
     }
 }
 
@@ -118,6 +129,20 @@ impl Dataset {
     pub fn credit(&self) -> String {
         let references = self.table.distinct_texts(column::REFERENCE).take(MAX_REFERENCES).join("; ");
         if references.is_empty() { references } else { format!("Taken from: {references}.") }
+    }
+
+    /// Returns when the first trial began, if the rows say.
+    pub fn started_at(&self) -> Option<&str> {
+        self.table.distinct_texts(column::STARTED_AT).min()
+    }
+
+    /// Returns the value of each `label.KEY` column, by its key.
+    pub fn labels(&self) -> Facts {
+        let label = |name: &str| {
+            let values = self.table.values(name).flatten().map(|value| value.to_string());
+            Some((name.strip_prefix(column::LABEL_PREFIX)?.to_owned(), values.unique().join(", ")))
+        };
+        self.table.names().filter(|name| name.starts_with(column::LABEL_PREFIX)).filter_map(label).collect()
     }
 
     /// Keeps only these rows.

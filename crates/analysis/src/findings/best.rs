@@ -32,6 +32,10 @@ pub(super) fn findings(summary: &Summary) -> Vec<Finding> {
         let (index, best) = *rivals.iter().rev().max_by(|a, b| gbps(a.1).total_cmp(&gbps(b.1)))?;
         let others =
             rivals.iter().filter(|(other, _)| *other != index).map(|(_, point)| *point).collect_vec();
+        // The lead of a point on another testbed may be that testbed's.
+        if !others.iter().all(|other| other.is_comparable_with(best)) {
+            return None;
+        }
         let name = best.describe(settings.iter().copied());
         let mut text = format!("{opening}, {}", describe_lead(best, &name, &load, &others));
         // Points of one mode differ in their protection, so it is the winner's that is stated.

@@ -178,7 +178,8 @@ impl<'a> Effect<'a> {
 
     /// Returns `143.3 against 188.3 Gbps`.
     fn figures(&self, Change { pair, .. }: &Change<'_>) -> String {
-        let both = |metric| [pair.point, pair.baseline].map(|point| point.median(metric).unwrap_or_default());
+        let both =
+            |metric| pair.point.beside(pair.baseline).map(|point| point.median(metric).unwrap_or_default());
         if self.metric != column::CPU_PCT_PER_100_GBPS {
             let [own, baseline] = both(self.metric);
             return format!("{} against {}", figure(own), amount(self.metric, baseline));

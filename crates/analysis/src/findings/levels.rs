@@ -110,12 +110,12 @@ pub(super) fn steps(sweep: &Sweep, metric: &str) -> Option<Finding> {
             .iter()
             .filter_map(|(index, point)| Some((point.setting(axis)?.as_f64()?, *index, *point)));
         let line = line.sorted_by(|a, b| a.0.total_cmp(&b.0)).collect_vec();
-        let trend = line.last()?.2.change_from(line.first()?.2, metric)?;
+        let trend = line.last()?.2.pooled_change_from(line.first()?.2, metric)?;
         if line.len() < LEAST_VALUES_FOR_STEPS || sign * trend.value > 0.0 {
             return None;
         }
         let setbacks = line.iter().tuple_windows().filter_map(|(from, to)| {
-            let change = to.2.change_from(from.2, metric)?;
+            let change = to.2.pooled_change_from(from.2, metric)?;
             let is_clear =
                 matches!(Difference::among(change, line.len()).verdict, Verdict::Lower | Verdict::Higher);
             (is_clear && sign * change.value >= LEAST_STEP_PCT).then_some((change.value.abs(), *from, *to))

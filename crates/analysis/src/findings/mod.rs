@@ -34,7 +34,8 @@ const SLIGHT_PCT: f64 = 3.0;
 /// The settings that decide how DMA is translated.
 const MODE: [&str; 3] = [column::IOMMU, column::KERNEL, column::DPDK_DRIVER];
 /// The counts that are zero without translation, so that no change in percent says anything of them.
-const IOMMU_COUNTS: [&str; 3] = [column::MISSES_PER_MIB, column::MISSES_PER_PAGE, column::MEM_READS_PER_PAGE];
+pub(crate) const IOMMU_COUNTS: [&str; 3] =
+    [column::MISSES_PER_MIB, column::MISSES_PER_PAGE, column::MEM_READS_PER_PAGE];
 /// The names that the bundled experiments give to the unchanged kernel, and to the one that maps hugepages.
 const STOCK_KERNEL: &str = "stock";
 const HUGEPAGE_KERNEL: &str = "hpa";

@@ -28,6 +28,7 @@ use number::Notation;
 use records::Records;
 pub use records::check_row_limit;
 use role::Role;
+pub use role::is_free_for_a_setting;
 pub(crate) use role::is_run_counter;
 
 const MAX_TRIAL_WARNINGS: usize = 20;

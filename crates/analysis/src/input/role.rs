@@ -41,6 +41,7 @@ impl Role {
             Self::RunCounter
         } else if detail_group.is_some()
             || name.is_empty()
+            || name.starts_with(column::LABEL_PREFIX)
             || WORDS_FOR_A_NOTE.contains(&name)
             || is_row_counter(name)
         {
@@ -109,6 +110,11 @@ fn is_row_counter(name: &str) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether a column of this name, among a table's settings, would be read back as one that iommu-lab knows nothing of.
+pub fn is_free_for_a_setting(name: &str) -> bool {
+    Role::of(name) == Role::Unknown
 }
 
 fn words(name: &str) -> Vec<&str> {

@@ -110,7 +110,7 @@ impl Anonymiser {
         let is_private = |name: &str| name.split(['_', '.']).any(|word| PRIVATE_COLUMNS.contains(&word));
         for (name, text) in dataset.table.texts(is_private) {
             let names_a_person = name.contains("user") || name.contains("operator");
-            for word in text.split_whitespace() {
+            for word in text.split_whitespace().filter(|word| !word.starts_with(column::SIMULATOR_PREFIX)) {
                 self.learn(&if names_a_person { format!("{word}@") } else { word.to_owned() });
             }
         }

@@ -4,4 +4,4 @@ mod anonymise;
 mod secrets;
 
 pub use anonymise::Anonymiser;
-pub use secrets::Redactor;
+pub use secrets::{Redactor, parameters_that_matter};

@@ -25,6 +25,8 @@ const SHOWN_PARAMETERS: &str = "BOOT_IMAGE ro rw quiet splash rhgb panic \
     mmio_stale_data gather_data_sampling srbds nosmap nosmep nokaslr split_lock_detect \
     selinux enforcing apparmor audit lockdown kvm.* kvm_intel.* kvm_amd.* \
     mlx4_core.* mlx5_core.* ice.* i40e.* ixgbe.* bnxt_en.* nvme.* sysctl.net.core.* sysctl.vm.*";
+/// Those of the shown parameters that change no result.
+const IDLE_PARAMETERS: [&str; 8] = ["BOOT_IMAGE", "ro", "rw", "quiet", "splash", "rhgb", "panic", "--"];
 /// A quoted text that has one of these is a host's whole command line.
 const CMDLINE_SIGNS: [&str; 6] = ["BOOT_IMAGE", "root", "ro", "rw", "panic", "iommu_lab.boot"];
 /// In a deviation, the values that were overridden follow this.
@@ -244,6 +246,17 @@ impl Redactor {
         }
         format!("{PLACEHOLDER_PREFIX}{}", self.hidden.insert_full(secret.into()).0 + 1)
     }
+}
+
+/// Returns those parameters of a host's command line that bear on a result. They hold no secret, and two
+/// machines that are set up alike have the same.
+pub fn parameters_that_matter(cmdline: &str, driver: Option<&String>) -> Vec<String> {
+    let redactor = Redactor { drivers: driver.into_iter().cloned().collect(), ..Redactor::default() };
+    let matters = |parameter: &&str| {
+        let name = parameter.split('=').next().unwrap_or_default();
+        redactor.bears_on_results(name) && !is_secret_name(name) && !IDLE_PARAMETERS.contains(&name)
+    };
+    cmdline.split_whitespace().filter(matters).map(String::from).sorted().collect()
 }
 
 fn is_cmdline(name: &str) -> bool {

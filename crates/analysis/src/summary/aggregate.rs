@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use iommu_lab_model::{Diagnosis, Estimate, Repeats, anomalies};
+use iommu_lab_model::{Diagnosis, Estimate, Repeats, SamplingUnit, anomalies};
 use iommu_lab_types::catalogue::{self, Metric, Use};
 use iommu_lab_types::{Source, Status, column};
 use itertools::{Itertools, chain};
 use rayon::prelude::*;
 
+use super::batches::BatchColumns;
 use super::point::CompleteRuns;
 use super::{BaselineName, Limit, Point, RunName, Spread, Sweep, cpu_load, equal_work};
 use crate::table::{Cells, Group, Statistics, Table};
@@ -36,8 +37,13 @@ pub(super) fn sweep_of(dataset: &Dataset) -> Result<Sweep> {
     let (table, metrics) = equal_work::added_to(dataset)?;
     let dataset = &Dataset { table, metrics, ..dataset.clone() };
     let groups = group_into_points(dataset)?;
-    let (mut points, table) = points_of(dataset, &groups)?;
-    add_complete_runs(dataset, &groups, &mut points)?;
+    let batches = BatchColumns::of(dataset)?;
+    let batches = batches.as_ref();
+    let (mut points, table) = points_of(dataset, batches, &groups)?;
+    add_complete_runs(dataset, batches, &groups, &mut points)?;
+    if let Some(batches) = batches {
+        add_parts(dataset, batches, &groups, &mut points)?;
+    }
     let mut sweep = Sweep::new(points, table, dataset.key.clone());
     sweep.settings = dataset.settings.clone();
     sweep.metrics =
@@ -78,19 +84,28 @@ fn group_into_points(dataset: &Dataset) -> Result<Vec<Runs>> {
 }
 
 /// Returns a point for each group, and the table of their settings.
-fn points_of(dataset: &Dataset, groups: &[Runs]) -> Result<(Vec<Point>, Arc<Table>)> {
+fn points_of(
+    dataset: &Dataset,
+    batches: Option<&BatchColumns<'_>>,
+    groups: &[Runs],
+) -> Result<(Vec<Point>, Arc<Table>)> {
     let representatives = groups.iter().map(|runs| runs.representative().clone()).collect_vec();
     let kept = chain!(dataset.settings.iter().map(String::as_str), KEPT_DETAILS);
     let settings = Arc::new(dataset.table.agreed(&representatives, kept)?);
     let statistics = dataset.table.statistics(&representatives, &dataset.metrics)?;
     let metrics = statistics.medians.names().map(|name| MetricColumns::new(name, dataset, &statistics));
-    let builder = PointBuilder { dataset, settings: &settings, metrics: metrics.collect() };
+    let builder = PointBuilder { dataset, batches, settings: &settings, metrics: metrics.collect() };
     let points = groups.par_iter().enumerate().map(|(index, runs)| builder.point(index, runs)).collect();
     Ok((points, settings))
 }
 
 /// Gives each point that has both complete and incomplete runs a second point, made of the complete ones.
-fn add_complete_runs(dataset: &Dataset, groups: &[Runs], points: &mut [Point]) -> Result<()> {
+fn add_complete_runs(
+    dataset: &Dataset,
+    batches: Option<&BatchColumns<'_>>,
+    groups: &[Runs],
+    points: &mut [Point],
+) -> Result<()> {
     let mut affected = Vec::new();
     let mut complete_groups = Vec::new();
     for (index, runs) in groups.iter().enumerate() {
@@ -112,9 +127,38 @@ fn add_complete_runs(dataset: &Dataset, groups: &[Runs], points: &mut [Point]) -
     if affected.is_empty() {
         return Ok(());
     }
-    let (complete_points, _) = points_of(dataset, &complete_groups)?;
+    let (complete_points, _) = points_of(dataset, batches, &complete_groups)?;
     for ((index, left_out), point) in affected.into_iter().zip(complete_points) {
         points[index].complete_runs = Some(Box::new(CompleteRuns { point, left_out }));
+    }
+    Ok(())
+}
+
+/// Gives each point that has runs from several batches a further point for each of them.
+fn add_parts(
+    dataset: &Dataset,
+    batches: &BatchColumns<'_>,
+    groups: &[Runs],
+    points: &mut [Point],
+) -> Result<()> {
+    let mut owners = Vec::new();
+    let mut part_groups = Vec::new();
+    for (index, runs) in groups.iter().enumerate().filter(|(index, _)| points[*index].batches.len() > 1) {
+        let mut by_batch: IndexMap<_, Vec<usize>> = IndexMap::new();
+        for row in &runs.ok {
+            by_batch.entry(batches.batch(*row)).or_default().push(*row);
+        }
+        for ok in by_batch.into_values() {
+            owners.push(index);
+            part_groups.push(Runs { ok, not_ok: Vec::new() });
+        }
+    }
+    if owners.is_empty() {
+        return Ok(());
+    }
+    let (parts, _) = points_of(dataset, Some(batches), &part_groups)?;
+    for (owner, part) in owners.into_iter().zip(parts) {
+        points[owner].parts.push(part);
     }
     Ok(())
 }
@@ -128,10 +172,10 @@ fn named(dataset: &Dataset, rows: &[usize]) -> impl Iterator<Item = (RunName, us
 /// The columns that one metric's spreads are made from.
 struct MetricColumns<'a> {
     name: Arc<str>,
-    /// Whether the catalogue gives it an interval, or the experiment asks about it.
+    /// Whether the catalogue gives it an interval, or the experiment or a gate asks about it.
     has_interval: bool,
-    /// Its name, if the models are fitted to it.
-    fitted_as: Option<&'static str>,
+    /// Whether its single runs are needed, by a fit or by a gate.
+    keeps_runs: bool,
     /// The metric's value in each row of the dataset.
     values: Cells<'a>,
     /// Each row's cell for each of `column::RANGE_ENDINGS`. Only a `summary.csv` has them.
@@ -146,10 +190,13 @@ impl<'a> MetricColumns<'a> {
     fn new(name: &str, dataset: &'a Dataset, statistics: &'a Statistics) -> Self {
         let trials = &dataset.table;
         let entry_for = |purpose| catalogue::metric(name).filter(|metric| metric.is_for(purpose));
+        let is_gated = dataset.context.gated_metrics.iter().any(|gated| gated == name);
         Self {
             name: name.into(),
-            has_interval: entry_for(Use::Interval).is_some() || dataset.context.question.asks_about(name),
-            fitted_as: entry_for(Use::Fit).map(|metric| metric.name),
+            has_interval: entry_for(Use::Interval).is_some()
+                || dataset.context.question.asks_about(name)
+                || is_gated,
+            keeps_runs: entry_for(Use::Fit).is_some() || is_gated,
             values: trials.column(name),
             stated_ranges: column::RANGE_ENDINGS.map(|ending| trials.column(&format!("{name}{ending}"))),
             medians: statistics.medians.column(name),
@@ -181,6 +228,7 @@ impl<'a> MetricColumns<'a> {
 
 struct PointBuilder<'a> {
     dataset: &'a Dataset,
+    batches: Option<&'a BatchColumns<'a>>,
     settings: &'a Arc<Table>,
     metrics: Vec<MetricColumns<'a>>,
 }
@@ -223,6 +271,10 @@ impl PointBuilder<'_> {
             row: index,
             metrics: IndexMap::new(),
             repeats: Vec::new(),
+            batches: self.batches.map_or_else(Vec::new, |batches| {
+                runs.representative().iter().map(|row| batches.batch(*row)).unique().collect()
+            }),
+            parts: Vec::new(),
             flags: catalogue::flags().filter_map(flag).collect(),
             traces: traces.collect(),
             cautions: self.cautions(ok),
@@ -278,7 +330,12 @@ impl PointBuilder<'_> {
     }
 
     fn add_metrics(&self, point: &mut Point, ok: &[usize]) {
-        let boot_ids = self.column(column::BOOT_ID);
+        // The runs of one testbed are alike in ways that another's are not, so there each testbed is one sample.
+        let (sampling_unit, unit_names) = if point.testbeds().count() > 1 {
+            (SamplingUnit::Boot, self.column(column::TESTBED))
+        } else {
+            (point.sampling_unit, self.column(column::BOOT_ID))
+        };
         let units = if point.sampled_boots() > 1 { point.boots } else { point.runs };
         // One more is for the drop in throughput.
         point.metrics.reserve_exact(self.metrics.len() + 1);
@@ -288,13 +345,13 @@ impl PointBuilder<'_> {
                 metric.read_back(&mut spread, *row, units);
             } else if metric.has_interval {
                 let runs =
-                    ok.iter().filter_map(|row| Some((metric.values.number(*row)?, boot_ids.text(*row))));
-                let repeats = Repeats::by(point.sampling_unit, runs);
+                    ok.iter().filter_map(|row| Some((metric.values.number(*row)?, unit_names.text(*row))));
+                let repeats = Repeats::by(sampling_unit, runs);
                 spread.error = repeats.estimate().and_then(|estimate| estimate.error);
                 let floor = if spread.min >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
                 spread.interval = spread.estimate().interval().map(|[low, high]| [low.max(floor), high]);
-                if let Some(name) = metric.fitted_as {
-                    point.repeats.push((name, repeats));
+                if metric.keeps_runs {
+                    point.repeats.push((Arc::clone(&metric.name), repeats));
                 }
             }
             point.metrics.insert(Arc::clone(&metric.name), spread);

@@ -1,6 +1,6 @@
 //! Which point each one is set against, and how much throughput it loses.
 //!
-//! Two points are twins if they come from one source and differ only in the settings that are being compared.
+//! Two points are twins if they come from one source, share a testbed, and differ only in the settings that are being compared.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ use crate::{Result, words};
 const FLAG: &str = "--baseline";
 /// A baseline that moved less data than this would make every drop infinite.
 const LEAST_GBPS: f64 = 1e-9;
+const OTHER_BATCH: &str =
+    "its baseline is from another batch, so drift between the two can pass for an effect";
 
 /// The setting that makes a point the baseline. It reads `IOMMU off` or `kernel=stock`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -110,6 +112,7 @@ pub(super) fn clear(sweep: &mut Sweep) {
         point.baseline = None;
         point.baseline_name = None;
         point.is_baseline = false;
+        point.cautions.retain(|caution| caution != OTHER_BATCH);
     }
 }
 
@@ -135,7 +138,10 @@ fn twins_among(sweep: &Sweep, mut baselines: Vec<usize>, free: &[&str]) -> Resul
     });
     let all = sweep.table.all_rows();
     let join = Join::of((&sweep.table, &all), (&sweep.table, &baselines), &sweep.identity_without(free))?;
-    Ok(all.into_iter().map(|index| join.only_partner(index)).collect())
+    let twin = |index: usize| {
+        join.only_partner(index).filter(|twin| sweep.points[index].is_comparable_with(&sweep.points[*twin]))
+    };
+    Ok(all.into_iter().map(twin).collect())
 }
 
 /// `key` is the setting that makes the twins baselines.
@@ -143,27 +149,36 @@ fn set_drops(sweep: &mut Sweep, twins: &[Option<usize>], key: &str) {
     let drop_name: Arc<str> = column::THROUGHPUT_DROP_PCT.into();
     for (index, twin) in twins.iter().enumerate() {
         let Some(twin) = *twin else { continue };
-        let throughput = |index: usize| sweep.points[index].spread(column::THROUGHPUT_GBPS);
-        let (Some(own), Some(baseline)) = (throughput(index), throughput(twin)) else { continue };
+        let Some(drop) = drop_pct(&sweep.points[index], &sweep.points[twin], index == twin) else { continue };
+        let may_have_drifted = !sweep.points[index].shares_a_batch_with(&sweep.points[twin]);
         let value = sweep.points[twin].setting(key).map(|value| value.to_string()).unwrap_or_default();
         let point = &mut sweep.points[index];
         point.baseline = Some(twin);
         point.baseline_name = Some(BaselineName { key: key.to_owned(), value });
         point.is_baseline = index == twin;
-        point.metrics.insert(Arc::clone(&drop_name), drop_pct(own, baseline, point.is_baseline));
+        point.metrics.insert(Arc::clone(&drop_name), drop);
+        if may_have_drifted {
+            point.cautions.push(OTHER_BATCH.into());
+        }
     }
 }
 
-fn drop_pct(own: Spread, baseline: Spread, is_baseline: bool) -> Spread {
-    let lost_pct = |gbps: f64| 100.0 * (1.0 - gbps / baseline.median);
+fn drop_pct(point: &Point, baseline: &Point, is_baseline: bool) -> Option<Spread> {
+    let change = point.change_from(baseline, column::THROUGHPUT_GBPS)?;
     // A baseline's drop against itself is 0 by definition, and has no error.
-    let change = if is_baseline { None } else { own.estimate().change_from(baseline.estimate()) };
-    let drop = Estimate { value: lost_pct(own.median), error: change.and_then(|change| change.error) };
-    Spread {
+    let drop = Estimate { value: 0.0 - change.value, error: change.error.filter(|_| !is_baseline) };
+    let extremes = |[own, baseline]: [&Point; 2]| {
+        let Spread { min, max, .. } = own.spread(column::THROUGHPUT_GBPS)?;
+        let baseline_gbps = baseline.median(column::THROUGHPUT_GBPS)?;
+        Some([min, max].map(|gbps| 100.0 * (1.0 - gbps / baseline_gbps)))
+    };
+    let (min, max) =
+        point.comparable_parts(baseline).into_iter().filter_map(extremes).flatten().minmax().into_option()?;
+    Some(Spread {
         median: drop.value,
-        min: lost_pct(own.max),
-        max: lost_pct(own.min),
+        min,
+        max,
         error: drop.error,
         interval: drop.interval().map(|[low, high]| [low, high.min(100.0)]),
-    }
+    })
 }

@@ -26,11 +26,12 @@ pub(crate) struct Untranslated {
 /// Returns each point's throughput without translation, where a twin shows it.
 pub(crate) fn untranslated_throughputs(sweep: &Sweep) -> Result<Vec<Option<Untranslated>>> {
     let twins = baseline::untranslated_twins_of_any_kernel(sweep)?;
-    let of_twin = |twin: &Point| {
+    let of_twin = |point: &Point, twin: &Point| {
+        let [_, twin] = point.beside(twin);
         let is_passthrough = twin.iommu() == Some(IommuMode::Passthrough);
         Some(Untranslated { gbps: twin.estimate(column::THROUGHPUT_GBPS)?, is_passthrough })
     };
-    Ok(twins.into_iter().map(|twin| of_twin(&sweep.points[twin?])).collect())
+    Ok(sweep.points.iter().zip(twins).map(|(point, twin)| of_twin(point, &sweep.points[twin?])).collect())
 }
 
 pub(super) fn diagnose(sweep: &mut Sweep, context: &RunContext) -> Result<()> {

@@ -20,6 +20,7 @@ enum IntervalProblem {
     FewBoots,
     OneBoot,
     BootsFromResuming,
+    FewTestbeds,
 }
 
 /// Says how many points have one kind of weak interval.
@@ -33,7 +34,10 @@ pub struct IntervalNote {
 impl IntervalProblem {
     fn affects(self, point: &Point) -> bool {
         let is_few = |units: usize| (2..ENOUGH_UNITS).contains(&units);
+        let testbeds = point.testbeds().count();
         match self {
+            Self::FewTestbeds => is_few(testbeds),
+            _ if testbeds > 1 => false,
             Self::OneRun => point.runs < 2,
             Self::FewRuns => point.sampled_boots() < 2 && is_few(point.runs),
             Self::FewBoots => is_few(point.sampled_boots()),
@@ -53,8 +57,9 @@ impl IntervalProblem {
             Self::OneRun => format!("one run, too few for an interval; `runs = {ENOUGH_UNITS}` gives one"),
             Self::FewRuns => too_few("runs"),
             Self::FewBoots => too_few("boots"),
+            Self::FewTestbeds => format!("runs from several testbeds, each of which is one sample, and {}", too_few("of them")),
             Self::OneBoot => "all its runs from one boot, so its interval leaves out how boots differ; `boots` spreads them over several".into(),
-            Self::BootsFromResuming => "runs from further boots only because the run was resumed, so its interval goes by runs, and leaves out how boots differ".into(),
+            Self::BootsFromResuming => "runs from further boots only because the run was resumed or extended, so its interval goes by runs, and leaves out how boots differ".into(),
         }
     }
 }
@@ -62,7 +67,10 @@ impl IntervalProblem {
 impl IntervalNote {
     /// Whether the intervals rest on too few runs or boots. A fit's intervals then do too.
     pub fn is_about_few_samples(self) -> bool {
-        matches!(self.problem, IntervalProblem::FewRuns | IntervalProblem::FewBoots)
+        matches!(
+            self.problem,
+            IntervalProblem::FewRuns | IntervalProblem::FewBoots | IntervalProblem::FewTestbeds
+        )
     }
 }
 

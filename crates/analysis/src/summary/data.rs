@@ -102,6 +102,9 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
             columns.push(Column::of_setting(name));
         }
     }
+    if sweep.points.iter().any(|point| !point.batches.is_empty()) {
+        columns.push(Column::of_text(column::TESTBED_BATCHES, |point| Some(point.describe_batches())));
+    }
     if !summary.walls.is_empty() {
         let misses = move |point: usize| sweep.points[point].median(column::MISSES_PER_MIB);
         columns.extend([

@@ -22,8 +22,13 @@ impl Filter {
 
     /// Keeps the rows of `dataset` that pass. `summary` is that dataset's, and no longer matches it afterwards.
     pub fn narrow(&self, dataset: &mut Dataset, summary: &Summary) -> Result<()> {
+        self.narrow_for("--where", dataset, summary)
+    }
+
+    /// The same for another option, which an error then names.
+    pub fn narrow_for(&self, flag: &str, dataset: &mut Dataset, summary: &Summary) -> Result<()> {
         let sweep = &summary.sweep;
-        self.check("--where", sweep, sweep.points.iter())?;
+        self.check(flag, sweep, sweep.points.iter())?;
         let table = &dataset.table;
         let rows = table.filter(&table.all_rows(), &self.key, |value| is_among(value, &self.wanted))?;
         dataset.keep_rows(&rows)

@@ -5,6 +5,7 @@
 
 mod aggregate;
 pub(crate) mod baseline;
+mod batches;
 pub(crate) mod candidate;
 pub mod caveats;
 mod cpu_load;
@@ -45,7 +46,8 @@ impl Summary {
         candidate::diagnose(&mut sweep, &context)?;
         caveats::note_missed_precision(&mut sweep, &context);
         let walls = wall::find(&sweep, &context)?;
-        Ok(Self { sweep, walls, context, warnings: dataset.warnings.clone(), has_chosen_baseline: false })
+        let warnings = dataset.warnings.iter().cloned().chain(batches::warning(&sweep)).collect();
+        Ok(Self { sweep, walls, context, warnings, has_chosen_baseline: false })
     }
 
     /// Sets each point against the one that has `key=value` and is otherwise the same.
@@ -60,8 +62,8 @@ impl Summary {
         Ok(())
     }
 
-    /// Refuses a `--metric` that no point has.
-    pub fn check_metric(&self, metric: &str) -> Result<()> {
+    /// Refuses a metric that no point has. `flag` is the option that named it.
+    pub fn check_metric(&self, flag: &str, metric: &str) -> Result<()> {
         let mut known = self
             .sweep
             .metrics
@@ -77,9 +79,7 @@ impl Summary {
                 Some(name) => format!("did you mean `{name}`?"),
                 None => format!("the metrics here are {}", known.join(", ")),
             };
-            return Err(AnalysisError::Input(format!(
-                "--metric {metric}: no point has such a figure; {hint}"
-            )));
+            return Err(AnalysisError::Input(format!("{flag} {metric}: no point has such a figure; {hint}")));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use iommu_lab_types::{
 use itertools::Itertools;
 
 use super::BaselineName;
+use super::batches::Batch;
 use crate::Traces;
 use crate::table::Table;
 
@@ -33,8 +34,12 @@ pub struct Point {
     pub(super) settings: Arc<Table>,
     pub(super) row: usize,
     pub(super) metrics: IndexMap<Arc<str>, Spread>,
-    /// The single runs, of the metrics that the models are fitted to.
-    pub(super) repeats: Vec<(&'static str, Repeats)>,
+    /// The single runs, of the metrics that the models are fitted to or that a gate judges.
+    pub(super) repeats: Vec<(Arc<str>, Repeats)>,
+    /// The batches that its figures come from. It is empty if the dataset has only one.
+    pub(super) batches: Vec<Batch>,
+    /// A point for each of those batches, if there are several.
+    pub(super) parts: Vec<Point>,
     /// The flags that any of its runs states.
     pub(super) flags: Vec<(&'static str, bool)>,
     /// The runs that have traces.
@@ -136,11 +141,6 @@ impl Point {
         Some(self.spread(metric)?.estimate())
     }
 
-    /// Returns a metric's change from another point to this one, in percent.
-    pub(crate) fn change_from(&self, other: &Self, metric: &str) -> Option<Estimate> {
-        self.estimate(metric)?.change_from(other.estimate(metric)?)
-    }
-
     pub fn has_metric(&self, metric: &str) -> bool {
         self.metrics.contains_key(metric)
     }
@@ -165,7 +165,7 @@ impl Point {
     }
 
     pub(crate) fn repeats(&self, metric: &str) -> Option<&Repeats> {
-        self.repeats.iter().find(|(name, _)| *name == metric).map(|(_, repeats)| repeats)
+        self.repeats.iter().find(|(name, _)| **name == *metric).map(|(_, repeats)| repeats)
     }
 
     /// Returns `None` if none of its runs states the flag.

@@ -114,8 +114,8 @@ impl Wall {
 fn step_in_misses(sweep: &Sweep, rates: &[OfferedRate]) -> Option<[OfferedRate; 2]> {
     let counted = rates.iter().filter(|rate| sweep.points[rate.point].has_metric(column::MISSES_PER_MIB));
     let rises = counted.tuple_windows().filter_map(|(lower, higher)| {
-        let rise =
-            sweep.points[higher.point].change_from(&sweep.points[lower.point], column::MISSES_PER_MIB)?;
+        let rise = sweep.points[higher.point]
+            .pooled_change_from(&sweep.points[lower.point], column::MISSES_PER_MIB)?;
         let is_step =
             rise.value >= LEAST_STEP_PCT && Difference::among(rise, 1).verdict != Verdict::NoClearChange;
         is_step.then_some((rise.value, [*lower, *higher]))

@@ -30,6 +30,18 @@ pub enum RunError {
     /// Going on would be unsafe or useless, so the run ends.
     #[error("{0}")]
     Fatal(String),
+    /// Another run has a host or the run's folder.
+    #[error("{0}")]
+    Busy(String),
+    /// The kernel of a boot did not come up, and the host is back in another. That fails the boot's trials.
+    #[error("{0}")]
+    DidNotBoot(String),
+    /// The host went down for a boot and stays silent, so the run ends.
+    #[error("{0}")]
+    LostInBoot(String),
+    /// The command has given its answer, and that is all there is to say. It ends with this status.
+    #[error("the check did not pass")]
+    Answered(u8),
     #[error("interrupted")]
     Interrupted,
     /// What is left before `--until` is needed for restoring.
@@ -63,9 +75,11 @@ impl Severity {
         use RunError::*;
         match RunError::of(error) {
             Some(Unsupported(_)) => Self::Unsupported,
-            Some(Transient(_)) | None => Self::FailsTheTrial,
+            Some(Transient(_) | DidNotBoot(_)) | None => Self::FailsTheTrial,
             Some(Disconnected(_) | NoRoute(_) | LoginRefused(_)) => Self::LosesTheConnection,
-            Some(Interrupted | OutOfTime | Fatal(_) | BadInput(_)) => Self::EndsTheRun,
+            Some(
+                Interrupted | OutOfTime | Fatal(_) | BadInput(_) | Busy(_) | LostInBoot(_) | Answered(_),
+            ) => Self::EndsTheRun,
         }
     }
 }
@@ -109,15 +123,20 @@ pub fn first_of(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyho
     first.map_or(Ok(()), Err)
 }
 
+/// Whether an argument or a file is at fault.
+pub fn is_bad_input(error: &anyhow::Error) -> bool {
+    error.is::<ConfigError>()
+        || error.is::<CaptureError>()
+        || matches!(error.downcast_ref(), Some(AnalysisError::Input(_)))
+        || matches!(RunError::of(error), Some(RunError::BadInput(_)))
+}
+
 /// Returns 1 for a failure, 2 for bad arguments or input, and 130 for an interrupt.
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {
-    let is_bad_file = error.is::<ConfigError>()
-        || error.is::<CaptureError>()
-        || matches!(error.downcast_ref(), Some(AnalysisError::Input(_)));
     ExitCode::from(match RunError::of(error) {
         Some(RunError::Interrupted) => 130,
-        Some(RunError::BadInput(_)) => 2,
-        _ if is_bad_file => 2,
+        Some(RunError::Answered(status)) => *status,
+        _ if is_bad_input(error) => 2,
         _ => 1,
     })
 }

@@ -8,6 +8,9 @@ mod export;
 mod fit_model;
 pub(crate) mod init;
 mod integration;
+mod merge;
+mod overview;
+mod page_file;
 mod presets;
 mod provision;
 mod published;
@@ -17,6 +20,7 @@ mod restore;
 mod results;
 mod run;
 mod secrets;
+mod trend;
 mod validate;
 mod view;
 mod vm;
@@ -43,6 +47,8 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Report(args) => report::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Merge(args) => merge::run(&args),
+        Command::Trend(args) => trend::run(&args),
         Command::Recompute(args) => recompute::run(&args),
         Command::Counters(args) => counters::run(&args),
         Command::Restore(args) => restore::run(&args).await,

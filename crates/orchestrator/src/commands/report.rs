@@ -1,7 +1,5 @@
 //! `iommu-lab report`.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -13,16 +11,11 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::results::Results;
-use super::view;
-use crate::base::error::bad_input;
-use crate::base::{text_file, ui};
+use super::{page_file, view};
+use crate::base::ui;
 use crate::cli::ReportArgs;
 
 const FILE: &str = "report.html";
-/// Every report's title ends in this.
-const SIGNATURE: &str = " · iommu-lab</title>";
-/// How much of a file's start is searched for the signature.
-const SIGNATURE_WITHIN_BYTES: u64 = 1 << 16;
 
 /// What `--json` prints of one input.
 #[derive(Serialize)]
@@ -48,7 +41,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let all = Results::load(&args.inputs, &args.view.columns)?;
     let out = (!args.json || args.out.is_some()).then(|| destination(args.out.as_deref(), &all));
     if let Some(out) = &out {
-        check_destination(out, &args.inputs)?;
+        page_file::check(out, &args.inputs)?;
     }
     for Results { dataset, summary, folder, .. } in &all {
         // A run that was killed has not written its tables.
@@ -61,11 +54,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let sections = view::sections(all, &args.view)?.into_iter();
     let sections = sections.map(|(section, _)| Section { budget_pct: args.budget, ..section }).collect_vec();
     if let Some(out) = &out {
-        if let Some(folder) = out.parent() {
-            std::fs::create_dir_all(folder)
-                .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))?;
-        }
-        text_file::replace(out, render(&sections)?)?;
+        page_file::write(out, &render(&sections)?)?;
     }
     if args.json {
         let answers: Vec<Answer> = sections.iter().map(Answer::of).try_collect()?;
@@ -112,41 +101,8 @@ fn print_budget(title: &str, summary: &Summary, budget: &Budget) -> Result<()> {
 
 fn destination(out: Option<&Path>, all: &[Results]) -> PathBuf {
     match (out, all) {
-        (Some(out), _) if out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            out.join(FILE)
-        }
-        (Some(out), _) => out.to_owned(),
+        (Some(out), _) => page_file::named_by(out, FILE),
         (None, [Results { folder: Some(folder), .. }]) => folder.path.join(FILE),
         (None, _) => PathBuf::from(FILE),
     }
-}
-
-/// Refuses a name that promises another format, and a file that is anything but an earlier report.
-fn check_destination(out: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let refuse = |problem: &str| Err(bad_input(format!("{} {problem}", out.display())));
-    let is_input =
-        |real: &PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|path| path == *real));
-    // A link counts as itself: the report would take its place, and one to a pipe resolves to no path.
-    let is_special = out.symlink_metadata().is_ok_and(|metadata| !metadata.is_file());
-    if is_special || out.canonicalize().is_ok_and(|real| is_input(&real)) {
-        return refuse("is an input or no ordinary file (a link, pipe or device); give --out another name");
-    }
-    let ending = out.extension().map(|ending| ending.to_string_lossy().to_lowercase());
-    if ending.is_some_and(|ending| ending != "html" && ending != "htm") {
-        return refuse(
-            "is no name for a report, which is HTML; end it in .html. `iommu-lab export` writes its charts and tables in other formats",
-        );
-    }
-    if out.exists() && !is_report_or_empty(out) {
-        return refuse(
-            "exists and is no report of iommu-lab's, so it is not replaced; move it away, or give --out another name",
-        );
-    }
-    Ok(())
-}
-
-fn is_report_or_empty(file: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = File::open(file).and_then(|file| file.take(SIGNATURE_WITHIN_BYTES).read_to_end(&mut start));
-    read.is_ok_and(|length| length == 0 || String::from_utf8_lossy(&start).contains(SIGNATURE))
 }

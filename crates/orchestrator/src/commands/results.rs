@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use iommu_lab_analysis::{Anonymiser, Dataset, Origin, Summary, check_row_limit, read_csv_as};
-use iommu_lab_types::{Facts, Source};
+use iommu_lab_types::{Facts, Source, column};
 use itertools::Itertools;
 
 use crate::base::error::bad_input;
@@ -12,7 +12,7 @@ use crate::base::{text_file, ui};
 use crate::cli::ColumnArgs;
 use crate::commands::published;
 use crate::measure::watch;
-use crate::run::folder::{Manifest, RESULTS, RunFolder, Tables};
+use crate::run::folder::{Manifest, RESULTS, RunFolder, Tables, testbeds};
 use crate::testbed::sim;
 
 const CSV_LIMIT_MIB: u64 = 1024;
@@ -106,12 +106,13 @@ impl Results {
     pub fn anonymise(all: &mut [Self]) -> Result<()> {
         let mut anonymiser = Anonymiser::default();
         for RunFolder { manifest, .. } in all.iter().filter_map(|input| input.folder.as_ref()) {
-            let names = manifest
-                .hosts
-                .values()
-                .flat_map(|facts| ["hostname", "disk_serial"].map(|name| facts.get(name)))
-                .flatten();
-            names.chain(&manifest.invocation.logins).for_each(|name| anonymiser.learn(name));
+            for batch in manifest.all_batches() {
+                let names = batch
+                    .hosts
+                    .values()
+                    .flat_map(|facts| ["hostname", "disk_serial"].map(|name| facts.get(name)));
+                names.flatten().chain(&batch.invocation.logins).for_each(|name| anonymiser.learn(name));
+            }
         }
         for Self { origin, dataset, summary, .. } in all {
             anonymiser.dataset(dataset)?;
@@ -122,17 +123,48 @@ impl Results {
     }
 }
 
+/// Returns the runs in a folder of runs, in the order in which they began. Any other path stands for itself.
+pub(super) fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.ends_with("run.json") {
+        return Ok(vec![path.parent().filter(|folder| folder != &"").unwrap_or(Path::new(".")).to_owned()]);
+    }
+    if !path.exists() {
+        return Err(bad_input(format!(
+            "there is no {}; name a folder that `iommu-lab run` wrote",
+            path.display()
+        )));
+    }
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let runs = RunFolder::newest_first(path, |_| true).into_iter().rev().collect_vec();
+    if runs.is_empty() {
+        return Err(bad_input(format!(
+            "there is no run under {}; name a folder that `iommu-lab run` wrote",
+            path.display()
+        )));
+    }
+    Ok(runs)
+}
+
 fn simulated_machine(manifest: &Manifest) -> Option<&str> {
     manifest.hosts.get(sim::HOST)?.get("machine").map(String::as_str)
 }
 
 fn options(manifest: &Manifest) -> Vec<String> {
     let set = manifest.overrides.set.iter().map(|(key, values)| ["--set".into(), format!("{key}={values}")]);
-    set.chain(manifest.overrides.unset.iter().map(|key| ["--unset".into(), key.clone()])).flatten().collect()
+    let unset = manifest.overrides.unset.iter().map(|key| ["--unset".into(), key.clone()]);
+    let shard = manifest.experiment.shard.map(|shard| ["--shard".into(), shard.to_string()]);
+    set.chain(unset).chain(shard).flatten().collect()
 }
 
 /// Returns the command that repeats a run. Each argument that can be a path goes through `shown`.
 fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
+    if let Some(merge) = manifest.merge.as_ref().filter(|_| manifest.is_only_merged()) {
+        let inputs = merge.inputs.iter().map(|input| shown(input).to_owned());
+        let factors = merge.factors.iter().flat_map(|key| ["--factor".to_owned(), key.clone()]);
+        return format!("iommu-lab merge {} --out DIR", inputs.chain(factors).map(quoted).join(" "));
+    }
     if manifest.experiment.factors.contains_key(watch::DEVICE) {
         let words =
             ["iommu-lab watch"].into_iter().chain(manifest.invocation.logins.iter().map(String::as_str));
@@ -150,18 +182,45 @@ fn command(manifest: &Manifest, shown: fn(&str) -> &str) -> String {
         .map(|testbed| ["--testbed".into(), shown(&testbed).to_owned()]);
     let words =
         [experiment.to_owned()].into_iter().chain(testbed.into_iter().flatten()).chain(options(manifest));
-    let quoted = |word: String| {
-        let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
-        if is_plain { word } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
-    };
     format!("iommu-lab run {} --fresh", words.map(quoted).join(" "))
+}
+
+fn quoted(word: String) -> String {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
+    if is_plain { word } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
+}
+
+/// Returns the facts of each host, under its heading. Those of several testbeds are numbered, and begin with their name.
+fn host_facts(manifest: &Manifest) -> Vec<(String, Facts)> {
+    let batches = manifest.all_batches();
+    let testbeds =
+        batches.iter().zip(testbeds::names(batches)).unique_by(|(_, name)| name.clone()).collect_vec();
+    let mut all = Vec::new();
+    for ((batch, name), number) in testbeds.iter().zip(1..) {
+        for (host, facts) in &batch.hosts {
+            let which = if testbeds.len() > 1 { format!(" {number}") } else { String::new() };
+            let heading = match host.as_str() {
+                sim::HOST => format!("Simulated machine{which}"),
+                "dut" => format!("DUT{which}, as found"),
+                _ => format!("Generator{which}, as found"),
+            };
+            let testbed = (testbeds.len() > 1).then(|| (column::TESTBED.to_owned(), name.clone()));
+            all.push((heading, testbed.into_iter().chain(facts.clone()).collect()));
+        }
+    }
+    all
 }
 
 fn origin_of(manifest: &Manifest) -> Origin {
     let experiment = &manifest.experiment;
     let run = [
         ("started", manifest.started_at.clone()),
-        ("runs per point", experiment.runs_text()),
+        ("batches", manifest.batches.iter().map(|batch| &batch.started_at).join(", ")),
+        (
+            "runs per point",
+            experiment.runs_text()
+                + if manifest.batches.is_empty() { "" } else { "; more where batches overlap" },
+        ),
         ("boots per point", experiment.boots.to_string()),
         ("warm-up", humantime::format_duration(experiment.warmup()).to_string()),
         ("duration", humantime::format_duration(experiment.duration()).to_string()),
@@ -169,22 +228,17 @@ fn origin_of(manifest: &Manifest) -> Origin {
         ("overrides", options(manifest).join(" ")),
         ("iommu-lab", manifest.iommu_lab_version.clone()),
     ];
-    let run: Facts = run
+    let mut run: Facts = run
         .into_iter()
         .filter(|(_, fact)| !fact.is_empty())
         .map(|(name, fact)| (name.to_owned(), fact))
         .collect();
-    let heading = |host: &str| match host {
-        sim::HOST => "Simulated machine".to_owned(),
-        "dut" => "DUT, as found".into(),
-        _ => "Generator, as found".into(),
-    };
-    let hosts = manifest.hosts.iter().map(|(host, facts)| (heading(host), facts.clone()));
+    run.extend(manifest.all_labels().into_iter().map(|(key, value)| (format!("label {key}"), value)));
     Origin {
         title: experiment.name.clone(),
         description: experiment.description.clone(),
         deviations: experiment.deviations.clone(),
-        facts: hosts.chain([("Run".into(), run)]).collect(),
+        facts: host_facts(manifest).into_iter().chain([("Run".into(), run)]).collect(),
         command: command(manifest, |path| path),
         narrowed_to: String::new(),
     }

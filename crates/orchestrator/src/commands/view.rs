@@ -18,7 +18,7 @@ pub fn sections(mut all: Vec<Results>, args: &ViewArgs) -> Result<Vec<(Section, 
             *summary = Summary::of(dataset)?;
         }
         if let Some(metric) = &args.metric {
-            summary.check_metric(metric)?;
+            summary.check_metric("--metric", metric)?;
             dataset.context.question.metric = Some(metric.clone());
             *summary = Summary::of(dataset)?;
         }

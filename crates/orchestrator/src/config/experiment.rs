@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::schedule::{BOOTS, COLLECT, DURATION, MAX_RUNS, PRECISION, RUNS, SEED, SWITCH, WARMUP};
 use super::search::DELIVERED;
 use super::sweep::{Levels, listed};
-use super::{Extra, OwnCommands, WallSearch};
+use super::{Extra, OwnCommands, Repetition, Shard, WallSearch};
 
 const DEFAULT_MAX_RUNS: u32 = 20;
 
@@ -45,6 +45,12 @@ pub struct Experiment {
     pub search: Option<WallSearch>,
     /// How the overrides depart from the file, in words.
     pub deviations: Vec<String>,
+    /// Set if only this part of the points is run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// The points that an extension measures again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repetitions: Vec<Repetition>,
 }
 
 impl Default for Experiment {
@@ -70,6 +76,8 @@ impl Default for Experiment {
             max_runs: None,
             search: None,
             deviations: Vec::new(),
+            shard: None,
+            repetitions: Vec::new(),
         }
     }
 }
@@ -151,21 +159,25 @@ impl Experiment {
 
     /// Describes each difference that would keep trials of `self` from being mixed with those of `earlier`.
     pub fn changes_from(&self, earlier: &Self) -> Vec<String> {
-        let now = self.definition();
-        let then = earlier.definition();
-        let shown = |definition: &IndexMap<&str, String>, key| {
-            definition.get(key).map_or("not set", String::as_str).to_owned()
-        };
-        let changed = then.keys().chain(now.keys()).unique().filter(|key| now.get(*key) != then.get(*key));
-        let mut changes = changed
-            .map(|key| format!("{key} was {}, is {}", shown(&then, key), shown(&now, key)))
-            .collect_vec();
+        let mut changes = self.changes_among(earlier, |_| true);
         let swept =
             |experiment: &Self| experiment.factors.keys().filter(|key| experiment.is_swept(key)).join(", ");
         if changes.is_empty() && swept(self) != swept(earlier) {
             changes.push(format!("the order of the sweep was {}, is {}", swept(earlier), swept(self)));
         }
         changes
+    }
+
+    /// Describes how the keys of the definition that `is_wanted` differ from those of `earlier`.
+    pub(super) fn changes_among(&self, earlier: &Self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let now = self.definition();
+        let then = earlier.definition();
+        let shown = |definition: &IndexMap<&str, String>, key| {
+            definition.get(key).map_or("not set", String::as_str).to_owned()
+        };
+        let changed = then.keys().chain(now.keys()).unique().filter(|key| now.get(*key) != then.get(*key));
+        let wanted = changed.filter(|key| is_wanted(key));
+        wanted.map(|key| format!("{key} was {}, is {}", shown(&then, key), shown(&now, key))).collect()
     }
 
     /// Returns everything that decides the trials and their figures, as text by key.
@@ -186,6 +198,7 @@ impl Experiment {
             ("together", self.together_text()),
             ("exclude", self.exclude_text()),
             (COLLECT, self.collect.iter().join(",")),
+            ("shard", self.shard.iter().join("")),
             ("command", self.command.iter().filter_map(|own| serde_json::to_string(own).ok()).collect()),
         ];
         let others = others.into_iter().filter(|(_, text)| !text.is_empty());

@@ -60,7 +60,7 @@ impl Experiment {
         self.tidy_groups();
     }
 
-    pub(super) fn drop_factor(&mut self, key: &str) {
+    pub fn drop_factor(&mut self, key: &str) {
         self.factors.shift_remove(key);
         for step in self.together.iter_mut().flatten() {
             step.shift_remove(key);
@@ -101,6 +101,11 @@ impl Experiment {
         }
         self.together.retain(|steps| steps.first().is_some_and(|step| step.len() > 1));
     }
+}
+
+/// Returns a text that two points share if they have the same settings, in whatever order.
+pub fn point_key(point: &Settings) -> String {
+    iommu_lab_types::describe(point.iter().sorted_by_key(|(key, _)| *key))
 }
 
 fn matches(rule: &Levels, point: &Settings) -> bool {

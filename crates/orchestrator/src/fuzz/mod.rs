@@ -6,11 +6,14 @@ mod tools;
 use std::path::Path;
 
 use iommu_lab_analysis::fits::{self, Selection};
-use iommu_lab_analysis::{Comparison, Gate, Origin, Side, Summary, check_row_limit, read_csv, summary};
+use iommu_lab_analysis::{
+    Comparison, Origin, Side, Summary, Threshold, check_row_limit, read_csv, summary, trend,
+};
 use iommu_lab_counters::capture::{StackChoice, summarise};
-use iommu_lab_model::Request;
+use iommu_lab_model::{Movement, Request};
 use iommu_lab_report::{Section, render};
 use iommu_lab_types::Gbps;
+use iommu_lab_types::column;
 
 use crate::base::raw_files::RawFiles;
 use crate::config::{Document, Overrides, SimulatedMachine, TestbedConfig, parse_experiment};
@@ -52,7 +55,11 @@ fn csv(text: &str) -> Option<()> {
     let origin = Origin::default();
     let side = Side { origin: &origin, summary: &summary };
     _ = summary::data(&summary).to_csv();
-    _ = Comparison::of(side, side, &[]).map(|comparison| Gate::of(&comparison, 5.0));
+    let thresholds = [(column::THROUGHPUT_GBPS, Movement::Fall), (column::MISSES_PER_MIB, Movement::Rise)];
+    let thresholds = thresholds.map(|(metric, feared)| Threshold { metric: metric.into(), feared, pct: 5.0 });
+    _ = Comparison::with_gate(side, side, &[], &thresholds);
+    let runs = [(); 5].map(|()| trend::Run { name: String::new(), label: None, side });
+    _ = trend::Trend::of(&runs, &[]);
     _ = fits::fit(&summary, &Selection::default(), Request::TwoPoint);
     render(&[Section { origin, summary, published: None, budget_pct: Some(5.0) }]).ok().map(drop)
 }

@@ -9,11 +9,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::{Remote, scripts};
-use crate::base::error::fatal;
+use super::{HostConfig, Remote, scripts};
+use crate::base::error::{RunError, fatal};
 use crate::base::process::{self, ProcessId};
 use crate::base::{clock, interrupt, ui};
-use crate::shell::Command;
+use crate::shell::{Command, Ssh};
 
 /// The lock is taken for this much longer than the next step is known to take.
 const MARGIN: Duration = Duration::from_secs(10 * 60);
@@ -97,6 +97,15 @@ pub fn describe_holder(text: &str) -> String {
         Ok(Holder { who, since, .. }) => format!("{who} since {since}"),
         Err(_) => text.to_owned(),
     }
+}
+
+/// Returns who holds a host's lock and is connected to it, if anyone. It makes one login and runs one short command,
+/// so that it hardly disturbs the other's trial.
+pub async fn connected_holder(config: &HostConfig) -> Result<Option<String>> {
+    let mut remote = Remote::new(config.role, Box::new(Ssh::new(config.role, &config.login)));
+    remote.connect().await?;
+    let holder = remote.run(Command::new("read the lock", scripts::READ_LOCK).arg(&config.state_dir)).await?;
+    Ok((!holder.trim().is_empty()).then(|| describe_holder(holder.trim())))
 }
 
 impl Lock<'_> {
@@ -191,9 +200,10 @@ impl Lock<'_> {
                 } else {
                     format!("wait {} for its lock to expire, or ", ui::roughly(other.time_left))
                 };
-                return Err(fatal(format!(
-                    "the {role} is in use by {who}; if that run is dead, {wait}run `iommu-lab restore --force`"
-                )));
+                return Err(RunError::Busy(format!(
+                    "the {role} is in use by {who}; `run --wait` waits for it. If that run is dead, {wait}run `iommu-lab restore --force`"
+                ))
+                .into());
             }
         }
     }

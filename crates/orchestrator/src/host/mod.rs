@@ -62,7 +62,7 @@ pub use journal::Journal;
 pub use knob::{Knob, Knobs, Setting};
 #[cfg(any(test, feature = "fuzz"))]
 pub use lock::LockAnswer;
-pub use lock::{Lock, describe_holder};
+pub use lock::{Lock, connected_holder, describe_holder};
 pub use machine::{IommuVendor, Machine, cpu_list};
 pub use modules::Modules;
 pub use nic::{IPV6_MIN_MTU, Nic, NicControl, NicSettings, Reachability};

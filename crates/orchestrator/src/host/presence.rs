@@ -125,7 +125,9 @@ impl Presence<'_> {
             return Err(fatal(format!("the {role} is still out of reach")));
         }
         *self.is_given_up = true;
-        Err(fatal(format!("{tried}, the {role} {}", absence.describe(config))))
+        let message = format!("{tried}, the {role} {}", absence.describe(config));
+        let is_lost_in_boot = old_boot_id.is_some() && matches!(absence, Absence::Silent(_));
+        Err(if is_lost_in_boot { RunError::LostInBoot(message).into() } else { fatal(message) })
     }
 
     /// Tries for up to `boot_timeout`, or once for a host that is given up. Returns `None` if it is back.
@@ -136,7 +138,7 @@ impl Presence<'_> {
                 Ok(true) => return Ok(None),
                 Ok(false) => Absence::StillUp,
                 Err(error) => match RunError::of(&error) {
-                    Some(RunError::Fatal(_)) => return Err(error),
+                    Some(RunError::Fatal(_) | RunError::Busy(_)) => return Err(error),
                     Some(RunError::Disconnected(_)) => Absence::Silent(error),
                     Some(RunError::NoRoute(_)) => Absence::CutOff(error),
                     _ => Absence::Refusing(error),

@@ -1,15 +1,18 @@
 //! The trials that are due, in their order, and what they will take.
 
+pub mod repetition;
 pub mod scheduler;
+pub mod shards;
 pub mod time_budget;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use iommu_lab_types::{ModeSwitch, Role, Settings, column, describe};
+use iommu_lab_types::{ModeSwitch, Role, Settings, column};
 use itertools::Itertools;
 
 use crate::base::hash::short_hash;
-use crate::config::Experiment;
+use crate::config::{Experiment, point_key};
 use crate::factor;
 use crate::plan::scheduler::Scheduler;
 
@@ -42,6 +45,19 @@ pub struct Trial {
     pub point: usize,
     /// Which of the point's runs this is, from 1.
     pub repeat: u32,
+}
+
+/// Finds a point's index by its settings.
+pub struct PointIndex(HashMap<String, usize>);
+
+impl PointIndex {
+    pub fn of(points: &[Settings]) -> Self {
+        Self(points.iter().map(point_key).zip(0..).collect())
+    }
+
+    pub fn find(&self, point: &Settings) -> Option<usize> {
+        self.0.get(&point_key(point)).copied()
+    }
 }
 
 impl Trial {
@@ -120,6 +136,9 @@ impl Plan {
 }
 
 impl TimeEstimates {
+    pub const OF_TWO_SERVERS: Self =
+        Self { trial_overhead: Duration::from_secs(3), reboot: Duration::from_secs(180), is_real_time: true };
+
     /// Returns how long a trial's traffic occupies the testbed.
     pub fn traffic(self, experiment: &Experiment) -> Duration {
         if self.is_real_time { experiment.trial_length() } else { Duration::ZERO }
@@ -144,8 +163,7 @@ impl TimeEstimates {
 }
 
 fn trial_id(settings: &Settings, repeat: u32, seed: u32) -> String {
-    let sorted = describe(settings.iter().sorted_by_key(|(key, _)| *key));
-    short_hash(format!("{seed} {repeat} {sorted}"))
+    short_hash(format!("{seed} {repeat} {}", point_key(settings)))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Which trials are due. With a `precision` or a search, that follows from those that have finished.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use iommu_lab_model::wall::{Probe, Search};
@@ -9,9 +9,9 @@ use iommu_lab_types::catalogue::{self, Use};
 use iommu_lab_types::{Role, Settings, Status, TrialRecord, column, describe};
 use itertools::Itertools;
 
-use crate::config::Experiment;
+use crate::config::{Experiment, Repetition};
 use crate::factor;
-use crate::plan::{Group, Plan, Trial};
+use crate::plan::{Group, Plan, PointIndex, Trial, shards};
 
 pub struct Scheduler {
     experiment: Experiment,
@@ -19,6 +19,8 @@ pub struct Scheduler {
     configurations: Vec<BootConfiguration>,
     /// The finished trials of each point, by repeat.
     finished: Vec<BTreeMap<u32, Finished>>,
+    /// By the index of their point.
+    repetitions: HashMap<usize, Repetition>,
 }
 
 /// The points that can run within one boot.
@@ -60,7 +62,11 @@ impl Finished {
 impl Scheduler {
     pub fn new(experiment: &Experiment) -> Self {
         let points = experiment.points();
+        let index = PointIndex::of(if experiment.repetitions.is_empty() { &[] } else { &points });
+        let with_its_point =
+            |repetition: &Repetition| Some((index.find(&repetition.point)?, repetition.clone()));
         Self {
+            repetitions: experiment.repetitions.iter().filter_map(with_its_point).collect(),
             experiment: experiment.clone(),
             configurations: boot_configurations(&points, experiment),
             finished: points.iter().map(|_| BTreeMap::new()).collect(),
@@ -115,7 +121,13 @@ impl Scheduler {
     pub fn due(&self, group: &Group) -> Vec<Trial> {
         let all_series = &self.configurations[group.configuration].series;
         let due = all_series.iter().flat_map(|series| self.due_in_series(series, group.pass));
-        due.sorted_by(|a, b| (a.repeat, &a.id).cmp(&(b.repeat, &b.id))).collect()
+        // A repeated baseline takes turns with the new points, although its runs have higher numbers.
+        let round = |trial: &Trial| {
+            trial
+                .repeat
+                .saturating_sub(self.repetitions.get(&trial.point).map_or(0, |repetition| repetition.after))
+        };
+        due.sorted_by(|a, b| (round(a), &a.id).cmp(&(round(b), &b.id))).collect()
     }
 
     fn due_in_series(&self, series: &[usize], pass: u32) -> Vec<Trial> {
@@ -179,7 +191,9 @@ impl Scheduler {
     /// is too wide and its last run gave a result.
     fn runs_wanted(&self, point: usize) -> u32 {
         let finished = &self.finished[point];
-        let runs = self.experiment.runs;
+        let repeated =
+            self.repetitions.get(&point).map(|repetition| repetition.after.saturating_add(repetition.runs));
+        let runs = self.experiment.runs.max(repeated.unwrap_or_default());
         let Some((&last_repeat, last_trial)) = finished.last_key_value() else { return runs };
         let is_complete = last_repeat >= runs && finished.len() == last_repeat as usize;
         let needs_another = is_complete
@@ -202,11 +216,15 @@ impl Scheduler {
     }
 }
 
-/// Groups the points by the settings that take a reboot, and within those into series.
+/// Groups the points of the shard, or all of them, by the settings that take a reboot, and within those into series.
 fn boot_configurations(points: &[Settings], experiment: &Experiment) -> Vec<BootConfiguration> {
     let is_search = experiment.search.is_some();
     let mut by_boot: IndexMap<String, (Settings, IndexMap<String, RateSeries>)> = IndexMap::new();
+    let own = experiment.shard.map(|shard| shards::points_of(shard, points, experiment));
     for (index, point) in points.iter().enumerate() {
+        if own.as_ref().is_some_and(|own| !own.contains(&index)) {
+            continue;
+        }
         let boot = factor::boot_settings(point, experiment.switch);
         let series_name = describe(point.iter().filter(|(key, _)| !is_search || *key != column::RATE_GBPS));
         let (_, by_series) = by_boot.entry(describe(&boot)).or_insert((boot, IndexMap::new()));

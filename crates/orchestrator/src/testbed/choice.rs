@@ -113,7 +113,7 @@ impl Choice {
             },
             Some(Self::Lab(Lab::Vm(GuestKind::Server))) => on_hosts(10, 90),
             Some(Self::Lab(Lab::Vm(_))) => on_hosts(8, 20),
-            Some(Self::Lab(Lab::File(_))) | None => on_hosts(3, 180),
+            Some(Self::Lab(Lab::File(_))) | None => TimeEstimates::OF_TWO_SERVERS,
         }
     }
 }

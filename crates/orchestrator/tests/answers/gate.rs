@@ -118,3 +118,78 @@ fn two_searches_are_judged_by_their_walls_from_their_folders_and_from_their_tabl
         desk.run(0, &format!("compare short{table} off{table} --fail-below 5%")).says("only in A");
     }
 }
+
+/// Three runs of an untranslated point and of a strict one, each metric at the given level.
+fn with_metrics(misses: f64, latency: f64, drops: f64) -> String {
+    let row = |((mode, misses), (run, noise)): ((&str, f64), (usize, f64))| {
+        format!(
+            "{mode},{run},{},{},{},{},{}\n",
+            90.0 * noise,
+            misses * noise,
+            latency * noise,
+            drops * noise,
+            7.0 * noise
+        )
+    };
+    let rows = [("off", 0.0), ("strict", misses)]
+        .into_iter()
+        .cartesian_product([0.998, 1.0, 1.002].into_iter().enumerate());
+    format!(
+        "iommu,run,throughput_gbps,iotlb_misses_per_mib,latency_p99_us,drop_pct,own_per_s\n{}",
+        rows.map(row).join("")
+    )
+}
+
+#[test]
+fn any_metric_can_be_gated_either_way_and_the_last_line_says_which_were() {
+    let desk =
+        Desk::with(&[("a.csv", &with_metrics(100.0, 50.0, 0.0)), ("b.csv", &with_metrics(120.0, 40.0, 0.1))]);
+    let gate = |status, options: &str| {
+        let ran = desk.run(status, &format!("compare a.csv b.csv {options}"));
+        (ran.stdout.lines().last().unwrap_or_default().to_owned(), ran)
+    };
+    let (last, _) = gate(
+        0,
+        "--fail-below 5% --fail-above iotlb_misses_per_mib=150% --fail-above latency_p99_us=5% --fail-below own_per_s=2%",
+    );
+    assert!(last.starts_with("no regression: a fall of more than 5% in throughput_gbps (2 points), a fall of more than 2% in own_per_s"), "{last}");
+    assert!(last.contains("a rise of more than 150% in iotlb_misses_per_mib (1 point)"), "{last}");
+    let (last, ran) = gate(1, "--fail-below 5% --fail-above iotlb_misses_per_mib=10%");
+    assert!(last.starts_with("a regression") && last.contains("iotlb_misses_per_mib"), "{last}");
+    ran.says("iommu=strict, iotlb_misses_per_mib: +20.0%");
+    assert!(gate(2, "--fail-above iotlb_misses_per_mib=20.1%").0.starts_with("cannot tell"));
+    gate(1, "--fail-below latency_p99_us=10%");
+    gate(1, "--fail-above drop_pct=50%").1.says("from 0 to 0.1000");
+    desk.run(0, "compare a.csv a.csv --fail-above drop_pct=50%");
+    gate(2, "--fail-above latency_p99=5%").1.says("did you mean `latency_p99_us`?");
+    gate(2, "--fail-below 5% --fail-below throughput_gbps=3%").1.says("two limits");
+    gate(2, "--fail-above iotlb_misses_per_mib=10% --where iommu=off")
+        .1
+        .says("no point has iotlb_misses_per_mib");
+    assert_eq!(gate(1, "--fail-above iotlb_misses_per_mib=10% --json").1.json()["verdict"], "regression");
+
+    desk.write("b.csv", &with_metrics(100.0, 50.0, 0.0).replace("latency_p99_us", "latency_p50_us"));
+    gate(2, "--fail-above latency_p99_us=5%").1.says("B has no latency_p99_us");
+}
+
+#[test]
+fn kernels_of_different_names_are_compared() {
+    let run = |kernel: &str, gbps| {
+        repeated("kernel,mtu", &[("stock,1500", 50.0), (&format!("{kernel},1500"), gbps)])
+    };
+    let alone = |kernel: &str, gbps| {
+        repeated("kernel,mtu", &[(&format!("{kernel},1500"), gbps), (&format!("{kernel},9000"), 90.0)])
+    };
+    let desk = Desk::with(&[
+        ("a.csv", &run("rc1", 80.0)),
+        ("b.csv", &run("rc2", 60.0)),
+        ("c.csv", &alone("rc1", 80.0)),
+        ("d.csv", &alone("rc2", 60.0)),
+    ]);
+    desk.run(1, "compare a.csv b.csv --fail-below 5%").says("kernel=rc1→rc2: -25.0%");
+    desk.run(0, "compare b.csv a.csv --fail-below 5%");
+    desk.run(1, "compare c.csv d.csv --fail-below 5%").says("mtu=1500: -25.0%");
+    desk.run(0, "compare a.csv a.csv --kernels stock,rc1 --fail-below 5%").says("+60.0");
+    desk.run(1, "compare a.csv a.csv --kernels rc1,stock --fail-below 5%");
+    desk.run(2, "compare a.csv b.csv --kernels rc1,rc3").says("--kernels, in B").says("stock, rc2");
+}

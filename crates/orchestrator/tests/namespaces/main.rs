@@ -13,6 +13,7 @@ mod random_faults;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod setup;
+mod slurm;
 mod sweeps;
 mod terminal;
 mod watch;

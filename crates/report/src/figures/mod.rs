@@ -6,6 +6,7 @@ mod layout;
 mod overlay;
 mod stacks;
 mod sweeps;
+pub(crate) mod trend;
 
 use iommu_lab_analysis::Summary;
 use iommu_lab_analysis::findings::Example;

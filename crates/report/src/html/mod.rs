@@ -2,6 +2,7 @@
 
 mod models;
 mod parts;
+pub(crate) mod trend;
 
 use iommu_lab_analysis::findings::budget::Budget;
 use iommu_lab_analysis::findings::{self, Finding};
@@ -9,7 +10,7 @@ use iommu_lab_analysis::summary::{caveats, tables};
 use iommu_lab_analysis::{Comparison, Origin, RunContext, Side, Summary, fits, words};
 use iommu_lab_types::{Source, column, describe};
 use itertools::Itertools;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
 use crate::figures::{self, Galleries};
 use crate::{Result, Section};
@@ -25,26 +26,11 @@ pub fn render(sections: &[Section]) -> Result<String> {
         .zip(&letters)
         .map(|(input, letter)| section(input, letter, is_alone))
         .try_collect()?;
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-                // Without an icon of its own, the browser would request one.
-                link rel="icon" href="data:,";
-                title { (sections.iter().map(|section| &section.origin.title).join(", ")) " · iommu-lab" }
-                style { (PreEscaped(include_str!("style.css"))) }
-            }
-            body {
-                @if !is_alone { article { (together(sections, &letters)?) } }
-                @for (body, letter) in bodies.into_iter().zip(&letters) { article id=(letter) { (body) } }
-                footer { "Made by iommu-lab " (env!("CARGO_PKG_VERSION")) }
-            }
-        }
+    let body = html! {
+        @if !is_alone { article { (together(sections, &letters)?) } }
+        @for (body, letter) in bodies.into_iter().zip(&letters) { article id=(letter) { (body) } }
     };
-    Ok(page.into_string())
+    Ok(parts::page(&sections.iter().map(|section| &section.origin.title).join(", "), body))
 }
 
 /// Names the inputs A to Z, and any further ones by their number.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use iommu_lab_analysis::DisplayTable;
-use maud::{Markup, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::Result;
 use crate::chart::{Chart, Svg};
@@ -11,6 +11,26 @@ use crate::chart::{Chart, Svg};
 /// Nobody reads a longer table or list, and the CSVs hold everything.
 const MAX_ROWS: usize = 2000;
 const MAX_NOTES: usize = 50;
+
+/// Returns a whole page.
+pub(super) fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                // Without an icon of its own, the browser would request one.
+                link rel="icon" href="data:,";
+                title { (title) " · iommu-lab" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { (body) footer { "Made by iommu-lab " (env!("CARGO_PKG_VERSION")) } }
+        }
+    };
+    page.into_string()
+}
 
 /// Returns a chart, with its SVG and its CSV embedded in the links that download them.
 pub(super) fn chart(mut chart: Chart, subject: &str, id: Option<&str>) -> Result<Markup> {

@@ -39,6 +39,8 @@ table! {
     ConditionGroup::Machine => {
         CPU = "cpu": Condition::new("The CPU, by which a fit tells machines apart").cell(CellKind::Inferred);
         NIC = "nic": Condition::new("The NIC, likewise").cell(CellKind::Inferred);
+        TESTBED = "testbed":
+            Condition::new("The testbed. A run's `trials.csv` has the DUT's host name or the simulated machine here, as a note on each trial");
         PAGE_BYTES = "page_bytes":
             Condition::new("The bytes that M is counted per, if not 4096").cell(CellKind::Whole { min: 64, max: u32::MAX });
     }

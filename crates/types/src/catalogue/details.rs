@@ -72,6 +72,9 @@ table! {
         GENERATOR_IOMMU = "generator_iommu": Detail::new("The generator's IOMMU mode. A warning says when it may be the limit");
         ATTEMPTS = "attempts": Detail::new("How often the trial was tried, if more than once");
         RETRIED_AFTER = "retried_after": Detail::new("What ended the earlier attempts");
+        FAILED_STEP = "failed_step": Detail::new("`boot`, if the trial failed because its kernel did not come up");
+        BATCH_NUMBER = "batch_number":
+            Detail::new("In an extended or merged run on hosts, which of its batches the trial is from, from 1");
         POINT = "point": Detail::new("The point's place in the sweep, from 1");
         REPEAT = "repeat": Detail::new("Which of the point's runs this is, from 1");
         BOOT_ID = "boot_id": Detail::new("The DUT's boot, which trials share until it reboots");
@@ -82,6 +85,8 @@ table! {
     DetailGroup::Summary => {
         RUNS = "runs": Detail::new("The `ok` trials that the point's figures come from");
         BOOTS = "boots": Detail::new("The boots that those trials come from");
+        TESTBED_BATCHES = "testbed_batches":
+            Detail::new("In a run with several batches, those that the point's trials are from, each as `TESTBED:NUMBER`");
         BASELINE = "baseline": Detail::new("The IOMMU mode that `throughput_drop_pct` is against");
         BOTTLENECK = "bottleneck":
             Detail::new("What held the point back. A simulated trial has it too").cell(CellKind::LowerCase);

@@ -141,6 +141,7 @@ pub fn is_load(name: &str) -> bool {
 pub fn is_reserved(name: &str) -> bool {
     detail(name).is_some()
         || metric(name).is_some_and(|metric| metric.is_reserved)
-        || name == column::PAGE_BYTES
+        || [column::PAGE_BYTES, column::TESTBED].contains(&name)
+        || name.starts_with(column::LABEL_PREFIX)
         || column::RANGE_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

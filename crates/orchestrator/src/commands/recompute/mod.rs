@@ -17,7 +17,7 @@ use self::trial::Outcome;
 use crate::base::error::bad_input;
 use crate::base::{text_file, ui};
 use crate::cli::RecomputeArgs;
-use crate::run::folder::{Claim, RESULTS, RunFolder, Tables, TrialUpdate};
+use crate::run::folder::{Claim, Manifest, RESULTS, RunFolder, Tables, TrialUpdate};
 
 /// The most trials that one warning names.
 const MAX_NAMED_TRIALS: usize = 5;
@@ -51,17 +51,20 @@ pub fn run(args: &RecomputeArgs) -> Result<()> {
     let path = find_run(args.run.as_deref().unwrap_or(Path::new(RESULTS)))?;
     let _claim = Claim::of_existing(&path)?;
     let folder = RunFolder::open(&path)?;
-    if folder.manifest.source == Source::Simulated {
+    let batches = folder.manifest.all_batches();
+    if batches.iter().all(|batch| batch.source == Source::Simulated) {
         refresh_tables(&folder, &folder.tables()?, None)?;
         return ui::result(
             "nothing was recomputed: simulated trials have no raw files that their figures follow from, and stay as they are; `run --fresh` simulates them anew",
         );
     }
 
-    let trials = folder.trials()?;
+    let mut trials = folder.trials()?;
+    trials.retain(|trial| trial.source != Source::Simulated);
     let was_complete = folder.is_complete()?;
     let outcomes: Vec<Outcome> = trials.par_iter().map(|record| trial::recompute(&folder, record)).collect();
-    let mut tally = Tally { is_of_first_release: folder.manifest.is_of_first_release(), ..Tally::default() };
+    let mut tally =
+        Tally { is_of_first_release: batches.iter().any(Manifest::is_of_first_release), ..Tally::default() };
     let mut updates = Vec::new();
     for (record, outcome) in trials.iter().zip(outcomes) {
         updates.extend(tally.add(record, outcome));

@@ -52,7 +52,7 @@ fn try_recompute(folder: &RunFolder, record: &TrialRecord) -> anyhow::Result<Out
     if original.status != Status::Ok {
         return Ok(Outcome::NoSamples);
     }
-    let manifest = &folder.manifest;
+    let manifest = folder.manifest.batch_of(record);
     if !manifest.is_of_first_release() {
         return Err(Unreadable::missing(file_names::SETUP).into());
     }

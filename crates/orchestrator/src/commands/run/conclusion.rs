@@ -1,28 +1,59 @@
-//! The end of a run: its tables, its summary on the terminal, and its exit status.
+//! The end of a run: its tables, its summary, and what kind of failure it was, if any.
 
-use anyhow::{Result, bail};
-use iommu_lab_analysis::summary::{caveats, tables};
-use iommu_lab_analysis::{Summary, findings};
-use iommu_lab_types::{Source, Status};
-use itertools::{Itertools, chain};
+use anyhow::Result;
+use iommu_lab_types::Status;
+use itertools::Itertools;
 
-use crate::base::ui::{self, Verbosity};
+use crate::base::error::{RunError, is_bad_input, is_disconnection};
+use crate::base::ui;
+use crate::commands::overview;
+use crate::run::events::{FailureKind, Format, Outcome, TrialCounts};
 use crate::run::folder::{RunFolder, Tables};
 
-const MAX_CAUTIONS: usize = 10;
 const MAX_REASONS: usize = 5;
-/// The width of the table where the output goes to no terminal.
-const WIDTH_OF_A_LOG: u16 = 100;
+
+/// A failure whose kind follows from where it arose, and not from its cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+/// `of_the_step` is the kind of a failure whose cause says no more than where it arose.
+pub(super) fn kind_of(error: &anyhow::Error, of_the_step: Option<FailureKind>) -> FailureKind {
+    if let Some(Failure { kind, .. }) = error.downcast_ref() {
+        return *kind;
+    }
+    match RunError::of(error) {
+        Some(RunError::Busy(_)) => FailureKind::Busy,
+        Some(RunError::DidNotBoot(_) | RunError::LostInBoot(_)) => FailureKind::BootFailed,
+        Some(RunError::Unsupported(_)) => FailureKind::Unsupported,
+        Some(RunError::Interrupted) => FailureKind::Interrupted,
+        _ if is_bad_input(error) => FailureKind::BadInput,
+        _ if is_disconnection(error) => FailureKind::Unreachable,
+        _ => of_the_step.unwrap_or(FailureKind::Other),
+    }
+}
 
 /// Writes the tables, prints the summary and its headline, and fails if the run has failed trials or no results.
 pub(super) fn conclude(
     folder: &RunFolder,
-    is_restored: bool,
     baseline: Option<&(String, String)>,
+    format: Format,
+    outcome: &mut Outcome,
 ) -> Result<()> {
+    outcome.folder = Some(folder.path.display().to_string());
     let mut tables = folder.tables()?;
     folder.write_tables(&tables.dataset, &tables.summary)?;
-    if is_restored {
+    let count = |wanted: Status| tables.not_ok.values().filter(|(status, _)| *status == wanted).count();
+    outcome.trials = TrialCounts {
+        ok: tables.trial_count - tables.not_ok.len(),
+        failed: count(Status::Failed),
+        unsupported: count(Status::Unsupported),
+    };
+    outcome.complete = !tables.dataset.context.is_unfinished;
+    if outcome.restored == Some(true) {
         folder.mark_concluded();
     }
     if tables.trial_count == 0 {
@@ -33,63 +64,42 @@ pub(super) fn conclude(
     {
         ui::warn(error);
     }
-    print_summary(&tables.summary)?;
-    match folder.manifest.source {
-        Source::Emulated => {
-            ui::alert("the device under test is software: throughput measures the emulator, not hardware")
+    match format {
+        Format::Text => overview::print(folder, &tables.summary)?,
+        Format::JsonLines => {
+            overview::print_caveats(folder, &tables.summary);
+            outcome.headline = overview::headline(&tables.summary)?;
         }
-        Source::Simulated => ui::alert(
-            "these figures are simulated, and nothing was measured; `iommu-lab validate` shows the simulator's error",
-        ),
-        Source::Measured | Source::Published => {}
     }
-    let place = format!("results: {}", folder.path.display());
-    // With --quiet there are no notes, and the folder is the one thing that the next command needs.
-    if ui::verbosity() == Verbosity::Quiet {
-        ui::result(place)?
-    } else {
-        ui::note(place)
-    }
-    if tables.summary.sweep.has_results() {
-        ui::result(format_args!("\n{}", findings::answer(&tables.summary, None)?.headline.text))?;
-    }
-    check_statuses(&tables)
+    Ok(check_statuses(&tables, outcome)?)
 }
 
-fn print_summary(summary: &Summary) -> Result<()> {
-    let width = ui::width().unwrap_or(WIDTH_OF_A_LOG);
-    let shown = chain!([tables::points_within(summary, width.into())], tables::walls(summary));
-    ui::result(shown.map(|table| ui::table(&table)).join("\n\n"))?;
-    caveats::interval_notes(&summary.sweep).iter().for_each(ui::note);
-    let cautions = caveats::cautions(&summary.sweep);
-    cautions.iter().take(MAX_CAUTIONS).for_each(ui::warn);
-    if cautions.len() > MAX_CAUTIONS {
-        ui::warn(format_args!(
-            "{} more points have `cautions` in summary.csv",
-            cautions.len() - MAX_CAUTIONS
-        ));
-    }
-    Ok(())
-}
-
-fn check_statuses(Tables { dataset, trial_count, not_ok, .. }: &Tables) -> Result<()> {
-    let with = |wanted: Status| not_ok.values().filter(move |(status, _)| *status == wanted);
-    let reasons = |status| {
-        with(status).filter_map(|(_, reason)| reason.as_ref()).unique().take(MAX_REASONS).join("\n  ")
+fn check_statuses(
+    Tables { trial_count, not_ok, has_failed_boot, .. }: &Tables,
+    outcome: &Outcome,
+) -> Result<(), Failure> {
+    let reasons = |wanted: Status| {
+        let with_status = not_ok.values().filter(|(status, _)| *status == wanted);
+        with_status.filter_map(|(_, reason)| reason.as_ref()).unique().take(MAX_REASONS).join("\n  ")
     };
-    let failed = with(Status::Failed).count();
-    let unsupported = with(Status::Unsupported).count();
+    let TrialCounts { failed, unsupported, .. } = outcome.trials;
     if failed > 0 {
-        bail!(
-            "{failed} of {trial_count} trials failed; --retry-failed runs them again\n  {}",
-            reasons(Status::Failed)
-        );
+        return Err(Failure {
+            kind: if *has_failed_boot { FailureKind::BootFailed } else { FailureKind::TrialFailed },
+            message: format!(
+                "{failed} of {trial_count} trials failed; --retry-failed runs them again\n  {}",
+                reasons(Status::Failed)
+            ),
+        });
     }
-    if unsupported == *trial_count && !dataset.context.is_unfinished {
-        bail!(
-            "this testbed supports no point of the experiment; --unset drops a factor, and --retry-failed tries again\n  {}",
-            reasons(Status::Unsupported)
-        );
+    if unsupported == *trial_count && outcome.complete {
+        return Err(Failure {
+            kind: FailureKind::Unsupported,
+            message: format!(
+                "this testbed supports no point of the experiment; --unset drops a factor, and --retry-failed tries again\n  {}",
+                reasons(Status::Unsupported)
+            ),
+        });
     }
     if unsupported > 0 {
         ui::note("once the cause of an unsupported point is fixed, --retry-failed adds it to the run");

@@ -1,17 +1,18 @@
-//! Which folder a run goes to: an earlier one that it may resume, or a new one.
+//! Which folder a run goes to: an earlier one that it may resume or extend, or a new one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Source};
+use iommu_lab_types::{Facts, Source, Status};
 
-use super::Run;
+use super::{Run, Start, plan_of};
 use crate::base::error::bad_input;
 use crate::base::ui;
+use crate::plan::scheduler::Scheduler;
 use crate::run::folder::{Claim, Manifest, RESULTS, RunFolder};
-use crate::testbed::{Testbed, sim};
+use crate::testbed::sim;
 
 impl Run {
     fn results(&self) -> PathBuf {
@@ -19,15 +20,71 @@ impl Run {
     }
 
     /// Claims the folder of `--out`, or that of a run to resume, and makes sure that nothing is in the way.
-    pub(super) fn find_earlier(&mut self, fresh: bool, retry_failed: bool) -> Result<()> {
+    pub(super) fn find_earlier(&mut self, start: Start) -> Result<()> {
         match self.out.clone() {
-            Some(out) => self.claim_out(&out, fresh),
-            None if fresh => Ok(()),
-            None => self.claim_newest(retry_failed),
+            Some(out) => self.claim_out(&out, start),
+            None if start == Start::Fresh => Ok(()),
+            None => self.claim_newest(),
         }
     }
 
-    fn claim_out(&mut self, out: &Path, fresh: bool) -> Result<()> {
+    /// Takes up the run in `path`, to resume or to extend it. Writes nothing.
+    pub(super) fn take_up(&mut self, path: &Path, start: Start) -> Result<()> {
+        if !RunFolder::exists(path) {
+            return Err(bad_input(format!(
+                "{} holds no run to extend; check the path, or leave --extend out",
+                path.display()
+            )));
+        }
+        let earlier = RunFolder::open(path)?;
+        let changes = self.changes_from(&earlier.manifest);
+        self.is_extension =
+            start == Start::Extend && (!changes.is_empty() || earlier.manifest.is_only_merged());
+        if self.is_extension {
+            self.check_extension(&earlier)?;
+        } else if !changes.is_empty()
+            && self.experiment.shard.is_none()
+            && self.check_extension(&earlier).is_ok()
+        {
+            return Err(bad_input(format!(
+                "the experiment has changed since {} began: {}. --extend keeps its trials and runs the rest; --fresh starts anew, and deletes nothing",
+                path.display(),
+                changes.join("; ")
+            )));
+        } else {
+            refuse_to_mix(&earlier, "experiment", &changes)?;
+        }
+        refuse_to_mix(&earlier, "testbed", &self.simulation_changes(&earlier))?;
+        self.experiment.repetitions.clone_from(&earlier.manifest.experiment.repetitions);
+
+        let mut kept = earlier.trials()?;
+        kept.retain(|trial| !self.retry_failed || trial.status == Status::Ok);
+        if self.is_extension {
+            self.plan_extension(&mut kept);
+        }
+        self.scheduler = Scheduler::after(&self.experiment, &kept);
+        self.plan = plan_of(&self.scheduler, self.simulated.is_some());
+        if earlier.manifest.is_only_merged() && !self.is_extension && !self.plan.groups.is_empty() {
+            return Err(bad_input(format!(
+                "{} is a merged run; add --extend to run further trials into it",
+                path.display()
+            )));
+        }
+        self.folder = Some(earlier);
+        Ok(())
+    }
+
+    /// Describes how the experiment and the labels differ from the earlier run's. Another commit is another run.
+    fn changes_from(&self, earlier: &Manifest) -> Vec<String> {
+        let mut changes = self.experiment.changes_from(&earlier.experiment);
+        for (key, old) in &earlier.last_batch().labels {
+            let new = self.labels.get(key).filter(|new| *new != old);
+            changes.extend(new.map(|new| format!("the label {key} was {old}, is {new}")));
+        }
+        changes
+    }
+
+    fn claim_out(&mut self, out: &Path, start: Start) -> Result<()> {
         if !RunFolder::may_use(out) {
             return Err(bad_input(format!(
                 "{} holds something other than a run; give --out a new or empty folder",
@@ -35,32 +92,40 @@ impl Run {
             )));
         }
         self.claim = Some(Claim::of(out)?);
-        if RunFolder::exists(out) && !fresh {
-            let mut earlier = RunFolder::open(out)?;
-            let changes = self.experiment.changes_from(&earlier.manifest.experiment);
-            refuse_to_mix(&earlier, "experiment", &changes)?;
-            refuse_to_mix(&earlier, "testbed", &self.simulation_changes(&earlier))?;
+        if start == Start::Fresh || (start == Start::Resume && !RunFolder::exists(out)) {
+            return Ok(());
+        }
+        self.take_up(out, start)?;
+        if let Some(earlier) = self.folder.as_mut().filter(|_| !self.is_extension) {
             earlier.set_question(&self.experiment)?;
-            self.folder = Some(earlier);
+            earlier.add_labels(&self.labels)?;
         }
         Ok(())
     }
 
-    fn claim_newest(&mut self, retry_failed: bool) -> Result<()> {
+    fn claim_newest(&mut self) -> Result<()> {
         // A quick simulation must not hide a lab's unfinished run.
         let is_alike = |source| (source == Source::Simulated) == self.simulated.is_some();
-        let Some(path) = RunFolder::newest_first(&self.results(), is_alike).into_iter().next() else {
+        // Nor must the other shards, which may be running beside this one.
+        let is_of_this_shard = |path: &PathBuf| {
+            RunFolder::open(path).ok().is_none_or(|run| {
+                run.manifest.experiment.shard == self.experiment.shard && !run.manifest.is_only_merged()
+            })
+        };
+        let Some(path) =
+            RunFolder::newest_first(&self.results(), is_alike).into_iter().find(is_of_this_shard)
+        else {
             return Ok(());
         };
         let newest = RunFolder::open(&path)?;
-        if !retry_failed && !newest.is_unconcluded() && newest.is_complete()? {
+        if !self.retry_failed && !newest.is_unconcluded() && newest.is_complete()? {
             return Ok(());
         }
-        let changes = self.experiment.changes_from(&newest.manifest.experiment);
+        let changes = self.changes_from(&newest.manifest);
         let changes = [changes, self.simulation_changes(&newest)].concat().join("; ");
         if changes.is_empty() {
             // It is read again under the claim, in case another run has just taken its place.
-            return self.claim_out(&path, false);
+            return self.claim_out(&path, Start::Resume);
         }
         ui::alert(format_args!(
             "{} cannot be resumed, since the experiment has changed ({changes}); starting anew",
@@ -73,7 +138,7 @@ impl Run {
     fn simulation_changes(&self, earlier: &RunFolder) -> Vec<String> {
         match (earlier.manifest.source, &self.simulated) {
             (Source::Simulated, Some(machine)) => {
-                changed_facts(&earlier.manifest.hosts, &sim::facts(machine))
+                self.testbed_changes(&earlier.manifest, &sim::facts(machine))
             }
             (Source::Simulated, None) => vec!["it was the simulator, and is two hosts".into()],
             (_, Some(_)) => vec!["it was two hosts, and is the simulator".into()],
@@ -81,7 +146,7 @@ impl Run {
         }
     }
 
-    pub(super) fn create_folder(&mut self, testbed: &dyn Testbed) -> Result<RunFolder> {
+    pub(super) fn create_folder(&mut self, manifest: Manifest) -> Result<RunFolder> {
         let path = match (&self.out, &mut self.claim) {
             (Some(out), Some(claim)) if RunFolder::exists(out) => {
                 ui::alert(format_args!("the earlier run is now {}", claim.move_aside()?.display()));
@@ -96,15 +161,15 @@ impl Run {
                 path
             }
         };
-        let manifest = Manifest::new(
-            &self.experiment,
-            &self.overrides,
-            &self.invocation,
-            self.trials_left(),
-            testbed.source(),
-            testbed.facts(),
-        );
         RunFolder::create(path, manifest)
+    }
+
+    /// Returns the manifest of the run, or of its new batch, on a testbed with this source and these facts.
+    pub(super) fn manifest(&self, source: Source, hosts: IndexMap<String, Facts>) -> Manifest {
+        let planned_trials = self.scheduler.finished_trials() + self.trials_left();
+        let manifest =
+            Manifest::new(&self.experiment, &self.overrides, &self.invocation, planned_trials, source, hosts);
+        Manifest { labels: self.labels.clone(), ..manifest }
     }
 }
 

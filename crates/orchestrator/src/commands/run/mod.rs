@@ -1,17 +1,22 @@
 //! `iommu-lab run`.
 
 mod conclusion;
+mod extension;
 mod folder;
 mod outline;
+mod queue;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use conclusion::conclude;
-use folder::{changed_facts, refuse_to_mix};
-use iommu_lab_types::{Status, TrialRecord};
+use conclusion::{Failure, conclude};
+use folder::refuse_to_mix;
+use indexmap::IndexMap;
+use iommu_lab_types::{Facts, Source};
+use itertools::Itertools;
+use queue::Queue;
 
 use crate::base::deadline::Deadline;
 use crate::base::error::{RunError, bad_input, first_of, is_disconnection};
@@ -21,9 +26,10 @@ use crate::config::{Experiment, Overrides, SimulatedMachine, load_experiment};
 use crate::plan::scheduler::Scheduler;
 use crate::plan::time_budget::TimeBudget;
 use crate::plan::{Plan, TimeEstimates};
+use crate::run::events::{Event, FailureKind, Format, Outcome};
 use crate::run::folder::{Claim, Invocation, RunFolder};
 use crate::run::runner::{MAX_ATTEMPTS, Runner};
-use crate::testbed::sim::Simulator;
+use crate::testbed::sim::{self, Simulator};
 use crate::testbed::vm::Guests;
 use crate::testbed::{Choice, Hosts, Lab, Testbed};
 
@@ -34,6 +40,13 @@ struct Run {
     experiment: Experiment,
     overrides: Overrides,
     invocation: Invocation,
+    labels: Facts,
+    format: Format,
+    retry_failed: bool,
+    /// Set from when an earlier run is taken up with a larger experiment, until its folder has that experiment.
+    is_extension: bool,
+    /// Whether the testbed has proved usable, so that trials can run.
+    has_begun: bool,
     scheduler: Scheduler,
     /// The trials that are due at the start.
     plan: Plan,
@@ -48,6 +61,14 @@ struct Run {
     claim: Option<Claim>,
 }
 
+/// What becomes of an earlier run.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    Resume,
+    Extend,
+    Fresh,
+}
+
 /// How a run on a testbed ended.
 struct Ending {
     ran: Result<()>,
@@ -55,57 +76,42 @@ struct Ending {
 }
 
 pub async fn run(args: RunArgs) -> Result<()> {
-    let overrides = Overrides::from(args.overrides);
-    let experiment = load_experiment(&args.experiment, &overrides)?;
-    let mut choice = Choice::of(args.testbed.testbed.as_deref())?;
-    let lacks_testbed = choice.is_none();
-    // A dry run is mostly a question about a lab, also before its file is written.
-    if lacks_testbed && !args.dry_run {
-        choice = Some(Choice::Sim(Box::new(SimulatedMachine::for_experiment(&experiment)?)));
-    }
-    if let Some(Choice::Lab(Lab::File(config))) = &mut choice {
-        // A missing device or host is named before anything is done. A dry run still shows the plan.
-        match config.clone().for_experiment(Some(&experiment)) {
-            Ok(used) => **config = used,
-            Err(error) if args.dry_run => ui::warn(error),
-            Err(error) => return Err(error),
-        }
-    }
-    let baseline = args.baseline.baseline.as_ref();
-    if let Some((key, value)) = baseline {
-        experiment.baseline(key, value).map_err(|diagnostic| {
-            bad_input(format!("--baseline {key}={value}: {}; {}", diagnostic.problem, diagnostic.cure))
-        })?;
-    }
-    let invocation = Invocation {
-        experiment: Some(args.experiment.display().to_string()),
-        testbed: args.testbed.testbed.map(|path| path.display().to_string()),
-        logins: Choice::logins(choice.as_ref()),
-    };
-    let mut run = Run {
-        overrides,
-        invocation,
-        out: args.out,
-        ..Run::new(experiment, choice.as_ref(), args.until.clone())
-    };
-    if lacks_testbed {
-        ui::alert(if args.dry_run { DRY_RUN_WITHOUT_TESTBED } else { WITHOUT_TESTBED });
-    }
-    let choice = match choice {
-        Some(choice) if !args.dry_run => choice,
-        _ => return run.dry_run(),
-    };
+    let format = if args.json { Format::JsonLines } else { Format::Text };
+    let mut outcome = Outcome::default();
+    let result = run_to_its_end(args, format, &mut outcome).await;
+    outcome.ok = result.is_ok();
+    outcome.kind = result.as_ref().err().map(|error| conclusion::kind_of(error, outcome.kind));
+    outcome.message = result.as_ref().err().map(ui::error_text);
+    format.emit(&Event::Finished(&outcome));
+    result
+}
 
-    run.find_earlier(args.fresh, args.retry_failed)?;
-    if let Some(folder) = &run.folder {
-        let is_kept = |trial: &&TrialRecord| !args.retry_failed || trial.status == Status::Ok;
-        run.scheduler = Scheduler::after(&run.experiment, folder.trials()?.iter().filter(is_kept));
-        run.plan = plan_of(&run.scheduler, run.simulated.is_some());
-        if run.plan.groups.is_empty() && !folder.is_unconcluded() {
-            ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()));
-            return conclude(folder, false, baseline);
+async fn run_to_its_end(args: RunArgs, format: Format, outcome: &mut Outcome) -> Result<()> {
+    let (mut run, choice) = Run::of(&args, format)?;
+    let start = match (args.fresh, args.extend) {
+        (true, _) => Start::Fresh,
+        (_, true) => Start::Extend,
+        _ => Start::Resume,
+    };
+    let Some(choice) = choice.filter(|_| !args.dry_run) else {
+        if let (Some(out), Start::Extend) = (&args.out, start) {
+            run.take_up(out, start)?;
         }
-        ui::note(format_args!("resuming {}", folder.path.display()));
+        return run.dry_run();
+    };
+    run.find_earlier(start)?;
+    run.announce_plan();
+    let baseline = args.baseline.baseline.as_ref();
+    if run.plan.groups.is_empty() && !run.folder.as_ref().is_some_and(RunFolder::is_unconcluded) {
+        run.finish_without_testbed()?;
+        return run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, baseline, format, outcome));
+    }
+    if let Some(folder) = &run.folder {
+        ui::note(format_args!(
+            "{} {}",
+            if run.is_extension { "extending" } else { "resuming" },
+            folder.path.display()
+        ));
     }
     ui::note(run.outline());
     run.suggest_preset();
@@ -114,12 +120,16 @@ pub async fn run(args: RunArgs) -> Result<()> {
     }
 
     interrupt::listen(run.simulated.is_none())?;
-    // A run that was killed may have left a host in the middle of a reboot.
-    let may_be_booting = run.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
-    let (_guests, mut testbed) =
-        open_testbed(choice, &run.experiment, args.logins.ignore_logins, may_be_booting).await?;
-    let Ending { mut ran, restored } = run.execute_and_restore(testbed.as_mut()).await;
-    let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, restored.is_ok(), baseline));
+    outcome.folder = run.folder.as_ref().map(|folder| folder.path.display().to_string());
+    outcome.kind = Some(FailureKind::Unreachable);
+    let Ending { mut ran, restored } = run.execute_on(choice, &args).await?;
+    outcome.kind = if run.has_begun { None } else { Some(FailureKind::Refused) };
+    outcome.restored = Some(restored.is_ok());
+    let restored = restored
+        .map_err(|error| Failure { kind: FailureKind::NotRestored, message: format!("{error:#}") }.into());
+    let concluded = run.folder.as_ref().map_or(Ok(()), |folder| conclude(folder, baseline, format, outcome));
+    // An extension that never began has left the earlier run as it was.
+    outcome.complete &= !run.is_extension;
     if let Err(error) = &ran {
         match (RunError::of(error), &args.until) {
             (Some(RunError::OutOfTime), Some(until)) => {
@@ -138,23 +148,25 @@ pub async fn run(args: RunArgs) -> Result<()> {
     first_of([ran, restored, concluded])
 }
 
-/// Also returns the guests of the `vm` testbed, which may end when that value is dropped.
-async fn open_testbed(
-    choice: Choice,
-    experiment: &Experiment,
-    ignore_logins: bool,
-    may_be_booting: bool,
-) -> Result<(Option<Guests>, Box<dyn Testbed>)> {
-    match choice {
-        Choice::Sim(machine) => Ok((None, Box::new(Simulator::new(*machine)))),
-        Choice::Lab(lab) => {
-            let (config, guests) = lab.start(Some(experiment)).await?;
-            let config = config.ignoring_logins(ignore_logins);
-            let trace = guests.as_ref().map(Guests::trace);
-            let hosts = interrupt::abandonable(Hosts::over_ssh(config, trace, may_be_booting)).await?;
-            Ok((guests, Box::new(hosts)))
+/// Returns the testbed, or `None` for a dry run without one.
+fn choose_testbed(args: &RunArgs, experiment: &Experiment) -> Result<Option<Choice>> {
+    let mut choice = Choice::of(args.testbed.testbed.as_deref())?;
+    match &mut choice {
+        // A dry run is mostly a question about a lab, also before its file is written.
+        None if args.dry_run => ui::alert(DRY_RUN_WITHOUT_TESTBED),
+        None => {
+            choice = Some(Choice::Sim(Box::new(SimulatedMachine::for_experiment(experiment)?)));
+            ui::alert(WITHOUT_TESTBED);
         }
+        // A missing device or host is named before anything is done. A dry run still shows the plan.
+        Some(Choice::Lab(Lab::File(config))) => match config.clone().for_experiment(Some(experiment)) {
+            Ok(used) => **config = used,
+            Err(error) if args.dry_run => ui::warn(error),
+            Err(error) => return Err(error),
+        },
+        Some(_) => {}
     }
+    Ok(choice)
 }
 
 fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {
@@ -166,6 +178,37 @@ fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {
 }
 
 impl Run {
+    /// Reads the experiment and the testbed that the arguments name. Contacts no host.
+    fn of(args: &RunArgs, format: Format) -> Result<(Self, Option<Choice>)> {
+        let overrides = Overrides::from(args.overrides.clone());
+        let mut experiment = load_experiment(&args.experiment, &overrides)?;
+        experiment.shard = args.shard;
+        if let Some((key, value)) = &args.baseline.baseline {
+            experiment.baseline(key, value).map_err(|diagnostic| {
+                bad_input(format!("--baseline {key}={value}: {}; {}", diagnostic.problem, diagnostic.cure))
+            })?;
+        }
+        if let Some(key) = args.labels.iter().map(|(key, _)| key).duplicates().next() {
+            return Err(bad_input(format!("--label names `{key}` twice; keep one")));
+        }
+        let choice = choose_testbed(args, &experiment)?;
+        let invocation = Invocation {
+            experiment: Some(args.experiment.display().to_string()),
+            testbed: args.testbed.testbed.as_ref().map(|path| path.display().to_string()),
+            logins: Choice::logins(choice.as_ref()),
+        };
+        let run = Self {
+            overrides,
+            invocation,
+            labels: args.labels.iter().cloned().collect(),
+            format,
+            retry_failed: args.retry_failed,
+            out: args.out.clone(),
+            ..Self::new(experiment, choice.as_ref(), args.until.clone())
+        };
+        Ok((run, choice))
+    }
+
     /// Returns a run from the start, of an experiment as its file has it.
     fn new(experiment: Experiment, choice: Option<&Choice>, until: Option<Deadline>) -> Self {
         let scheduler = Scheduler::new(&experiment);
@@ -178,6 +221,11 @@ impl Run {
             experiment,
             overrides: Overrides::default(),
             invocation: Invocation::default(),
+            labels: Facts::new(),
+            format: Format::Text,
+            retry_failed: false,
+            is_extension: false,
+            has_begun: false,
             plan: plan_of(&scheduler, simulated.is_some()),
             scheduler,
             budget: TimeBudget::new(until, Choice::allowance(choice)),
@@ -215,6 +263,59 @@ impl Run {
         Ok(())
     }
 
+    /// Ends a run that has no trial to run. An empty shard still gets its folder, so that `merge` finds it.
+    fn finish_without_testbed(&mut self) -> Result<()> {
+        let manifest = match &self.simulated {
+            Some(machine) => self.manifest(Source::Simulated, sim::facts(machine)),
+            None => self.manifest(Source::Measured, IndexMap::new()),
+        };
+        match &self.folder {
+            Some(folder) if self.is_extension => {
+                ui::note(format_args!("{} has every trial of this experiment", folder.path.display()));
+                self.commit_extension(manifest)?;
+            }
+            Some(folder) => {
+                ui::note(format_args!("{} is finished; --fresh runs it anew", folder.path.display()))
+            }
+            None => {
+                ui::alert(
+                    "this shard is empty: a point stays with its baselines, and there are fewer such groups than shards",
+                );
+                self.folder = Some(self.create_folder(manifest)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails only if the testbed cannot be reached, so that there is nothing to restore.
+    async fn execute_on(&mut self, choice: Choice, args: &RunArgs) -> Result<Ending> {
+        let lab = match choice {
+            Choice::Sim(machine) => return Ok(self.execute_and_restore(&mut Simulator::new(*machine)).await),
+            Choice::Lab(lab) => lab,
+        };
+        // The guests of the `vm` testbed may end when this value is dropped.
+        let (config, guests) = lab.start(Some(&self.experiment)).await?;
+        let config = config.ignoring_logins(args.logins.ignore_logins);
+        let mut queue = Queue::new(args.wait.unwrap_or_default(), args.until.as_ref(), self.format);
+        // A run that was killed may have left a host in the middle of a reboot, and one that we wait for may reboot it.
+        let may_be_booting =
+            args.wait.is_some() || self.folder.as_ref().is_some_and(RunFolder::is_unconcluded);
+        loop {
+            queue.wait_for(&config).await?;
+            // The hosts are surveyed anew each time, since the other run changes them.
+            let connecting =
+                Hosts::over_ssh(config.clone(), guests.as_ref().map(Guests::trace), may_be_booting);
+            let mut hosts = interrupt::abandonable(connecting).await?;
+            let ending = self.execute_and_restore(&mut hosts).await;
+            drop(hosts);
+            let is_busy = matches!(ending.ran.as_ref().map_err(RunError::of), Err(Some(RunError::Busy(_))));
+            if !is_busy || self.has_begun || ending.restored.is_err() || !queue.has_time() {
+                return Ok(ending);
+            }
+            queue.pause("another run has the hosts").await?;
+        }
+    }
+
     async fn execute_and_restore(&mut self, testbed: &mut dyn Testbed) -> Ending {
         let ran = self.execute(testbed).await;
         let restored = testbed.restore().await;
@@ -233,15 +334,21 @@ impl Run {
                 outcome => break outcome?,
             }
         };
+        self.has_begun = true;
+        let manifest = self.manifest(testbed.source(), testbed.facts());
+        if self.is_extension {
+            self.commit_extension(manifest.clone())?;
+        }
         let folder = match self.folder.take() {
             Some(earlier) => earlier,
-            None => self.create_folder(testbed)?,
+            None => self.create_folder(manifest)?,
         };
         let folder = self.folder.insert(folder);
         if !self.plan.groups.is_empty() {
             folder.add_facts(testbed.facts())?;
         }
         folder.mark_unconcluded()?;
+        self.format.emit(&Event::Started { folder: &folder.path });
         Runner::run(
             testbed,
             folder,
@@ -249,6 +356,7 @@ impl Run {
             &unsupported_reasons,
             self.estimates,
             &mut self.budget,
+            self.format,
         )
         .await
     }
@@ -259,7 +367,7 @@ impl Run {
         if let Some(earlier) = &self.folder
             && !self.plan.groups.is_empty()
         {
-            refuse_to_mix(earlier, "testbed", &changed_facts(&earlier.manifest.hosts, &testbed.facts()))?;
+            refuse_to_mix(earlier, "testbed", &self.testbed_changes(&earlier.manifest, &testbed.facts()))?;
         }
         testbed.preflight(&self.plan, &self.experiment).await
     }

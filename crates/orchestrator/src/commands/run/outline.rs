@@ -1,6 +1,7 @@
 //! What a run will do, for `--dry-run` and before it starts.
 
 use anyhow::Result;
+use iommu_lab_analysis::words;
 use iommu_lab_sim::{PRESETS, Scenario};
 use iommu_lab_types::{IommuMode, ModeSwitch, column, describe};
 use itertools::Itertools;
@@ -8,6 +9,7 @@ use itertools::Itertools;
 use super::Run;
 use crate::base::ui;
 use crate::config::{SimulatedMachine, listed};
+use crate::run::events::{Event, Format};
 
 const MAX_LISTED_BOOTS: usize = 20;
 
@@ -18,7 +20,34 @@ impl Run {
             reasons.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
         }
         self.suggest_preset();
-        ui::result(self.outline())
+        self.announce_plan();
+        if self.format == Format::Text { ui::result(self.outline()) } else { Ok(()) }
+    }
+
+    pub(super) fn announce_plan(&self) {
+        let [trials, reboots] = [self.trials_left(), self.plan.reboots()];
+        self.format.emit(&Event::Plan {
+            experiment: &self.experiment.name,
+            shard: self.experiment.shard,
+            points: self.scheduler.lines(),
+            trials,
+            kept_trials: self.scheduler.finished_trials(),
+            reboots,
+            expected_s: self.estimates.expect(&self.experiment, trials, reboots).as_secs(),
+        });
+    }
+
+    /// Says how many trials an earlier run has, and how many of those to come measure its points again.
+    fn kept_text(&self) -> Option<String> {
+        let kept = Some(self.scheduler.finished_trials()).filter(|kept| *kept > 0)?;
+        let repeated = self.plan.trials().filter(|trial| trial.repeat > self.experiment.most_runs());
+        Some(match repeated.count() {
+            count if count == 0 || self.experiment.repetitions.is_empty() => words::count(kept, "trial"),
+            count => format!(
+                "{}; {count} of the new ones measure a kept point again, beside what it is compared with",
+                words::count(kept, "trial")
+            ),
+        })
     }
 
     /// Names a preset that can run the experiment, if the chosen machine cannot. A paper's experiment names the
@@ -59,7 +88,9 @@ impl Run {
             ("together", experiment.together_text()),
             ("excluded", experiment.exclude_text()),
             ("constant", listed(held)),
+            ("shard", experiment.shard.iter().join("")),
             ("trials", self.trials_text()),
+            ("kept", self.kept_text().unwrap_or_default()),
             ("precision", self.precision_text().unwrap_or_default()),
             ("switch", self.switch_text().unwrap_or_default()),
             ("reboots", if reboots > 0 { format!("{reboots} (the last restores)") } else { "0".into() }),

@@ -12,7 +12,7 @@ async fn run_on(mut testbed: FakeTestbed) -> (Ending, Vec<Call>) {
     let scratch = tempfile::tempdir().unwrap();
     let mut run = Run::new(experiment(1, Some("strict")), None, None);
     run.out = Some(scratch.path().join("run"));
-    run.find_earlier(false, false).unwrap();
+    run.find_earlier(Start::Resume).unwrap();
     let ending = run.execute_and_restore(&mut testbed).await;
     (ending, testbed.calls)
 }

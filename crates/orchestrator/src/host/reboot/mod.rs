@@ -11,7 +11,7 @@ use super::journal::OriginalBoot;
 use super::presence::Comeback;
 use super::remote::TIMED_OUT;
 use super::{Host, Machine, startup};
-use crate::base::error::{fatal, is_disconnection};
+use crate::base::error::{RunError, fatal, is_disconnection};
 use crate::base::hash::short_hash;
 use crate::base::{clock, ui};
 use waiting::RebootPurpose;
@@ -47,9 +47,9 @@ pub async fn boot_once(host: &mut Host, entry: &BootEntry) -> Result<()> {
     let asked = entry.parameters.join(" ");
     if !running.cmdline.contains(&token) {
         let how = if comeback == Comeback::AfterPowerCycle { " after a power cycle" } else { "" };
-        bail!(
+        bail!(RunError::DidNotBoot(format!(
             "the {role} fell back to its default boot{how}: kernel {kernel} did not come up with `{asked}`"
-        );
+        )));
     }
     if !runs_at_least(running, &entry) {
         bail!(

@@ -38,7 +38,12 @@ pub async fn fail_if_others_logged_in(host: &mut Host) -> Result<()> {
     if host.config.ignore_logins {
         return Ok(());
     }
-    let users = host.inspect().other_users().await?;
+    let mut users = host.inspect().other_users().await?;
+    if !users.is_empty() {
+        // Another user's `run --wait` logs in for a moment now and then, to look at the lock.
+        sleep(2 * POLL).await;
+        users = host.inspect().other_users().await?;
+    }
     if users.is_empty() {
         return Ok(());
     }

@@ -30,6 +30,7 @@ pub const READ_HOST_SNAPSHOT: &str = script!("knob-kinds.sh", "../snapshot/read-
 pub const READ_NIC_SNAPSHOT: &str = script!("knob-kinds.sh", "../snapshot/read-nic.sh");
 
 // The lock.
+pub const READ_LOCK: &str = script!("state-dir.sh", "read-lock.sh");
 pub const TAKE_LOCK: &str = script!("state-dir.sh", "take-lock.sh");
 pub const RELEASE_LOCK: &str = script!("state-dir.sh", "release-lock.sh");
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use super::{OPEN_MARK, timestamped};
+use crate::base::error::RunError;
 
 /// NFS shows a lock to other machines only if it is on a file, so there is one besides the folder's own.
 pub const LOCK_FILE: &str = ".iommu-lab.lock";
@@ -117,9 +118,9 @@ fn holder(path: &Path) -> String {
 }
 
 pub fn in_use(path: &Path) -> anyhow::Error {
-    anyhow!(
+    anyhow!(RunError::Busy(format!(
         "{} is in use by {}; wait for that run, stop it, or give --out another folder",
         path.display(),
         holder(path)
-    )
+    )))
 }

@@ -1,8 +1,12 @@
 //! A run's folder: `run.json`, one folder per trial, and the tables derived from them.
 
 mod claim;
+mod live_table;
+mod manifest;
+mod merged;
 mod revision;
 mod tables;
+pub mod testbeds;
 mod trials;
 
 use std::fs;
@@ -13,87 +17,28 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use iommu_lab_types::{Facts, Source};
 use itertools::Itertools;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::base::clock::now;
 use crate::base::error::bad_input;
-use crate::base::hash::short_hash;
 use crate::base::{process, text_file, ui};
-use crate::config::{Experiment, Overrides};
+use crate::config::Experiment;
 pub use claim::Claim;
+pub use live_table::LiveTable;
+pub use manifest::{Invocation, Manifest, Merge};
+pub use merged::{CopiedTrial, MergeDraft};
 pub use revision::TrialUpdate;
 pub use tables::Tables;
 
 pub const RESULTS: &str = "results";
-const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
 const TRIALS: &str = "trials";
 /// This file exists from a run's first trial until its hosts are restored and its tables written. It names the process.
 const OPEN_MARK: &str = "unconcluded";
 
-/// The content of `run.json`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Manifest {
-    pub format_version: u32,
-    pub iommu_lab_version: String,
-    /// Tells this run's trials from those of any other. Runs of release 9d025b0 have none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run_id: Option<String>,
-    pub started_at: String,
-    pub source: Source,
-    pub experiment: Experiment,
-    pub overrides: Overrides,
-    #[serde(default)]
-    pub invocation: Invocation,
-    /// With a `precision` or a search, this is only what was expected at the start.
-    pub planned_trials: usize,
-    /// The facts about each host, as it was before any change.
-    pub hosts: IndexMap<String, Facts>,
-}
-
-/// What `run` was given, as it was typed.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Invocation {
-    pub experiment: Option<String>,
-    pub testbed: Option<String>,
-    /// The testbed file's hosts, each as `[user@]host`, so that a report can leave them out.
-    pub logins: Vec<String>,
-}
-
 pub struct RunFolder {
     pub path: PathBuf,
     pub manifest: Manifest,
-}
-
-impl Manifest {
-    pub fn new(
-        experiment: &Experiment,
-        overrides: &Overrides,
-        invocation: &Invocation,
-        planned_trials: usize,
-        source: Source,
-        hosts: IndexMap<String, Facts>,
-    ) -> Self {
-        Self {
-            format_version: FORMAT_VERSION,
-            iommu_lab_version: env!("CARGO_PKG_VERSION").into(),
-            run_id: Some(short_hash(format!("{} {:?}", process::who(), SystemTime::now()))),
-            started_at: now(),
-            source,
-            experiment: experiment.clone(),
-            overrides: overrides.clone(),
-            invocation: invocation.clone(),
-            planned_trials,
-            hosts,
-        }
-    }
-
-    /// Whether release 9d025b0 began the run. Its trials have no `setup.json`, and some of their figures are wrong.
-    pub fn is_of_first_release(&self) -> bool {
-        self.run_id.is_none()
-    }
 }
 
 impl RunFolder {
@@ -128,7 +73,7 @@ impl RunFolder {
             format_version: u32,
         }
         let Version { format_version } = read_json(&path.join(MANIFEST))?;
-        if format_version > FORMAT_VERSION {
+        if format_version > manifest::NEWEST_FORMAT {
             return Err(bad_input(format!(
                 "{} has format version {format_version}, from a later iommu-lab; upgrade to read it",
                 path.display()
@@ -189,11 +134,26 @@ impl RunFolder {
     /// Adds facts that agree with those on file. There can be more of them than before, if a tool or a
     /// kernel was installed meanwhile.
     pub fn add_facts(&mut self, hosts: IndexMap<String, Facts>) -> Result<()> {
-        let before = self.manifest.hosts.clone();
+        let on_file = &mut self.manifest.last_batch_mut().hosts;
+        let before = on_file.clone();
         for (host, facts) in hosts {
-            self.manifest.hosts.entry(host).or_default().extend(facts);
+            on_file.entry(host).or_default().extend(facts);
         }
-        if self.manifest.hosts == before { Ok(()) } else { self.write_manifest() }
+        if *on_file == before { Ok(()) } else { self.write_manifest() }
+    }
+
+    /// Adds labels that agree with those on file.
+    pub fn add_labels(&mut self, labels: &Facts) -> Result<()> {
+        let on_file = &mut self.manifest.last_batch_mut().labels;
+        let count = on_file.len();
+        on_file.extend(labels.clone());
+        if on_file.len() == count { Ok(()) } else { self.write_manifest() }
+    }
+
+    /// Makes the run one of a larger experiment. That is one write, and no trial is touched, so a kill loses nothing.
+    pub fn extend(&mut self, batch: Manifest, has_trials: bool) -> Result<()> {
+        self.manifest.extend(batch, has_trials);
+        self.write_manifest()
     }
 
     /// Records what a resumed experiment now asks. That changes no trial.

@@ -19,7 +19,7 @@ use super::{RunFolder, TRIALS, Tables, read_json};
 use crate::base::raw_files::RawFiles;
 use crate::base::text_file;
 
-const EARLIER: &str = "earlier";
+pub(super) const EARLIER: &str = "earlier";
 const CHANGES: &str = "changes.csv";
 const TABLES: [&str; 2] = [TRIALS_CSV, SUMMARY_CSV];
 /// The endings of the files that a trial writes. A user's other files in its folder are not read.
@@ -115,7 +115,7 @@ impl RunFolder {
         text_file::replace(&folder.join(RECORD), serde_json::to_string_pretty(&stored)?)
     }
 
-    fn revision_folder(&self, number: u64) -> PathBuf {
+    pub(super) fn revision_folder(&self, number: u64) -> PathBuf {
         self.path.join(EARLIER).join(number.to_string())
     }
 

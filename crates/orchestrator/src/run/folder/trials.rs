@@ -9,9 +9,9 @@ use iommu_lab_types::{Settings, Source, Status, TrialRecord};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{RunFolder, TRIALS, parse_json, read, timestamped};
+use super::{Manifest, RunFolder, TRIALS, parse_json, read, timestamped};
 use crate::base::text_file;
-use crate::plan::Trial;
+use crate::plan::{PointIndex, Trial};
 
 pub(super) const RECORD: &str = "trial.json";
 const DRAFT_ENDING: &str = "part";
@@ -20,12 +20,12 @@ const TRIALS_PER_BATCH: usize = 512;
 
 /// The content of `trial.json`.
 #[derive(Serialize)]
-struct Stored<'a> {
+pub(super) struct Stored<'a> {
     /// The same as in `run.json`. Two runs of one experiment have the same trial ids, and differ in this.
     #[serde(skip_serializing_if = "Option::is_none")]
-    run_id: Option<&'a str>,
+    pub run_id: Option<&'a str>,
     #[serde(flatten)]
-    record: &'a TrialRecord,
+    pub record: &'a TrialRecord,
 }
 
 /// The run's id in `trial.json`. It is read apart from the record, since serde is slow to read a flattened one.
@@ -42,6 +42,20 @@ enum Entry<T> {
     Superseded,
     /// A copy, a renamed trial, another run's, or no trial at all.
     Stray(String),
+}
+
+/// The points of a run's experiment.
+struct Points {
+    all: Vec<Settings>,
+    /// An extension moves points within the sweep, and leaves their records as they are. In any other run this is empty.
+    by_settings: PointIndex,
+}
+
+impl Points {
+    fn of(manifest: &Manifest) -> Self {
+        let all = manifest.experiment.points();
+        Self { by_settings: PointIndex::of(if manifest.batches.is_empty() { &[] } else { &all }), all }
+    }
 }
 
 impl RunFolder {
@@ -86,7 +100,7 @@ impl RunFolder {
         read_more: impl Fn(&Path) -> T + Sync,
         mut visit: impl FnMut(TrialRecord, T) + Send,
     ) -> Result<Vec<String>> {
-        let points = self.manifest.experiment.points();
+        let points = Points::of(&self.manifest);
         let read_batch = |folders: &[PathBuf]| -> Result<Vec<Entry<T>>> {
             folders.par_iter().map(|folder| self.entry(folder, &points, &read_more)).collect()
         };
@@ -113,12 +127,16 @@ impl RunFolder {
 
     /// Whether any trial is `ok`. One that cannot be read counts too, so that opening the run reports it.
     pub(super) fn has_a_result(&self) -> bool {
-        let points = self.manifest.experiment.points();
+        let points = Points::of(&self.manifest);
         self.trial_folders().iter().any(|folder| match self.entry(folder, &points, |_| ()) {
             Ok(Entry::Own(trial, ())) => trial.status == Status::Ok,
             Ok(Entry::Superseded | Entry::Stray(_)) => false,
             Err(_) => true,
         })
+    }
+
+    pub fn has_trial(&self, id: &str) -> bool {
+        self.trial_folder(id).exists()
     }
 
     pub(super) fn trial_folder(&self, id: &str) -> PathBuf {
@@ -133,12 +151,7 @@ impl RunFolder {
         entries.filter(is_folder).map(|entry| entry.path()).collect()
     }
 
-    fn entry<T>(
-        &self,
-        folder: &Path,
-        points: &[Settings],
-        read_more: impl Fn(&Path) -> T,
-    ) -> Result<Entry<T>> {
+    fn entry<T>(&self, folder: &Path, points: &Points, read_more: impl Fn(&Path) -> T) -> Result<Entry<T>> {
         let name = name_of(folder);
         if let Some((id, ending)) = name.split_once('.') {
             let is_ours = is_trial_id(id) && (ending == DRAFT_ENDING || is_timestamp(ending));
@@ -149,9 +162,13 @@ impl RunFolder {
         }
         let file = folder.join(RECORD);
         let bytes = read(&file)?;
-        let record: TrialRecord = parse_json(&file, &bytes)?;
+        let mut record: TrialRecord = parse_json(&file, &bytes)?;
         let Owner { run_id } = parse_json(&file, &bytes)?;
-        let is_own = run_id == self.manifest.run_id && record.id == name && self.has_planned(&record, points);
+        if let Some(index) = points.by_settings.find(&record.requested) {
+            record.point = index + 1;
+        }
+        let is_own =
+            run_id == self.manifest.run_id && record.id == name && self.has_planned(&record, &points.all);
         Ok(if is_own { Entry::Own(Box::new(record), read_more(folder)) } else { Entry::Stray(name) })
     }
 
@@ -160,9 +177,12 @@ impl RunFolder {
         let experiment = &self.manifest.experiment;
         let index = record.point.wrapping_sub(1);
         let has_its_id = |point| Trial::new(index, point, record.repeat, experiment.seed).id == record.id;
+        let may_have_more_runs = experiment.search.is_some() || !self.manifest.batches.is_empty();
         points.get(index).is_some_and(has_its_id)
-            && (experiment.search.is_some() || record.repeat <= experiment.most_runs())
-            && (record.source == Source::Simulated) == (self.manifest.source == Source::Simulated)
+            && (may_have_more_runs || record.repeat <= experiment.most_runs())
+            && record.batch < self.manifest.all_batches().len()
+            && (record.source == Source::Simulated)
+                == (self.manifest.batch_of(record).source == Source::Simulated)
     }
 }
 

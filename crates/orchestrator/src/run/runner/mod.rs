@@ -17,7 +17,8 @@ use crate::config::Experiment;
 use crate::plan::scheduler::Scheduler;
 use crate::plan::time_budget::TimeBudget;
 use crate::plan::{Group, TimeEstimates, Trial};
-use crate::run::folder::RunFolder;
+use crate::run::events::{Event, Format};
+use crate::run::folder::{LiveTable, RunFolder};
 use crate::testbed::{Testbed, TrialOutput};
 
 /// How often a step is tried that meets a transient failure or a lost connection.
@@ -32,6 +33,8 @@ struct TrialFailure {
     /// Never `Status::Ok`.
     status: Status,
     reason: String,
+    /// Whether its kernel did not come up.
+    is_of_the_boot: bool,
 }
 
 /// What it takes before a failed trial is tried again. Only a failure that says nothing about the figures
@@ -53,6 +56,8 @@ struct Attempt {
 pub struct Runner<'a> {
     testbed: &'a mut dyn Testbed,
     folder: &'a RunFolder,
+    table: LiveTable<'a>,
+    format: Format,
     experiment: &'a Experiment,
     scheduler: &'a mut Scheduler,
     /// For each point, why the testbed cannot give it.
@@ -69,16 +74,21 @@ pub struct Runner<'a> {
 }
 
 impl TrialFailure {
+    fn new(status: Status, reason: impl Into<String>) -> Self {
+        Self { status, reason: reason.into(), is_of_the_boot: false }
+    }
+
     /// Returns the failure of one trial, or the error itself if that ends the run.
     fn from_error(error: anyhow::Error) -> Result<Self> {
         if ends_the_run(&error) {
             return Err(error);
         }
         Ok(match RunError::of(&error) {
-            Some(RunError::Unsupported(reason)) => {
-                Self { status: Status::Unsupported, reason: reason.clone() }
+            Some(RunError::Unsupported(reason)) => Self::new(Status::Unsupported, reason),
+            Some(RunError::DidNotBoot(reason)) => {
+                Self { is_of_the_boot: true, ..Self::new(Status::Failed, reason) }
             }
-            _ => Self { status: Status::Failed, reason: format!("{error:#}") },
+            _ => Self::new(Status::Failed, format!("{error:#}")),
         })
     }
 }
@@ -97,7 +107,11 @@ impl Retry {
 
 impl Attempt {
     fn untried(failure: TrialFailure) -> Self {
-        Self { started_at: clock::now(), output: TrialOutput::default(), failure: Some(failure) }
+        let mut output = TrialOutput::default();
+        if failure.is_of_the_boot {
+            output.details.insert(column::FAILED_STEP.into(), "boot".into());
+        }
+        Self { started_at: clock::now(), output, failure: Some(failure) }
     }
 }
 
@@ -110,10 +124,13 @@ impl Runner<'_> {
         unsupported_reasons: &[Option<String>],
         estimates: TimeEstimates,
         budget: &mut TimeBudget,
+        format: Format,
     ) -> Result<()> {
         let mut runner = Runner {
             testbed,
             folder,
+            table: LiveTable::of(folder),
+            format,
             experiment: &folder.manifest.experiment,
             scheduler,
             unsupported_reasons,
@@ -148,7 +165,7 @@ impl Runner<'_> {
     fn record_if_unsupported(&mut self, trial: &Trial) -> Result<bool> {
         let Some(reason) = &self.unsupported_reasons[trial.point] else { return Ok(false) };
         ui::warn(format_args!("unsupported: {reason}"));
-        let failure = TrialFailure { status: Status::Unsupported, reason: reason.clone() };
+        let failure = TrialFailure::new(Status::Unsupported, reason);
         self.record(trial, Attempt::untried(failure))?;
         Ok(true)
     }
@@ -176,7 +193,7 @@ impl Runner<'_> {
                     group_failure = repeated_failure(&failures_so_far);
                 }
                 let outcome = match &attempt.failure {
-                    Some(TrialFailure { status, reason }) => format!("{status}: {reason}"),
+                    Some(TrialFailure { status, reason, .. }) => format!("{status}: {reason}"),
                     None => main_figures(&attempt.output.metrics),
                 };
                 let is_routine = attempt.failure.is_none() && self.testbed.source() == Source::Simulated;
@@ -282,6 +299,7 @@ impl Runner<'_> {
                 continue;
             }
             self.estimates.reboot = began.elapsed();
+            self.tell_of_boot(group, &outcome);
             self.reboots_left = self.reboots_left.saturating_sub(1);
             // A boot that failed may have ended before the host went down, so the budget does not count it.
             return match outcome {
@@ -293,6 +311,22 @@ impl Runner<'_> {
             };
         }
         Err(fatal(format!("the connection was lost {MAX_ATTEMPTS} times while {what}")))
+    }
+
+    fn tell_of_boot(&self, group: &Group, outcome: &Result<()>) {
+        let error = outcome.as_ref().err();
+        let status = match error.map(RunError::of) {
+            None => Status::Ok,
+            Some(Some(RunError::Unsupported(_))) => Status::Unsupported,
+            Some(_) => Status::Failed,
+        };
+        self.format.emit(&Event::Boot {
+            hosts: &group.reboots,
+            settings: &group.boot,
+            status,
+            reason: error.map(|error| format!("{error:#}")).as_deref(),
+            took_s: self.estimates.reboot.as_secs_f64(),
+        });
     }
 
     /// Fails if the run is interrupted, or if `--until` leaves no time for one more trial and for restoring.
@@ -314,6 +348,8 @@ impl Runner<'_> {
         warnings.iter().for_each(ui::warn);
         let record = TrialRecord {
             id: trial.id.clone(),
+            first_id: None,
+            batch: self.folder.manifest.all_batches().len() - 1,
             point: trial.point + 1,
             repeat: trial.repeat,
             requested: self.scheduler.point(trial).clone(),
@@ -327,8 +363,20 @@ impl Runner<'_> {
             details,
             warnings,
         };
+        let replaces_an_attempt = self.folder.has_trial(&record.id);
         self.folder.write_trial(&record, &raw)?;
+        self.table.add(&record, replaces_an_attempt);
         self.scheduler.note(&record);
+        self.format.emit(&Event::Trial {
+            id: &record.id,
+            point: record.point,
+            repeat: record.repeat,
+            settings: &record.requested,
+            source: record.source,
+            status: record.status,
+            reason: record.reason.as_deref(),
+            metrics: &record.metrics,
+        });
         Ok(())
     }
 
@@ -355,10 +403,10 @@ fn main_figures(metrics: &Metrics) -> String {
 /// Returns the failure for the rest of a boot's trials, if the last ones all failed in the same way.
 fn repeated_failure(outcomes: &[Option<TrialFailure>]) -> Option<TrialFailure> {
     let last = outcomes.last_chunk::<MAX_IDENTICAL_FAILURES>()?;
-    let TrialFailure { status, reason } = last.iter().all_equal_value().ok()?.as_ref()?;
+    let TrialFailure { status, reason, .. } = last.iter().all_equal_value().ok()?.as_ref()?;
     if *status != Status::Failed {
         return None;
     }
     let reason = format!("not tried, after {MAX_IDENTICAL_FAILURES} failures in a row: {reason}");
-    Some(TrialFailure { status: Status::Failed, reason })
+    Some(TrialFailure::new(Status::Failed, reason))
 }

@@ -48,7 +48,9 @@ async fn run_with(experiment: Experiment, mut testbed: FakeTestbed, unsupported:
     let mut budget = TimeBudget::new(None, Choice::allowance(None));
     let reasons = [unsupported.map(String::from)];
     let estimates = Choice::time_estimates(None);
-    let outcome = Runner::run(&mut testbed, &folder, &mut scheduler, &reasons, estimates, &mut budget).await;
+    let outcome =
+        Runner::run(&mut testbed, &folder, &mut scheduler, &reasons, estimates, &mut budget, Format::Text)
+            .await;
     Finished { outcome, calls: testbed.calls, trials: folder.trials().unwrap() }
 }
 
@@ -201,7 +203,7 @@ async fn after_five_identical_failures_the_rest_of_the_boot_is_not_tried() {
 
 #[test]
 fn only_like_failures_in_a_row_end_a_boots_trials() {
-    let failure = |status, reason: &str| Some(TrialFailure { status, reason: reason.into() });
+    let failure = |status, reason: &str| Some(TrialFailure::new(status, reason));
     let five = |status| vec![failure(status, "no data moved"); 5];
     let followed_by = |last| [five(Status::Failed), vec![last]].concat();
     assert!(repeated_failure(&[vec![None], five(Status::Failed)].concat()).is_some());

@@ -1,6 +1,8 @@
 //! Each way to boot once.
 
-use crate::common::number;
+use std::process::Command;
+
+use crate::common::{BINARY, expect, in_repository, number};
 use crate::pair::{Guests, cells};
 
 /// One boot that works, and one whose init ends at once, which makes the kernel panic.
@@ -32,6 +34,7 @@ fn grub_boots_kernels_and_parameters_once_whatever_its_defaults_say_and_a_panic_
         trials[0]["kernel_release"].ends_with("-rt-amd64") && trials[1]["reason"].contains("fell back"),
         "{trials:?}"
     );
+    assert_eq!(cells(&trials, &["failed_step"]), ["", "boot", "", ""]);
     assert!(guests.raw("dut.settings.txt").contains(" panic=10 rd.shell=0 rd.emergency=reboot "));
     let manifest: serde_json::Value = serde_json::from_str(&guests.read("results/run/run.json")).unwrap();
     let facts = &manifest["hosts"]["dut"];
@@ -121,4 +124,26 @@ fn slow_bls_entries_boot_once_and_keep_their_own_options() {
     let trials = guests.trials(0, "brief.toml --set iommu=strict --set kernel=rt");
     assert_eq!(guests.state(), before);
     assert_eq!(cells(&trials, &["iommu", "kernel", "boot_method", "status"]), ["strict rt grub-bls ok"]);
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_the_bisect_script_skips_a_kernel_that_does_not_boot() {
+    let guests = Guests::up();
+    let before = guests.state();
+    guests.expect(0, "run brief.toml --set kernel=rt --out good --json").says(r#""event":"boot""#);
+    // The build's stand-in installs a kernel without the initramfs that it needs to find its disk.
+    let install = "cp /boot/vmlinuz-$(uname -r) /boot/vmlinuz-1.0-broken; update-grub >&2; echo 1.0-broken";
+    let mut script = Command::new(in_repository("examples/bisect.sh"));
+    script
+        .current_dir(guests.path(""))
+        .env("IOMMU_LAB", BINARY)
+        .env("IOMMU_LAB_VM_DIR", guests.path("guests"));
+    let git =
+        "git init -q && git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m broken";
+    expect(0, Command::new("sh").current_dir(guests.path("")).args(["-c", git]));
+    script.args(["good", "brief.toml", &format!("{BINARY} vm ssh dut '{install}'"), "--testbed", "vm"]);
+    expect(125, &mut script).says("does not boot");
+    guests.sh("dut", "rm /boot/vmlinuz-1.0-broken; update-grub >&2");
+    assert_eq!(guests.state(), before);
 }

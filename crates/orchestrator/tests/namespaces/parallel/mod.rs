@@ -3,6 +3,7 @@
 
 mod doctor;
 mod firewalls;
+mod growth;
 mod logins;
 mod recovery;
 mod refusals;

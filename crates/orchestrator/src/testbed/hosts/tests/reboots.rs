@@ -25,16 +25,19 @@ async fn a_reboot_is_journalled_first_and_over_only_with_a_new_boot_id() {
 
 #[tokio::test(start_paused = true)]
 async fn a_boot_that_goes_wrong_says_how() {
-    for (on_reboot, cause, ends_the_run) in [
-        (OnReboot::FallsBack, "fell back", false),
-        (OnReboot::StaysUp, "never went down", true),
-        (OnReboot::StaysAway, "did not come back", true),
+    for (on_reboot, cause, kind) in [
+        (OnReboot::FallsBack, "fell back", RunError::DidNotBoot as fn(String) -> RunError),
+        (OnReboot::StaysUp, "never went down", RunError::Fatal),
+        (OnReboot::StaysAway, "did not come back", RunError::LostInBoot),
     ] {
         let lab = Lab::new(&[("iommu", "lazy")]);
         lab.dut.state().on_reboot = on_reboot;
         let error = lab.boot_failure().await;
         assert!(error.to_string().contains(cause), "{error}");
-        assert_eq!(matches!(RunError::of(&error), Some(RunError::Fatal(_))), ends_the_run);
+        assert_eq!(
+            RunError::of(&error).map(std::mem::discriminant),
+            Some(std::mem::discriminant(&kind(String::new())))
+        );
     }
 }
 

@@ -1,18 +1,22 @@
 //! The command line.
 
+mod values;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use iommu_lab_report::export::{Format, Width};
-use iommu_lab_types::catalogue::Kind;
-use iommu_lab_types::{PciAddress, Role, Value};
-use strum::VariantNames;
+use iommu_lab_types::{PciAddress, Role};
+use values::{
+    budget, destination, format, guest_kind, key_value, label, label_key, limit, not_negative, percentage,
+    positive, two_kernels, wait_duration, watch_duration,
+};
 
 use crate::base::deadline::Deadline;
 use crate::base::ui::Verbosity;
-use crate::config::{FileKind, Overrides};
+use crate::config::{FileKind, Overrides, Shard};
 use crate::factor;
 use crate::shell::Destination;
 use crate::testbed::vm::GuestKind;
@@ -69,6 +73,10 @@ pub enum Command {
     Export(ExportArgs),
     /// Say which points of two runs or CSVs differ, by how much, and how surely
     Compare(CompareArgs),
+    /// Make one run of several, such as shards or nights; changes none of them
+    Merge(MergeArgs),
+    /// Follow each metric over many runs, and find where it steps or slides
+    Trend(TrendArgs),
     /// Derive a run's figures again from its raw files, and say what changed; needs no host
     Recompute(RecomputeArgs),
     /// Read a pcm-iio or perf capture made by hand
@@ -102,7 +110,7 @@ pub struct TestbedArg {
     pub testbed: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct OverrideArgs {
     /// Replace a factor, runs, boots, switch, seed, warmup, duration, start_timeout, precision, max_runs, delivered, collect, metric or baseline; several values make a sweep (\, is a plain comma)
     #[arg(long, value_name = "KEY=V[,V...]", value_parser = key_value, requires = "experiment")]
@@ -246,6 +254,21 @@ pub struct RunArgs {
     /// Run the failed and unsupported trials again, also of a finished run; their old output is kept
     #[arg(long, conflicts_with = "fresh")]
     pub retry_failed: bool,
+    /// Add the experiment's further runs and values to the run in --out, and keep its trials
+    #[arg(long, requires = "out", conflicts_with_all = ["fresh", "shard"])]
+    pub extend: bool,
+    /// Run only the Kth of N parts that take about equally long; `merge` joins them
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<Shard>,
+    /// If another run has a host, wait up to this long for it
+    #[arg(long, value_name = "D", value_parser = wait_duration)]
+    pub wait: Option<Duration>,
+    /// Store this with the run, such as commit=1a2b3c4 or date=2027-01-04
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Print one JSON object a line: the plan, each boot and trial, and how the run ended
+    #[arg(long)]
+    pub json: bool,
     /// Stop in time to have the hosts restored by then: 07:30, "2027-01-04 07:30" or 8h
     #[arg(long, value_name = "TIME")]
     pub until: Option<Deadline>,
@@ -372,15 +395,61 @@ pub struct CompareArgs {
     pub a: PathBuf,
     /// What is set against it, likewise
     pub b: PathBuf,
-    /// Exit with 0 only if such a fall in throughput is ruled out at every point of A; 1 if there is one, 2 if the data cannot tell
-    #[arg(long, value_name = "PCT%", value_parser = percentage, allow_hyphen_values = true)]
-    pub fail_below: Option<f64>,
+    /// Exit with 0 only if such a fall is ruled out at every point of A; 1 if there is one, 2 if the data cannot tell. Repeatable; a bare percentage is about throughput
+    #[arg(long, value_name = "[METRIC=]PCT%", value_parser = |text: &str| limit(text, percentage), allow_hyphen_values = true)]
+    pub fail_below: Vec<(String, f64)>,
+    /// The same for a rise, as in iotlb_misses_per_mib=10%
+    #[arg(long, value_name = "[METRIC=]PCT%", value_parser = |text: &str| limit(text, budget), allow_hyphen_values = true)]
+    pub fail_above: Vec<(String, f64)>,
+    /// Set A's points on the first kernel against B's on the second; A and B may be one run
+    #[arg(long, value_name = "OLD,NEW", value_parser = two_kernels)]
+    pub kernels: Option<(String, String)>,
     /// Keep only the points with this setting
     #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
     pub filters: Vec<(String, String)>,
     #[command(flatten)]
     pub columns: ColumnArgs,
     /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct MergeArgs {
+    /// Run folders; a folder of runs stands for all of them
+    #[arg(value_name = "RUN", required = true)]
+    pub runs: Vec<PathBuf>,
+    /// The merged run's folder
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Keep the runs' points apart by `testbed`, or by a label; other hardware or another source needs that
+    #[arg(long = "factor", value_name = "testbed|LABEL", value_delimiter = ',', value_parser = label_key)]
+    pub factors: Vec<String>,
+    /// Move a run that is in DIR aside; nothing is deleted
+    #[arg(long)]
+    pub fresh: bool,
+}
+
+#[derive(Args)]
+pub struct TrendArgs {
+    /// Run folders or CSVs, each one night or build; a folder of runs stands for all of them
+    #[arg(value_name = "RUN|CSV", required = true)]
+    pub runs: Vec<PathBuf>,
+    /// An .html file or a folder; only an earlier page is replaced [default: trend.html]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Name the runs by this label, and put them in its order if it is a date or a whole number [default: date, if all have it; else the time]
+    #[arg(long, alias = "by", value_name = "KEY", value_parser = label_key)]
+    pub label: Option<String>,
+    /// Follow only these columns [default: throughput, misses, M, CPU, requests, packets and latency]
+    #[arg(long = "metric", value_name = "COLUMN", value_delimiter = ',')]
+    pub metrics: Vec<String>,
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
+    /// Print the steps and slides as JSON; the page is then written only with --out
     #[arg(long)]
     pub json: bool,
 }
@@ -465,56 +534,4 @@ pub fn definition() -> clap::Command {
 
 pub fn parse() -> Cli {
     Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
-}
-
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
-}
-
-/// Takes `server` for `vm:server`, since the command has already said `vm`.
-fn guest_kind(text: &str) -> Result<GuestKind, String> {
-    GuestKind::named(&format!("vm:{text}")).or_else(|_| GuestKind::named(text))
-}
-
-fn destination(text: &str) -> Result<Destination, String> {
-    text.parse().map_err(|diagnostic: crate::base::diagnostic::Diagnostic| diagnostic.cure)
-}
-
-fn watch_duration(text: &str) -> Result<Duration, String> {
-    let kind = Kind::Duration { min: 1.0, max: 86_400.0 };
-    let seconds =
-        factor::accept(kind, "duration", &Value::text(text)).map_err(|diagnostic| diagnostic.cure)?;
-    Ok(Duration::from_secs_f64(seconds.as_f64().unwrap_or_default()))
-}
-
-fn not_negative(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number| (0.0..1e12).contains(number))
-        .ok_or("expected a number that is 0 or more")
-}
-
-/// A number up to 1 needs its percent sign, since a bare 0.05 could also mean a share.
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = not_negative(text.trim().trim_end_matches('%').trim_end()).ok();
-    let is_unambiguous = |pct: &f64| *pct < 100.0 && (text.contains('%') || *pct == 0.0 || *pct > 1.0);
-    number.filter(is_unambiguous).ok_or("expected a percentage under 100 with its sign, such as 5%")
-}
-
-/// A cost in CPU or latency can be several times the baseline, so a budget may pass 100%.
-fn budget(text: &str) -> Result<f64, &'static str> {
-    let with_sign = text.trim().strip_suffix('%').and_then(|number| not_negative(number.trim_end()).ok());
-    with_sign.or_else(|| percentage(text).ok()).ok_or("expected a percentage with its sign, such as 5%")
-}
-
-fn format(text: &str) -> Result<Format, String> {
-    text.trim()
-        .trim_start_matches('.')
-        .parse()
-        .map_err(|_| format!("the formats are {}", Format::VARIANTS.join(", ")))
-}
-
-fn positive(text: &str) -> Result<f64, &'static str> {
-    not_negative(text).ok().filter(|number| *number > 0.0).ok_or("expected a number above 0")
 }
