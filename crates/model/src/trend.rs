@@ -65,8 +65,6 @@ struct Fit {
 struct Addition {
     shape: Shape,
     size: f64,
-    /// By how much the sum of squares falls.
-    gain: f64,
     /// The lower it is, the better the shape explains the runs.
     score: f64,
 }
@@ -244,7 +242,7 @@ impl Fit {
             let size = shape.dot(&self.residuals, &of_residuals) / new_part;
             let gain = size * size * new_part;
             let left = (total - gain).max(0.0) + freedom * LEAST_NOISE.powi(2);
-            Some(Addition { shape, size, gain, score: freedom * left.ln() + shape.penalty(runs) })
+            Some(Addition { shape, size, score: freedom * left.ln() + shape.penalty(runs) })
         };
         let wanted = Shape::all(runs).filter(|shape| is_wanted(*shape));
         wanted.filter_map(addition).min_by(|a, b| a.score.total_cmp(&b.score))

@@ -30,6 +30,8 @@ impl<'a> Cluster<'a> {
              SchedulerParameters=sched_interval=1\nNodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=2\n\
              PartitionName=all Nodes=node Default=YES\n"
         ));
+        // No plugin above uses cgroups. Naming a version keeps slurmd from looking for this machine's.
+        lab.write("slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
         lab.sh("controller", "mkdir slurm/state slurm/spool; mungekey --create --keyfile slurm/key");
         let mut cluster = Self { lab, daemons: Vec::new() };
         cluster.spawn("munged --foreground --force --key-file $PWD/slurm/key --socket $PWD/slurm/munge --pid-file $PWD/slurm/munge.pid --seed-file $PWD/slurm/seed");
@@ -50,7 +52,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn spawn(&mut self, daemon: &str) {
-        let mut command = self.command(&format!("exec {daemon}"));
+        let mut command = self.command(&format!("exec {daemon} 2>>slurm/errors.log"));
         self.daemons.push(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     }
 
@@ -76,6 +78,9 @@ impl<'a> Cluster<'a> {
 impl Drop for Cluster<'_> {
     fn drop(&mut self) {
         self.daemons.drain(..).for_each(end);
+        if std::thread::panicking() {
+            eprintln!("{}", self.sh("tail -n 15 slurm/*.log || true"));
+        }
     }
 }
 
