@@ -41,6 +41,9 @@ esac
 
 comparison=$("$iommu_lab" compare "$good" "$run" "${gate[@]}" --json)
 case $comparison in
+*'"name": "DUT: hostname"'* | *'"name": "Simulated machine: machine"'* | *'do not come from one machine'*)
+    stop "$good is from another testbed; give the same --testbed"
+    ;;
 *'"lost_in_b": []'*) ;;
 *'"lost_in_b"'*) skip "$commit lacks a result that the good kernel has" ;;
 esac

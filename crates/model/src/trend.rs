@@ -26,6 +26,7 @@ const PENALTY_OF_AN_ENDED_SLIDE: f64 = 6.0;
 const TIE: f64 = 4.0;
 /// One change can hide another, as a regression and its cure do, so the search goes on past this many weak ones.
 const LOOK_AHEAD: usize = 2;
+const LONGEST_DIP: usize = 4;
 const MOST_SHAPES: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,8 +50,9 @@ impl Change {
 enum Shape {
     /// It is 0 up to the first index, and 1 from the second on.
     Ramp(usize, usize),
-    /// One odd run, which is no change and must not count as noise either.
-    Spike(usize),
+    /// So many runs from this index on lie apart from the rest. One alone is no change, and must not count as noise
+    /// either. Several are two steps, neither of which would stand out without the other.
+    Dip { first: usize, runs: usize },
 }
 
 /// A least-squares fit of a level and some shapes.
@@ -80,12 +82,24 @@ pub fn changes(figures: &[f64], alpha: f64) -> Vec<Change> {
     for (index, shape) in shapes.iter().enumerate() {
         let others = Fit::without(&logs, &shapes, index);
         let Some(own) = others.best(|other| other == *shape) else { continue };
+        if let Shape::Dip { first, runs } = own.shape {
+            let step = |after: usize, size: f64| Change {
+                before: after - 1,
+                after,
+                change_pct: 100.0 * size.exp_m1(),
+                is_ambiguous: false,
+            };
+            if runs > 1 {
+                changes.extend([step(first, own.size), step(first + runs, -own.size)]);
+            }
+            continue;
+        }
         let is_rival = |other: Shape| matches!(other, Shape::Ramp(..)) && other.is_step() != shape.is_step();
         let rival = others
             .best(is_rival)
             .filter(|rival| rival.score < own.score + TIE && rival.size * own.size > 0.0);
         for Addition { shape, size, .. } in [own].into_iter().chain(rival) {
-            if let (Shape::Ramp(..), Shape::Ramp(before, after)) = (own.shape, shape) {
+            if let Shape::Ramp(before, after) = shape {
                 let change_pct = 100.0 * size.exp_m1();
                 changes.push(Change { before, after, change_pct, is_ambiguous: rival.is_some() });
             }
@@ -144,7 +158,9 @@ fn strength(logs: &[f64], shapes: &[Shape], index: usize, alpha: f64) -> f64 {
     let gain = (Fit::of(logs, &others).sum_of_squares() - left).max(0.0);
     let freedom = freedom(logs.len(), shapes.len());
     let variance = (left / freedom).max(LEAST_NOISE.powi(2));
-    (gain / variance).sqrt() / t_quantile(alpha / logs.len() as f64, freedom)
+    // Dips do not overlap as ramps do, so far more of them are tests of their own.
+    let tests = logs.len() * if matches!(shapes[index], Shape::Dip { .. }) { 4 * LONGEST_DIP } else { 1 };
+    (gain / variance).sqrt() / t_quantile(alpha / tests as f64, freedom)
 }
 
 /// Each shape uses up two degrees of freedom: its size and its place.
@@ -162,18 +178,24 @@ impl Shape {
         let steps = (1..runs).map(|to| Self::Ramp(to - 1, to));
         let slides =
             (0..runs).flat_map(move |from| (from + SHORTEST_SLIDE..runs).map(move |to| Self::Ramp(from, to)));
-        steps.chain((1..runs - 1).map(Self::Spike)).chain(slides)
+        let dips = (1..=LONGEST_DIP).flat_map(move |length| {
+            (1..runs.saturating_sub(length)).map(move |first| Self::Dip { first, runs: length })
+        });
+        steps.chain(dips).chain(slides)
     }
 
     fn at(self, index: usize) -> f64 {
         match self {
             Self::Ramp(from, to) => (index.clamp(from, to) - from) as f64 / (to - from) as f64,
-            Self::Spike(at) => f64::from(index == at),
+            Self::Dip { first, runs } => f64::from((first..first + runs).contains(&index)),
         }
     }
 
     fn sum_of_squares(self, runs: usize) -> f64 {
-        let Self::Ramp(from, to) = self else { return 1.0 };
+        let (from, to) = match self {
+            Self::Ramp(from, to) => (from, to),
+            Self::Dip { runs, .. } => return runs as f64,
+        };
         let length = (to - from) as f64;
         (length + 1.0) * (2.0 * length + 1.0) / (6.0 * length) + (runs - 1 - to) as f64
     }
@@ -182,7 +204,7 @@ impl Shape {
     fn dot(self, vector: &[f64], slopes: &[f64]) -> f64 {
         match self {
             Self::Ramp(from, to) => (slopes[from] - slopes[to]) / (to - from) as f64,
-            Self::Spike(at) => vector[at],
+            Self::Dip { first, runs } => vector[first..first + runs].iter().sum(),
         }
     }
 

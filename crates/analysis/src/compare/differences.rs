@@ -30,10 +30,18 @@ pub(super) struct WallChange {
     pub brackets_gbps: Option<[[Option<f64>; 2]; 2]>,
 }
 
+/// Says so if the two count a rate as delivered by different shares. Their walls are then not compared.
+pub(super) fn of_thresholds(matching: &Matching<'_>) -> Option<String> {
+    let [a, b] = [matching.a.summary, matching.b.summary];
+    let [in_a, in_b] = [a, b].map(|summary| summary.context.delivered_pct());
+    (in_a != in_b && !a.walls.is_empty() && !b.walls.is_empty())
+        .then(|| format!("`delivered` is {in_a}% in A and {in_b}% in B, so their walls cannot be compared; run both with one"))
+}
+
 /// Returns each wall of A's chosen points beside the wall of B that has the same settings.
 pub(super) fn walls(matching: &Matching<'_>) -> Vec<WallChange> {
     let [a, b] = [matching.a.summary, matching.b.summary];
-    if a.walls.is_empty() {
+    if a.walls.is_empty() || of_thresholds(matching).is_some() {
         return Vec::new();
     }
     let line_of = |summary: &Summary, wall: &Wall| matching.line_of(&summary.sweep.points[wall.points[0]]);

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::Comparison;
-use super::differences::WallChange;
+use super::differences::{self, WallChange};
 use super::pairs::{Matching, Pair};
 use crate::findings::IOMMU_COUNTS;
 use crate::{Point, words};
@@ -88,6 +88,15 @@ impl Gate {
             return gate;
         }
         gate.note_missing_points(matching, &comparison.walls);
+        // A point of B would be set against those of other hardware.
+        if matching.reuses_points_of_b && matching.a.summary.sweep.is_varying(column::TESTBED) {
+            gate.limits.extend(
+                thresholds
+                    .iter()
+                    .map(|threshold| JudgedThreshold { threshold: threshold.clone(), points: 0 }),
+            );
+            return gate;
+        }
         let needs_throughput = thresholds.iter().any(|threshold| threshold.metric == column::THROUGHPUT_GBPS);
         let mut pairs = matching.pairs.iter().collect_vec();
         pairs.retain(|pair| gate.has_results(pair, needs_throughput));
@@ -144,6 +153,7 @@ impl Gate {
 
     fn note_missing_points(&mut self, matching: &Matching<'_>, walls: &[WallChange]) {
         let [a, b] = [matching.a.summary, matching.b.summary];
+        self.unjudged.extend(differences::of_thresholds(matching));
         for (side, summary) in [("A", a), ("B", b)] {
             if summary.context.is_unfinished {
                 self.unjudged.push(format!("{side} is unfinished; resume it"));

@@ -90,6 +90,7 @@ impl Comparison {
             return Err(AnalysisError::Input(problem.into()));
         }
         comparison.warnings = comparison.find_warnings(pairs);
+        comparison.warnings.extend(differences::of_thresholds(matching));
         Ok(comparison)
     }
 

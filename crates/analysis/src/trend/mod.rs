@@ -15,6 +15,8 @@ pub use shift::Shift;
 /// The chance that noise alone gives any step or slide, however many metrics and points there are.
 const FALSE_ALARMS: f64 = 0.05;
 const MAX_NAMED: usize = 5;
+/// A point whose figures differ by more than this is named, even if no step or slide explains that.
+const ERRATIC_RATIO: f64 = 1.25;
 
 pub struct Run<'a> {
     /// Its path, as it was given.
@@ -51,12 +53,16 @@ impl Trend {
     /// Takes the runs in order. Without `chosen` metrics, it follows those that `compare` shows, and the CPU's cost.
     pub fn of(runs: &[Run<'_>], chosen: &[String]) -> Result<Self> {
         let source = common_source(runs)?;
-        let names = series::point_names(runs);
+        let [of_points, of_walls] = [false, true].map(|is_of_walls| series::point_names(runs, is_of_walls));
         let mut metrics = Vec::new();
         for metric in
             if chosen.is_empty() { usual_metrics(runs) } else { chosen.iter().unique().cloned().collect() }
         {
-            let points = series::of_points(runs, &names, &metric);
+            let points = series::of_points(
+                runs,
+                if metric == column::WALL_GBPS { &of_walls } else { &of_points },
+                &metric,
+            );
             if !points.is_empty() {
                 metrics.push(MetricTrend { overall: series::of_all(&points, runs.len()), metric, points });
             }
@@ -76,14 +82,25 @@ impl Trend {
             };
             shifts.extend(shift::find(trend, runs, FALSE_ALARMS * share));
         }
+        let warnings = warnings(runs, &metrics, &shifts);
         let (steps, slides) = shifts.into_iter().partition(|shift| shift.is_step);
-        let warnings = warnings(runs, &metrics);
         Ok(Self { source, metrics, steps, slides, warnings, run_count: runs.len() })
     }
 
     /// Whether any point has enough runs for a step or a slide to be found.
-    pub fn can_tell(&self) -> bool {
+    fn has_enough_runs(&self) -> bool {
         self.metrics.iter().flat_map(|trend| &trend.points).any(|series| series.figures.len() >= LEAST_RUNS)
+    }
+
+    /// Counts the points whose first metric has no figure in the last run.
+    fn points_lost(&self) -> usize {
+        let points = self.metrics.iter().take(1).flat_map(|trend| &trend.points);
+        points.filter(|series| series.figures.last().is_some_and(|(run, _)| run + 1 < self.run_count)).count()
+    }
+
+    /// Whether finding nothing says that nothing has changed.
+    pub fn can_tell(&self) -> bool {
+        self.has_enough_runs() && self.points_lost() == 0
     }
 
     /// Says in one sentence what was found, and in what.
@@ -93,7 +110,7 @@ impl Trend {
             Some(source) => format!("{}: ", words::capitalised(&source.to_string())),
         };
         let runs = words::count(self.run_count, "run");
-        if !self.can_tell() {
+        if !self.has_enough_runs() {
             return format!(
                 "{mark}Too few runs to look for a step or a slide: that takes {LEAST_RUNS} of one point. `iommu-lab compare` judges two."
             );
@@ -102,8 +119,15 @@ impl Trend {
             if shifts.is_empty() { format!("no {noun}") } else { words::count(shifts.len(), noun) }
         };
         let metrics = words::listed(&self.metrics.iter().map(|trend| trend.metric.clone()).collect_vec());
+        let lost = match self.points_lost() {
+            0 => String::new(),
+            points => format!(
+                " But the last run has no result above zero at {} that earlier runs have.",
+                words::count(points, "point")
+            ),
+        };
         format!(
-            "{mark}In {runs}, {} and {} stand out from the noise. Followed: {metrics}.",
+            "{mark}In {runs}, {} and {} stand out from the noise.{lost} Followed: {metrics}.",
             count(&self.steps, "step"),
             count(&self.slides, "slide")
         )
@@ -126,13 +150,15 @@ fn common_source(runs: &[Run<'_>]) -> Result<Option<Source>> {
 }
 
 fn usual_metrics(runs: &[Run<'_>]) -> Vec<String> {
-    let main = runs.last().map(|run| run.side.summary.main_metric());
+    let last = runs.iter().map(|run| run.side.summary).rfind(|summary| summary.sweep.has_results());
+    let wall = last.filter(|summary| !summary.walls.is_empty()).map(|_| column::WALL_GBPS);
+    let main = last.map(|summary| summary.main_metric());
     let compared = catalogue::metrics_for(Use::Compare).map(|metric| metric.name).collect_vec();
     let cpu = [column::CPU_CORES_PER_100_GBPS, column::CPU_PCT_PER_100_GBPS];
-    chain!(main, compared, cpu).unique().map(String::from).collect()
+    chain!(main, wall, compared, cpu).unique().map(String::from).collect()
 }
 
-fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend]) -> Vec<String> {
+fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend], shifts: &[Shift]) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn = |text: &str, names: Vec<String>| {
         if !names.is_empty() {
@@ -146,16 +172,41 @@ fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend]) -> Vec<String> {
         };
         metrics.iter().flat_map(of_metric).collect_vec()
     };
-    let lacks_the_last = |series: &Series| series.figures.last().is_some_and(|(run, _)| run + 1 < runs.len());
-    warn("the last run lacks figures that earlier ones have", series_where(&lacks_the_last));
-    warn("not judged, since some runs have zero or less", series_where(&|series| !series.is_positive()));
+    let without_result = runs.iter().filter(|run| !run.side.summary.sweep.has_results());
+    warn("these runs have no result", without_result.map(|run| run.name.clone()).collect());
+    let with_result = runs.iter().filter(|run| run.side.summary.sweep.has_results()).count();
+    warn(
+        "some runs have no figure above zero, and are left out, for",
+        series_where(&|series| series.figures.len() < with_result),
+    );
+    let mut erratic = Vec::new();
+    for trend in metrics.iter().filter(|trend| shifts.iter().all(|shift| shift.metric != trend.metric)) {
+        for series in &trend.points {
+            let (least, most) = series.values().into_iter().minmax().into_option().unwrap_or_default();
+            if most > ERRATIC_RATIO * least {
+                erratic.push(format!(
+                    "{} at {}, from {} to {}",
+                    trend.metric,
+                    series.name,
+                    words::figure(least),
+                    words::figure(most)
+                ));
+            }
+        }
+    }
+    warn("these vary widely, through odd runs or changes that so few runs cannot place", erratic);
     if runs.len() >= LEAST_RUNS {
         warn(
             "not judged, since too few runs have it",
             series_where(&|series| series.figures.len() < LEAST_RUNS),
         );
     }
-    let machines = runs.iter().map(|run| run.side.origin.testbed()).unique().collect_vec();
+    let machines = runs
+        .iter()
+        .map(|run| run.side.origin.testbed())
+        .filter(|name| !name.is_empty())
+        .unique()
+        .collect_vec();
     if machines.len() > 1 {
         warn(
             "the runs come from several testbeds, whose differences can pass for a step or hide one",

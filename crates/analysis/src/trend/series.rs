@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Run;
 use crate::findings::IOMMU_COUNTS;
-use crate::shared_factors;
+use crate::{Point, shared_factors};
 
 /// The name of the one point of an experiment that sweeps nothing.
 pub(super) const ONLY_POINT: &str = "the one point";
@@ -22,7 +22,7 @@ const LEAST_SHARE_OF_RUNS: f64 = 0.8;
 #[derive(Debug, Clone)]
 pub struct Series {
     pub name: String,
-    /// The index of each run that has a figure, with that figure.
+    /// The index of each run that has a figure above zero, with that figure.
     pub figures: Vec<(usize, f64)>,
 }
 
@@ -30,25 +30,27 @@ impl Series {
     pub fn values(&self) -> Vec<f64> {
         self.figures.iter().map(|(_, figure)| *figure).collect()
     }
-
-    pub(super) fn is_positive(&self) -> bool {
-        self.figures.iter().all(|(_, figure)| *figure > 0.0)
-    }
 }
 
 /// Returns for each run the name of each of its points. As in `compare`, points go by the factors that are swept.
-pub(super) fn point_names(runs: &[Run<'_>]) -> Vec<Vec<String>> {
+/// The rate is left out of a wall's name, and of a search's, whose rates differ from run to run.
+pub(super) fn point_names(runs: &[Run<'_>], is_of_walls: bool) -> Vec<Vec<String>> {
     let sweeps = runs.iter().map(|run| &run.side.summary.sweep).collect_vec();
-    let factors = shared_factors(&sweeps);
+    let factors = shared_factors(&sweeps.iter().copied().filter(|sweep| sweep.has_results()).collect_vec());
+    let is_without_rate = is_of_walls || runs.iter().any(|run| run.side.summary.context.is_search);
     let kernels =
         sweeps.iter().map(|sweep| sweep.table.distinct_texts(column::KERNEL).collect_vec()).collect_vec();
-    let is_in_every_run = |kernel: &&str| kernels.iter().all(|of_run| of_run.contains(kernel));
+    let is_in_every_run =
+        |kernel: &&str| kernels.iter().all(|of_run| of_run.is_empty() || of_run.contains(kernel));
     let mut names = Vec::new();
     for (sweep, own_kernels) in sweeps.iter().zip(&kernels) {
         let own_kernel =
             own_kernels.iter().copied().filter(|kernel| !is_in_every_run(kernel)).exactly_one().ok();
-        let name = |point: &crate::Point| {
-            let swept = factors.iter().chain(&sweep.varying);
+        let name = |point: &Point| {
+            let swept = factors
+                .iter()
+                .chain(&sweep.varying)
+                .filter(|name| !is_without_rate || *name != column::RATE_GBPS);
             let mut settings: Settings =
                 swept.filter_map(|name| Some((name.clone(), point.setting(name)?))).collect();
             if let Some(kernel) = settings.get_mut(column::KERNEL)
@@ -63,27 +65,33 @@ pub(super) fn point_names(runs: &[Run<'_>]) -> Vec<Vec<String>> {
     names
 }
 
-/// Returns a series for each point that has the metric, unless it is zero in every run.
+/// Returns a series for each point that has the metric. A logarithm needs figures above zero, so others are left out.
 pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -> Vec<Series> {
     let mut by_name: IndexMap<&String, Vec<(usize, f64)>> = IndexMap::new();
     for (index, (run, names)) in runs.iter().zip(names).enumerate() {
-        for (point, name) in run.side.summary.sweep.points.iter().zip(names).unique_by(|(_, name)| *name) {
-            let is_zero_by_design = IOMMU_COUNTS.contains(&metric) && point.is_untranslated();
-            if let Some(figure) = point.median(metric).filter(|_| !is_zero_by_design) {
-                by_name.entry(name).or_default().push((index, figure));
-            }
+        let summary = run.side.summary;
+        let figures = if metric == column::WALL_GBPS {
+            let settled = summary.walls.iter().filter(|wall| wall.is_settled);
+            settled.filter_map(|wall| Some((*wall.points.first()?, wall.below?.gbps))).collect_vec()
+        } else {
+            let is_zero_by_design = |point: &Point| IOMMU_COUNTS.contains(&metric) && point.is_untranslated();
+            let points =
+                summary.comparable_points().into_iter().filter(|(_, point)| !is_zero_by_design(point));
+            points.filter_map(|(point_index, point)| Some((point_index, point.median(metric)?))).collect_vec()
+        };
+        for (point, figure) in
+            figures.into_iter().filter(|(_, figure)| *figure > 0.0).unique_by(|(point, _)| &names[*point])
+        {
+            by_name.entry(&names[point]).or_default().push((index, figure));
         }
     }
-    by_name.retain(|_, figures| figures.iter().any(|(_, figure)| *figure != 0.0));
     by_name.into_iter().map(|(name, figures)| Series { name: name.clone(), figures }).collect()
 }
 
 /// Returns what the points have in common: for each run the median of their figures, each in percent of its own
 /// mean. Noise cancels in it, so it shows a small change that all points share.
 pub(super) fn of_all(points: &[Series], runs: usize) -> Option<Series> {
-    let is_steady = |series: &&Series| {
-        series.is_positive() && series.figures.len() as f64 >= LEAST_SHARE_OF_RUNS * runs as f64
-    };
+    let is_steady = |series: &&Series| series.figures.len() as f64 >= LEAST_SHARE_OF_RUNS * runs as f64;
     let steady = points.iter().filter(is_steady).collect_vec();
     if steady.len() < LEAST_FOR_A_MEDIAN {
         return None;

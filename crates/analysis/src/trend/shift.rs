@@ -61,6 +61,11 @@ impl<'a> Found<'a> {
         })
     }
 
+    /// Whether one figure can stand for both changes.
+    fn is_about_as_large(&self, other: &Self) -> bool {
+        (1.0 / LOCAL_RATIO..LOCAL_RATIO).contains(&(self.change.change_pct / other.change.change_pct))
+    }
+
     /// Whether the two go the same way, no more than `slack` runs apart.
     fn is_near(&self, other: &Self, slack: usize) -> bool {
         self.change.change_pct * other.change.change_pct > 0.0
@@ -82,7 +87,9 @@ pub(super) fn find(trend: &MetricTrend, runs: &[Run<'_>], alpha: f64) -> Vec<Shi
             .map(|own| own.change.change_pct.abs());
         median(sizes).is_none_or(|size| size < LOCAL_RATIO * overall.change.change_pct.abs())
     });
-    single.retain(|own| !shared.iter().any(|overall| own.is_near(overall, SLACK_RUNS)));
+    single.retain(|own| {
+        !shared.iter().any(|overall| own.is_near(overall, SLACK_RUNS) && own.is_about_as_large(overall))
+    });
     // Where one point shows clearly which of the two it is, another's doubt adds nothing.
     let is_settled = |own: &Found<'_>| {
         let settles = |other: &Found<'_>| !other.change.is_ambiguous && other.is_near(own, 0);
@@ -94,6 +101,7 @@ pub(super) fn find(trend: &MetricTrend, runs: &[Run<'_>], alpha: f64) -> Vec<Shi
         let is_its_group = |group: &&mut Vec<&Found<'_>>| {
             group[0].change.is_step() == own.change.is_step()
                 && group[0].is_near(own, 1)
+                && group[0].is_about_as_large(own)
                 && group.iter().all(|other| other.series.name != own.series.name)
         };
         match groups.iter_mut().find(is_its_group) {
@@ -145,6 +153,8 @@ impl Shift {
         let [before, after] = [self.runs.start(), self.runs.end()].map(|index| runs[*index].describe());
         let Self { metric, .. } = self;
         let size = signed(self.change_pct);
+        let of_several = if self.points.len() > 1 { "a median of " } else { "" };
+        let size = format!("{of_several}{size}");
         let points = if self.points == [ONLY_POINT] {
             String::new()
         } else {

@@ -41,7 +41,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let all = Results::load(&args.inputs, &args.view.columns)?;
     let out = (!args.json || args.out.is_some()).then(|| destination(args.out.as_deref(), &all));
     if let Some(out) = &out {
-        page_file::check(out, &args.inputs)?;
+        page_file::check(out, &args.inputs, page_file::Page::Report)?;
     }
     for Results { dataset, summary, folder, .. } in &all {
         // A run that was killed has not written its tables.

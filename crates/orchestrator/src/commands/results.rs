@@ -216,11 +216,7 @@ fn origin_of(manifest: &Manifest) -> Origin {
     let run = [
         ("started", manifest.started_at.clone()),
         ("batches", manifest.batches.iter().map(|batch| &batch.started_at).join(", ")),
-        (
-            "runs per point",
-            experiment.runs_text()
-                + if manifest.batches.is_empty() { "" } else { "; more where batches overlap" },
-        ),
+        ("runs per point", experiment.runs_text()),
         ("boots per point", experiment.boots.to_string()),
         ("warm-up", humantime::format_duration(experiment.warmup()).to_string()),
         ("duration", humantime::format_duration(experiment.duration()).to_string()),

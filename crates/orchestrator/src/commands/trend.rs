@@ -10,6 +10,7 @@ use iommu_lab_types::{Facts, Source};
 use itertools::{Itertools, chain};
 use serde::Serialize;
 
+use super::page_file::Page;
 use super::results::{Results, runs_in};
 use super::{page_file, secrets};
 use crate::base::error::bad_input;
@@ -49,7 +50,7 @@ struct Place {
 }
 
 pub fn run(args: &TrendArgs) -> Result<()> {
-    let paths: Vec<PathBuf> = args.runs.iter().map(|path| runs_in(path)).flatten_ok().try_collect()?;
+    let paths: Vec<PathBuf> = args.runs.iter().map(|path| inputs_in(path)).flatten_ok().try_collect()?;
     let paths = paths
         .into_iter()
         .unique_by(|path| path.canonicalize().unwrap_or_else(|_| path.clone()))
@@ -59,16 +60,12 @@ pub fn run(args: &TrendArgs) -> Result<()> {
         .as_deref()
         .or((!args.json).then_some(Path::new(FILE)))
         .map(|out| page_file::named_by(out, FILE));
-    out.iter().try_for_each(|out| page_file::check(out, &paths))?;
+    out.iter().try_for_each(|out| page_file::check(out, &paths, Page::Trend))?;
     let mut all = Results::load(&paths, &args.columns)?;
     secrets::hide(&mut all)?;
     let mut inputs =
         paths.into_iter().zip(all).map(|(path, results)| (Place::of(path, &results), results)).collect_vec();
-    let mut warnings = Vec::new();
     narrow(&mut inputs, args)?;
-    for (place, _) in inputs.extract_if(.., |(_, results)| !results.summary.sweep.has_results()) {
-        warnings.push(format!("{} has no result, and is left out", place.path.display()));
-    }
     let key = label_key(&inputs, args.label.as_deref())?;
     put_in_order(&mut inputs, key);
     for metric in &args.metrics {
@@ -82,8 +79,7 @@ pub fn run(args: &TrendArgs) -> Result<()> {
         side: Side { origin, summary },
     });
     let runs = runs.collect_vec();
-    let mut trend = Trend::of(&runs, &args.metrics)?;
-    trend.warnings.splice(..0, warnings);
+    let trend = Trend::of(&runs, &args.metrics)?;
     if let Some(out) = &out {
         let experiments = inputs
             .iter()
@@ -99,6 +95,17 @@ pub fn run(args: &TrendArgs) -> Result<()> {
     }
     let findings = chain!(&trend.steps, &trend.slides).map(|shift| shift.text.clone());
     ui::result(chain!([trend.headline()], findings, out.map(|out| out.display().to_string())).join("\n\n"))
+}
+
+/// A folder without runs stands for its CSVs, with `build2` before `build10`.
+fn inputs_in(path: &Path) -> Result<Vec<PathBuf>> {
+    runs_in(path).or_else(|error| {
+        let files = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let csvs =
+            files.filter(|file| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv")));
+        let csvs = csvs.sorted_by_key(|file| (file.as_os_str().len(), file.clone())).collect_vec();
+        if csvs.is_empty() { Err(error) } else { Ok(csvs) }
+    })
 }
 
 impl Place {

@@ -201,7 +201,7 @@ impl Lock<'_> {
                     format!("wait {} for its lock to expire, or ", ui::roughly(other.time_left))
                 };
                 return Err(RunError::Busy(format!(
-                    "the {role} is in use by {who}; `run --wait` waits for it. If that run is dead, {wait}run `iommu-lab restore --force`"
+                    "the {role} is in use by {who}; wait for it, or let `run --wait D` do so for long enough. If that run is dead, {wait}run `iommu-lab restore --force`"
                 ))
                 .into());
             }

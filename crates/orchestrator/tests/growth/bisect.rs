@@ -62,6 +62,8 @@ fn git_bisect_finds_the_slow_commit_past_those_that_do_not_build_or_run() {
     step(125, "false").says("does not build");
     step(125, "echo unknown").says("cannot run the experiment");
     step(255, "true").says("no kernel release");
+    desk.edit("good/run.json", |json| json["hosts"]["simulator"]["machine"] = "other".into());
+    step(255, "echo fands").says("another testbed");
     fs::remove_file(desk.path("small.toml")).unwrap();
     step(255, "echo fands").says("not this commit's");
 }

@@ -144,6 +144,7 @@ fn other_hardware_or_another_source_is_refused_unless_it_becomes_a_factor() {
         desk.rows("both/summary.csv").iter().map(|row| &row["testbed"]).counts().into_values().collect_vec(),
         [4, 4]
     );
+    desk.run(2, "compare both slow --fail-below 5%").says("does not state testbed");
     desk.run(0, "report both --baseline testbed=sim:icelake-200g --json").says("testbed=sim:icelake-100g");
 
     measure(&desk, "real", "alpha", 1, 90.0, "");

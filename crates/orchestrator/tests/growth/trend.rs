@@ -115,6 +115,14 @@ fn a_change_is_told_once_with_its_points_and_an_odd_night_is_none() {
     assert_eq!(local["points"], serde_json::json!(["flows=1", "flows=2", "flows=3"]));
     assert_near(-local["change_pct"].as_f64().unwrap(), 20.0, 0.1);
 
+    let short = steps(&|night, _| if (12..14).contains(&night) { 0.5 } else { 1.0 });
+    assert_eq!(short.iter().map(|step| night(step, "after")).collect_vec(), [12, 14]);
+    let unlike = steps(&|night, point| if night >= 15 && point < 2 { [0.9, 0.3][point] } else { 1.0 });
+    assert_eq!(
+        unlike.iter().map(|step| (step["change_pct"].as_f64().unwrap() / 10.0).round()).collect_vec(),
+        [-1.0, -7.0]
+    );
+
     assert_eq!(steps(&|night, _| if night == 12 { 0.5 } else { 1.0 }).len(), 0);
     let [last] = &steps(&|night, _| if night == 29 { 0.8 } else { 1.0 })[..] else { panic!() };
     assert!(last["text"].as_str().unwrap().contains("Only the last run"));
@@ -155,4 +163,30 @@ fn runs_go_by_their_label_and_a_step_names_what_else_changed() {
     desk.run(2, "trend nights --out small.toml").says("no name for a report");
     fs::write(desk.path("real.csv"), "source,throughput_gbps\nmeasured,9\n").unwrap();
     desk.run(2, "trend nights real.csv").says("different sources");
+}
+
+#[test]
+fn nights_without_a_figure_give_no_all_clear_and_hide_no_step() {
+    let (desk, mut random) = (Desk::new(), Rng::with_seed(1));
+    let dead = trend(&desk, &mut random, [12, 1], |night, _| if night < 8 { 1.0 } else { 0.0 });
+    assert!(dead["can_tell"] == false && dead["headline"].as_str().unwrap().contains("no result above zero"));
+    let later = trend(&desk, &mut random, [20, 1], |night, _| [1.0, 0.5][night / 10] * f64::from(night != 3));
+    assert_eq!((&later["can_tell"], night(&later["steps"][0], "after")), (&true.into(), 10));
+    let few = trend(&desk, &mut random, [6, 1], |night, _| [1.0, 0.6, 0.3][night / 2]);
+    assert!(few["warnings"][0].as_str().unwrap().contains("vary widely"), "{few}");
+}
+
+#[test]
+fn searches_are_followed_by_their_wall_and_compared_only_with_one_threshold() {
+    let desk = Desk::new();
+    let search = "run wall_search --set mtu=1500 --set runs=1 --set rate_gbps=120,140,160,180";
+    for (night, mode) in ["off", "off", "off", "lazy", "lazy", "lazy"].iter().enumerate() {
+        desk.run(0, &format!("{search} --set iommu={mode} --set seed={night} --out nights/{night}"));
+    }
+    let answer = desk.run(0, "trend nights --metric wall_gbps --json").json();
+    assert_eq!(answer["steps"][0]["after"], "nights/3");
+    desk.run(0, &format!("{search} --set iommu=lazy --set delivered=70% --out lax"));
+    desk.run(2, "compare lax nights/5 --fail-below 5%").says("`delivered` is 70% in A and 98% in B");
+    desk.run(0, "report lax --out page.html");
+    desk.run(2, "trend nights --out page.html").says("no trend page");
 }

@@ -76,7 +76,11 @@ impl Run {
 
     /// Describes how the experiment and the labels differ from the earlier run's. Another commit is another run.
     fn changes_from(&self, earlier: &Manifest) -> Vec<String> {
-        let mut changes = self.experiment.changes_from(&earlier.experiment);
+        [self.experiment.changes_from(&earlier.experiment), self.label_changes(earlier)].concat()
+    }
+
+    fn label_changes(&self, earlier: &Manifest) -> Vec<String> {
+        let mut changes = Vec::new();
         for (key, old) in &earlier.last_batch().labels {
             let new = self.labels.get(key).filter(|new| *new != old);
             changes.extend(new.map(|new| format!("the label {key} was {old}, is {new}")));

@@ -56,7 +56,8 @@ impl Queue {
     /// Each pause is partly random, so that two runs which each got one host do not meet again.
     pub async fn pause(&mut self, reason: &str) -> Result<()> {
         if self.told != reason {
-            ui::note(format_args!("{reason}; waiting up to {}", ui::roughly(self.time_left())));
+            let left = Duration::from_secs_f64(self.time_left().as_secs_f64().ceil());
+            ui::note(format_args!("{reason}; waiting up to {}", ui::roughly(left)));
             self.format.emit(&Event::Waiting { reason });
             self.told = reason.to_owned();
         }

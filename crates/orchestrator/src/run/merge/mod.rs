@@ -76,7 +76,7 @@ pub fn merge<'a>(inputs: &'a [Input], factors: &[String]) -> Result<Merged<'a>> 
     let missing =
         Scheduler::after(&experiment, trials.iter().map(|trial| &trial.new)).plan().trials().count();
     let missing = if gaps.is_empty() { 0 } else { missing };
-    warnings.extend(gaps.into_iter().filter(|_| missing > 0));
+    warnings.extend(gaps);
     let hosts_trials =
         trials.iter().map(|trial| &trial.new).filter(|trial| trial.source != Source::Simulated);
     let batches_by_point = hosts_trials.map(|trial| (trial.point, trial.batch)).unique().collect_vec();
@@ -211,7 +211,9 @@ fn gaps(inputs: &[Input]) -> Vec<String> {
                 .map(|shard| (shard.count, shard.number)),
         );
     }
-    if !absent.is_empty() {
+    if !absent.is_empty() && !present.iter().map(|(sweep, _)| sweep).all_equal() {
+        gaps.push("the shards are of different sweeps, so points may be missing; give each the same file and overrides".into());
+    } else if !absent.is_empty() {
         let names = absent.iter().map(|(count, number)| format!("{number}/{count}")).collect_vec();
         gaps.push(format!("these shards are not among the runs: {}", words::some_of(&names, 2 * MAX_NAMED)));
     }
