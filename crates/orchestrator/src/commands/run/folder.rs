@@ -40,9 +40,14 @@ impl Run {
         let changes = self.changes_from(&earlier.manifest);
         self.is_extension =
             start == Start::Extend && (!changes.is_empty() || earlier.manifest.is_only_merged());
+        let new_labels = self.label_changes(&earlier.manifest);
         if self.is_extension {
             self.check_extension(&earlier)?;
+            for change in new_labels {
+                ui::warn(format_args!("{change}, and the trials of both count as runs of the same points"));
+            }
         } else if !changes.is_empty()
+            && new_labels.is_empty()
             && self.experiment.shard.is_none()
             && self.check_extension(&earlier).is_ok()
         {
