@@ -22,6 +22,7 @@ pub mod profile;
 mod rates;
 pub mod sockets;
 pub mod tracepoints;
+pub mod vtd_trace;
 
 pub use error::CaptureError;
 pub use lines::{EVERY_LINE, LineWindow};

@@ -21,6 +21,8 @@ pub enum MSource {
     HardwareReadsUnvalidated,
     /// IOTLB misses plus the misses of the three page-table caches.
     MissSum,
+    /// The same sum, where the page-table caches are the simulator's, and the misses and invalidations a guest's.
+    Replayed,
 }
 
 /// Mean rates at one IOMMU. What was not counted is `None`.

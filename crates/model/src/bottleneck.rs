@@ -46,7 +46,7 @@ impl Candidate {
             Bottleneck::Cpu => self.busy_cpu(),
             Bottleneck::Generator => self.busy_generator(gbps),
             Bottleneck::Translation => self.slow_translation(gbps),
-            Bottleneck::Pcie | Bottleneck::Loss => None,
+            Bottleneck::Pcie | Bottleneck::Loss | Bottleneck::Disk | Bottleneck::Invalidation => None,
         }
     }
 

@@ -41,7 +41,8 @@ fn with_no_testbed_the_three_commands_simulate_and_say_so() {
             point["exposure_us"].parse().ok().map(|us: f64| us > 0.0),
             match point["iommu"].as_str() {
                 "off" => None,
-                mode => Some(mode == "lazy"),
+                // The page pool keeps pages open in strict mode too.
+                _ => Some(true),
             }
         );
     }
@@ -213,7 +214,14 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
     let folder = tempdir().unwrap();
     let report = expect(0, &mut iommu_lab(&folder, "validate --json")).json();
     let published = rows(in_repository("experiments/published/validation.csv"));
-    assert_eq!(report["points"].as_array().unwrap().len(), published.len());
+    let of_guests = rows(in_repository("experiments/emulated/guests.csv"));
+    assert_eq!(report["points"].as_array().unwrap().len(), published.len() + of_guests.len());
+    let checked = fs::read_to_string(in_repository("presets/checked.jsonl")).unwrap();
+    let checked: Vec<serde_json::Value> = checked.lines().map(|line| line.parse().unwrap()).collect();
+    assert!(
+        report["checked"] == serde_json::json!(checked),
+        "write it anew: iommu-lab validate --json | jq -c '.checked[]' > presets/checked.jsonl"
+    );
     for preset in published.iter().map(|row| &row["preset"]).collect::<HashSet<_>>() {
         let count =
             |role| published.iter().filter(|row| row["preset"] == *preset && row["role"] == role).count();
@@ -226,8 +234,10 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
         let figure = |name: &str| error[name].as_f64().unwrap();
         let [median, worst, constant] =
             ["median_error_pct", "worst_error_pct", "constant_error_pct"].map(figure);
-        if error["experiment"].is_null() {
-            let target = if error["metric"] == "throughput_gbps" { 10.0 } else { 15.0 };
+        if error["experiment"] == "qemu_check" && error["metric"] == "iotlb_misses_per_mib" {
+            assert!(median <= 10.0, "{error}");
+        } else if error["experiment"].is_null() {
+            let target = if error["metric"] == "throughput_gbps" { 3.0 } else { 5.0 };
             assert!(median <= target && median < 0.6 * constant, "{error}");
         }
         let is_alike =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::direction::DIRECTIONS;
 use crate::direction::OneWay::{self, Rx, Tx};
+use crate::limits::ROUNDING;
 use crate::scenario::Scenario;
 
 /// The steps of the binary search for a flow's rate.
@@ -47,14 +48,26 @@ impl Cores {
         Self(cores_by_mix)
     }
 
+    /// Returns how many cores have a flow.
+    pub fn busy(&self) -> u32 {
+        self.0.iter().filter(|(mix, _)| **mix != [0; 2]).map(|(_, cores)| cores).sum()
+    }
+
     /// A full core gives each of its flows the same time. Flows on other cores take up what that leaves.
     pub fn share(&self, demands: [Demand; 2]) -> CpuShare {
         let flows =
             |direction: OneWay| self.0.iter().map(|(mix, cores)| mix[direction] * cores).sum::<u32>().max(1);
         let even = DIRECTIONS.map(|direction| demands[direction].rate / f64::from(flows(direction)));
         let mut requested_rates = even;
+        let evenly = self.serve(even, demands);
+        if evenly.busiest < 1.0 - ROUNDING {
+            return evenly;
+        }
         // What one direction asks for changes what the other gets. Two rounds come near enough.
-        for direction in [Rx, Tx, Rx, Tx].into_iter().filter(|direction| !demands[*direction].is_paced) {
+        for direction in [Rx, Tx, Rx, Tx]
+            .into_iter()
+            .filter(|direction| !demands[*direction].is_paced && demands[*direction].rate > 0.0)
+        {
             let mut low = even[direction];
             let mut high = demands[direction].rate;
             for _ in 0..SEARCH_STEPS {

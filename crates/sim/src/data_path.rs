@@ -1,4 +1,4 @@
-//! All queues of the NIC, taking turns at one IOMMU.
+//! All queues of the device, taking turns at one IOMMU.
 
 use std::ops::AddAssign;
 
@@ -7,10 +7,15 @@ use iommu_lab_types::{Nanos, Seconds};
 use serde::Serialize;
 
 use crate::direction::OneWay::{Rx, Tx};
+use crate::disk::DiskQueue;
 use crate::kernel::{Dma, Work};
 use crate::nic::{Forwarder, TcpQueue, Transfer};
 use crate::scenario::{Scenario, Traffic};
 use crate::steady_state::SteadyState;
+
+/// An address is freed on another core than its own once in so many shuffles. Any figure of this order mixes the
+/// rings of a driver without a pool within the warm-up.
+const SHUFFLES_PER_TRADE: usize = 10;
 
 /// What was counted for the data of one direction, with its ACKs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -41,6 +46,7 @@ impl AddAssign for TrafficCounts {
 enum Queues {
     Tcp(Vec<TcpQueue>),
     Forward(Vec<Forwarder>),
+    Disk(Vec<DiskQueue>),
 }
 
 pub struct DataPath<'a> {
@@ -56,19 +62,25 @@ impl<'a> DataPath<'a> {
     pub fn new(scenario: &'a Scenario, seed: u64) -> Self {
         let cores = scenario.cores as usize;
         let queue_numbers = 0..scenario.queues as usize;
-        let mut dma = Dma::new(&scenario.machine, scenario.mode, scenario.mechanism, cores);
+        let mut machine = scenario.machine.clone();
+        machine.cycles.invalidate.0 = scenario.invalidation_cycles();
+        let mut dma = Dma::new(&machine, scenario.mode, scenario.mechanism, cores);
         let mut rng = Rng::with_seed(seed);
         let queues = match scenario.traffic {
             Traffic::Tcp(tcp) => {
-                let mut queues: Vec<_> = queue_numbers
+                let mut queues: Vec<_> = (0..scenario.filled_queues as usize)
                     .map(|queue| TcpQueue::new(scenario, tcp, scenario.core_of(queue), &mut dma, &mut rng))
                     .collect();
-                // The cores fill their rings at the same time, so their addresses interleave.
-                while queues.iter_mut().all(|queue| queue.rx.post_descriptor(&mut dma)) {}
+                // All CPUs fill their rings at the same time, so each ring's addresses are spread over the span of all.
+                while queues.iter_mut().all(|queue| queue.set_up_page(&mut dma)) {}
+                queues.truncate(scenario.queues as usize);
                 Queues::Tcp(queues)
             }
             Traffic::Forward { packet_bytes, page_size } => Queues::Forward(
                 queue_numbers.map(|_| Forwarder::new(scenario, packet_bytes, page_size, &mut dma)).collect(),
+            ),
+            Traffic::Disk(reads) => Queues::Disk(
+                queue_numbers.map(|queue| DiskQueue::new(reads, scenario.core_of(queue), &mut dma)).collect(),
             ),
         };
         // Setting up is no part of any traffic.
@@ -81,6 +93,7 @@ impl<'a> DataPath<'a> {
         let Self { scenario, dma, queues, rng, .. } = self;
         let mut counts = [TrafficCounts::default(); 2];
         let rates = state.limits.map(|limit| limit.map_or(0.0, |limit| limit.goodput.0));
+        let time_of = |bytes: u32| Nanos(8.0 * f64::from(bytes) / (rates[Rx] + rates[Tx]));
         while counts.iter().map(|counts| counts.work.lookups.accesses).sum::<u64>() < accesses {
             let bytes = match queues {
                 Queues::Tcp(queues) => {
@@ -95,15 +108,20 @@ impl<'a> DataPath<'a> {
                     };
                     add_transfer(&mut counts[direction], transfer, dma)
                 }
+                Queues::Disk(queues) => {
+                    let transfer = queues[rng.usize(..scenario.queues as usize)].read(dma);
+                    add_transfer(&mut counts[Rx], transfer, dma)
+                }
                 Queues::Forward(queues) => {
                     let queue = &mut queues[rng.usize(..scenario.queues as usize)];
-                    let sent = queue.send(dma);
-                    let sent = add_transfer(&mut counts[Tx], sent, dma);
                     let received = queue.receive(dma);
-                    sent + add_transfer(&mut counts[Rx], received, dma)
+                    let received = add_transfer(&mut counts[Rx], received, dma);
+                    dma.pass(time_of(received));
+                    let sent = queue.send(dma);
+                    add_transfer(&mut counts[Tx], sent, dma)
                 }
             };
-            dma.pass(Nanos(8.0 * f64::from(bytes) / (rates[Rx] + rates[Tx])));
+            dma.pass(time_of(bytes));
         }
         counts
     }
@@ -115,11 +133,18 @@ impl<'a> DataPath<'a> {
             return;
         }
         let busy = queues.len().min(scenario.all_flows() as usize);
-        let shuffles: u64 = queues.iter_mut().map(|queue| std::mem::take(&mut queue.rx.shuffles)).sum();
+        let mut rings: Vec<_> = queues[..busy].iter_mut().filter_map(TcpQueue::ageing_ring).collect();
+        let shuffles: u64 = rings.iter_mut().map(|ring| std::mem::take(&mut ring.shuffles)).sum();
         let elapsed_ns = dma.now().0 - std::mem::replace(aged_at, dma.now()).0;
-        let per_queue = shuffles as f64 / busy as f64 * span.0 * 1e9 / elapsed_ns;
-        for queue in &mut queues[..busy] {
-            queue.rx.age(dma, per_queue as usize, rng);
+        let per_queue = (shuffles as f64 / busy as f64 * span.0 * 1e9 / elapsed_ns) as usize;
+        for index in 0..rings.len() {
+            rings[index].age(dma, per_queue, rng);
+            for _ in 0..rings[index].shuffles_that_matter(per_queue / SHUFFLES_PER_TRADE) / 2 {
+                let other = rng.usize(..rings.len());
+                if let Ok([own, other]) = rings.get_disjoint_mut([index, other]) {
+                    own.trade_addresses(other, dma, rng);
+                }
+            }
         }
         dma.take_work();
     }

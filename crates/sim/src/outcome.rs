@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use crate::data_path::TrafficCounts;
 use crate::direction::DIRECTIONS;
-use crate::direction::OneWay;
 use crate::kernel::Exposure;
+use crate::limits::Limit;
 use crate::scenario::{Scenario, Traffic};
-use crate::steady_state::{Limit, SteadyState};
+use crate::steady_state::SteadyState;
 use crate::warnings;
 
 /// A part of the trial, and the window that was simulated to stand for it.
@@ -44,15 +44,12 @@ pub struct Outcome {
 }
 
 impl Slice {
-    fn goodput(&self, direction: OneWay) -> ByteRate {
-        self.state.limits[direction].map(|limit| limit.goodput.into()).unwrap_or_default()
-    }
-
     /// Scales something that was counted in the window to its rate at the goodput, in both directions together.
     pub fn per_second(&self, count: impl Fn(&TrafficCounts) -> f64) -> f64 {
         DIRECTIONS
             .map(|direction| {
-                self.goodput(direction).0 * self.counts[direction].per_byte(count(&self.counts[direction]))
+                self.state.goodput(direction).0
+                    * self.counts[direction].per_byte(count(&self.counts[direction]))
             })
             .iter()
             .sum()
@@ -73,11 +70,14 @@ impl Outcome {
         accesses: u64,
     ) -> Self {
         let mut figures = metrics(scenario, &slices);
-        let mut warnings = warnings::about(scenario, &slices);
+        let mut warnings = warnings::about(scenario);
         match exposure {
             Some(exposure) if exposure.has_peaked() && exposure.longest.0 <= length.as_nanos() as f64 => {
                 figures.insert(column::EXPOSURE_US.into(), rounded(exposure.longest.0 / 1e3));
-                figures.insert(column::EXPOSURE_KIB.into(), exposure.peak_bytes as f64 / 1024.0);
+                figures.insert(
+                    column::EXPOSURE_KIB.into(),
+                    (exposure.peak_bytes + exposure.recycled_bytes) as f64 / 1024.0,
+                );
             }
             Some(_) => warnings.push(warnings::EXPOSURE_UNKNOWN),
             None => {}
@@ -105,11 +105,12 @@ fn rounded(figure: f64) -> f64 {
 fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
     let mean = |figure: &dyn Fn(&Slice) -> f64| slices.iter().map(figure).sum::<f64>() / slices.len() as f64;
     let rate = |count: &dyn Fn(&TrafficCounts) -> f64| mean(&|slice| slice.per_second(count));
-    let [rx, tx] = DIRECTIONS.map(|direction| mean(&|slice| slice.goodput(direction).0));
+    let [rx, tx] = DIRECTIONS.map(|direction| mean(&|slice| slice.state.goodput(direction).0));
     // A forwarded packet passes the NIC twice, and counts once.
     let is_tcp = matches!(scenario.traffic, Traffic::Tcp(_));
-    let goodput = if is_tcp { rx + tx } else { tx };
-    let passes = if is_tcp { 1.0 } else { 2.0 };
+    let is_forwarding = matches!(scenario.traffic, Traffic::Forward { .. });
+    let has_nic = is_tcp || is_forwarding;
+    let (goodput, passes) = if is_forwarding { (tx, 2.0) } else { (rx + tx, 1.0) };
     let per_page =
         |count: &dyn Fn(&TrafficCounts) -> u64| rate(&|counts| count(counts) as f64) * PAGE_BYTES / goodput;
     let walk_misses = |level: usize| per_page(&|counts| counts.work.lookups.walk_cache_misses[level]);
@@ -117,8 +118,11 @@ fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
     let if_both_directions = |bytes_per_s| (is_tcp && rx > 0.0 && tx > 0.0).then(|| gbps(bytes_per_s));
 
     let misses = rate(&|counts| counts.work.lookups.iotlb_misses as f64);
+    let waiting = mean(&|slice| {
+        slice.per_second(|counts| counts.work.invalidations as f64) * slice.state.invalidation_wait
+    });
     let cycles_per_packet =
-        rate(&|counts| counts.work.cycles) * passes / rate(&|counts| counts.packets as f64);
+        (rate(&|counts| counts.work.cycles) + waiting) * passes / rate(&|counts| counts.packets as f64);
     let figures = [
         (column::THROUGHPUT_GBPS, Some(gbps(goodput))),
         (column::RX_GBPS, if_both_directions(rx)),
@@ -130,12 +134,17 @@ fn metrics(scenario: &Scenario, slices: &[Slice]) -> Metrics {
         (column::L2_MISSES_PER_PAGE, Some(walk_misses(1))),
         (column::L3_MISSES_PER_PAGE, Some(walk_misses(2))),
         (column::ACKS_PER_PAGE, is_tcp.then(|| per_page(&|counts| counts.acks))),
-        (column::CYCLES_PER_PACKET, Some(cycles_per_packet)),
+        (
+            column::INVALIDATIONS_PER_MIB,
+            Some(rate(&|counts| counts.work.invalidations as f64) * MIB / goodput),
+        ),
+        (column::REQUESTS_PER_S, scenario.traffic.request_bytes().map(|bytes| goodput / f64::from(bytes))),
+        (column::CYCLES_PER_PACKET, has_nic.then_some(cycles_per_packet)),
         (column::CPU_PCT, Some(100.0 * mean(&|slice| slice.state.cpu_used) / f64::from(scenario.cores))),
         (column::CPU_MAX_CORE_PCT, Some(100.0 * mean(&|slice| slice.state.busiest_core))),
         (column::CPU_BUSY_CORES, Some(mean(&|slice| slice.state.cpu_used))),
-        (column::DROP_PCT, Some(100.0 * mean(&|slice| slice.state.loss.nic))),
-        (column::LINK_GBPS, Some(scenario.machine.nic.link_gbps.0)),
+        (column::DROP_PCT, has_nic.then(|| 100.0 * mean(&|slice| slice.state.loss.nic))),
+        (column::LINK_GBPS, has_nic.then_some(scenario.machine.nic.link_gbps.0)),
     ];
     figures.into_iter().filter_map(|(name, figure)| Some((name.to_owned(), rounded(figure?)))).collect()
 }

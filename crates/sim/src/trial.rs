@@ -38,11 +38,25 @@ struct Trial<'a> {
     cores: Cores,
     path: DataPath<'a>,
     state: SteadyState,
+    epoch_accesses: u64,
     accesses: u64,
 }
 
 /// Simulates one trial. The same arguments give the same outcome.
 pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, TranslationFault> {
+    simulate_with(scenario, schedule, EPOCH_ACCESSES)
+}
+
+/// The same with a fifth of the accesses, for a search that needs many trials and bears more noise.
+pub fn simulate_briefly(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, TranslationFault> {
+    simulate_with(scenario, schedule, EPOCH_ACCESSES / 5)
+}
+
+fn simulate_with(
+    scenario: &Scenario,
+    schedule: Schedule,
+    epoch_accesses: u64,
+) -> Result<Outcome, TranslationFault> {
     let keeps_shuffling = matches!(scenario.traffic, Traffic::Tcp(tcp) if tcp.pool_hugepages > 0);
     let wanted_slices = schedule.duration.div_duration_f64(SLICE).ceil() as u32;
     let slice_count =
@@ -52,8 +66,14 @@ pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, Tran
 
     let cores = Cores::of(scenario);
     let state = SteadyState::of(scenario, &cores, &Default::default());
-    let mut trial =
-        Trial { scenario, cores, path: DataPath::new(scenario, schedule.seed), state, accesses: 0 };
+    let mut trial = Trial {
+        scenario,
+        cores,
+        path: DataPath::new(scenario, schedule.seed),
+        state,
+        epoch_accesses,
+        accesses: 0,
+    };
     trial.settle(SETTLING_EPOCHS / 2);
     trial.path.age(Seconds(warmup + slice_s / 2.0));
     trial.path.dma.start_exposure();
@@ -81,7 +101,7 @@ pub fn simulate(scenario: &Scenario, schedule: Schedule) -> Result<Outcome, Tran
 
 impl Trial<'_> {
     fn epoch(&mut self) -> [TrafficCounts; 2] {
-        let counts = self.path.run(EPOCH_ACCESSES, &self.state);
+        let counts = self.path.run(self.epoch_accesses, &self.state);
         self.accesses += counts.iter().map(|counts| counts.work.lookups.accesses).sum::<u64>();
         counts
     }

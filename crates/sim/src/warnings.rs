@@ -1,8 +1,6 @@
 //! The warnings of a trial at settings where the simulator is known to be off, or leaves something out.
 
-use iommu_lab_types::Direction;
-
-use crate::outcome::Slice;
+use crate::machine::Driver;
 use crate::scenario::{Scenario, Traffic};
 use crate::units::PageSize;
 
@@ -12,18 +10,15 @@ pub const EXPOSURE_UNKNOWN: &str =
 const MIN_CHECKED_RING: u32 = 256;
 const SMALL_FRAME_BYTES: u32 = 512;
 
-pub fn about(scenario: &Scenario, slices: &[Slice]) -> Vec<&'static str> {
+pub fn about(scenario: &Scenario) -> Vec<&'static str> {
     let mut warnings = Vec::new();
     if scenario.mode.translates() {
         warnings.extend(about_translated(scenario.traffic));
     }
-    // The IOMMU does one invalidation at a time, so no more than one core's time can go into waiting for them.
-    if slices.iter().any(|slice| cores_spent_invalidating(scenario, slice) > 1.0) {
-        warnings.push(
-            "the cores would queue for the IOMMU's invalidations, which is not simulated, so throughput may be too high",
-        );
+    if scenario.machine.nic.driver == Driver::E1000e {
+        warnings.push("with e1000e only the misses are modelled on the guests, and not their speed");
     }
-    if scenario.rx_ring < MIN_CHECKED_RING {
+    if !matches!(scenario.traffic, Traffic::Disk(_)) && scenario.rx_ring < MIN_CHECKED_RING {
         warnings.push("a receive ring this small may run dry, which is not simulated");
     }
     warnings
@@ -31,9 +26,6 @@ pub fn about(scenario: &Scenario, slices: &[Slice]) -> Vec<&'static str> {
 
 fn about_translated(traffic: Traffic) -> Option<&'static str> {
     match traffic {
-        Traffic::Tcp(tcp) if tcp.direction == Direction::Both => {
-            Some("simulated Rx does not wait for Tx's page walks, so rx_gbps may be far too high")
-        }
         Traffic::Tcp(tcp) if tcp.pool_hugepages > 0 => {
             Some("a simulated pool of hugepages shuffles sooner and more slowly than the published ones")
         }
@@ -42,10 +34,4 @@ fn about_translated(traffic: Traffic) -> Option<&'static str> {
         ),
         _ => None,
     }
-}
-
-fn cores_spent_invalidating(scenario: &Scenario, slice: &Slice) -> f64 {
-    let machine = &scenario.machine;
-    let invalidations_per_s = slice.per_second(|counts| counts.work.invalidations as f64);
-    invalidations_per_s * machine.cycles.invalidate.0 / (machine.cpu.ghz.0 * 1e9)
 }

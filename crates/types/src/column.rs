@@ -11,6 +11,9 @@ pub const GENERATOR_MTU: &str = "generator.mtu";
 /// With a label's key after it, this names the column of a run's `--label`.
 pub const LABEL_PREFIX: &str = "label.";
 
+/// With `SECTION.KEY` after it, this names the factor for a value of a simulated machine's file.
+pub const MACHINE_PREFIX: &str = "machine.";
+
 /// A simulated machine's name follows this, in `--testbed` and in the column `testbed`.
 pub const SIMULATOR_PREFIX: &str = "sim:";
 

@@ -51,8 +51,9 @@ names! {
 }
 
 names! {
-    /// What holds throughput back. `Pcie` is the DMA itself, whatever translation adds.
-    Bottleneck { Offered, Link, Cpu, Generator, Translation, Pcie, Loss }
+    /// What holds throughput back. `Pcie` is the DMA itself, whatever translation adds. Only the simulator can tell
+    /// that, a disk's own limit, and cores that wait for each other's invalidations.
+    Bottleneck { Offered, Link, Cpu, Generator, Translation, Pcie, Loss, Disk, Invalidation }
 }
 
 names! {

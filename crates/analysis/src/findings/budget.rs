@@ -29,6 +29,8 @@ pub enum Standing {
 pub struct Budget {
     pub budget_pct: f64,
     pub rows: Vec<Row>,
+    #[serde(skip)]
+    is_simulated: bool,
 }
 
 /// One mode under one load.
@@ -97,7 +99,7 @@ impl Budget {
                 rows.push(Row::of(summary, contrast, name_of(point, &names), point, judgements));
             }
         }
-        Ok(Self { budget_pct, rows })
+        Ok(Self { budget_pct, rows, is_simulated: summary.is_all(Source::Simulated) })
     }
 
     /// Says what the table's words mean, or why it is empty.
@@ -105,8 +107,13 @@ impl Budget {
         if self.rows.is_empty() {
             return "No point has a baseline, so no budget can be judged. Run it with `--set iommu=passthrough,lazy,strict`, or name one with `--baseline`.".into();
         }
+        let simulated = if self.is_simulated {
+            " These points are simulated, and their intervals show only how seeds differ: trust no verdict that lies within the simulator's error, which the findings give."
+        } else {
+            ""
+        };
         format!(
-            "The budget is {}% against {}. A cost is within it if its whole 95% interval lies below that, and over it if the whole interval lies above. Unlike the findings, each is judged alone, with no correction for multiple comparisons. The verdict is the worst of throughput, CPU at equal work and tail latency, among those that were measured. Misses cost only through those, and do not enter it.",
+            "The budget is {}% against {}. A cost is within it if its whole 95% interval lies below that, and over it if the whole interval lies above. Unlike the findings, each is judged alone, with no correction for multiple comparisons. The verdict is the worst of throughput, CPU at equal work and tail latency, among those that were measured. Misses cost only through those, and do not enter it.{simulated}",
             self.budget_pct,
             self.rows.iter().map(|row| &row.baseline).filter(|name| !name.is_empty()).unique().join(" or ")
         )

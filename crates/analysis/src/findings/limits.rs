@@ -17,6 +17,8 @@ pub(super) fn name_of(limit: &Limit) -> String {
         Limit::One(Bottleneck::Link) => "the link".into(),
         Limit::One(Bottleneck::Cpu) => "the CPU".into(),
         Limit::One(Bottleneck::Generator) => "the generator".into(),
+        Limit::One(Bottleneck::Disk) => "the disk itself".into(),
+        Limit::One(Bottleneck::Invalidation) => "the queue for invalidations, which the cores wait at".into(),
         Limit::One(Bottleneck::Pcie) => "the DMA itself".into(),
         Limit::One(Bottleneck::Loss) => "packet loss".into(),
         Limit::One(Bottleneck::Translation) | Limit::Unknown | Limit::Several(_) => limit.to_string(),

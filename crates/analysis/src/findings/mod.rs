@@ -13,6 +13,7 @@ mod limits;
 mod over_time;
 mod protection;
 mod remedies;
+mod simulation;
 mod walls;
 
 use indexmap::IndexMap;
@@ -115,7 +116,7 @@ pub fn answer(summary: &Summary, published: Option<&Summary>) -> Result<Answer> 
     let advice = if is_emulated { advice::for_an_emulator() } else { advice::of(summary, published)? };
     let remedies = chain!(&costs.chosen, [&costs.modes]).flat_map(remedies::findings).collect_vec();
     let walls = walls::findings(summary);
-    let headline = headline::of(&costs, is_emulated);
+    let mut headline = headline::of(&costs, is_emulated);
 
     let mut by_metric = costs.of_each_metric(&headline.text).into_iter();
     let leading = chain!(
@@ -156,6 +157,10 @@ pub fn answer(summary: &Summary, published: Option<&Summary>) -> Result<Answer> 
         if !findings.is_empty() {
             further.push(Topic { heading, findings });
         }
+    }
+    simulation::qualify_headline(&mut headline, sweep);
+    for finding in chain!(&mut leading, further.iter_mut().flat_map(|topic| &mut topic.findings)) {
+        simulation::qualify_finding(finding, sweep);
     }
     Ok(Answer { headline, leading, further })
 }

@@ -11,7 +11,7 @@ use crate::{Point, RunContext};
 pub(super) fn of(point: &Point, context: &RunContext) -> Option<String> {
     let claim = claim(point, context)?;
     Some(match point.median(column::EXPOSURE_KIB).filter(|kib| *kib > 0.0 && point.translates()) {
-        Some(kib) => format!("{claim}; up to {} KiB were exposed after the driver freed them.", figure(kib)),
+        Some(kib) => format!("{claim}; up to {} KiB were exposed.", figure(kib)),
         None => format!("{claim}."),
     })
 }
@@ -26,8 +26,9 @@ pub(super) fn claim(point: &Point, context: &RunContext) -> Option<&'static str>
             None => "There is no protection: the device can reach all memory",
         });
     }
-    let maps_hugepages = point.text(column::KERNEL) == Some(HUGEPAGE_KERNEL)
-        || point.number(column::POOL_HUGEPAGES).is_some_and(|pages| pages > 0.0);
+    let maps_hugepages =
+        point.text(column::KERNEL).is_some_and(|name| name.split('-').any(|word| word == HUGEPAGE_KERNEL))
+            || point.number(column::POOL_HUGEPAGES).is_some_and(|pages| pages > 0.0);
     let is_lazy = mode == IommuMode::Lazy;
     Some(if point.is_forwarding() || point.uses_vfio() {
         "The whole buffer pool is mapped once, and the NIC can always reach it"

@@ -16,7 +16,10 @@ use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
 /// These are not settings, but a point keeps them beside its settings if its runs agree on them.
-const KEPT_DETAILS: [&str; 9] = [
+const KEPT_DETAILS: [&str; 12] = [
+    column::SIM_ERROR_THROUGHPUT,
+    column::SIM_ERROR_MISSES,
+    column::EXTRAPOLATION,
     column::SWITCH,
     column::RX_MAPPING,
     column::INVALIDATION_HINT,

@@ -97,7 +97,15 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
         columns.push(Column::of_metric(metric, low, |spread| Some(spread.interval?[0])));
         columns.push(Column::of_metric(metric, high, |spread| Some(spread.interval?[1])));
     }
-    for name in [column::RX_MAPPING, column::INVALIDATION_HINT, column::PAGE_TABLE_STAGE, column::SWITCH] {
+    for name in [
+        column::RX_MAPPING,
+        column::INVALIDATION_HINT,
+        column::PAGE_TABLE_STAGE,
+        column::SWITCH,
+        column::SIM_ERROR_THROUGHPUT,
+        column::SIM_ERROR_MISSES,
+        column::EXTRAPOLATION,
+    ] {
         if sweep.points.iter().any(|point| point.has_setting(name)) {
             columns.push(Column::of_setting(name));
         }

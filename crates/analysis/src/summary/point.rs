@@ -177,6 +177,11 @@ impl Point {
         self.flag(flag) == Some(true)
     }
 
+    /// Whether the generator or the traffic tool set its throughput, and not the DUT.
+    pub fn is_held_back_by_the_test(&self) -> bool {
+        self.is_flagged(column::TOOL_LIMITED) || self.diagnosis.limit == Some(Bottleneck::Generator)
+    }
+
     pub(crate) fn limit(&self) -> Limit {
         match (&self.stated_limit, self.diagnosis.limit) {
             (Limit::Several(_), _) => self.stated_limit.clone(),
@@ -206,12 +211,12 @@ impl Point {
     }
 
     /// Reads a setting that is one of a closed set of names.
-    pub(crate) fn named<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+    pub fn named<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.text(name)?.parse().ok()
     }
 
     /// Returns a number that may be a metric or a setting. A run measures the link's speed, and a CSV may state it.
-    pub(crate) fn number(&self, name: &str) -> Option<f64> {
+    pub fn number(&self, name: &str) -> Option<f64> {
         self.median(name).or_else(|| self.settings.column(name).number(self.row))
     }
 

@@ -1,7 +1,7 @@
 //! A summary as tables for people, with its figures rounded for reading.
 
 use iommu_lab_types::catalogue::{self, Unit};
-use iommu_lab_types::{Status, column, significant};
+use iommu_lab_types::{Source, Status, column, significant};
 use itertools::{Itertools, chain};
 
 use super::{Ceiling, Point, Summary, Sweep, Wall};
@@ -101,7 +101,12 @@ fn filled(sweep: &Sweep, columns: &[Column<'_>]) -> DisplayTable {
         (cell, _) => cell.unwrap_or_default(),
     };
     let row = |point| columns.iter().map(|column| cell(column, point)).collect();
-    DisplayTable::new(columns.iter().map(Column::heading), sweep.points.iter().map(row).collect())
+    let is_simulated = sweep.ok_points().all(|(_, point)| point.source == Some(Source::Simulated));
+    let headings = columns.iter().map(|column| match column {
+        Column::Margin(_) if is_simulated => "± seeds",
+        _ => column.heading(),
+    });
+    DisplayTable::new(headings, sweep.points.iter().map(row).collect())
 }
 
 /// Returns each point's bottleneck, and the figures that show it.

@@ -85,6 +85,8 @@ pub enum Command {
     Restore(RestoreArgs),
     /// List the simulator's machines, or print one to copy
     Presets(PresetsArgs),
+    /// Fit a simulated machine to your own measurements, to predict other settings and kernels on it
+    Calibrate(CalibrateArgs),
     /// Print the simulator's results beside the published ones, with its error
     Validate(ValidateArgs),
     /// Keep the `vm` testbed's guests running across commands
@@ -494,6 +496,24 @@ pub struct RestoreArgs {
 pub struct PresetsArgs {
     /// Print this one's file
     pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct CalibrateArgs {
+    /// A run's folder or a CSV
+    #[arg(value_name = "RUN|CSV")]
+    pub input: PathBuf,
+    /// The machine file to write; it must not exist yet
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// The preset that gives what the data cannot pin down [default: the one that fits best]
+    #[arg(long, value_name = "PRESET")]
+    pub base: Option<String>,
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
 }
 
 #[derive(Args)]

@@ -1,5 +1,5 @@
-//! The misses of the IOMMU that QEMU emulates, from QEMU's trace. Only their counts are kept, because the
-//! trace grows by megabytes a second.
+//! The misses of the IOMMU that QEMU emulates, from QEMU's trace. Those of VT-d are also replayed through the
+//! simulator's page-table caches. Only counts are kept, because the trace grows by megabytes a second.
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use iommu_lab_counters::IommuRates;
+use iommu_lab_counters::vtd_trace::VtdEvent;
+use iommu_lab_counters::{IommuRates, MSource};
+use iommu_lab_sim::Replay;
 use iommu_lab_types::{EventRate, MIB, PciAddress, column};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
@@ -17,7 +19,7 @@ use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, Sampler,
 use crate::base::raw_files::RawFiles;
 use crate::host::IommuVendor;
 
-/// It has a line `edge: SECONDS MISSES INVALIDATIONS` for each snapshot, counted from the window's opening.
+/// It has a line `edge: SECONDS MISSES INVALIDATIONS L1 L2 L3` for each snapshot, counted from the window's opening.
 const FILE: &str = "qemu-trace.txt";
 
 /// How the names begin of VT-d's events that invalidate the IOTLB: by page, by domain, or all of it.
@@ -29,6 +31,45 @@ pub(super) struct QemuTrace;
 struct Counts {
     misses: u64,
     invalidations: u64,
+    /// The invalidations whose descriptor was traced. Guests that an earlier release started trace none.
+    descriptors: u64,
+    level_misses: [u64; 3],
+}
+
+/// Follows the trace for one device.
+struct Tracer {
+    marker: String,
+    requester: u16,
+    /// The domain of the device's last miss. Invalidations name only that.
+    domain: Option<u16>,
+    replay: Option<Replay>,
+}
+
+impl Tracer {
+    fn note(&mut self, line: &str, counts: &mut Counts) {
+        let Some((event, replay)) = VtdEvent::parse(line).zip(self.replay.as_mut()) else {
+            counts.misses += u64::from(is_miss(line, &self.marker));
+            // These name no device, and of the translated ones only the one under test is busy.
+            counts.invalidations += u64::from(line.contains(INVALIDATION_EVENTS));
+            return;
+        };
+        counts.descriptors += u64::from(!matches!(event, VtdEvent::Walk { .. }));
+        match event {
+            VtdEvent::Walk { requester, domain, page, is_superpage } if requester == self.requester => {
+                self.domain = Some(domain);
+                replay.walk(page, is_superpage);
+                counts.misses += 1;
+                counts.level_misses = replay.misses();
+            }
+            VtdEvent::InvalidatePages { domain, first, count, has_hint: false }
+                if self.domain == Some(domain) =>
+            {
+                replay.invalidate(first, count);
+            }
+            VtdEvent::Flush { domain } if domain.is_none() || domain == self.domain => replay.flush(),
+            _ => {}
+        }
+    }
 }
 
 struct TraceSampler {
@@ -54,7 +95,13 @@ impl Collector for QemuTrace {
     }
 
     fn columns(&self) -> Vec<&'static str> {
-        vec![column::MISSES_PER_MIB, column::MISSES_PER_S, column::INVALIDATIONS_PER_MIB]
+        let counts = [
+            column::MISSES_PER_MIB,
+            column::MISSES_PER_S,
+            column::INVALIDATIONS_PER_MIB,
+            column::MEM_READS_PER_PAGE,
+        ];
+        [&counts[..], &column::LEVEL_MISSES_PER_PAGE].concat()
     }
 
     async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
@@ -65,8 +112,11 @@ impl Collector for QemuTrace {
         let rate_of = |field: usize| rate(capture.files.text(FILE), field, capture.part.snapshots);
         let misses = rate_of(1).ok_or("the trace has no window")?;
         let invalidations = rate_of(2).and_then(|rate| rate.per_bytes(MIB, capture.part.traffic.goodput));
+        let level_misses = [3, 4, 5].map(rate_of);
+        let reads: Option<f64> = level_misses.iter().map(|rate| Some(rate.as_ref()?.0)).sum();
+        let walk_reads = reads.map(|reads| (EventRate(misses.0 + reads), MSource::Replayed));
         Ok(Reading {
-            iommu: IommuRates { misses: Some(misses), ..IommuRates::default() },
+            iommu: IommuRates { misses: Some(misses), walk_reads, level_misses, ..IommuRates::default() },
             figures: invalidations
                 .map(|figure| (column::INVALIDATIONS_PER_MIB.into(), figure))
                 .into_iter()
@@ -126,13 +176,12 @@ impl TraceSampler {
         let shared = Arc::clone(&counts);
         let vendor = context.dut.machine.iommu_vendor.ok_or("the guest's IOMMU is of an unknown make")?;
         let marker = miss_marker(vendor, address);
+        let mut tracer =
+            Tracer { marker, requester: address.requester_id(), domain: None, replay: Replay::new() };
         let reader = tokio::spawn(async move {
             let mut lines = BufReader::with_capacity(1 << 16, pipe).lines();
             while let Some(line) = lines.next_line().await? {
-                let mut counts = shared.lock().unwrap_or_else(PoisonError::into_inner);
-                counts.misses += u64::from(is_miss(&line, &marker));
-                // These name no device, and of the translated ones only the one under test is busy.
-                counts.invalidations += u64::from(line.contains(INVALIDATION_EVENTS));
+                tracer.note(&line, &mut shared.lock().unwrap_or_else(PoisonError::into_inner));
             }
             Ok(())
         });
@@ -155,6 +204,11 @@ impl Sampler for TraceSampler {
             text += &format!("edge: {} {}", seconds(*time), counts.misses - first.1.misses);
             if self.vendor == IommuVendor::Intel {
                 text += &format!(" {}", counts.invalidations - first.1.invalidations);
+            }
+            if self.vendor == IommuVendor::Intel && (last.1.descriptors > 0 || last.1.invalidations == 0) {
+                for (now, at_first) in counts.level_misses.into_iter().zip(first.1.level_misses) {
+                    text += &format!(" {}", now - at_first);
+                }
             }
             text.push('\n');
         }
@@ -191,6 +245,25 @@ mod tests {
             let marker = miss_marker(vendor, "0000:00:03.0".parse().unwrap());
             assert_eq!(is_miss(&line, &marker), expected, "{line}");
         }
+    }
+
+    #[test]
+    fn only_an_invalidation_of_the_devices_domain_without_the_hint_costs_its_next_walk() {
+        let reads_after = |high: &str, low: &str| {
+            let mut tracer =
+                Tracer { marker: "none".into(), requester: 0x18, domain: None, replay: Replay::new() };
+            let mut counts = Counts::default();
+            let walk =
+                "vtd_iotlb_page_update IOTLB page update sid 0x18 iova 0xffe00000 slpte 0x3 domain 0x4";
+            for line in
+                [walk, &format!("vtd_inv_desc invalidate desc type iotlb high {high} low {low}"), walk]
+            {
+                tracer.note(line, &mut counts);
+            }
+            counts.misses + counts.level_misses.iter().sum::<u64>()
+        };
+        assert_eq!([reads_after("0xffe00000", "0x400f2"), reads_after("0x0", "0x400e2")], [8, 8]);
+        assert_eq!([reads_after("0xffe00040", "0x400f2"), reads_after("0xffe00000", "0x500f2")], [5, 5]);
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod calibrate;
 mod catalogue;
 mod compare;
 mod counters;
@@ -53,6 +54,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Counters(args) => counters::run(&args),
         Command::Restore(args) => restore::run(&args).await,
         Command::Presets(args) => presets::run(&args),
+        Command::Calibrate(args) => calibrate::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Vm(command) => vm::run(command).await,
         Command::Schema { file } => ui::result(format_args!("{:#}", file.schema())),

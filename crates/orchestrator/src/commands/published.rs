@@ -13,6 +13,8 @@ use crate::config::{Overrides, bundled_experiment};
 use crate::factor;
 
 const VALIDATION: &str = include_str!("../../../../experiments/published/validation.csv");
+/// These are iommu-lab's own figures from the guests. Only `validate` uses them.
+const GUESTS: &str = include_str!("../../../../experiments/emulated/guests.csv");
 const CURVES: &str = include_str!("../../../../experiments/published/curves.csv");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display, strum::EnumString)]
@@ -33,6 +35,7 @@ pub struct Published {
     /// Its time, if it is a sample of a time series.
     pub time_s: Option<Seconds>,
     pub role: Role,
+    pub source: Source,
     pub reference: String,
     #[serde(rename = "published")]
     pub metrics: Metrics,
@@ -40,7 +43,7 @@ pub struct Published {
 
 /// Returns the points that the simulator is judged on.
 pub fn points() -> Result<Vec<Published>> {
-    read(VALIDATION)
+    Ok([read(VALIDATION)?, read(GUESTS)?].into_iter().flatten().collect())
 }
 
 /// Returns an experiment's points, with the settings that it holds constant. They are those of `machine` if it
@@ -110,6 +113,7 @@ fn point(row: &IndexMap<String, String>) -> Result<Published> {
         settings: row.iter().filter_map(setting).collect(),
         time_s: number("time_s").map(Seconds),
         role: row.get("role").map_or(Ok(Role::HeldOut), |role| role.parse())?,
+        source: text("source")?.parse()?,
         reference: text("reference")?,
         metrics: metrics.filter_map(|name| Some((name.clone(), number(name)?))).collect(),
     })

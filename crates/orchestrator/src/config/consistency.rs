@@ -1,5 +1,6 @@
 //! Checks of an experiment that no single value can decide.
 
+use iommu_lab_sim::{DEFAULT_PRESET, Machine, preset_text};
 use iommu_lab_types::{Role, Value, WorkloadName, column};
 
 use super::Experiment;
@@ -22,6 +23,7 @@ pub(super) fn check(experiment: &Experiment) -> Result<(), Inconsistency> {
     check_commands(experiment)?;
     check_device(experiment)?;
     check_runs(experiment)?;
+    check_machine(experiment)?;
     check_cmdline(experiment, Role::Dut)?;
     check_cmdline(experiment, Role::Generator)
 }
@@ -60,6 +62,21 @@ fn check_device(experiment: &Experiment) -> Result<(), Inconsistency> {
         ),
         _ => Ok(()),
     }
+}
+
+/// A machine's keys, and the values that each takes, are the same for every machine.
+fn check_machine(experiment: &Experiment) -> Result<(), Inconsistency> {
+    for (key, values) in &experiment.factors {
+        let Some(name) = key.strip_prefix(column::MACHINE_PREFIX) else { continue };
+        let Some(Ok(machine)) = preset_text(DEFAULT_PRESET).map(Machine::parse) else { continue };
+        for value in values {
+            if let Err(error) = machine.with(name, value) {
+                let (problem, cure) = error.split_once("; ").unwrap_or(("it cannot have that value", &error));
+                return refuse(key, format!("{key}={value}: {problem}"), cure);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_runs(experiment: &Experiment) -> Result<(), Inconsistency> {

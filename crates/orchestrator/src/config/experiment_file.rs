@@ -44,6 +44,8 @@ pub const BUNDLED: &[(&str, &str)] = bundled!(
     "fands_storage",
     "mtu_sweep",
     "nic_cost",
+    "nvme_blocks",
+    "qemu_check",
     "riommu_cycles",
     "riommu_latency",
     "riommu_memcached",

@@ -11,6 +11,7 @@ use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::processes::Tasks;
 use iommu_lab_counters::profile::Profile;
 use iommu_lab_counters::sockets::{Sockets, snmp_counters};
+use iommu_lab_counters::vtd_trace::VtdEvent;
 use iommu_lab_counters::{EVERY_LINE, apps, ethtool, iperf, kernel_traits, monitor, tracepoints};
 use iommu_lab_types::{Role, Seconds, Settings, Source, TrialRecord, column};
 
@@ -40,7 +41,7 @@ pub fn read(text: &str) -> Option<()> {
     _ = (Profile::of(text), Traces::read(earlier, later), Periods::parse(text).within(&EVERY_LINE, 1));
     _ = (tracepoints::events(text), tracepoints::Reuse::of(text, tracepoints::PAGE_SHIFT).percentile(99.0));
     _ = NicCounts::across(text, "ens1").map(|nic| kernel_traits::rx_mapping(text.len() as u64, nic));
-    _ = kernel_traits::has_invalidation_hint(text);
+    _ = (kernel_traits::has_invalidation_hint(text), text.lines().filter_map(VtdEvent::parse).count());
     _ = (latency::sockperf(text), latency::netperf(text), latency::reflected_ping(text));
     _ = (requests::memcaslap(text), requests::redis_benchmark([earlier, later], "SET"), requests::wrk(text));
     _ = (requests::fio(text, "read"), custom::metrics(text), apps::last_lines(text), iperf::failure(text));

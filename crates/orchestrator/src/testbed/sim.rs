@@ -18,6 +18,11 @@ use crate::plan::{Group, Plan, Trial};
 
 /// The simulator's name among a run's hosts.
 pub const HOST: &str = "simulator";
+/// The names of two of its facts.
+pub const MACHINE: &str = "machine";
+pub const REVISION: &str = "model revision";
+
+const NOT_CHECKED: &str = "not checked";
 
 type Pending = oneshot::Receiver<Result<Outcome, TranslationFault>>;
 
@@ -36,9 +41,16 @@ pub fn schedule(trial: &Trial, experiment: &Experiment) -> Schedule {
 
 /// Returns what a run records of a simulated machine, in the place of its hosts' facts.
 pub fn facts(machine: &SimulatedMachine) -> IndexMap<String, Facts> {
-    let heading = [("machine", machine.name.clone()), ("model revision", MODEL_REVISION.to_string())];
+    let heading = [(MACHINE, machine.name.clone()), (REVISION, MODEL_REVISION.to_string())];
     let heading = heading.map(|(name, fact)| (name.to_owned(), fact));
     [(HOST.to_owned(), heading.into_iter().chain(machine.machine.facts()).collect())].into()
+}
+
+/// Whether two runs simulated the same machine with different revisions of the model. A preset's values change with
+/// its model, so nothing else of their facts can be compared.
+pub fn is_other_revision(a: &IndexMap<String, Facts>, b: &IndexMap<String, Facts>) -> bool {
+    let Some((a, b)) = a.get(HOST).zip(b.get(HOST)) else { return false };
+    a.get(MACHINE) == b.get(MACHINE) && a.get(REVISION) != b.get(REVISION)
 }
 
 fn start_simulation(scenario: Scenario, schedule: Schedule) -> Pending {
@@ -123,6 +135,7 @@ impl Testbed for Simulator {
         let scenario = self.scenario(settings)?;
         output.observed = scenario.settings().clone();
         self.work_ahead(experiment)?;
+        let standing = scenario.standing();
         let pending = self
             .running
             .remove(&trial.id)
@@ -134,6 +147,18 @@ impl Testbed for Simulator {
         output.keep_series(Source::Simulated, &outcome.series)?;
         output.details.insert(column::BOTTLENECK.into(), outcome.bottleneck.to_string());
         output.details.insert(column::M_SOURCE.into(), MSource::MissSum.to_string());
+        let errors = [
+            (column::SIM_ERROR_THROUGHPUT, standing.throughput_error),
+            (column::SIM_ERROR_MISSES, standing.misses_error),
+        ];
+        output.details.extend(
+            errors.map(|(name, error)| {
+                (name.into(), error.map_or(NOT_CHECKED.into(), |error| error.to_string()))
+            }),
+        );
+        if !standing.extrapolated.is_empty() {
+            output.details.insert(column::EXTRAPOLATION.into(), standing.extrapolated.join("; "));
+        }
         output.warnings.extend(outcome.warnings.iter().map(ToString::to_string));
         output.metrics = outcome.metrics;
         Ok(())

@@ -206,7 +206,10 @@ fn the_wall_is_where_the_misses_step_up_and_a_full_link_is_none() {
         headline(&json)
             .contains(&format!("step up from {before} to {after} per MiB between 130.9 and 140.9 Gbps"))
     );
-    assert!(headline(&json).ends_with("With IOMMU off, there is no wall: the link is full at 188.3 Gbps."));
+    assert!(
+        headline(&json)
+            .contains("With IOMMU off, there is no wall: the link is full at 188.3 Gbps; the simulator")
+    );
     assert!(
         findings.contains("The smallest drop is 0%, at 10.1 Gbps.") && findings.contains("below IOMMU off")
     );
@@ -231,7 +234,9 @@ fn kernels_are_set_against_stock_and_get_the_colours() {
     let [fands, stock] = ["fands", "stock"]
         .map(|kernel| figure_at(&desk, &format!("iommu=strict kernel={kernel} flows=40"), "throughput_gbps"));
     assert!(
-        headline(&json).contains(&format!("with kernel=fands ({fands} against {stock} Gbps at flows=40)"))
+        headline(&json).contains(&format!("with kernel=fands ({fands} against {stock} Gbps at flows=40")),
+        "{}",
+        headline(&json)
     );
     assert!(headline(&json).contains("Against IOMMU off"));
     assert!(desk.rows("run/summary.csv").iter().all(|row| row["baseline"] == "off"));

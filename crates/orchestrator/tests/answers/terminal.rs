@@ -29,7 +29,7 @@ fn a_papers_experiment_takes_its_machine_and_a_run_without_a_result_is_never_the
     let machine = |name: &str| {
         listed.as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap()["simulator"].clone()
     };
-    assert!(machine("fands_flows") == "sim:cascadelake-100g" && machine("fands_redis").is_null());
+    assert!(machine("fands_flows") == "sim:cascadelake-100g" && machine("fands_latency").is_null());
 
     let line = "run fands_flows --set runs=1 --set flows=5 --set kernel=stock";
     let empty = format!("{line} --testbed sim --fresh --out results/z");

@@ -34,6 +34,12 @@ fn the_mtu_sweep_reboots_into_each_mode_and_leaves_the_guests_as_they_were() {
         "{misses:?}"
     );
 
+    for row in &trials[2..] {
+        let misses_per_page = number(row, "iotlb_misses_per_mib") / 256.0;
+        assert_eq!(row["m_source"], "replayed");
+        assert!((misses_per_page..=4.0 * misses_per_page).contains(&number(row, "mem_reads_per_page")));
+    }
+
     expect(1, &mut guests.command("fit-model")).says("using the newest run").says("measures the emulator");
     expect(0, &mut guests.command("report"));
     let report = guests.read("results/run/report.html");

@@ -7,7 +7,7 @@ pub(crate) mod trend;
 use iommu_lab_analysis::findings::budget::Budget;
 use iommu_lab_analysis::findings::{self, Finding};
 use iommu_lab_analysis::summary::{caveats, tables};
-use iommu_lab_analysis::{Comparison, Origin, RunContext, Side, Summary, fits, words};
+use iommu_lab_analysis::{Comparison, Origin, Point, RunContext, Side, Summary, fits, words};
 use iommu_lab_types::{Source, column, describe};
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -159,7 +159,11 @@ fn budget(budget: &Budget) -> Markup {
 fn keep_in_mind(summary: &Summary, letter: &str) -> Markup {
     let mut notes = caveats::interval_notes(&summary.sweep).iter().map(ToString::to_string).collect_vec();
     notes.extend_from_slice(&summary.warnings);
-    if summary.sweep.has_metric(column::EXPOSURE_KIB) {
+    // The simulator's first revision stated no error, and left recycled pages out of the exposure.
+    let is_of_first_revision = |(_, point): (usize, &Point)| {
+        point.has_metric(column::EXPOSURE_KIB) && !point.has_setting(column::SIM_ERROR_THROUGHPUT)
+    };
+    if summary.sweep.ok_points().any(is_of_first_revision) {
         notes.push(EXPOSURE_CAVEAT.into());
     }
     html! { @if !notes.is_empty() { dt id={ (letter) "-notes" } { "Keep in mind" } dd { (list(&notes)) } } }
@@ -245,7 +249,7 @@ fn source_banner(source: Option<Source>, context: &RunContext) -> Markup {
         ),
         Some(Source::Simulated) => (
             "Simulated",
-            "These figures are a simulator's predictions. Nothing was measured. Their intervals show how seeds differ, and not the simulator's error.",
+            "These figures are a simulator's predictions. Nothing was measured. The ranges in charts and tables show only how seeds differ; the findings give the simulator's error.",
         ),
         Some(Source::Published) => (
             "Published",

@@ -103,14 +103,15 @@ impl Cache {
         set.front = (tag, value);
     }
 
+    /// Returns true if the tag was there.
     #[inline(always)]
-    pub fn remove(&mut self, tag: u64) {
+    pub fn remove(&mut self, tag: u64) -> bool {
         let set = self.set(tag);
-        if let Some((shift, _)) = set.find(tag) {
-            set.fingerprints = to_back(set.fingerprints, shift) & u64::MAX >> 8;
-            set.ways = to_back(set.ways, shift);
-            set.front = NO_ENTRY;
-        }
+        let Some((shift, _)) = set.find(tag) else { return false };
+        set.fingerprints = to_back(set.fingerprints, shift) & u64::MAX >> 8;
+        set.ways = to_back(set.ways, shift);
+        set.front = NO_ENTRY;
+        true
     }
 
     #[inline]
@@ -142,7 +143,7 @@ mod tests {
                     cache.clear();
                     list.clear();
                 }
-                1..20 => cache.remove(tag),
+                1..20 => assert_eq!(cache.remove(tag), cached.is_some()),
                 _ => {
                     assert_eq!(cache.get_recent(tag).or_else(|| cache.get(tag)), cached);
                     if cached.is_none() {

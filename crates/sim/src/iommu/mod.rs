@@ -9,7 +9,8 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-pub use cache::WAYS;
+pub use cache::{Cache, WAYS};
+pub use page_table::prefix;
 pub use paged::{PagedIommu, WalkCaches};
 pub use rings::RingIommu;
 

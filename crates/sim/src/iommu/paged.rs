@@ -1,9 +1,9 @@
 //! An IOMMU as Intel builds them: an IOTLB, and a cache for each level of the page table but the last.
 
 use super::Lookups;
-use super::cache::Cache;
+use super::cache::{Cache, WAYS};
 use super::page_table::{Entry, LEVELS, PageTable, prefix};
-use crate::machine::{self, InvalidationReach};
+use crate::machine::{self, InvalidationReach, WhenFull};
 use crate::units::{Frame, HUGE_PAGES, Iova, Mapping, PageSize};
 
 /// Tells the tag of a 2 MiB page from that of a 4 KiB one, in the IOTLB that they share.
@@ -19,6 +19,9 @@ pub enum WalkCaches {
 pub struct PagedIommu {
     table: PageTable,
     iotlb: Cache,
+    /// For an IOTLB that is emptied when full, how many entries it has room for, and how many it holds.
+    capacity: u64,
+    entries: u64,
     /// From L1, which holds the root's entries, to L3, whose entries each cover 2 MiB.
     walk_caches: [Cache; LEVELS - 1],
     reach: InvalidationReach,
@@ -35,9 +38,17 @@ fn within_huge_page(first: Frame, iova: Iova) -> Frame {
 
 impl PagedIommu {
     pub fn new(sizes: &machine::Iommu) -> Self {
+        let entries = sizes.iotlb_entries.0;
+        // With a set for each entry, hardly any is ever evicted.
+        let (iotlb, capacity) = match sizes.iotlb_when_full {
+            WhenFull::Evict => (Cache::new(entries), u64::MAX),
+            WhenFull::Empty => (Cache::new(entries * WAYS as u32), entries.into()),
+        };
         Self {
             table: PageTable::new(),
-            iotlb: Cache::new(sizes.iotlb_entries.0),
+            iotlb,
+            capacity,
+            entries: 0,
             walk_caches: [sizes.l1_entries, sizes.l2_entries, sizes.l3_entries]
                 .map(|entries| Cache::new(entries.0)),
             reach: sizes.invalidation_reach,
@@ -60,10 +71,10 @@ impl PagedIommu {
     /// Invalidates adjacent 4 KiB pages, or one hugepage.
     #[inline]
     pub fn invalidate(&mut self, first: Iova, pages: u32, size: PageSize, walk_caches: WalkCaches) {
-        match size {
-            PageSize::Small => (0..pages).for_each(|page| self.iotlb.remove((first + page).0)),
-            PageSize::Huge => self.iotlb.remove(huge_tag(first)),
-        }
+        self.entries -= match size {
+            PageSize::Small => (0..pages).map(|page| u64::from(self.iotlb.remove((first + page).0))).sum(),
+            PageSize::Huge => u64::from(self.iotlb.remove(huge_tag(first))),
+        };
         match (walk_caches, self.reach) {
             (WalkCaches::Preserve, _) => {}
             (WalkCaches::Invalidate, InvalidationReach::All) => {
@@ -72,15 +83,29 @@ impl PagedIommu {
             (WalkCaches::Invalidate, InvalidationReach::Range) => {
                 for (depth, cache) in self.walk_caches.iter_mut().enumerate() {
                     (prefix(first, depth)..=prefix(first + (pages - 1), depth))
-                        .for_each(|tag| cache.remove(tag));
+                        .for_each(|tag| _ = cache.remove(tag));
                 }
             }
         }
     }
 
     pub fn flush(&mut self) {
-        self.iotlb.clear();
+        self.empty_iotlb();
         self.walk_caches.iter_mut().for_each(Cache::clear);
+    }
+
+    fn empty_iotlb(&mut self) {
+        self.iotlb.clear();
+        self.entries = 0;
+    }
+
+    #[inline(always)]
+    fn cache(&mut self, tag: u64, frame: Frame) {
+        if self.entries == self.capacity {
+            self.empty_iotlb();
+        }
+        self.entries += 1;
+        self.iotlb.insert(tag, frame.0);
     }
 
     #[inline(always)]
@@ -103,7 +128,7 @@ impl PagedIommu {
         let tag = prefix(iova, 2);
         let Some(table) = l3.get_recent(tag).or_else(|| l3.get(tag)) else { return self.walk(iova, lookups) };
         let Entry::Leaf(frame) = self.table.read(table, iova, 3) else { return None };
-        self.iotlb.insert(iova.0, frame.0);
+        self.cache(iova.0, frame);
         Some(frame)
     }
 
@@ -128,11 +153,11 @@ impl PagedIommu {
                     table = next;
                 }
                 Entry::Leaf(frame) if depth == LEVELS - 1 => {
-                    self.iotlb.insert(iova.0, frame.0);
+                    self.cache(iova.0, frame);
                     return Some(frame);
                 }
                 Entry::Leaf(first) => {
-                    self.iotlb.insert(huge_tag(iova), first.0);
+                    self.cache(huge_tag(iova), first);
                     return Some(within_huge_page(first, iova));
                 }
             }
@@ -163,6 +188,16 @@ mod tests {
         assert_eq!([0, 1].map(|page| reads(&mut iommu, page)), [1, 0]);
         iommu.invalidate(MAPPING.iova, 1, PageSize::Small, WalkCaches::Invalidate);
         assert_eq!([513, 0].map(|page| reads(&mut iommu, page)), [1, 4]);
+    }
+
+    #[test]
+    fn qemus_iotlb_keeps_everything_until_it_is_full_and_then_nothing() {
+        let sizes = machine::Iommu { iotlb_when_full: WhenFull::Empty, ..icelake().iommu };
+        let mut iommu = PagedIommu::new(&sizes);
+        iommu.map(MAPPING, PageSize::Small);
+        (0..64).for_each(|page| _ = reads(&mut iommu, page));
+        assert_eq!((0..64).map(|page| reads(&mut iommu, page)).sum::<u64>(), 0);
+        assert_eq!([64, 63, 64].map(|page| reads(&mut iommu, page)), [1, 1, 0]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Memory that the driver has released and that the device can still reach.
+//! Memory that the driver has handed on or released, and that the device can still reach.
 
 use iommu_lab_types::Nanos;
 use serde::Serialize;
@@ -13,6 +13,8 @@ pub struct Exposure {
     pub peak_bytes: u64,
     /// The longest that any of it stayed exposed.
     pub longest: Nanos,
+    /// The most that recycled pages add to the peak.
+    pub recycled_bytes: u64,
 }
 
 impl Exposure {
@@ -35,6 +37,15 @@ impl Exposure {
     /// Whether memory has stopped piling up. Until then the figures are only lower bounds.
     pub fn has_peaked(self) -> bool {
         self.closed_bytes >= self.peak_bytes / 2
+    }
+
+    /// Adds the pages that a pool keeps mapped. They stay out of `peak_bytes`, since they never pile up.
+    pub fn with_recycled(self, recycled: Self) -> Self {
+        Self {
+            recycled_bytes: recycled.peak_bytes,
+            longest: Nanos(self.longest.0.max(recycled.longest.0)),
+            ..self
+        }
     }
 
     pub fn restart(&mut self) {

@@ -35,6 +35,8 @@ pub struct IovaAllocator {
     /// Each core's caches. It is empty for a kernel that has none.
     by_core: Vec<[Magazines; CACHED_ORDERS]>,
     depots: [Vec<Vec<Iova>>; CACHED_ORDERS],
+    /// The most magazines that a depot takes.
+    depot_limit: usize,
 }
 
 fn order(pages: u32) -> usize {
@@ -44,7 +46,18 @@ fn order(pages: u32) -> usize {
 impl IovaAllocator {
     pub fn new(caching_cores: usize) -> Self {
         let by_core = vec![Default::default(); caching_cores];
-        Self { floor: TOP, free: Default::default(), by_core, depots: Default::default() }
+        Self {
+            floor: TOP,
+            free: Default::default(),
+            by_core,
+            depots: Default::default(),
+            depot_limit: DEPOT_MAGAZINES,
+        }
+    }
+
+    /// Linux 6.12 takes any number, and gives back only what has lain there for 100 ms.
+    pub fn with_unbounded_depot(self) -> Self {
+        Self { depot_limit: usize::MAX, ..self }
     }
 
     #[inline(always)]
@@ -68,7 +81,7 @@ impl IovaAllocator {
         if loaded.len() == MAGAZINE {
             if previous.len() < MAGAZINE {
                 mem::swap(loaded, previous);
-            } else if self.depots[order].len() < DEPOT_MAGAZINES {
+            } else if self.depots[order].len() < self.depot_limit {
                 self.depots[order].push(mem::replace(loaded, Vec::with_capacity(MAGAZINE)));
             } else {
                 self.free[order].extend(loaded.drain(..));

@@ -3,15 +3,22 @@
 use iommu_lab_types::IommuMode;
 
 use crate::iommu::WalkCaches;
+use crate::units::PageSize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Mechanism {
     Stock,
+    /// Linux 6.12: invalidations carry the hint, and mlx5's pages stay mapped in its page pool.
+    Recent,
     Hpa,
+    /// Hugepages for the transmit buffers and the rings too.
+    HpaAll,
     Fands,
     FandsPreserve,
     FandsContiguous,
+    /// Fast & Safe, with hugepages for the receive buffers and the rings.
+    FandsHpa,
     FastIova,
     Riommu,
     RiommuNoncoherent,
@@ -19,7 +26,16 @@ pub enum Mechanism {
 
 impl Mechanism {
     pub fn has_contiguous_iovas(self) -> bool {
-        matches!(self, Self::Fands | Self::FandsContiguous)
+        matches!(self, Self::Fands | Self::FandsContiguous | Self::FandsHpa)
+    }
+
+    pub fn receives_into_hugepages(self) -> bool {
+        matches!(self, Self::Hpa | Self::HpaAll | Self::FandsHpa)
+    }
+
+    /// Returns the size of the pages that the descriptor and completion rings are mapped with.
+    pub fn ring_pages(self) -> PageSize {
+        if matches!(self, Self::HpaAll | Self::FandsHpa) { PageSize::Huge } else { PageSize::Small }
     }
 
     pub fn has_ring_tables(self) -> bool {
@@ -28,7 +44,7 @@ impl Mechanism {
 
     pub fn walk_caches(self) -> WalkCaches {
         match self {
-            Self::Fands | Self::FandsPreserve => WalkCaches::Preserve,
+            Self::Recent | Self::Fands | Self::FandsPreserve | Self::FandsHpa => WalkCaches::Preserve,
             _ => WalkCaches::Invalidate,
         }
     }

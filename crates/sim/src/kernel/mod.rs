@@ -32,6 +32,13 @@ pub struct RingHandle {
     index: usize,
 }
 
+impl RingHandle {
+    /// Returns the ring as another core sees it, which then takes and frees IOVAs through its own cache.
+    pub fn on_core_of(self, other: Self) -> Self {
+        Self { core: other.core, ..self }
+    }
+}
+
 /// What the IOMMU and the CPUs did for some traffic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Work {
@@ -57,6 +64,8 @@ struct Accounts {
     now: Nanos,
     work: Work,
     exposure: Exposure,
+    /// The pages that stay mapped while the kernel works on their data.
+    recycled: Exposure,
 }
 
 /// How addresses are translated. The explicit tag makes the match in each access quicker.
@@ -74,6 +83,8 @@ pub struct Dma {
     pub costs: Cycles,
     ring_count: usize,
     next_frame: u32,
+    /// The hugepage that rings are being placed in, and how many of its pages they have taken.
+    ring_memory: Option<(Region, u32)>,
     /// Accesses that did not arrive at their buffer. Any is a fault of the simulator.
     pub faults: u64,
 }
@@ -91,7 +102,15 @@ impl Dma {
             }
             _ => Translation::Paged(Paging::new(machine, mode, mechanism, cores)),
         };
-        Self { translation, accounts: Accounts::default(), costs, ring_count: 0, next_frame: 0, faults: 0 }
+        Self {
+            translation,
+            accounts: Accounts::default(),
+            costs,
+            ring_count: 0,
+            next_frame: 0,
+            ring_memory: None,
+            faults: 0,
+        }
     }
 
     /// Registers a ring that has at most `mappings` at once.
@@ -119,6 +138,21 @@ impl Dma {
             }
         };
         Region((0..pages).step_by(HUGE_PAGES as usize).map(piece).collect())
+    }
+
+    /// Maps a ring of descriptors or completions. With hugepages, the rings of all queues share them.
+    pub fn map_ring(&mut self, pages: u32, size: PageSize) -> (Region, u32) {
+        if size == PageSize::Small {
+            return (self.map_permanently(pages, size), 0);
+        }
+        let has_room = |(_, used): &(Region, u32)| used + pages <= HUGE_PAGES;
+        let (region, used) = self
+            .ring_memory
+            .take()
+            .filter(has_room)
+            .unwrap_or_else(|| (self.map_permanently(pages, size), 0));
+        self.ring_memory = Some((region.clone(), used + pages));
+        (region, used)
     }
 
     /// Maps fresh memory: up to 64 pages, or 512 as one hugepage.
@@ -152,6 +186,16 @@ impl Dma {
         if !matches!(self.translation, Translation::None { .. }) {
             self.accounts.exposure.open(u64::from(pages * PAGE_BYTES));
         }
+    }
+
+    /// Hands the kernel pages that stay mapped, so that the device can change what the kernel reads.
+    pub fn lend_mapped(&mut self, bytes: u64) {
+        self.accounts.recycled.open(bytes);
+    }
+
+    /// Ends that for pages which were lent at `since`.
+    pub fn take_back_mapped(&mut self, bytes: u64, since: Nanos) {
+        self.accounts.recycled.close(bytes, since, self.accounts.now);
     }
 
     /// Unmaps a mapping whose pages have all been released, the first of them at `since`.
@@ -217,6 +261,7 @@ impl Dma {
     /// Lets time pass, which may run the timer of lazy mode.
     pub fn pass(&mut self, time: Nanos) {
         self.accounts.exposure.sample();
+        self.accounts.recycled.sample();
         self.accounts.now.0 += time.0;
         if let Translation::Paged(paging) = &mut self.translation {
             paging.run_timer(&mut self.accounts);
@@ -234,6 +279,7 @@ impl Dma {
             paging.flush(self.accounts.now, &mut self.accounts);
         }
         self.accounts.exposure.restart();
+        self.accounts.recycled.restart();
     }
 
     /// Returns the exposure since `start_exposure`. It is `None` without translation, when the device reaches all memory at all times.
@@ -247,7 +293,7 @@ impl Dma {
             }
             Translation::Rings { .. } => {}
         }
-        Some(exposure)
+        Some(exposure.with_recycled(self.accounts.recycled))
     }
 
     /// Returns the first of `pages` new frames.
@@ -263,6 +309,7 @@ fn untranslated(frame: Frame, pages: u32) -> Mapping {
 }
 
 /// Memory from `Dma::map_permanently`.
+#[derive(Clone)]
 pub struct Region(Vec<Mapping>);
 
 impl Region {

@@ -30,14 +30,24 @@ fn size_of(pages: u32) -> PageSize {
 
 impl Paging {
     pub fn new(machine: &Machine, mode: IommuMode, mechanism: Mechanism, cores: usize) -> Self {
-        let has_caches = machine.kernel.iova_caches || mechanism == Mechanism::FastIova;
+        let has_caches =
+            machine.kernel.iova_caches || matches!(mechanism, Mechanism::FastIova | Mechanism::Recent);
+        let allocator = IovaAllocator::new(if has_caches { cores } else { 0 });
         Self {
             iommu: PagedIommu::new(&machine.iommu),
-            allocator: IovaAllocator::new(if has_caches { cores } else { 0 }),
+            allocator: if mechanism == Mechanism::Recent {
+                allocator.with_unbounded_depot()
+            } else {
+                allocator
+            },
             chunks: mechanism.has_contiguous_iovas().then(Chunks::default),
             batch: Vec::new(),
             deferred: (mode == IommuMode::Lazy).then(|| FlushQueue::new(cores, &machine.kernel)),
-            walk_caches: mechanism.walk_caches(),
+            walk_caches: if machine.kernel.invalidation_hint {
+                WalkCaches::Preserve
+            } else {
+                mechanism.walk_caches()
+            },
             costs: machine.cycles,
         }
     }
@@ -51,7 +61,12 @@ impl Paging {
 
     #[inline(always)]
     pub fn map(&mut self, ring: RingHandle, frame: Frame, pages: u32, accounts: &mut Accounts) -> Mapping {
-        let iova = match self.chunks.as_mut().map(|chunks| chunks.take(ring.index, pages)) {
+        let iova = match self
+            .chunks
+            .as_mut()
+            .filter(|_| pages <= CHUNK_PAGES)
+            .map(|chunks| chunks.take(ring.index, pages))
+        {
             None => self.allocate(ring.core, pages, accounts),
             Some(Some(iova)) => iova,
             Some(None) => {
@@ -78,7 +93,7 @@ impl Paging {
             if queue.push(ring.core, mapping, released_at, accounts.now) {
                 self.flush(accounts.now, accounts);
             }
-        } else if self.chunks.is_some() {
+        } else if self.chunks.is_some() && mapping.pages <= CHUNK_PAGES {
             if self.batch.last().is_some_and(|last| last.iova + last.pages != mapping.iova) {
                 self.end_batch(ring, accounts);
             }

@@ -16,8 +16,18 @@ macro_rules! presets {
 
 pub const DEFAULT_PRESET: &str = "icelake-200g";
 /// Each preset's name and text.
-pub const PRESETS: &[(&str, &str)] =
-    presets!("icelake-200g", "icelake-100g", "icelake-100g-ice", "cascadelake-100g", "sandybridge-40g");
+pub const PRESETS: &[(&str, &str)] = presets!(
+    "icelake-200g",
+    "icelake-100g",
+    "icelake-100g-ice",
+    "icelake-8362-100g",
+    "cascadelake-100g",
+    "sandybridge-40g",
+    "qemu"
+);
+
+/// What any machine has unless its file or its base says otherwise.
+const COMMON: &str = include_str!("../../../../presets/common.toml");
 
 pub fn preset_text(name: &str) -> Option<&'static str> {
     PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| *text)
@@ -55,7 +65,10 @@ impl Machine {
 /// Parses a file, and fills in what it leaves out from the preset that its `base` names.
 fn with_base(text: &str) -> Result<Spanned<DeTable<'_>>, MachineError> {
     let mut table = DeTable::parse(text)?;
-    let Some(name) = table.get_ref().get("base") else { return Ok(table) };
+    let Some(name) = table.get_ref().get("base") else {
+        fill_in(table.get_mut(), DeTable::parse(COMMON)?.into_inner());
+        return Ok(table);
+    };
     let base = name.get_ref().as_str().and_then(preset_text).ok_or_else(|| MachineError {
         span: Some(name.span()),
         problem: "`base` names no preset".into(),

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use iommu_lab_types::Nanos;
+
 use super::Transfer;
 use super::control::ControlRings;
 use crate::kernel::{Dma, Region};
@@ -22,6 +24,7 @@ pub struct Forwarder {
     posted: VecDeque<u32>,
     /// Those that hold the last burst.
     received: Vec<u32>,
+    received_at: Nanos,
 }
 
 impl Forwarder {
@@ -34,18 +37,22 @@ impl Forwarder {
             tx: ControlRings::new(dma, driver, scenario.tx_ring, size),
             posted: (0..scenario.rx_ring).collect(),
             received: Vec::new(),
+            received_at: Nanos(0.0),
         }
     }
 
     pub fn receive(&mut self, dma: &mut Dma) -> Transfer {
         self.received.extend(self.posted.drain(..BURST_PACKETS as usize));
+        self.received_at = dma.now();
+        dma.lend_mapped(u64::from(BURST_PACKETS * MBUF_BYTES));
         dma.spend(f64::from(BURST_PACKETS) * dma.costs.forward.0);
         transfer(dma, &mut self.rx, &self.pool, &self.received, self.packet_bytes)
     }
 
-    /// Sends the burst that came last. Other queues have had their turn since.
+    /// Sends the burst that came last, as the same pass of the polling loop does.
     pub fn send(&mut self, dma: &mut Dma) -> Transfer {
         let transfer = transfer(dma, &mut self.tx, &self.pool, &self.received, self.packet_bytes);
+        dma.take_back_mapped(u64::from(transfer.packets * MBUF_BYTES), self.received_at);
         self.posted.extend(self.received.drain(..));
         transfer
     }

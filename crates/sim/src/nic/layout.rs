@@ -52,6 +52,8 @@ impl Layout {
         match scenario.machine.nic.driver {
             Driver::Ice => scattered(if tcp.mtu <= 1500 { 2048 } else { 3072 }, 0),
             Driver::Mlx4 => scattered(PAGE_BYTES, 1),
+            // Its ring is `SkbRing`, and this only bounds its memory.
+            Driver::E1000e => scattered(PAGE_BYTES, 3),
             Driver::Mlx5 => {
                 let stride = (tcp.mtu + MLX5_OVERHEAD).next_power_of_two();
                 let descriptors = (scenario.rx_ring * stride).div_ceil(MLX5_DESCRIPTOR_PAGES * PAGE_BYTES);

@@ -7,9 +7,11 @@ mod layout;
 mod page_pool;
 mod pool;
 mod rx;
+mod skb_ring;
 mod tcp;
 mod tx;
 
+pub use control::ControlRings;
 pub use forwarder::Forwarder;
 pub use layout::Layout;
 pub use tcp::{SEGMENT_BYTES, TcpQueue};

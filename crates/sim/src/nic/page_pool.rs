@@ -17,15 +17,18 @@ pub struct PagePool {
     ring_pages: usize,
     /// Pages that the reader still has, and that will reach the ring before the next poll.
     being_read: Vec<Mapping>,
+    /// Whether a page that the kernel holds for long still finds its way back, as in Linux 6.12.
+    waits_for_pages: bool,
 }
 
 impl PagePool {
-    pub fn new(ring_pages: u32) -> Self {
+    pub fn new(ring_pages: u32, waits_for_pages: bool) -> Self {
         Self {
             cache: Vec::new(),
             ring: VecDeque::new(),
             ring_pages: ring_pages as usize,
             being_read: Vec::new(),
+            waits_for_pages,
         }
     }
 
@@ -55,6 +58,7 @@ impl PagePool {
             PageState::Read if self.cache.len() < CACHE_PAGES => self.cache.push(page),
             PageState::Read if has_room => self.ring.push_back(page),
             PageState::BeingRead if has_room => self.being_read.push(page),
+            _ if has_room && self.waits_for_pages => self.being_read.push(page),
             _ => {
                 dma.unmap(rx_ring, page);
                 return true;

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::hugepages::{FreshHugepages, HugepagePool};
 use super::page_pool::PagePool;
 use crate::kernel::{Dma, Mechanism, RingHandle};
+use crate::machine::Driver;
 use crate::scenario::{Scenario, Tcp};
 use crate::units::Mapping;
 
@@ -29,14 +30,21 @@ pub enum Pool {
 
 impl Pool {
     pub fn of(scenario: &Scenario, tcp: Tcp, ring_pages: u32, dma: &mut Dma) -> Self {
-        match (scenario.mechanism, tcp.pool_hugepages) {
-            (Mechanism::Hpa, 0) => Self::FreshHugepages(FreshHugepages::default()),
-            (Mechanism::Hpa, hugepages) => Self::Hugepages(HugepagePool::new(dma, hugepages)),
-            (mechanism, _) if mechanism.maps_in_order() || !scenario.machine.kernel.recycles_mappings => {
-                Self::None
+        let Scenario { mechanism, machine, .. } = scenario;
+        let has_recent_pool = *mechanism == Mechanism::Recent && machine.nic.driver == Driver::Mlx5;
+        match (mechanism.receives_into_hugepages(), tcp.pool_hugepages) {
+            (true, 0) => Self::FreshHugepages(FreshHugepages::default()),
+            (true, hugepages) => Self::Hugepages(HugepagePool::new(dma, hugepages)),
+            _ if has_recent_pool || (machine.kernel.recycles_mappings && !mechanism.maps_in_order()) => {
+                Self::Pages(PagePool::new(ring_pages, has_recent_pool))
             }
-            _ => Self::Pages(PagePool::new(ring_pages)),
+            _ => Self::None,
         }
+    }
+
+    /// Whether its pages stay mapped from one use to the next.
+    pub fn recycles(&self) -> bool {
+        matches!(self, Self::Pages(_) | Self::Hugepages(_))
     }
 
     #[inline(always)]

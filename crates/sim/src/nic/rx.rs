@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
+use iommu_lab_types::Nanos;
 
 use super::control::ControlRings;
 use super::layout::Layout;
 use super::pool::{PageState, Pool};
 use crate::kernel::{Dma, RingHandle};
 use crate::scenario::{Scenario, Tcp};
-use crate::units::{Frame, Iova, Mapping, PAGE_BYTES, PageSize};
+use crate::units::{Frame, Iova, Mapping, PAGE_BYTES};
 
 /// After so many replacements for each of its pages, a ring is as shuffled as it gets.
 const SHUFFLED_AFTER: usize = 3;
@@ -35,6 +36,13 @@ impl Page {
     }
 }
 
+/// Data that the kernel has yet to read, in pages that stay mapped.
+struct Unread {
+    bytes: u64,
+    since: Nanos,
+    read_at: Turn,
+}
+
 pub struct RxRing {
     handle: RingHandle,
     layout: Layout,
@@ -44,6 +52,7 @@ pub struct RxRing {
     /// It is drawn ahead, which is quicker than a draw for each page.
     pages_until_stuck: u64,
     posted: VecDeque<Page>,
+    unread: VecDeque<Unread>,
     /// The page that the NIC writes next, and how far into it.
     filled: usize,
     offset: u32,
@@ -63,15 +72,30 @@ impl RxRing {
         Self {
             handle: dma.add_ring(core, layout.pages),
             layout,
-            control: ControlRings::new(dma, scenario.machine.nic.driver, scenario.rx_ring, PageSize::Small),
+            control: ControlRings::new(
+                dma,
+                scenario.machine.nic.driver,
+                scenario.rx_ring,
+                scenario.mechanism.ring_pages(),
+            ),
             pool: Pool::of(scenario, tcp, layout.pages, dma),
             stuck_share,
             pages_until_stuck: pages_until(stuck_share, rng),
             posted: VecDeque::with_capacity(layout.pages as usize),
+            unread: VecDeque::new(),
             filled: 0,
             offset: 0,
             shuffles: 0,
         }
+    }
+
+    /// Adds one page to a ring that is being set up. Returns false if it is full already.
+    pub fn post_page(&mut self, dma: &mut Dma) -> bool {
+        let has_room = self.posted.len() < self.layout.pages as usize;
+        if has_room {
+            self.posted.push_back(Page::new(self.pool.take(dma, self.handle)));
+        }
+        has_room
     }
 
     /// Gives the NIC one more descriptor of pages. Returns false if the ring is full already.
@@ -100,6 +124,16 @@ impl RxRing {
         }
         let written = self.posted.range_mut(first..self.filled + usize::from(self.offset > 0));
         written.for_each(|page| page.read_at = page.read_at.max(read_at));
+        if self.pool.recycles() && self.filled > first {
+            let bytes = (self.filled - first) as u64 * u64::from(PAGE_BYTES);
+            dma.lend_mapped(bytes);
+            // How long a timeout takes is not simulated, so such data counts as read at once.
+            self.unread.push_back(Unread {
+                bytes,
+                since: dma.now(),
+                read_at: if read_at == NEVER { 0 } else { read_at },
+            });
+        }
     }
 
     #[inline(always)]
@@ -124,6 +158,9 @@ impl RxRing {
         if let Pool::Pages(pool) = &mut self.pool {
             pool.collect();
         }
+        while let Some(read) = self.unread.pop_front_if(|data| data.read_at <= now) {
+            dma.take_back_mapped(read.bytes, read.since);
+        }
         let done = self.filled - self.pages_into_descriptor();
         for page in self.posted.drain(..done) {
             let mapping = page.mapping();
@@ -147,6 +184,23 @@ impl RxRing {
         self.shuffles += u64::from(done > 0 && matches!(self.pool, Pool::None));
     }
 
+    /// Lets a page of each ring be freed on the other's core, whose cache then hands that address to its own ring.
+    pub fn trade_addresses(&mut self, other: &mut Self, dma: &mut Dma, rng: &mut Rng) {
+        if !matches!(self.pool, Pool::None | Pool::Pages(_)) {
+            return;
+        }
+        let [own, others] = [rng.usize(..self.posted.len()), rng.usize(..other.posted.len())];
+        dma.unmap(self.handle.on_core_of(other.handle), self.posted[own].mapping());
+        dma.unmap(other.handle.on_core_of(self.handle), other.posted[others].mapping());
+        self.posted[own] = Page::new(dma.map(self.handle, 1));
+        other.posted[others] = Page::new(dma.map(other.handle, 1));
+    }
+
+    /// Returns how many of some `shuffles` can still add to its disorder.
+    pub fn shuffles_that_matter(&self, shuffles: usize) -> usize {
+        shuffles.min(SHUFFLED_AFTER * self.posted.len())
+    }
+
     /// Brings the ring to where so many more `shuffles` would, without the traffic between them.
     pub fn age(&mut self, dma: &mut Dma, shuffles: usize, rng: &mut Rng) {
         match &mut self.pool {
@@ -155,7 +209,7 @@ impl RxRing {
             Pool::None | Pool::Pages(_) => {
                 let pages = self.posted.len();
                 // Two at a time, since the allocator would hand a single page its own address again.
-                for _ in 0..shuffles.min(SHUFFLED_AFTER * pages) / 2 {
+                for _ in 0..self.shuffles_that_matter(shuffles) / 2 {
                     let first = rng.usize(..pages);
                     let pair = [first, (first + rng.usize(1..pages)) % pages];
                     pair.iter().for_each(|index| dma.unmap(self.handle, self.posted[*index].mapping()));

@@ -1,27 +1,28 @@
 //! A point of an experiment in the simulator's terms, or the reason why it is not modelled.
 
 mod reader;
+mod traffic;
 
 use std::ops::{Range, RangeInclusive};
 
-use iommu_lab_types::{Direction, Gbps, IommuMode, Protocol, Reset, Role, Settings, Value, column};
+use iommu_lab_types::{Direction, Gbps, IommuMode, Reset, Role, Settings, Value, column};
 
 use crate::direction::OneWay;
 use crate::kernel::Mechanism;
-use crate::machine::{Driver, Machine};
+use crate::machine::{Machine, Standing};
 use crate::nic::Layout;
-use crate::units::{HUGE_PAGES, PageSize};
+use crate::units::HUGE_PAGES;
 use reader::FactorReader;
+use traffic::ModelledWorkload;
+pub use traffic::{Reads, TCP_IP_BYTES, Tcp, Traffic};
 
 /// The sizes that mlx5 allows for a ring.
 const RING_DESCRIPTORS: RangeInclusive<u32> = 64..=8192;
 /// These two limits are for all queues together, and bound the simulator's memory.
 const MAX_RING_PAGES: u32 = 1 << 21;
 const MAX_HUGEPAGES: u32 = 1 << 15;
-/// With more loss than this, TCP recovers mostly by timeouts, which are not modelled.
-const MAX_INDUCED_PCT: f64 = 10.0;
 /// Tuning that is not modelled. A machine file may state the values that its constants were found with.
-const CALIBRATED_TUNING: [&str; 9] = [
+pub const CALIBRATED_TUNING: [&str; 9] = [
     column::DDIO,
     column::CORE_GHZ,
     column::UNCORE_GHZ,
@@ -35,10 +36,6 @@ const CALIBRATED_TUNING: [&str; 9] = [
 /// Tuning that only keeps a generator from being the limit, which the simulated one never is.
 const GENERATOR_TUNING: [&str; 6] =
     [column::CORE_GHZ, column::NUMA, column::QUEUES, column::RX_RING, column::TX_RING, column::LRO];
-/// The headers of IPv4, and of TCP with timestamps.
-pub const TCP_IP_BYTES: u32 = 52;
-/// Ethernet's header and checksum.
-const FRAMING_BYTES: u32 = 18;
 
 #[derive(Debug, Clone)]
 pub struct Scenario {
@@ -47,6 +44,8 @@ pub struct Scenario {
     pub(crate) mechanism: Mechanism,
     pub(crate) cores: u32,
     pub(crate) queues: u32,
+    /// The queues whose rings the driver fills. Those past `queues` stay idle.
+    pub(crate) filled_queues: u32,
     pub(crate) rx_ring: u32,
     pub(crate) tx_ring: u32,
     pub(crate) offered: Option<Gbps>,
@@ -54,78 +53,99 @@ pub struct Scenario {
     pub(crate) pause: bool,
     pub(crate) traffic: Traffic,
     settings: Settings,
+    /// The tuning that the point names, and that a calibrated machine takes without modelling it.
+    unmodelled: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Traffic {
-    Tcp(Tcp),
-    /// DPDK sends each packet back.
-    Forward {
-        packet_bytes: u32,
-        page_size: PageSize,
-    },
+/// What to do with a factor that the point's workload does not have.
+#[derive(Clone, Copy, PartialEq)]
+enum Unread {
+    Refuse,
+    Ignore,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Tcp {
-    pub direction: Direction,
-    /// The flows in each direction.
-    pub flows: u32,
-    pub mtu: u32,
-    pub lro: bool,
-    pub gro: bool,
-    pub tso: bool,
-    /// The share of received packets that the kernel discards.
-    pub induced_loss: f64,
-    /// The hugepages that each queue recycles. With 0 it takes fresh ones.
-    pub pool_hugepages: u32,
+/// How the device's queues are set up.
+#[derive(Default)]
+struct Rings {
+    queues: u32,
+    filled_queues: u32,
+    rx_ring: u32,
+    tx_ring: u32,
+    pause: bool,
 }
 
-/// The workloads that the simulator has a model of.
-#[derive(Clone, Copy, strum::Display, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase")]
-enum ModelledWorkload {
-    Iperf2,
-    Iperf3,
-    Testpmd,
+impl Rings {
+    fn of_a_nic(factors: &mut FactorReader<'_>, machine: &Machine, cores: u32) -> Result<Self, String> {
+        let has_own_queues = factors.given(column::QUEUES).is_some();
+        let queues = factors.whole_or(column::QUEUES, cores, 1..=256)?;
+        Ok(Self {
+            queues,
+            filled_queues: if has_own_queues { queues } else { queues.max(machine.nic.default_queues.0) },
+            rx_ring: factors.whole_within(column::RX_RING, RING_DESCRIPTORS)?,
+            tx_ring: factors.whole_within(column::TX_RING, RING_DESCRIPTORS)?,
+            pause: factors.switch(column::PAUSE)?,
+        })
+    }
 }
 
 impl Scenario {
     /// Returns the scenario of a point on a machine. The error says why the point is unsupported.
     pub fn of(machine: &Machine, requested: &Settings) -> Result<Self, String> {
+        Self::read(machine, requested, Unread::Refuse)
+    }
+
+    /// Returns a measured point's settings without those that its workload does not have, such as a NIC's beside a disk.
+    pub fn without_unread(machine: &Machine, measured: &Settings) -> Result<Settings, String> {
+        let scenario = Self::read(machine, measured, Unread::Ignore)?;
+        let mut settings = measured.clone();
+        settings.retain(|key, _| scenario.settings.contains_key(key) || key == column::RATE_GBPS);
+        // An application's rate limits its throughput, so such a point must not pass for one without.
+        Self::of(machine, &settings).map(|_| settings)
+    }
+
+    fn read(machine: &Machine, requested: &Settings, unread: Unread) -> Result<Self, String> {
         let mut factors = FactorReader::new(requested, &machine.defaults);
+        let machine = &with_overrides(machine, requested, &mut factors)?;
         let mechanism = factors.name(column::KERNEL)?;
         let mode = mode_of(&mut factors, mechanism)?;
         let cores = factors.whole_or(column::CORES, machine.cpu.cores.0, 1..=machine.cpu.cores.0)?;
-        let queues = factors.whole_or(column::QUEUES, cores, 1..=256)?;
         let workload = factors.name(column::WORKLOAD)?;
-        let traffic = match workload {
-            ModelledWorkload::Iperf2 | ModelledWorkload::Iperf3 => {
-                Traffic::Tcp(Tcp::of(&mut factors, machine, mechanism)?)
+        let traffic = Traffic::of(workload, &mut factors, machine, mode, mechanism)?;
+        let rings = match traffic {
+            Traffic::Disk(reads) => {
+                Rings { queues: reads.jobs, filled_queues: reads.jobs, ..Rings::default() }
             }
-            ModelledWorkload::Testpmd => forwarding(&mut factors, machine, mode, mechanism)?,
+            _ => Rings::of_a_nic(&mut factors, machine, cores)?,
         };
-        let rx_ring = factors.whole_within(column::RX_RING, RING_DESCRIPTORS)?;
-        let tx_ring = factors.whole_within(column::TX_RING, RING_DESCRIPTORS)?;
-        let offered = factors.given(column::RATE_GBPS).and_then(|rate| rate.as_f64()).map(Gbps);
-        let pause = factors.switch(column::PAUSE)?;
-        allow_what_changes_nothing(&mut factors, pause)?;
-        refuse_unread(&factors, machine, workload)?;
+        let rate = if workload.takes_a_rate() { factors.given(column::RATE_GBPS) } else { None };
+        allow_what_changes_nothing(&mut factors, rings.pause)?;
+        let unmodelled = allow_tuning(&mut factors, machine);
+        if unread == Unread::Refuse {
+            refuse_unread(&factors, machine, workload)?;
+        }
+        let Rings { queues, filled_queues, rx_ring, tx_ring, pause } = rings;
         let scenario = Self {
             machine: machine.clone(),
             mode,
             mechanism,
             cores,
             queues,
+            filled_queues,
             rx_ring,
             tx_ring,
-            offered,
+            offered: rate.and_then(|rate| rate.as_f64()).map(Gbps),
             pause,
             traffic,
             settings: factors.into_settings(),
+            unmodelled,
         };
         scenario.check_memory()?;
         Ok(scenario)
+    }
+
+    /// Whether the simulator has a kernel of this name.
+    pub fn has_kernel(name: &str) -> bool {
+        name.parse::<Mechanism>().is_ok()
     }
 
     /// Returns every factor that the trial depends on, with the defaults filled in.
@@ -133,14 +153,44 @@ impl Scenario {
         &self.settings
     }
 
+    /// Returns the settings by which it is set against checked points. To offer the link's rate is to offer without limit.
+    pub fn settings_as_checked(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        if self.traffic.request_bytes().is_none() {
+            let link = self.machine.nic.link_gbps.0;
+            settings.insert(
+                column::RATE_GBPS.into(),
+                Value::number(self.offered.map_or(link, |rate| rate.0.min(link))),
+            );
+        }
+        settings
+    }
+
+    /// Returns what is known of the simulator's error at this point.
+    pub fn standing(&self) -> Standing {
+        let mut standing = self.machine.standing(&self.settings_as_checked());
+        for setting in &self.unmodelled {
+            standing.extrapolated.retain(|other| other != setting);
+            standing.extrapolated.push(format!("{setting} (not modelled)"));
+        }
+        standing
+    }
+
+    /// Returns the cycles for which one invalidation keeps its core and the IOMMU's queue.
+    pub(crate) fn invalidation_cycles(&self) -> f64 {
+        let drain_ns =
+            if matches!(self.traffic, Traffic::Disk(_)) { self.machine.disk.drain_ns.0 } else { 0.0 };
+        self.machine.cycles.invalidate.0 + drain_ns * self.machine.cpu.ghz.0
+    }
+
     /// Returns the numbers of one direction's flows. The sending flows follow the receiving ones.
-    /// DPDK has one flow for each queue.
+    /// DPDK and a disk have one flow for each queue.
     pub(crate) fn flows(&self, one_way: OneWay) -> Range<u32> {
         let (rx, tx) = match self.traffic {
             Traffic::Tcp(Tcp { direction: Direction::Rx, flows, .. }) => (flows, 0),
             Traffic::Tcp(Tcp { direction: Direction::Tx, flows, .. }) => (0, flows),
             Traffic::Tcp(Tcp { direction: Direction::Both, flows, .. }) => (flows, flows),
-            Traffic::Forward { .. } => (self.queues, 0),
+            Traffic::Forward { .. } | Traffic::Disk(_) => (self.queues, 0),
         };
         if one_way == OneWay::Rx { 0..rx } else { rx..rx + tx }
     }
@@ -162,10 +212,11 @@ impl Scenario {
         let (pages, pool) = match self.traffic {
             Traffic::Tcp(tcp) => (Layout::of(self, tcp).pages, tcp.pool_hugepages),
             Traffic::Forward { .. } => (self.rx_ring + self.tx_ring, 0),
+            Traffic::Disk(_) => return Ok(()),
         };
-        if pages * self.queues > MAX_RING_PAGES {
+        if pages * self.filled_queues > MAX_RING_PAGES {
             Err("the rings would hold over 8 GiB, the simulator's limit; lower queues or rx_ring".into())
-        } else if pool * self.queues > MAX_HUGEPAGES {
+        } else if pool * self.filled_queues > MAX_HUGEPAGES {
             Err(format!("pool_hugepages={pool}: the pools would hold over 64 GiB, the simulator's limit"))
         } else if pool > 0 && pool * HUGE_PAGES <= pages {
             Err(format!("pool_hugepages={pool}: a ring alone takes {pages} pages of 4 KiB"))
@@ -192,13 +243,39 @@ fn allow_what_changes_nothing(factors: &mut FactorReader<'_>, pause: bool) -> Re
         &[Value::Bool(pause)],
         "both simulated ends have the same",
     )?;
-    for factor in CALIBRATED_TUNING {
-        factors.allow_as_calibrated(factor);
-    }
     for factor in GENERATOR_TUNING {
         factors.given(&on_generator(factor));
     }
     Ok(())
+}
+
+/// Accepts the tuning that the machine's constants hold for. A calibrated machine takes any other too, since the
+/// papers' experiments name theirs. Returns that other tuning.
+fn allow_tuning(factors: &mut FactorReader<'_>, machine: &Machine) -> Vec<String> {
+    let mut unmodelled = Vec::new();
+    for factor in CALIBRATED_TUNING {
+        factors.allow_as_calibrated(factor);
+        if machine.calibration.is_some() && factors.unread().contains(&factor) {
+            unmodelled.extend(factors.given(factor).map(|value| format!("{factor}={value}")));
+        }
+    }
+    unmodelled
+}
+
+/// Returns the machine with the point's `machine.SECTION.KEY` applied.
+fn with_overrides(
+    machine: &Machine,
+    requested: &Settings,
+    factors: &mut FactorReader<'_>,
+) -> Result<Machine, String> {
+    let mut changed = machine.clone();
+    for (key, value) in requested {
+        if let Some(name) = key.strip_prefix(column::MACHINE_PREFIX) {
+            changed = changed.with(name, value).map_err(|problem| factors.refuse(key, problem))?;
+            factors.record(key, value.clone());
+        }
+    }
+    Ok(changed)
 }
 
 /// Fails if the point names a factor that nothing has read, since the trial would then have a false label.
@@ -233,90 +310,5 @@ fn mode_of(factors: &mut FactorReader<'_>, mechanism: Mechanism) -> Result<Iommu
             factors.record(column::IOMMU, Value::text(only));
             Ok(only)
         }
-    }
-}
-
-fn forwarding(
-    factors: &mut FactorReader<'_>,
-    machine: &Machine,
-    mode: IommuMode,
-    mechanism: Mechanism,
-) -> Result<Traffic, String> {
-    if mechanism != Mechanism::Stock {
-        return Err(factors.refuse(column::KERNEL, "DPDK does not use the kernel's mappings"));
-    }
-    if mode == IommuMode::Passthrough {
-        return Err(
-            factors.refuse(column::IOMMU, "VFIO translates DPDK's DMA even then; the baseline is off")
-        );
-    }
-    if machine.nic.forward_mpps.is_none() {
-        return Err(factors.refuse(column::WORKLOAD, "the machine has no `forward_mpps` under [nic]"));
-    }
-    let both = Value::text(Direction::Both);
-    factors.allow_only(
-        column::DIRECTION,
-        std::slice::from_ref(&both),
-        "testpmd sends back what it receives",
-    )?;
-    factors.record(column::DIRECTION, both);
-    let page_size = match factors.whole(column::MAPPING_KIB)? {
-        4 => PageSize::Small,
-        2048 => PageSize::Huge,
-        _ => return Err(factors.refuse(column::MAPPING_KIB, "the simulator has 4 and 2048")),
-    };
-    let packet_bytes = factors.whole_within(column::PACKET_BYTES, 64..=2048)?;
-    if factors.is_requested(column::MTU) {
-        // The MTU only has to hold the frame's payload.
-        factors.whole_within(column::MTU, packet_bytes - FRAMING_BYTES..=machine.nic.max_mtu.0)?;
-    }
-    Ok(Traffic::Forward { packet_bytes, page_size })
-}
-
-impl Tcp {
-    fn of(factors: &mut FactorReader<'_>, machine: &Machine, mechanism: Mechanism) -> Result<Self, String> {
-        factors.allow_only(
-            column::PROTOCOL,
-            &[Value::text(Protocol::Tcp)],
-            "the simulator models TCP only",
-        )?;
-        factors.record(column::PROTOCOL, Value::text(Protocol::Tcp));
-        // Whatever paces them, the simulated flows are sent at an even rate.
-        factors.given(column::PACING);
-        let mtu = factors.whole_within(column::MTU, 68..=machine.nic.max_mtu.0)?;
-        factors.allow_only(column::GENERATOR_MTU, &[mtu.into()], "both simulated ends have the same")?;
-        let direction: Direction = factors.name(column::DIRECTION)?;
-        let lro = factors.switch(column::LRO)?;
-        if lro && machine.nic.driver != Driver::Mlx5 {
-            return Err(factors.refuse(column::LRO, format_args!("{} has no LRO", machine.nic.driver)));
-        }
-        let induced_pct = factors.given(column::INDUCED_DROP_PCT).and_then(|pct| pct.as_f64()).unwrap_or(0.0);
-        if !(0.0..=MAX_INDUCED_PCT).contains(&induced_pct)
-            || (induced_pct > 0.0 && direction == Direction::Tx)
-        {
-            let why = format!("the simulator drops received data only, and up to {MAX_INDUCED_PCT}%");
-            return Err(factors.refuse(column::INDUCED_DROP_PCT, why));
-        }
-        let pool_hugepages = if mechanism == Mechanism::Hpa {
-            factors.whole_within(column::POOL_HUGEPAGES, 0..=MAX_HUGEPAGES)?
-        } else {
-            factors.allow_only(column::POOL_HUGEPAGES, &[0.into()], "only kernel=hpa has such a pool")?;
-            0
-        };
-        Ok(Self {
-            direction,
-            flows: factors.whole(column::FLOWS)?,
-            mtu,
-            lro,
-            gro: factors.switch(column::GRO)?,
-            tso: factors.switch(column::TSO)?,
-            induced_loss: induced_pct / 100.0,
-            pool_hugepages,
-        })
-    }
-
-    /// Returns the payload of a full packet.
-    pub fn mss(self) -> u32 {
-        self.mtu - TCP_IP_BYTES
     }
 }

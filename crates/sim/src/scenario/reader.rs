@@ -83,6 +83,15 @@ impl<'a> FactorReader<'a> {
         self.check_range(key, value, range)
     }
 
+    /// Reads a whole number whose default is the workload's own, whatever the machine's is.
+    pub fn requested_or(&mut self, key: &str, default: u32) -> Result<u32, String> {
+        if self.is_requested(key) {
+            return self.whole(key);
+        }
+        self.record(key, default.into());
+        Ok(default)
+    }
+
     fn check_range(
         &self,
         key: &str,

@@ -28,7 +28,8 @@ fn each_limit_is_named_and_gives_its_own_rate() {
     near(limited(SANDYBRIDGE, "iommu=off", Bottleneck::Cpu)["throughput_gbps"], 8.0 * 1448.0 * 3.1 / 1816.0);
     let slow =
         "base = 'icelake-200g'\n[latency]\nrx_l0_ns = 512\nrx_lm_ns = 100\ntx_l0_ns = 256\ntx_lm_ns = 10";
-    near(limited(slow, "iommu=off", Bottleneck::Pcie)["throughput_gbps"], 64.0);
+    let narrow = "iommu=off lro=true machine.pcie.generation=3 machine.pcie.lanes=8";
+    near(limited(ICELAKE, narrow, Bottleneck::Pcie)["throughput_gbps"], 8.0 * 7.877 * 256.0 / 280.0);
     for (factors, l0, lm) in [("direction=rx", 512.0, 100.0), ("direction=tx", 256.0, 10.0)] {
         let metrics = limited(slow, factors, Bottleneck::Translation);
         near(metrics["throughput_gbps"], 8.0 * 4096.0 / (l0 + metrics["mem_reads_per_page"] * lm));
@@ -89,12 +90,9 @@ fn an_exposure_that_outlasts_the_trial_or_the_window_is_left_empty() {
 
 #[test]
 fn a_trial_warns_where_the_simulator_is_known_to_be_off() {
-    for (factors, words) in [
-        ("direction=both", "rx_gbps may be"),
-        ("iommu=strict direction=tx tso=false", "would queue"),
-        ("workload=testpmd mapping_kib=4 packet_bytes=128", "small frames"),
-        ("rx_ring=64", "run dry"),
-    ] {
+    for (factors, words) in
+        [("workload=testpmd mapping_kib=4 packet_bytes=128", "small frames"), ("rx_ring=64", "run dry")]
+    {
         assert!(run(ICELAKE, factors).warnings.concat().contains(words), "{factors}");
     }
     for (machine, factors) in
@@ -106,14 +104,20 @@ fn a_trial_warns_where_the_simulator_is_known_to_be_off() {
 
 #[test]
 fn exposure_is_absent_without_translation_and_present_with_hugepages_even_in_strict_mode() {
-    let exposure = |factors| run(ICELAKE, factors).metrics.get("exposure_kib").copied();
+    let exposure = |factors| run(CASCADELAKE, factors).metrics.get("exposure_kib").copied();
     assert_eq!(["iommu=off", "iommu=passthrough", "iommu=strict"].map(exposure), [None, None, Some(0.0)]);
     assert!(exposure("iommu=lazy") > Some(0.0) && exposure("iommu=strict kernel=hpa") > Some(0.0));
 }
 
 #[test]
 fn every_figure_and_every_setting_is_a_column_of_the_catalogue() {
-    for factors in ["direction=both generator.queues=4", "kernel=hpa", "workload=testpmd"] {
+    for factors in [
+        "direction=both generator.queues=4",
+        "kernel=hpa",
+        "workload=testpmd",
+        "workload=redis",
+        "workload=disk",
+    ] {
         let scenario = scenario(ICELAKE, factors).unwrap();
         for (key, value) in scenario.settings() {
             assert!(catalogue::factor(key).is_some(), "{key}={value}");
@@ -132,7 +136,7 @@ fn a_kernel_that_is_always_strict_is_labelled_so() {
 #[test]
 fn what_is_not_modelled_is_refused_by_name() {
     for (machine, factors, reason) in [
-        (ICELAKE, "kernel=6.1.0", "kernel=6.1.0: the simulator has stock, hpa"),
+        (ICELAKE, "kernel=6.1.0", "kernel=6.1.0: the simulator has stock, recent, hpa"),
         (ICELAKE, "kernel=riommu iommu=lazy", "iommu=lazy: kernel=riommu translates only as strict"),
         (ICELAKE, "cmdline=nosmt", "cmdline=nosmt"),
         (ICELAKE, "feature.sg=false", "feature.sg=false: the simulator does not model it"),

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod behaviour;
+mod mechanisms;
 mod properties;
 mod shapes;
 

@@ -7,8 +7,11 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const KERNELS: [&str; 8] = [
+const KERNELS: [&str; 11] = [
     "stock",
+    "recent",
+    "hpa-all",
+    "fands-hpa",
     "hpa",
     "fands",
     "fands-preserve",
@@ -46,6 +49,19 @@ fn points() -> impl Strategy<Value = String> {
         .prop_map(|(kernel, rest)| format!("kernel={kernel} {}", rest.join(" ")));
     let forwarding = some_of(&[&["packet_bytes=64", "packet_bytes=2048"], &["mapping_kib=4"]])
         .prop_map(|rest| format!("workload=testpmd {}", rest.join(" ")));
+    let application = some_of(&[&["flows=1", "flows=200"], &["kernel=recent", "kernel=fands"]]);
+    let workloads = [
+        "redis value_bytes=1",
+        "redis value_bytes=1048576 pipeline=32",
+        "redis set_pct=0",
+        "nginx",
+        "nginx direction=rx file_bytes=1",
+        "memcached",
+        "disk block_bytes=512",
+        "disk block_bytes=16777216",
+    ];
+    let application = (select(workloads.to_vec()), application)
+        .prop_map(|(workload, rest)| format!("workload={workload} {}", rest.join(" ")));
     let shared = some_of(&[
         &["iommu=off", "iommu=passthrough", "iommu=lazy", "iommu=strict"],
         &["rx_ring=64", "rx_ring=100", "rx_ring=2048"],
@@ -53,7 +69,7 @@ fn points() -> impl Strategy<Value = String> {
         &["cores=1", "cores=3", "queues=1", "queues=50"],
         &["rate_gbps=0.001", "rate_gbps=140", "rate_gbps=10000", "pause=true"],
     ]);
-    (prop_oneof![7 => stream, 1 => forwarding], shared)
+    (prop_oneof![7 => stream, 1 => forwarding, 3 => application], shared)
         .prop_map(|(own, shared)| format!("{own} {}", shared.join(" ")))
 }
 
@@ -71,19 +87,25 @@ proptest! {
         let setting = |key: &str| scenario.settings().get(key).map(ToString::to_string).unwrap_or_default();
         prop_assert!(metrics.values().all(|figure| figure.is_finite() && *figure >= 0.0), "{metrics:?}");
         let directions = if setting("direction") == "both" { 2.0 } else { 1.0 };
-        let max_gbps = setting("rate_gbps").parse().unwrap_or(f64::MAX).min(directions * metrics["link_gbps"]);
+        let max_gbps = setting("rate_gbps").parse().unwrap_or(f64::MAX).min(directions * metrics.get("link_gbps").unwrap_or(&51.2));
         prop_assert!(metrics["throughput_gbps"] > 0.0 && metrics["throughput_gbps"] <= max_gbps);
         prop_assert!(metrics["cpu_pct"] <= metrics["cpu_max_core_pct"] && metrics["cpu_max_core_pct"] <= 100.0);
 
+        let has_a_pool = Machine::parse(&machine).unwrap().facts()["kernel.recycles_mappings"] == "true" || setting("kernel") == "recent";
+        let maps_in_order = ["fands", "fands-contiguous", "riommu", "riommu-noncoherent"].contains(&setting("kernel").as_str());
+        let keeps_pages = setting("workload") == "testpmd" || (has_a_pool && !maps_in_order && setting("workload") != "disk");
         let exposure = || [metrics["exposure_us"], metrics["exposure_kib"]];
         match (setting("iommu").as_str(), setting("kernel").as_str()) {
             ("off", _) => prop_assert_eq!(metrics["mem_reads_per_page"], 0.0),
-            ("passthrough", _) | (_, "hpa") => {}
-            ("lazy", _) if !metrics.contains_key("exposure_us") => prop_assert!(metrics["link_gbps"] > 200.0),
+            ("passthrough", _) | (_, "hpa" | "hpa-all" | "fands-hpa") => {}
+            // What stays mapped is exposed in any mode.
+            _ if keeps_pages => {}
+            ("lazy", _) if !metrics.contains_key("exposure_us") => prop_assert!(metrics.get("link_gbps").is_none_or(|gbps| *gbps > 200.0)),
             ("strict", _) => prop_assert_eq!(exposure(), [0.0; 2]),
             _ => {
                 let cores: f64 = setting("cores").parse().unwrap();
-                prop_assert!(exposure()[0] <= 10_000.001 && exposure()[1] <= cores * 256.0 * 32.0);
+                let largest_kib = if setting("workload") == "disk" { 128.0 } else { 32.0 };
+                prop_assert!(exposure()[0] <= 10_000.001 && exposure()[1] <= cores * 256.0 * largest_kib);
             }
         }
     }

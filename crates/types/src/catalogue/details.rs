@@ -72,6 +72,11 @@ table! {
         GENERATOR_IOMMU = "generator_iommu": Detail::new("The generator's IOMMU mode. A warning says when it may be the limit");
         ATTEMPTS = "attempts": Detail::new("How often the trial was tried, if more than once");
         RETRIED_AFTER = "retried_after": Detail::new("What ended the earlier attempts");
+        SIM_ERROR_THROUGHPUT = "sim_error_throughput":
+            Detail::new("In a simulated row, the simulator's error in throughput on the checked points that are most like it");
+        SIM_ERROR_MISSES = "sim_error_misses": Detail::new("The same for misses and M");
+        EXTRAPOLATION = "extrapolation":
+            Detail::new("In a simulated row, the settings that lie outside what its machine was checked on");
         FAILED_STEP = "failed_step": Detail::new("`boot`, if the trial failed because its kernel did not come up");
         BATCH_NUMBER = "batch_number":
             Detail::new("In an extended or merged run on hosts, which of its batches the trial is from, from 1");

@@ -210,5 +210,8 @@ table! {
                 .unit(Unit::Count("hugepages per queue"))
                 .label("Pool (hugepages per queue)")
                 .default(Literal::Whole(0));
+        MACHINE = "machine.SECTION.KEY":
+            Factor::new(Simulator, Word, "Any value of the machine's file: machine.iommu.iotlb_entries; simulated only")
+                .family(Family::TwoWords);
     }
 }

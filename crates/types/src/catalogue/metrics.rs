@@ -230,7 +230,7 @@ table! {
         ACKS_PER_PAGE = "acks_per_page":
             Metric::new(Count("ACKs per page"), Lower, "ACKs per 4096 bytes of goodput");
         EXPOSURE_US = "exposure_us":
-            Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device after the driver freed it")
+            Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device while it was not the device's")
                 .heading(130, "exposed µs");
         EXPOSURE_KIB = "exposure_kib":
             Metric::new(Kib, Lower, "The most such memory at once")

@@ -7,9 +7,11 @@ use iommu_lab_types::{Facts, TrialRecord};
 use super::Run;
 use super::folder::changed_facts;
 use crate::base::error::bad_input;
+use crate::base::ui;
 use crate::plan::PointIndex;
 use crate::plan::repetition::repetitions;
 use crate::run::folder::{Manifest, RunFolder};
+use crate::testbed::sim;
 
 impl Run {
     /// Refuses an experiment that cannot keep the earlier run's trials.
@@ -31,12 +33,23 @@ impl Run {
     }
 
     /// Gives the kept trials their places in the larger sweep, and has their baselines measured again where hosts can drift.
-    pub(super) fn plan_extension(&mut self, kept: &mut [TrialRecord]) {
+    pub(super) fn plan_extension(&mut self, earlier: &Manifest, kept: &mut [TrialRecord]) {
         let index = PointIndex::of(&self.experiment.points());
         for trial in kept.iter_mut() {
             trial.point = index.find(&trial.requested).map_or(trial.point, |point| point + 1);
         }
-        if self.simulated.is_none() {
+        let has_other_model = self.simulated.as_ref().is_some_and(|machine| {
+            earlier
+                .all_batches()
+                .iter()
+                .any(|batch| sim::is_other_revision(&batch.hosts, &sim::facts(machine)))
+        });
+        if has_other_model {
+            ui::warn(
+                "some kept trials are of an earlier revision of the simulator, and count as those of another testbed",
+            );
+        }
+        if self.simulated.is_none() || has_other_model {
             self.experiment.repetitions = repetitions(&self.experiment, kept);
         }
     }
@@ -48,7 +61,18 @@ impl Run {
         } else {
             std::slice::from_ref(earlier.last_batch())
         };
-        batches.iter().map(|batch| changed_facts(&batch.hosts, now)).min_by_key(Vec::len).unwrap_or_default()
+        // Another revision of the simulator is another testbed, whose trials are never pooled with this one's.
+        batches
+            .iter()
+            .map(|batch| {
+                if self.is_extension && sim::is_other_revision(&batch.hosts, now) {
+                    Vec::new()
+                } else {
+                    changed_facts(&batch.hosts, now)
+                }
+            })
+            .min_by_key(Vec::len)
+            .unwrap_or_default()
     }
 
     /// Writes the larger experiment to the folder, with the batch that its new trials will join.

@@ -65,7 +65,7 @@ impl Run {
         let mut kept = earlier.trials()?;
         kept.retain(|trial| !self.retry_failed || trial.status == Status::Ok);
         if self.is_extension {
-            self.plan_extension(&mut kept);
+            self.plan_extension(&earlier.manifest, &mut kept);
         }
         self.scheduler = Scheduler::after(&self.experiment, &kept);
         self.plan = plan_of(&self.scheduler, self.simulated.is_some());

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use iommu_lab_model::median;
-use iommu_lab_sim::{Outcome, Scenario, preset_text, simulate};
-use iommu_lab_types::{Metrics, Seconds, Settings, describe};
+use iommu_lab_sim::{CheckedPoints, Outcome, Scenario, preset_text, simulate};
+use iommu_lab_types::{Metrics, Seconds, Settings, column, describe};
 use itertools::Itertools;
 use rayon::prelude::*;
 use score::{Comparison, Score};
@@ -27,6 +27,8 @@ use crate::testbed::{Choice, sim};
 struct Report<'a> {
     points: &'a [Comparison],
     errors: &'a [Score],
+    /// What `presets/checked.jsonl` holds.
+    checked: &'a [CheckedPoints],
 }
 
 pub fn run(args: &ValidateArgs) -> Result<()> {
@@ -38,17 +40,24 @@ pub fn run(args: &ValidateArgs) -> Result<()> {
         None => None,
     };
     let mut comparisons = Vec::new();
+    let mut checked = Vec::new();
     for ((name, preset), points) in &chosen(args, own.as_ref())?
         .into_iter()
         .chunk_by(|point| (point.experiment.clone(), point.preset.clone()))
     {
         let machine = own.clone().map_or_else(|| SimulatedMachine::preset(&preset), Ok)?;
         ui::note(format_args!("simulating {name} as {}", machine.name));
-        comparisons.extend(compare(&name, &machine, points.collect())?);
+        let sweep = compare(&name, &machine, points.collect())?;
+        checked.push(score::checked(&sweep));
+        comparisons.extend(sweep);
     }
     let scores = score::scores(&comparisons);
     if args.json {
-        ui::result(serde_json::to_string_pretty(&Report { points: &comparisons, errors: &scores })?)
+        ui::result(serde_json::to_string_pretty(&Report {
+            points: &comparisons,
+            errors: &scores,
+            checked: &checked,
+        })?)
     } else {
         ui::result(text::render(&comparisons, &scores))
     }
@@ -101,7 +110,14 @@ fn compare(name: &str, machine: &SimulatedMachine, points: Vec<Published>) -> Re
         let over_runs = |name: &String| {
             Some((name.clone(), median(runs.iter().filter_map(|run| run.get(name).copied()))?))
         };
-        Comparison { simulated: published.metrics.keys().filter_map(over_runs).collect(), published }
+        let scenario = Scenario::of(&machine.machine, &plan.points[place]);
+        let in_force = scenario.map(|scenario| scenario.settings_as_checked()).unwrap_or_default();
+        Comparison {
+            in_force,
+            has_requests: runs.iter().any(|run| run.contains_key(column::REQUESTS_PER_S)),
+            simulated: published.metrics.keys().filter_map(over_runs).collect(),
+            published,
+        }
     };
     Ok(points.into_iter().zip(places).map(comparison).collect())
 }

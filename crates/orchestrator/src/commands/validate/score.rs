@@ -1,7 +1,8 @@
 //! The simulator's error on published points, beside that of a constant.
 
 use iommu_lab_model::median;
-use iommu_lab_types::{Metrics, column};
+use iommu_lab_sim::{CheckedPoints, ErrorPct};
+use iommu_lab_types::{IommuMode, Metrics, Settings, Source, Value, column};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -14,22 +15,31 @@ pub struct Target {
     pub most_pct: f64,
 }
 
-pub const TARGETS: [Target; 3] = [
+pub const TARGETS: [Target; 4] = [
     Target { metric: column::THROUGHPUT_GBPS, heading: "Gbps", most_pct: 10.0 },
+    Target { metric: column::REQUESTS_PER_S, heading: "requests/s", most_pct: 10.0 },
     Target { metric: column::MISSES_PER_MIB, heading: "misses/MiB", most_pct: 15.0 },
     Target { metric: column::MEM_READS_PER_PAGE, heading: "M", most_pct: 15.0 },
 ];
+
+/// The name under which the points of all workloads with requests are scored together.
+const APPLICATIONS: &str = "all applications";
 
 #[derive(Serialize)]
 pub struct Comparison {
     #[serde(flatten)]
     pub published: Published,
     pub simulated: Metrics,
+    /// Every setting that was in force.
+    #[serde(skip)]
+    pub in_force: Settings,
+    #[serde(skip)]
+    pub has_requests: bool,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Score {
-    /// This is `None` for all of them together.
+    /// This is `None` for all published points of iperf and DPDK together.
     pub experiment: Option<String>,
     pub metric: &'static str,
     pub role: Role,
@@ -51,19 +61,55 @@ impl Comparison {
     }
 }
 
-/// Returns each experiment's scores, and then those of all together.
+/// Returns each experiment's scores, and then those of all published points together.
 pub fn scores(comparisons: &[Comparison]) -> Vec<Score> {
-    let experiments =
-        comparisons.iter().map(|point| Some(point.published.experiment.as_str())).unique().chain([None]);
+    let experiments = comparisons
+        .iter()
+        .map(|point| Some(point.published.experiment.as_str()))
+        .unique()
+        .chain([Some(APPLICATIONS), None]);
     let cases = itertools::iproduct!(experiments, [Role::HeldOut, Role::Calibration], &TARGETS);
     cases
         .filter_map(|(experiment, role, target)| score(comparisons, experiment, role, target.metric))
         .collect()
 }
 
+/// Returns the span of one sweep's points, and the errors that simulated rows like them state. Those are of the
+/// translated points, since the others are easy. The median leaves out those that the machine was calibrated on.
+pub fn checked(sweep: &[Comparison]) -> CheckedPoints {
+    let error_in = |metrics: &[&str]| {
+        let is_translated = |point: &&Comparison| {
+            point.in_force.get(column::IOMMU).and_then(Value::as_name).is_some_and(IommuMode::translates)
+        };
+        let errors = |is_wanted: fn(Role) -> bool| {
+            let points = sweep.iter().filter(is_translated).filter(|point| is_wanted(point.published.role));
+            let pairs = points.cartesian_product(metrics).filter_map(|(point, metric)| point.pair(metric));
+            ErrorPct::of(pairs.map(|(simulated, published)| error_pct(simulated, published)))
+        };
+        let all = errors(|_| true)?;
+        Some(ErrorPct { median: errors(|role| role == Role::HeldOut).unwrap_or(all).median, ..all })
+    };
+    let (preset, of) = sweep
+        .first()
+        .map(|point| (point.published.preset.clone(), point.published.experiment.clone()))
+        .unwrap_or_default();
+    CheckedPoints {
+        preset,
+        of,
+        throughput_error: error_in(&[column::THROUGHPUT_GBPS, column::REQUESTS_PER_S]),
+        misses_error: error_in(&[column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE]),
+        ..CheckedPoints::spanning(&sweep.iter().map(|point| &point.in_force).collect_vec())
+    }
+}
+
 fn score(all: &[Comparison], experiment: Option<&str>, role: Role, metric: &'static str) -> Option<Score> {
     let chosen = all.iter().filter(|point| {
-        point.published.role == role && experiment.is_none_or(|name| point.published.experiment == name)
+        point.published.role == role
+            && match experiment {
+                None => point.published.source == Source::Published && !point.has_requests,
+                Some(APPLICATIONS) => point.has_requests,
+                Some(name) => point.published.experiment == name,
+            }
     });
     let sweeps =
         chosen.filter_map(|point| Some((&point.published.experiment, point.pair(metric)?))).into_group_map();
@@ -97,8 +143,19 @@ mod tests {
             let (experiment, simulated, metrics) =
                 (experiment.into(), metrics(simulated), metrics(published));
             Comparison {
-                published: Published { experiment, preset, settings, time_s, role, reference, metrics },
+                published: Published {
+                    experiment,
+                    preset,
+                    settings,
+                    time_s,
+                    role,
+                    source: Source::Published,
+                    reference,
+                    metrics,
+                },
                 simulated,
+                in_force: Settings::new(),
+                has_requests: false,
             }
         };
         let points = [

@@ -14,11 +14,11 @@ pub fn render(comparisons: &[Comparison], scores: &[Score]) -> String {
     });
     let (each, all): (Vec<_>, Vec<_>) = scores.iter().partition(|score| score.experiment.is_some());
     format!(
-        "{}\n\nError by experiment, on the held-out points\n{}\n\nError of all together\n{}\n\n{}",
+        "{}\n\nError by experiment, on the held-out points\n{}\n\nError of all published points of iperf and DPDK together\n{}\n\n{}",
         sweeps.map(sweep).join("\n\n"),
         errors(each.into_iter().filter(|score| score.role == Role::HeldOut)),
         errors(all.into_iter()),
-        "The constant is, for each experiment, the median of the published figures that target is scored on."
+        "The constant is, for each experiment, the median of the published figures that it is scored on."
     )
 }
 
@@ -27,9 +27,10 @@ fn sweep(points: &[Comparison]) -> String {
         .iter()
         .filter(|target| points.iter().any(|point| point.pair(target.metric).is_some()))
         .collect_vec();
+    let source = points.first().map(|point| point.published.source.to_string()).unwrap_or_default();
     let headings = shown
         .iter()
-        .flat_map(|target| [format!("simulated {}", target.heading), "published".into(), "error %".into()]);
+        .flat_map(|target| [format!("simulated {}", target.heading), source.clone(), "error %".into()]);
     let row = |point: &Comparison| {
         let time = point.published.time_s.map(|time| format!(" at {} s", time.0)).unwrap_or_default();
         let figures = shown.iter().flat_map(|target| match point.pair(target.metric) {
@@ -48,7 +49,7 @@ fn sweep(points: &[Comparison]) -> String {
     let header = ["point", "role"].map(String::from).into_iter().chain(headings).collect();
     let title = points
         .first()
-        .map(|point| format!("{}, published for {}", point.published.experiment, point.published.preset));
+        .map(|point| format!("{}, {source} for {}", point.published.experiment, point.published.preset));
     format!(
         "{}\n{}\nfrom {}",
         title.unwrap_or_default(),

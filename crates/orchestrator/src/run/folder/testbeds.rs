@@ -19,7 +19,6 @@ const MINOR: [&str; 9] =
     ["bios", "firmware", "os", "memory", "ethtool", "iperf2", "iperf3", "boot_method", "disk_numa_node"];
 /// A host has these only if they apply, so their absence says something too.
 const FLAGS: [&str; 4] = ["virtual_machine", "swiotlb", "iommu_caching_mode", "disk_content"];
-const SIMULATED_MACHINE: &str = "machine";
 
 /// How the testbeds of two batches differ, apart from being other machines.
 #[derive(Default)]
@@ -36,11 +35,17 @@ impl Differences {
             differences.major.push(format!("one is {}, and the other {}", a.source, b.source));
             return differences;
         }
+        if sim::is_other_revision(&a.hosts, &b.hosts) {
+            differences
+                .minor
+                .push("they are two revisions of the simulator, and count as two testbeds".into());
+            return differences;
+        }
         let records_flags = !a.is_of_first_release() && !b.is_of_first_release();
         for (host, in_a) in &a.hosts {
             let Some(in_b) = b.hosts.get(host) else { continue };
             for name in chain!(in_a.keys(), in_b.keys()).unique().map(String::as_str) {
-                if PLACE.contains(&name) || SERIALS.contains(&name) || name == SIMULATED_MACHINE {
+                if PLACE.contains(&name) || SERIALS.contains(&name) || name == sim::MACHINE {
                     continue;
                 }
                 let [of_a, of_b] = match [in_a, in_b].map(|facts| what_matters(a, host, facts, name)) {
@@ -97,6 +102,7 @@ fn is_same_testbed(a: &Manifest, b: &Manifest) -> bool {
     // Without a serial number, machines of one name are told apart by how they were reached.
     let is_same_device = both(&SERIALS).next().is_some() || a.invocation.logins == b.invocation.logins;
     is_same_device
+        && !sim::is_other_revision(&a.hosts, &b.hosts)
         && both(&PLACE).chain(both(&SERIALS)).all(|(a, b)| a == b)
         && Differences::between(a, b).major.is_empty()
 }
@@ -120,7 +126,7 @@ pub fn names(batches: &[Manifest]) -> Vec<String> {
 fn own_name(batch: &Manifest) -> String {
     let fact = |host: &str, name: &str| batch.hosts.get(host).and_then(|facts| facts.get(name));
     if batch.source == Source::Simulated {
-        let machine = fact(sim::HOST, SIMULATED_MACHINE).and_then(|path| path.rsplit('/').next());
+        let machine = fact(sim::HOST, sim::MACHINE).and_then(|path| path.rsplit('/').next());
         return format!("{}{}", column::SIMULATOR_PREFIX, machine.unwrap_or_default());
     }
     let hostname = fact(&Role::Dut.to_string(), "hostname").and_then(|name| name.split('.').next());

@@ -13,6 +13,7 @@ use crate::base::error::bad_input;
 use crate::config::Experiment;
 use crate::plan::{PointIndex, Trial};
 use crate::run::folder::CopiedTrial;
+use crate::testbed::sim;
 
 /// Returns the distinct trials, and how many were copies of those.
 pub(super) fn renumbered<'a>(
@@ -73,7 +74,8 @@ fn distinct<'a>(inputs: &'a [Input], batches: &[Batch<'_>]) -> Result<Vec<Copied
             new.requested.extend(batches[batch].added.clone());
             // A simulated trial follows from its id alone, so running it twice gives no second sample.
             let occasion = if old.source == Source::Simulated {
-                describe(&batches[batch].added)
+                let revision = manifest.hosts.get(sim::HOST).and_then(|facts| facts.get(sim::REVISION));
+                format!("{revision:?} {}", describe(&batches[batch].added))
             } else {
                 old.started_at.clone()
             };

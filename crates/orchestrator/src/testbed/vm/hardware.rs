@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use iommu_lab_counters::vtd_trace::DESCRIPTOR_EVENT;
 use iommu_lab_types::Role;
 
 use super::image::Image;
@@ -44,7 +45,7 @@ pub(super) fn machine(kind: GuestKind, role: Role) -> Vec<String> {
         };
         options += &format!(" {device} -D {TRACE} -trace {}", miss_event(vendor));
         if vendor == IommuVendor::Intel {
-            options += &format!(" -trace {INVALIDATION_EVENTS}*");
+            options += &format!(" -trace {INVALIDATION_EVENTS}* -trace {DESCRIPTOR_EVENT}");
         }
     }
     options += &format!(" -accel {}", accelerator(kind.system()));
