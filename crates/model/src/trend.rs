@@ -22,6 +22,8 @@ const LEAST_NOISE: f64 = 0.001;
 /// gain for that, in twice the logarithm of the likelihood.
 const PENALTY_OF_A_SLIDE: f64 = 1.0;
 const PENALTY_OF_AN_ENDED_SLIDE: f64 = 6.0;
+/// And this is what any further shape must gain.
+const PENALTY_OF_A_SHAPE: f64 = 10.0;
 /// A step and a slide that come closer than this, in the same unit, explain the runs about equally well.
 const TIE: f64 = 4.0;
 /// One change can hide another, as a regression and its cure do, so the search goes on past this many weak ones.
@@ -77,7 +79,14 @@ pub fn changes(figures: &[f64], alpha: f64) -> Vec<Change> {
     if logs.len() < LEAST_RUNS || !logs.iter().all(|log| log.is_finite()) {
         return Vec::new();
     }
-    let shapes = select_shapes(&logs, alpha);
+    let mut shapes = select_shapes(&logs, alpha, LONGEST_DIP);
+    // The search is greedy, and can pave a long dip with short ones where two steps would do.
+    if shapes.iter().any(|shape| matches!(shape, Shape::Dip { runs: 2.., .. })) {
+        let plainer = select_shapes(&logs, alpha, 1);
+        if cost(&logs, &plainer) <= cost(&logs, &shapes) {
+            shapes = plainer;
+        }
+    }
     let mut changes = Vec::new();
     for (index, shape) in shapes.iter().enumerate() {
         let others = Fit::without(&logs, &shapes, index);
@@ -116,44 +125,58 @@ pub fn rolling_baseline(figures: &[f64]) -> Vec<Option<f64>> {
     (0..figures.len()).map(|index| median(before(index))).collect()
 }
 
-fn select_shapes(logs: &[f64], alpha: f64) -> Vec<Shape> {
+/// The lower it is, the better some shapes explain the runs for their number.
+fn cost(logs: &[f64], shapes: &[Shape]) -> f64 {
+    let runs = logs.len() as f64;
+    let left = Fit::of(logs, shapes).sum_of_squares() + runs * LEAST_NOISE.powi(2);
+    runs * left.ln() + PENALTY_OF_A_SHAPE * shapes.len() as f64
+}
+
+fn select_shapes(logs: &[f64], alpha: f64, longest_dip: usize) -> Vec<Shape> {
+    let is_allowed = |shape: Shape| !matches!(shape, Shape::Dip { runs, .. } if runs > longest_dip);
     let mut shapes = Vec::new();
     let mut weak_in_a_row = 0;
     while weak_in_a_row < LOOK_AHEAD
         && shapes.len() < MOST_SHAPES
         && freedom(logs.len(), shapes.len() + 1) >= 1.0
     {
-        let Some(best) = Fit::of(logs, &shapes).best(|_| true) else { break };
+        let Some(best) = Fit::of(logs, &shapes).best(is_allowed) else { break };
         shapes.push(best.shape);
-        adjust(logs, &mut shapes);
-        let is_weak = strength(logs, &shapes, shapes.len() - 1, alpha) < 1.0;
+        adjust(logs, &mut shapes, &is_allowed);
+        let is_weak = strength(logs, &shapes, shapes.len() - 1, alpha, &is_allowed) < 1.0;
         weak_in_a_row = if is_weak { weak_in_a_row + 1 } else { 0 };
     }
     loop {
-        let strengths = (0..shapes.len()).map(|index| strength(logs, &shapes, index, alpha));
+        let strengths = (0..shapes.len()).map(|index| strength(logs, &shapes, index, alpha, &is_allowed));
         match strengths.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((weakest, strength)) if strength < 1.0 => shapes.remove(weakest),
             _ => return shapes,
         };
-        adjust(logs, &mut shapes);
+        adjust(logs, &mut shapes, &is_allowed);
     }
 }
 
 /// Replaces each shape with the one that fits best beside the others.
-fn adjust(logs: &[f64], shapes: &mut [Shape]) {
+fn adjust(logs: &[f64], shapes: &mut [Shape], is_allowed: &dyn Fn(Shape) -> bool) {
     for index in 0..shapes.len() {
-        if let Some(best) = Fit::without(logs, shapes, index).best(|_| true) {
+        if let Some(best) = Fit::without(logs, shapes, index).best(is_allowed) {
             shapes[index] = best.shape;
         }
     }
 }
 
 /// Returns a shape's t statistic as a share of what it takes to count. It could have been at any run, so each is a test.
-fn strength(logs: &[f64], shapes: &[Shape], index: usize, alpha: f64) -> f64 {
+fn strength(
+    logs: &[f64],
+    shapes: &[Shape],
+    index: usize,
+    alpha: f64,
+    is_allowed: &dyn Fn(Shape) -> bool,
+) -> f64 {
     // The others may move, or an odd run would seem needed beside a step that lies one run off.
     let mut others = shapes.to_vec();
     others.remove(index);
-    adjust(logs, &mut others);
+    adjust(logs, &mut others, is_allowed);
     let left = Fit::of(logs, shapes).sum_of_squares();
     let gain = (Fit::of(logs, &others).sum_of_squares() - left).max(0.0);
     let freedom = freedom(logs.len(), shapes.len());
