@@ -27,7 +27,7 @@ fn a_fitted_machine_predicts_other_points_and_kernels_of_one_with_hidden_values(
     run(0, "run mine.toml --testbed sim:hidden.toml --out mine");
     run(0, "calibrate mine --out fitted.toml")
         .says("latency.rx_lm_ns")
-        .says("cannot pin these down")
+        .says("does not pin these down")
         .says("were left out");
     let file = fs::read_to_string(folder.path().join("fitted.toml")).unwrap();
     assert!(!file.contains("tx_lm_ns") && !file.contains("disk"), "no point bears on them:\n{file}");
@@ -72,9 +72,25 @@ fn a_machine_fitted_to_one_published_sweep_predicts_another() {
                     - 1.0)
         });
     let ErrorPct { median, worst } = ErrorPct::of(errors).unwrap();
-    let row = format!("| {median:.1} | {worst:.1} |\n");
-    let page = fs::read_to_string(in_repository("docs/validation.md")).unwrap();
-    assert!(page.contains(&format!("`fands` too {row}")), "docs/validation.md should hold {row}");
+    println!("median {median}%, worst {worst}%");
+    assert!(median < 10.0 && worst < 20.0, "{median} {worst}");
+}
+
+#[test]
+fn throughput_alone_moves_a_base_whose_link_hides_every_cost() {
+    let folder = tempdir().unwrap();
+    let csv = "iommu,flows,link_gbps,throughput_gbps\noff,5,25,24.4\noff,8,25,24.4\noff,32,25,24.4\nstrict,5,25,20\nstrict,8,25,17.4\nstrict,32,25,10.5\n";
+    fs::write(folder.path().join("data.csv"), csv).unwrap();
+    expect(0, &mut iommu_lab(&folder, "calibrate data.csv --base cascadelake-100g --out slow.toml"))
+        .says("does not say: cores=5");
+    expect(
+        0,
+        &mut iommu_lab(
+            &folder,
+            "run fands_flows --testbed sim:slow.toml --set runs=1 --set kernel=stock --set iommu=strict --set flows=32 --out run",
+        ),
+    );
+    assert_near(number(&rows(folder.path().join("run/summary.csv"))[0], "throughput_gbps"), 10.5, 0.1);
 }
 
 #[test]
@@ -123,12 +139,21 @@ fn a_machines_value_is_a_factor_with_a_chart_and_is_marked_as_an_extrapolation()
             "{text}"
         );
     }
-    assert!(answer["headline"].as_str().unwrap().contains("error in throughput on such points is median"));
+    assert!(
+        answer["headline"]
+            .as_str()
+            .unwrap()
+            .contains("error in throughput on the nearest checked points is median")
+    );
     run(0, "export sizes --out charts --format svg");
     let charts = fs::read_dir(folder.path().join("charts"))
         .unwrap()
         .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
     assert!({ charts }.any(|svg| svg.contains("machine.iommu.iotlb_entries") && svg.contains("4096")));
+    run(
+        0,
+        &format!("{point} --set machine.cpu.ghz=2.0 --set machine.kernel.recycles_mappings=off --out words"),
+    );
     run(2, &format!("{point} --set machine.iommu.iotlb_entrys=64"))
         .says("did you mean `iommu.iotlb_entries`");
 }

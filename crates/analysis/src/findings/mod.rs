@@ -158,7 +158,7 @@ pub fn answer(summary: &Summary, published: Option<&Summary>) -> Result<Answer> 
             further.push(Topic { heading, findings });
         }
     }
-    simulation::qualify_headline(&mut headline, sweep);
+    simulation::qualify_headline(&mut headline, summary);
     for finding in chain!(&mut leading, further.iter_mut().flat_map(|topic| &mut topic.findings)) {
         simulation::qualify_finding(finding, sweep);
     }

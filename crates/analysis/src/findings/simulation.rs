@@ -5,9 +5,9 @@ use itertools::{Itertools, chain};
 
 use super::cost::WORK;
 use super::{Finding, IOMMU_COUNTS};
-use crate::Point;
 use crate::summary::Sweep;
-use crate::words::{capitalised, count, listed};
+use crate::words::{capitalised, count, listed, noun};
+use crate::{Point, Summary};
 
 const INTERVAL: &str = "95% interval";
 const OF_SEEDS: &str = "seeds alone give";
@@ -22,13 +22,17 @@ fn simulated(sweep: &Sweep) -> Vec<&Point> {
         .collect()
 }
 
-/// Adds the error on all points to a headline, and says so if any is an extrapolation.
-pub(super) fn qualify_headline(headline: &mut Finding, sweep: &Sweep) {
-    let points = simulated(sweep);
+/// Adds the error on all points to a headline, which can tell of the asked metric and of another.
+pub(super) fn qualify_headline(headline: &mut Finding, summary: &Summary) {
+    let points = simulated(&summary.sweep);
     if !points.is_empty() {
         let text = headline.text.replace(INTERVAL, OF_SEEDS).trim_end_matches('.').to_owned();
-        headline.text =
-            chain!([text], error(&points, &headline.metric), extrapolation(&points)).join("; ") + ".";
+        let metrics = chain!(
+            [summary.main_metric(), &headline.metric],
+            text.contains("CPU").then_some(column::CPU_PCT)
+        );
+        let errors = metrics.filter_map(|metric| error(&points, metric)).unique().collect_vec();
+        headline.text = chain!([text], errors, extrapolation(&points)).join("; ") + ".";
     }
 }
 
@@ -41,8 +45,11 @@ pub(super) fn qualify_finding(finding: &mut Finding, sweep: &Sweep) {
         None => return,
     };
     if !points.is_empty() {
-        let error = error(&points, &finding.metric).map(|clause| capitalised(&clause) + ".");
-        finding.text = chain!([finding.text.replace(INTERVAL, OF_SEEDS)], error).join(" ");
+        finding.text = finding.text.replace(INTERVAL, OF_SEEDS);
+        let clauses = chain!(error(&points, &finding.metric), extrapolation(&points)).join("; ");
+        if !clauses.is_empty() {
+            finding.text += &format!(" {}.", capitalised(&clauses));
+        }
     }
 }
 
@@ -53,24 +60,34 @@ fn error(points: &[&Point], metric: &str) -> Option<String> {
     let (detail, what) = match metric {
         _ if is_of_work => (column::SIM_ERROR_THROUGHPUT, "throughput"),
         _ if IOMMU_COUNTS.contains(&metric) => (column::SIM_ERROR_MISSES, "misses"),
-        _ => return Some("the simulator is not checked on this metric".into()),
+        _ if metric.starts_with("cpu_") => return Some("the simulator's CPU figures are not checked".into()),
+        _ => return Some(format!("the simulator is not checked on {}", noun(metric))),
     };
     // A cell reads `median 3.1%, worst 11.1%`, or `not checked`.
     let worst_pct = |cell: &str| cell.rsplit(' ').next()?.trim_end_matches('%').parse::<f64>().ok();
     let size = |cell: &&str| worst_pct(cell).unwrap_or(f64::INFINITY);
     let cell =
         points.iter().filter_map(|point| point.text(detail)).max_by(|a, b| size(a).total_cmp(&size(b)))?;
+    let is_extrapolated = points.iter().any(|point| point.has_setting(column::EXTRAPOLATION));
     Some(match worst_pct(cell) {
-        Some(_) => format!("the simulator's error in {what} on such points is {cell}"),
         None => format!("the simulator's error in {what} on such points is not known"),
+        Some(_) if is_extrapolated => {
+            format!("the simulator's error in {what} on the nearest checked points is {cell}")
+        }
+        Some(_) => format!("the simulator's error in {what} on such points is {cell}"),
     })
 }
 
 fn extrapolation(points: &[&Point]) -> Option<String> {
     let cells = points.iter().filter_map(|point| point.text(column::EXTRAPOLATION)).collect_vec();
-    let settings = cells.iter().flat_map(|cell| cell.split("; "));
-    let mut names =
-        settings.filter_map(|setting| Some(setting.split_once('=')?.0.to_owned())).unique().collect_vec();
+    let settings = cells.iter().flat_map(|cell| cell.split("; ")).unique().collect_vec();
+    // A setting is named with its value, unless it has several.
+    let name = |setting: &&str| {
+        let (key, _) = setting.split_once('=')?;
+        let is_alone = settings.iter().filter(|other| other.split('=').next() == Some(key)).count() == 1;
+        Some(if is_alone { setting.trim_end_matches(" (not modelled)") } else { key }.to_owned())
+    };
+    let mut names = settings.iter().filter_map(name).unique().collect_vec();
     if names.len() > MAX_NAMED {
         let more = names.split_off(MAX_NAMED - 1);
         names.push(format!("{} more", more.len()));
@@ -80,5 +97,5 @@ fn extrapolation(points: &[&Point]) -> Option<String> {
         all if all == points.len() => "this is".into(),
         some => format!("at {some} of {} it is", count(points.len(), "point")),
     };
-    Some(format!("{subject} an extrapolation in {}", listed(&names)))
+    Some(format!("{subject} an extrapolation in {}, where the error may be far larger", listed(&names)))
 }

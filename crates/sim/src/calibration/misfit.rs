@@ -18,6 +18,8 @@ const SCHEDULE: Schedule =
 const OUTLIER: f64 = 0.05;
 /// No figure is taken to be surer than this.
 const LEAST_NOISE: f64 = 0.01;
+/// A larger misfit is the model's own, and no noise.
+const MOST_NOISE: f64 = 0.03;
 /// A change is real if it moves the misfit by the square of two standard deviations.
 const SIGNIFICANT: f64 = 4.0;
 
@@ -95,6 +97,7 @@ impl Misfit {
 
     /// Returns the least change of the misfit that is more than noise.
     pub fn tolerance(&self) -> f64 {
-        SIGNIFICANT * (self.total() / self.residuals.len() as f64).max(LEAST_NOISE * LEAST_NOISE)
+        SIGNIFICANT
+            * (self.total() / self.residuals.len() as f64).clamp(LEAST_NOISE.powi(2), MOST_NOISE.powi(2))
     }
 }

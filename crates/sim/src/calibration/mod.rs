@@ -20,6 +20,9 @@ const MAX_FITTED: usize = 24;
 /// Nor are more than this left out points simulated.
 const MAX_LEFT_OUT: usize = 200;
 
+/// If a point that was left out is further off than this, in percent, the second fit searches as widely as the first.
+const FAR_OFF_PCT: f64 = 10.0;
+
 /// One point of the user's data.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Observation {
@@ -35,6 +38,8 @@ pub struct Fit {
     /// The keys that bear on these points, and that the data cannot tell from the base's values.
     pub undecided: Vec<&'static str>,
     pub left_out: usize,
+    /// The error in throughput on the points that it was fitted to.
+    pub own_error: Option<ErrorPct>,
     /// The span of all points, with the errors on those that were left out.
     pub checked: CheckedPoints,
 }
@@ -67,22 +72,13 @@ pub fn fit(base: &Machine, known: &[&str], points: &[Observation]) -> Option<Fit
     left_out.truncate(MAX_LEFT_OUT);
 
     let first = Search::new(base, known, base.clone(), &fitted)?.widely().finish();
-    let outcomes = misfit::figures_in_full(&first.machine, &left_out)?;
-    let error_in = |metrics_of: &dyn Fn(&Observation) -> Vec<&'static str>| {
-        let errors = left_out.iter().zip(&outcomes).flat_map(|(point, simulated)| {
-            metrics_of(point).into_iter().filter_map(|metric| {
-                let given = point.figures.get(metric).filter(|figure| **figure > 0.0)?;
-                Some(100.0 * (simulated.get(metric)? / given - 1.0))
-            })
-        });
-        ErrorPct::of(errors)
-    };
-    let throughput_error = error_in(&|point| vec![misfit::work_metric(point)]);
-    let misses_error = error_in(&|_| vec![column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE]);
+    let [throughput_error, misses_error] = errors(&first.machine, &left_out)?;
 
     // Once the error is known, the points that were left out may have their say too.
     fitted.extend(left_out.iter().take(wanted.min(MAX_FITTED / ONE_LEFT_OUT_IN)));
-    let last = Search::new(base, known, first.machine, &fitted)?.finish();
+    let search = Search::new(base, known, first.machine, &fitted)?;
+    let is_far_off = throughput_error.is_some_and(|error| error.worst > FAR_OFF_PCT);
+    let last = if is_far_off { search.widely() } else { search }.finish();
     let scenarios: Vec<_> = points
         .iter()
         .map(|point| Scenario::of(&last.machine, &point.settings).ok())
@@ -90,10 +86,28 @@ pub fn fit(base: &Machine, known: &[&str], points: &[Observation]) -> Option<Fit
     let settings: Vec<_> = scenarios.iter().map(Scenario::settings_as_checked).collect();
     let span = CheckedPoints::spanning(&settings.iter().collect::<Vec<_>>());
     Some(Fit {
+        own_error: errors(&last.machine, &fitted)?[0],
         machine: last.machine,
         adjusted: last.adjusted,
         undecided: last.undecided,
         left_out: left_out.len(),
         checked: CheckedPoints { throughput_error, misses_error, ..span },
     })
+}
+
+/// Returns a machine's errors on some points: in throughput, and in misses and M.
+fn errors(machine: &Machine, points: &[&Observation]) -> Option<[Option<ErrorPct>; 2]> {
+    let outcomes = misfit::figures_in_full(machine, points)?;
+    let kinds: [fn(&Observation) -> Vec<&'static str>; 2] = [
+        |point| vec![misfit::work_metric(point)],
+        |_| vec![column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE],
+    ];
+    Some(kinds.map(|metrics_of| {
+        ErrorPct::of(points.iter().zip(&outcomes).flat_map(|(point, simulated)| {
+            metrics_of(point).into_iter().filter_map(|metric| {
+                let given = point.figures.get(metric).filter(|figure| **figure > 0.0)?;
+                Some(100.0 * (simulated.get(metric)? / given - 1.0))
+            })
+        }))
+    }))
 }

@@ -9,7 +9,9 @@ use crate::machine::Machine;
 use crate::scenario::Scenario;
 
 /// A limit that holds no point back has no slope, so each number is first tried at these multiples.
-const LEAPS: [f64; 5] = [0.04, 0.4, 1.7, 3.0, 6.0];
+const LEAPS: [f64; 5] = [0.04, 0.3, 0.6, 2.0, 5.0];
+/// Throughput falls off a cliff where translation first drops packets, so lm is tried more closely.
+const LEAPS_OF_LM: [f64; 11] = [0.25, 0.5, 0.75, 1.3, 1.7, 2.3, 3.0, 4.0, 5.5, 7.5, 10.0];
 /// The step of a slope, in logarithms. It is wide, to stand out from the noise of a brief trial.
 const SLOPE_STEP: f64 = 0.1;
 const LONGEST_STEP: f64 = 1.0;
@@ -22,6 +24,9 @@ const MAX_ROUNDS: usize = 4;
 const LEAPING_ROUNDS: usize = 2;
 /// A leap or another choice is taken if it leaves less than this share of the misfit. `finish` undoes what was only noise.
 const WORTH_A_JUMP: f64 = 0.93;
+/// This share of the tolerance counts as no cost at all.
+const FREE_SHARE: f64 = 0.02;
+const PULLS: usize = 4;
 const SOLVER_SWEEPS: usize = 500;
 
 #[derive(Clone)]
@@ -131,10 +136,24 @@ impl<'a> Search<'a> {
                 slopes.retain(|slope| slope.key != *key);
             }
         }
+        slopes.iter().for_each(|slope| self.pull_back(slope.key));
         let now = self.best.machine.hardware();
         let all = self.choices.iter().map(|choice| choice.key).chain(self.numbers.iter().copied());
         let (adjusted, undecided) = all.partition(|key| now.get(*key) != self.base.get(*key));
         Found { machine: self.best.machine, adjusted, undecided }
+    }
+
+    /// Moves a number towards the base's for as long as that costs nothing, since the data may only bound it from one side.
+    fn pull_back(&mut self, key: &str) {
+        let allowed = self.best.misfit.total() + FREE_SHARE * self.best.misfit.tolerance();
+        let mut by = number_in(&self.base, key) / number_in(&self.best.machine.hardware(), key);
+        for _ in 0..PULLS {
+            by = by.sqrt();
+            let nearer = multiplied(&self.best.machine, key, by).and_then(|machine| self.judge(machine));
+            if let Some(nearer) = nearer.filter(|nearer| nearer.misfit.total() <= allowed) {
+                self.best = nearer;
+            }
+        }
     }
 
     fn judge(&self, machine: Machine) -> Option<Candidate> {
@@ -151,7 +170,9 @@ impl<'a> Search<'a> {
 
     fn leap(&mut self) {
         for key in self.numbers.clone() {
-            let leaps = LEAPS.iter().filter_map(|by| self.judge(multiplied(&self.best.machine, key, *by)?));
+            let multiples = if key.ends_with("lm_ns") { &LEAPS_OF_LM[..] } else { &LEAPS };
+            let leaps =
+                multiples.iter().filter_map(|by| self.judge(multiplied(&self.best.machine, key, *by)?));
             let enough = WORTH_A_JUMP * self.best.misfit.total();
             if let Some(better) = least(leaps).filter(|leap| leap.misfit.total() < enough) {
                 self.best = better;

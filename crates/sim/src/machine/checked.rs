@@ -126,7 +126,12 @@ fn value_in(settings: &Settings, key: &str) -> Value {
     match settings.get(key) {
         Some(name) if matches!(name.as_str(), Some("iperf2" | "iperf3")) => Value::text("iperf"),
         Some(name) if key == column::IOMMU && name.as_str() == Some("passthrough") => Value::text("off"),
-        Some(pct) if key == column::INDUCED_DROP_PCT && pct.as_f64() == Some(0.0) => Value::text("none"),
+        Some(pct)
+            if [column::INDUCED_DROP_PCT, column::POOL_HUGEPAGES].contains(&key)
+                && pct.as_f64() == Some(0.0) =>
+        {
+            Value::text("none")
+        }
         Some(value) => value.clone(),
         None => Value::text("none"),
     }
@@ -207,7 +212,11 @@ impl Machine {
             None => preset.iter().flat_map(|preset| &preset.checked).collect(),
         };
         let nearest = nearest_to(settings, &checked);
-        let outside = nearest.first().map_or(vec![column::WORKLOAD], |points| points.outside(settings));
+        let mut outside = nearest.first().map_or(vec![column::WORKLOAD], |points| points.outside(settings));
+        if outside.contains(&column::WORKLOAD) {
+            // Another workload's other settings are beside the point.
+            outside = vec![column::WORKLOAD];
+        }
         let mut extrapolated = differing(&reference);
         extrapolated.extend(outside.iter().map(|key| format!("{key}={}", value_in(settings, key))));
 
@@ -216,11 +225,15 @@ impl Machine {
         let others = if extrapolated.is_empty() { Vec::new() } else { nearest_to(settings, &of_any) };
         let is_its_kind = |points: &&&CheckedPoints| !points.outside(settings).contains(&column::WORKLOAD);
         let alike = || nearest.iter().chain(&others).filter(is_its_kind);
+        // A fit whose own error is not known does not get a better known one further out.
+        let error = |of: fn(&CheckedPoints) -> Option<ErrorPct>| {
+            let is_known =
+                self.calibration.as_ref().is_none_or(|calibration| of(&calibration.checked).is_some());
+            alike().filter_map(|points| of(points)).reduce(ErrorPct::or_larger).filter(|_| is_known)
+        };
         Standing {
-            throughput_error: alike()
-                .filter_map(|points| points.throughput_error)
-                .reduce(ErrorPct::or_larger),
-            misses_error: alike().filter_map(|points| points.misses_error).reduce(ErrorPct::or_larger),
+            throughput_error: error(|points| points.throughput_error),
+            misses_error: error(|points| points.misses_error),
             extrapolated,
         }
     }

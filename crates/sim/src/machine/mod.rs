@@ -172,6 +172,13 @@ impl Machine {
                 None => format!("a machine has no `{name}`; docs/simulator.md lists its keys"),
             });
         };
+        // A factor keeps `2.0` and `on` as words, since it does not know the key's type.
+        let value = match value.as_str().map(str::to_lowercase).as_deref() {
+            Some("on" | "yes" | "true") => Value::Bool(true),
+            Some("off" | "no" | "false") => Value::Bool(false),
+            Some(word) => word.parse().map_or_else(|_| Value::text(word), Value::number),
+            None => value.clone(),
+        };
         let mut table = toml::Table::try_from(self).map_err(|error| error.to_string())?;
         if let Some(toml::Value::Table(section)) = table.get_mut(section) {
             section.insert(key.into(), toml::Value::try_from(value).map_err(|error| error.to_string())?);

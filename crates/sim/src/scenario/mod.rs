@@ -169,6 +169,12 @@ impl Scenario {
     /// Returns what is known of the simulator's error at this point.
     pub fn standing(&self) -> Standing {
         let mut standing = self.machine.standing(&self.settings_as_checked());
+        // An unlimited rate on another link is only that link over again.
+        if self.offered.is_none()
+            && standing.extrapolated.iter().any(|setting| setting.contains("nic.link_gbps="))
+        {
+            standing.extrapolated.retain(|setting| !setting.starts_with(column::RATE_GBPS));
+        }
         for setting in &self.unmodelled {
             standing.extrapolated.retain(|other| other != setting);
             standing.extrapolated.push(format!("{setting} (not modelled)"));

@@ -47,6 +47,13 @@ impl Data {
                 .any(|metric| point.median(metric).is_some_and(|figure| figure > 0.0))
         };
         let points = sweep.ok_points().map(|(_, point)| point).filter(has_work).collect_vec();
+        if points.len() < sweep.points.len() {
+            ui::warn(format_args!(
+                "{} of {} points have no throughput above zero, and are left out",
+                sweep.points.len() - points.len(),
+                sweep.points.len()
+            ));
+        }
         let sources = points.iter().map(|point| point.source).unique().collect_vec();
         if sources.contains(&Some(Source::Emulated)) {
             return Err(bad_input(

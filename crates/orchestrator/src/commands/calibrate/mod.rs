@@ -88,7 +88,7 @@ pub fn run(args: &CalibrateArgs) -> Result<()> {
         return Err(is_taken());
     }
     ui::result(format_args!(
-        "{}\n\nwrote {out}; try `iommu-lab run fands_flows --testbed sim:{out}`",
+        "{}\n\nwrote {out}; `iommu-lab run EXPERIMENT --testbed sim:{out}` simulates it",
         outcome.summary()
     ))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use iommu_lab_analysis::DisplayTable;
 use iommu_lab_sim::calibration::Fit;
 use iommu_lab_sim::{Calibration, CheckedPoints, ErrorPct};
-use iommu_lab_types::Source;
+use iommu_lab_types::{IommuMode, Source, Value, column};
 use itertools::{Itertools, chain};
 
 use super::data::Data;
@@ -15,6 +15,12 @@ use crate::config::SimulatedMachine;
 
 /// With a larger median error in throughput, in percent, a fit is called poor.
 const POOR_PCT: f64 = 10.0;
+
+/// An error on fewer points than this says little.
+const FEW_LEFT_OUT: usize = 3;
+/// The factors that matter most among those that data may leave out.
+const ASSUMED: [&str; 6] =
+    [column::WORKLOAD, column::DIRECTION, column::MTU, column::FLOWS, column::CORES, column::RX_RING];
 
 pub struct Outcome<'a> {
     pub preset: &'a SimulatedMachine,
@@ -107,12 +113,12 @@ impl Outcome<'_> {
     }
 
     fn remarks(&self) -> Vec<String> {
-        let Fit { undecided, left_out, checked, .. } = self.fit;
+        let Fit { undecided, left_out, own_error, checked, .. } = self.fit;
         let shown = |error: Option<ErrorPct>| error.map_or("not known".into(), |error| error.to_string());
         let base = &self.preset.name;
         let undecided = (!undecided.is_empty()).then(|| {
             format!(
-                "The data cannot pin these down, or agrees with {base} on them: {}.",
+                "The data does not pin these down to anything else, so they stay as in {base}, and may be wrong: {}.",
                 undecided.join(", ")
             )
         });
@@ -122,22 +128,39 @@ impl Outcome<'_> {
             shown(checked.throughput_error),
             shown(checked.misses_error)
         );
-        let is_poor = checked.throughput_error.is_some_and(|error| error.median > POOR_PCT);
-        let has_no_misses = checked.misses_error.is_none();
+        let is_poor = |error: &Option<ErrorPct>| error.is_some_and(|error| error.median > POOR_PCT);
+        let verdict = if is_poor(own_error) {
+            Some("That is a poor fit: something that the simulator lacks may limit this machine.")
+        } else {
+            (is_poor(&checked.throughput_error) || *left_out < FEW_LEFT_OUT)
+                .then_some("These points are too few to show that it predicts others; measure more.")
+        };
+        let translates = self.data.points.iter().any(|point| {
+            point.settings.get(column::IOMMU).and_then(Value::as_name).is_some_and(IommuMode::translates)
+        });
+        let gap = if !translates {
+            Some("No point is translated, so all that it says of the IOMMU is the base's.")
+        } else {
+            checked.misses_error.is_none().then_some(
+                "Without counted misses, what another kernel would bring rests on the base's caches.",
+            )
+        };
+        let is_unstated =
+            |key: &String| self.data.points.iter().all(|point| !point.settings.contains_key(key));
+        let assumed =
+            checked.factors.iter().filter(|(key, _)| ASSUMED.contains(&key.as_str()) && is_unstated(key));
+        let assumed = assumed.map(|(key, values)| format!("{key}={}", values.iter().join(","))).join(" ");
         chain!(
+            (!assumed.is_empty()).then(|| format!("Assumed, since the data does not say: {assumed}.")),
             undecided,
             [
                 format!(
                     "Every other value is {base}'s too. A fitted value is no measurement of the hardware."
                 ),
+                format!("Error in throughput on the points that it was fitted to: {}.", shown(*own_error)),
                 errors
             ],
-            is_poor
-                .then(|| "That is a poor fit: something that the simulator lacks may limit this machine."
-                    .into()),
-            has_no_misses.then(|| {
-                "Without counted misses, what another kernel would bring rests on the base's caches.".into()
-            }),
+            chain!(verdict, gap).map(String::from),
         )
         .collect()
     }
