@@ -32,7 +32,8 @@ pub(super) fn qualify_headline(headline: &mut Finding, summary: &Summary) {
             text.contains("CPU").then_some(column::CPU_PCT)
         );
         let errors = metrics.filter_map(|metric| error(&points, metric)).unique().collect_vec();
-        headline.text = chain!([text], errors, extrapolation(&points)).join("; ") + ".";
+        let beyond = extrapolation(&points).map(|clause| clause + ", where the error may be far larger");
+        headline.text = chain!([text], errors, beyond).join("; ") + ".";
     }
 }
 
@@ -97,5 +98,5 @@ fn extrapolation(points: &[&Point]) -> Option<String> {
         all if all == points.len() => "this is".into(),
         some => format!("at {some} of {} it is", count(points.len(), "point")),
     };
-    Some(format!("{subject} an extrapolation in {}, where the error may be far larger", listed(&names)))
+    Some(format!("{subject} an extrapolation in {}", listed(&names)))
 }

@@ -153,8 +153,9 @@ impl Chart {
         let sources = self.series.iter().filter_map(|series| series.source.clone()).unique().collect_vec();
         let has_ranges =
             self.series.iter().flat_map(|series| &series.data).any(|datum| datum.range.is_some());
-        let ranges =
-            has_ranges.then(|| format!(" Ranges: {}.", self.range_meaning.unwrap_or("95% intervals")));
+        let is_simulated = sources.iter().any(|source| source.starts_with("simulated"));
+        let usual = if is_simulated { "across seeds only" } else { "95% intervals" };
+        let ranges = has_ranges.then(|| format!(" Ranges: {}.", self.range_meaning.unwrap_or(usual)));
         format!(
             "Data: {}. iommu-lab, {}.{}",
             words::some_of(&sources, 3),
