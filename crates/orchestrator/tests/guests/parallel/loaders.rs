@@ -130,6 +130,8 @@ fn slow_bls_entries_boot_once_and_keep_their_own_options() {
 #[ignore = "needs QEMU guests, and takes long"]
 fn slow_the_bisect_script_skips_a_kernel_that_does_not_boot() {
     let guests = Guests::up();
+    // The build runs this too, and it replaces the image's own menu.
+    guests.sh("dut", "update-grub >&2");
     let before = guests.state();
     guests.expect(0, "run brief.toml --set kernel=rt --out good --json").says(r#""event":"boot""#);
     // The build's stand-in installs a kernel without the initramfs that it needs to find its disk.
