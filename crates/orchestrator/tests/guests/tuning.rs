@@ -20,8 +20,8 @@ const SHOW_BY_HAND: &str = "sysctl net.core.netdev_budget vm.dirty_bytes vm.dirt
     tc qdisc show dev eth1; ip -6 route show fd01::/64; ip -br address show lab5 to 10.205.0.1";
 
 #[test]
-#[ignore = "needs QEMU guests"]
-fn tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_tuning_holds_after_a_reboot_and_the_collectors_see_the_kernel_map() {
     let guests = Guests::up();
     // A reboot loses these, so only the journal can bring them back.
     guests.sh("dut", "sysctl net.core.rmem_max=300000 vm.nr_hugepages=3; echo 64 >/sys/class/net/eth1/queues/rx-0/rps_flow_cnt");

@@ -6,8 +6,8 @@ use crate::common::{assert_near, expect, number, rows};
 use crate::pair::Guests;
 
 #[test]
-#[ignore = "needs QEMU guests"]
-fn watch_gives_the_mode_and_the_rate_of_a_nic_and_a_disk_and_changes_nothing() {
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_watch_gives_the_mode_and_the_rate_of_a_nic_and_a_disk_and_changes_nothing() {
     let guests = Guests::up();
     let testbed: toml::Table = guests.read("guests/testbed.toml").parse().unwrap();
     fs::create_dir(guests.path(".ssh")).unwrap();

@@ -35,8 +35,8 @@ fn wrap_client(lab: &Lab, script: &str) {
 }
 
 #[test]
-#[ignore = "needs root, for network namespaces"]
-fn an_iperf3_that_fails_with_status_0_is_retried_twice_and_then_fails_in_its_own_words() {
+#[ignore = "needs root, for network namespaces, and takes long"]
+fn slow_an_iperf3_that_fails_with_status_0_is_retried_twice_and_then_fails_in_its_own_words() {
     let lab = Lab::new();
     let (options, no_server) =
         ("--fresh --set workload=iperf3 --set rate_gbps=0.1", "/usr/bin/iperf3 \"$@\" -p 9; exit 0");

@@ -39,8 +39,8 @@ fn a_login_holds_a_reboot_back_and_a_controller_killed_during_one_resumes() {
 }
 
 #[test]
-#[ignore = "needs QEMU guests"]
-fn interrupts_that_come_with_the_link_go_back_to_their_cpus() {
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_interrupts_that_come_with_the_link_go_back_to_their_cpus() {
     let guests = Guests::up();
     // e1000e asks for its interrupts when the link first comes up.
     let affinities =
