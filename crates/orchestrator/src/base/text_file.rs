@@ -84,6 +84,12 @@ pub fn create(path: &Path, text: &str) -> Result<bool> {
     written.map(|()| true).with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Creates a folder that the user has named for output, with its parents.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)
+        .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))
+}
+
 fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| folder != &"").unwrap_or(Path::new("."))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use iommu_lab_analysis::Filter;
 use iommu_lab_report::export::{Format, Width};
 use iommu_lab_types::{PciAddress, Role};
 use values::{
@@ -285,9 +286,8 @@ pub struct FitArgs {
     /// A run's folder or a CSV [default: the newest run under results/]
     #[arg(value_name = "RUN|CSV")]
     pub input: Option<PathBuf>,
-    /// Keep only the points with this setting
-    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub narrowing: WhereArg,
     /// Fit the points of each value of this setting apart
     #[arg(long, value_name = "FACTOR", value_delimiter = ',')]
     pub by: Vec<String>,
@@ -358,9 +358,8 @@ pub struct ReportArgs {
 /// What `report` and `export` show of their input.
 #[derive(Args)]
 pub struct ViewArgs {
-    /// Keep only the points with this setting
-    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub narrowing: WhereArg,
     /// Lead with this column [default: the experiment's metric]
     #[arg(long, value_name = "COLUMN")]
     pub metric: Option<String>,
@@ -406,9 +405,8 @@ pub struct CompareArgs {
     /// Set A's points on the first kernel against B's on the second; A and B may be one run
     #[arg(long, value_name = "OLD,NEW", value_parser = two_kernels)]
     pub kernels: Option<(String, String)>,
-    /// Keep only the points with this setting
-    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub narrowing: WhereArg,
     #[command(flatten)]
     pub columns: ColumnArgs,
     /// Print JSON
@@ -446,9 +444,8 @@ pub struct TrendArgs {
     /// Follow only these columns [default: throughput, misses, M, CPU, requests, packets and latency]
     #[arg(long = "metric", value_name = "COLUMN", value_delimiter = ',')]
     pub metrics: Vec<String>,
-    /// Keep only the points with this setting
-    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub narrowing: WhereArg,
     #[command(flatten)]
     pub columns: ColumnArgs,
     /// Print the steps and slides as JSON; the page is then written only with --out
@@ -499,6 +496,19 @@ pub struct PresetsArgs {
 }
 
 #[derive(Args)]
+pub struct WhereArg {
+    /// Keep only the points with this setting
+    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
+    pub filters: Vec<(String, String)>,
+}
+
+impl WhereArg {
+    pub fn to_filters(&self) -> Vec<Filter> {
+        self.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect()
+    }
+}
+
+#[derive(Args)]
 pub struct CalibrateArgs {
     /// A run's folder or a CSV
     #[arg(value_name = "RUN|CSV")]
@@ -509,9 +519,8 @@ pub struct CalibrateArgs {
     /// The preset that gives what the data cannot pin down [default: the one that fits best]
     #[arg(long, value_name = "PRESET")]
     pub base: Option<String>,
-    /// Keep only the points with this setting
-    #[arg(long = "where", value_name = "KEY=V[,V...]", value_parser = key_value)]
-    pub filters: Vec<(String, String)>,
+    #[command(flatten)]
+    pub narrowing: WhereArg,
     #[command(flatten)]
     pub columns: ColumnArgs,
 }

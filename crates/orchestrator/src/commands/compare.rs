@@ -40,7 +40,7 @@ pub fn run(args: &CompareArgs) -> Result<()> {
     secrets::hide_in_origins(&mut inputs);
     let [a, b] =
         [&inputs[0], &inputs[1]].map(|input| Side { origin: &input.origin, summary: &input.summary });
-    let filters = args.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect_vec();
+    let filters = args.narrowing.to_filters();
     let (comparison, gate) = Comparison::with_gate(a, b, &filters, &thresholds)?;
     let is_gated = !thresholds.is_empty();
     if args.json {
@@ -116,7 +116,7 @@ fn choose_kernels(inputs: &mut [Results; 2], args: &CompareArgs) -> Result<()> {
         }
     } else {
         let [a, b] = &mut *inputs;
-        let is_chosen = args.filters.iter().any(|(key, _)| key == column::KERNEL);
+        let is_chosen = args.narrowing.filters.iter().any(|(key, _)| key == column::KERNEL);
         let has_a_paper =
             [&a, &b].iter().any(|input| input.summary.is_all(iommu_lab_types::Source::Published));
         if is_chosen || has_a_paper {

@@ -41,8 +41,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     for File { name, content } in &files {
         check_is_free(&out.join(name), content, &earlier, args.input.as_deref())?;
     }
-    fs::create_dir_all(out)
-        .map_err(|error| bad_input(format!("cannot create {}: {error}", out.display())))?;
+    text_file::create_folder(out)?;
     // The ledger comes first and keeps its old lines, so that an export that is cut short can be repeated.
     let lines = earlier
         .lines()

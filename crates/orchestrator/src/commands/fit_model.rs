@@ -1,9 +1,9 @@
 //! `iommu-lab fit-model`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use iommu_lab_analysis::Summary;
 use iommu_lab_analysis::fits::{self, Model, Selection, text};
 use iommu_lab_analysis::summary::caveats;
-use iommu_lab_analysis::{Filter, Summary};
 use iommu_lab_model::{CpuFit, Excluded, Fit, Request};
 use iommu_lab_types::{Gbps, Nanos, describe};
 use itertools::Itertools;
@@ -24,7 +24,7 @@ pub fn run(args: &FitArgs) -> Result<()> {
             "--l0, --lm, --predict-m and --target-gbps are about translation; drop --model cpu",
         ));
     }
-    let results = Results::load(args.input.as_slice(), &args.columns)?.pop().context("there is no input")?;
+    let results = Results::load_one(args.input.as_ref(), &args.columns)?;
     let models = fit_models(args, &results)?;
     let answers = models.iter().map(|model| Answer { model, regime: args.model }).collect_vec();
     let refusals =
@@ -64,7 +64,7 @@ fn fit_models(args: &FitArgs, results: &Results) -> Result<Vec<Model>> {
         (None, FitMethod::Relative) => Request::Relative,
         (None, FitMethod::TwoPoint) => Request::TwoPoint,
     };
-    let filters = args.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect();
+    let filters = args.narrowing.to_filters();
     let selection = Selection { filters, by: args.by.clone(), page_bytes: args.page_bytes };
     let mut models = fits::fit(&results.summary, &selection, request)?;
 

@@ -1,6 +1,6 @@
 //! The HTML file that `report` or `trend` writes. It replaces only an earlier one.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -33,8 +33,7 @@ pub(super) fn named_by(out: &Path, usual_name: &str) -> PathBuf {
 
 pub(super) fn write(out: &Path, page: &str) -> Result<()> {
     if let Some(folder) = out.parent() {
-        fs::create_dir_all(folder)
-            .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))?;
+        text_file::create_folder(folder)?;
     }
     text_file::replace(out, page)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iommu_lab_analysis::{Anonymiser, Dataset, Origin, Summary, check_row_limit, read_csv_as};
+use iommu_lab_analysis::{Anonymiser, Dataset, Filter, Origin, Summary, check_row_limit, read_csv_as};
 use iommu_lab_types::{Facts, Source, column};
 use itertools::Itertools;
 
@@ -55,6 +55,21 @@ impl Results {
             ))),
             None => Ok(all),
         }
+    }
+
+    pub fn load_one(path: Option<&PathBuf>, columns: &ColumnArgs) -> Result<Self> {
+        Self::load(path.map(std::slice::from_ref).unwrap_or_default(), columns)?
+            .pop()
+            .context("there is no input")
+    }
+
+    /// Keeps only the trials that every filter chooses. The files that they came from stay as they are.
+    pub fn narrow(&mut self, filters: &[Filter]) -> Result<()> {
+        for filter in filters {
+            filter.narrow(&mut self.dataset, &self.summary)?;
+            self.summary = Summary::of(&self.dataset)?;
+        }
+        Ok(())
     }
 
     fn of_csv(file: &Path, renames: &[(String, String)]) -> Result<Self> {
@@ -148,7 +163,7 @@ pub(super) fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn simulated_machine(manifest: &Manifest) -> Option<&str> {
-    manifest.hosts.get(sim::HOST)?.get("machine").map(String::as_str)
+    manifest.hosts.get(sim::HOST)?.get(sim::MACHINE).map(String::as_str)
 }
 
 fn options(manifest: &Manifest) -> Vec<String> {

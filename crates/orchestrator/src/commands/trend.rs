@@ -133,7 +133,7 @@ impl<'a> Answer<'a> {
 
 /// Applies `--where`. A run that lacks such points is left without any, and it is an error only if all runs do.
 fn narrow(inputs: &mut [(Place, Results)], args: &TrendArgs) -> Result<()> {
-    for (key, wanted) in &args.filters {
+    for (key, wanted) in &args.narrowing.filters {
         let mut outcomes = Vec::new();
         for (_, Results { dataset, summary, .. }) in inputs.iter_mut() {
             let outcome = Filter::new(key, wanted).narrow(dataset, summary);

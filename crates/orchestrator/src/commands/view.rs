@@ -11,12 +11,10 @@ use crate::cli::ViewArgs;
 
 /// Returns each input's section, with the trials that it shows. The files that they came from stay as they are.
 pub fn sections(mut all: Vec<Results>, args: &ViewArgs) -> Result<Vec<(Section, Dataset)>> {
-    let filters = args.filters.iter().map(|(key, wanted)| Filter::new(key, wanted)).collect_vec();
-    for Results { dataset, summary, .. } in &mut all {
-        for filter in &filters {
-            filter.narrow(dataset, summary)?;
-            *summary = Summary::of(dataset)?;
-        }
+    let filters = args.narrowing.to_filters();
+    for results in &mut all {
+        results.narrow(&filters)?;
+        let Results { dataset, summary, .. } = results;
         if let Some(metric) = &args.metric {
             summary.check_metric("--metric", metric)?;
             dataset.context.question.metric = Some(metric.clone());
@@ -28,8 +26,12 @@ pub fn sections(mut all: Vec<Results>, args: &ViewArgs) -> Result<Vec<(Section, 
     }
     // Secrets are known by their spelling, which anonymising changes.
     let mut redactor = secrets::hide(&mut all)?;
-    let narrowed_to =
-        args.filters.iter().map(|(key, wanted)| format!("{key}={}", redactor.setting(key, wanted))).join(" ");
+    let narrowed_to = args
+        .narrowing
+        .filters
+        .iter()
+        .map(|(key, wanted)| format!("{key}={}", redactor.setting(key, wanted)))
+        .join(" ");
     for Results { origin, .. } in &mut all {
         origin.narrowed_to.clone_from(&narrowed_to);
     }

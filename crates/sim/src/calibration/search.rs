@@ -110,11 +110,8 @@ impl<'a> Search<'a> {
     /// Refines the numbers, and then gives the base's value back to each key that can do without another.
     pub fn finish(mut self) -> Found {
         let mut slopes = self.descend();
-        let moved_by = |search: &Self, key: &str| {
-            number_in(&search.base, key) / number_in(&search.best.machine.hardware(), key)
-        };
         let effect = |slope: &Slope| {
-            dot(&slope.of_residuals, &slope.of_residuals) * moved_by(&self, slope.key).ln().powi(2)
+            dot(&slope.of_residuals, &slope.of_residuals) * self.way_back(slope.key).ln().powi(2)
         };
         slopes.sort_by(|a, b| effect(a).total_cmp(&effect(b)));
         let keys: Vec<_> = slopes
@@ -146,7 +143,7 @@ impl<'a> Search<'a> {
     /// Moves a number towards the base's for as long as that costs nothing, since the data may only bound it from one side.
     fn pull_back(&mut self, key: &str) {
         let allowed = self.best.misfit.total() + FREE_SHARE * self.best.misfit.tolerance();
-        let mut by = number_in(&self.base, key) / number_in(&self.best.machine.hardware(), key);
+        let mut by = self.way_back(key);
         for _ in 0..PULLS {
             by = by.sqrt();
             let nearer = multiplied(&self.best.machine, key, by).and_then(|machine| self.judge(machine));
@@ -156,15 +153,17 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Returns the multiple that would give a number the base's value again.
+    fn way_back(&self, key: &str) -> f64 {
+        number_in(&self.base, key) / number_in(&self.best.machine.hardware(), key)
+    }
+
     fn judge(&self, machine: Machine) -> Option<Candidate> {
         Some(Candidate { misfit: Misfit::of(&machine, self.points)?, machine })
     }
 
     fn with_the_bases(&self, key: &str) -> Option<Candidate> {
-        let text = self.base.get(key)?;
-        let value =
-            text.parse().map(Value::number).or(text.parse().map(Value::Bool)).unwrap_or(Value::text(text));
-        let machine = self.best.machine.with(key, &value).ok()?;
+        let machine = self.best.machine.with(key, &Value::text(self.base.get(key)?)).ok()?;
         if machine == self.best.machine { Some(self.best.clone()) } else { self.judge(machine) }
     }
 

@@ -4,7 +4,6 @@ mod data;
 mod text;
 
 use anyhow::{Context, Result};
-use iommu_lab_analysis::{Filter, Summary};
 use iommu_lab_sim::calibration::{self, MIN_POINTS, Observation};
 use iommu_lab_sim::{Machine, PRESETS, Scenario};
 use iommu_lab_types::describe;
@@ -41,13 +40,8 @@ pub fn run(args: &CalibrateArgs) -> Result<()> {
         .as_ref()
         .map(|name| SimulatedMachine::preset(name.strip_prefix("sim:").unwrap_or(name)))
         .transpose()?;
-    let mut results = Results::load(std::slice::from_ref(&args.input), &args.columns)?
-        .pop()
-        .context("there is no input")?;
-    for (key, wanted) in &args.filters {
-        Filter::new(key, wanted).narrow(&mut results.dataset, &results.summary)?;
-        results.summary = Summary::of(&results.dataset)?;
-    }
+    let mut results = Results::load_one(Some(&args.input), &args.columns)?;
+    results.narrow(&args.narrowing.to_filters())?;
     let data = Data::of(&results)?;
     let base = match named {
         Some(preset) => Base::of(preset, &data)?,
@@ -70,8 +64,7 @@ pub fn run(args: &CalibrateArgs) -> Result<()> {
         ui::warn(format_args!("{unsupported}; they are left out"));
     }
     if let Some(folder) = args.out.parent() {
-        std::fs::create_dir_all(folder)
-            .map_err(|error| bad_input(format!("cannot create {}: {error}", folder.display())))?;
+        text_file::create_folder(folder)?;
     }
 
     ui::note(format_args!(

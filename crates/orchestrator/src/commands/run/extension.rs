@@ -38,11 +38,8 @@ impl Run {
         for trial in kept.iter_mut() {
             trial.point = index.find(&trial.requested).map_or(trial.point, |point| point + 1);
         }
-        let has_other_model = self.simulated.as_ref().is_some_and(|machine| {
-            earlier
-                .all_batches()
-                .iter()
-                .any(|batch| sim::is_other_revision(&batch.hosts, &sim::facts(machine)))
+        let has_other_model = self.simulated.as_ref().map(sim::facts).is_some_and(|now| {
+            earlier.all_batches().iter().any(|batch| sim::is_other_revision(&batch.hosts, &now))
         });
         if has_other_model {
             ui::warn(
