@@ -12,6 +12,7 @@ mod exponent;
 pub mod host_counts;
 pub mod iperf;
 pub mod kernel_traits;
+pub mod lab_kernel;
 mod lines;
 pub mod monitor;
 pub mod net_dev;

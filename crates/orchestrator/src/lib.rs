@@ -12,6 +12,7 @@ mod factor;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod host;
+mod kernel;
 mod measure;
 mod plan;
 mod provision;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Each module may use only those before it.
-const MODULES: [&str; 17] = [
+const MODULES: [&str; 18] = [
     "base",
     "shell",
     "host",
@@ -18,6 +18,7 @@ const MODULES: [&str; 17] = [
     "workload",
     "collector",
     "provision",
+    "kernel",
     "checks",
     "measure",
     "testbed",

@@ -9,6 +9,7 @@ mod states;
 mod suggest;
 mod units;
 mod value;
+mod variant;
 
 pub use catalogue::WorkloadName;
 pub use pci::PciAddress;
@@ -21,3 +22,4 @@ pub use states::{
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
 pub use value::{Settings, Value, describe, parse_grouped, significant};
+pub use variant::KernelVariant;

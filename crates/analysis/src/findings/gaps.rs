@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::Finding;
 use super::cost::Costs;
-use crate::words::{count, setting};
+use crate::words::{count, listed, setting};
 use crate::{Point, Summary};
 
 fn has_failed(point: &Point) -> bool {
@@ -33,6 +33,16 @@ pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
     }
     if context.is_unfinished {
         clauses.push("the run is unfinished".into());
+    }
+    let points = sweep.ok_points().filter(|(_, point)| point.text(column::KERNEL_IMPLEMENTATION).is_some());
+    let kernels =
+        points.filter_map(|(_, point)| Some(point.text(column::KERNEL)?.to_owned())).unique().collect_vec();
+    if !kernels.is_empty() {
+        let verb = if kernels.len() == 1 { "is" } else { "are" };
+        clauses.push(format!(
+            "{} {verb} iommu-lab's implementation, not the papers' own code",
+            listed(&kernels)
+        ));
     }
     clauses
 }

@@ -1,5 +1,6 @@
 //! What every other module needs: errors, terminal output, signals, files and the clock.
 
+pub mod cache;
 pub mod clock;
 pub mod deadline;
 pub mod diagnostic;

@@ -5,7 +5,7 @@ use iommu_lab_types::{Role, column};
 use itertools::Itertools;
 
 use super::{Finding, Purpose};
-use crate::host::boot::{BootSetup, Fallback};
+use crate::host::boot::{BootSetup, Fallback, how_to_get_kernel};
 use crate::host::{BootChoice, Host};
 use crate::shell::Sections;
 
@@ -14,7 +14,7 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
     let role = host.role();
     let may_reboot = purpose.may_reboot(host);
     let level = purpose.level_if_not_rebootable(role);
-    let installed = setup.kernels.keys().join(", ");
+    let installed = setup.names().join(", ");
     let loader = match &setup.loader {
         _ if host.is_local() => Err((
             "it is the machine that iommu-lab runs on",
@@ -42,14 +42,12 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
             Some(values) => values.into_iter().flatten().map(ToString::to_string).collect_vec(),
             None => purpose.kernels.keys().cloned().collect(),
         };
-        let absent = names
-            .iter()
-            .filter(|name| !setup.kernels.contains_key(purpose.kernels.get(*name).unwrap_or(name)));
+        let absent = names.iter().filter(|name| !setup.can_boot(setup.release_of(name, purpose.kernels)));
         findings.extend(absent.map(|name| {
             Finding::warning(
                 "boot",
                 format!("kernel={name} cannot be booted"),
-                "install it, or correct [kernels] in the testbed file",
+                how_to_get_kernel(name, purpose.kernels),
             )
         }));
     }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod kernel;
 mod values;
 
 use std::path::PathBuf;
@@ -21,6 +22,8 @@ use crate::config::{FileKind, Overrides, Shard};
 use crate::factor;
 use crate::shell::Destination;
 use crate::testbed::vm::GuestKind;
+
+pub use kernel::{BuildArgs, InstallArgs, KernelCommand};
 
 /// Measures what the IOMMU costs a fast network or disk.
 #[derive(Parser)]
@@ -90,6 +93,9 @@ pub enum Command {
     Calibrate(CalibrateArgs),
     /// Print the simulator's results beside the published ones, with its error
     Validate(ValidateArgs),
+    /// Build the papers' kernels or your own, and put them on the DUT for the `kernel` factor
+    #[command(subcommand)]
+    Kernel(KernelCommand),
     /// Keep the `vm` testbed's guests running across commands
     #[command(subcommand)]
     Vm(VmCommand),

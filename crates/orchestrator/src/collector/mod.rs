@@ -7,6 +7,7 @@ mod counters;
 mod cycles;
 mod device_traffic;
 mod kernel_traits;
+mod late_writes;
 mod pcm;
 mod perf;
 mod perf_events;
@@ -32,8 +33,15 @@ pub use tracepoints::REUSE_FILE;
 
 /// Every collector. `counters = "auto"` tries the IOMMU counters in this order: pcm-iio goes first,
 /// because its byte counts show whether the misses are the device's.
-const COLLECTORS: &[&dyn Collector] =
-    &[&pcm::PcmIio, &perf::Perf, &qemu::QemuTrace, &tracepoints::Tracepoints, &cycles::Cycles, KERNEL_TRAITS];
+const COLLECTORS: &[&dyn Collector] = &[
+    &pcm::PcmIio,
+    &perf::Perf,
+    &qemu::QemuTrace,
+    &tracepoints::Tracepoints,
+    &cycles::Cycles,
+    &late_writes::LateWrites,
+    KERNEL_TRAITS,
+];
 pub const KERNEL_TRAITS: &dyn Collector = &kernel_traits::KernelTraits;
 
 /// The name of the job that samples the IOMMU's counters. The window's edges wait for its samples.

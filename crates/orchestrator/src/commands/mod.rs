@@ -9,6 +9,7 @@ mod export;
 mod fit_model;
 pub(crate) mod init;
 mod integration;
+mod kernel;
 mod merge;
 mod overview;
 mod page_file;
@@ -56,6 +57,7 @@ pub async fn dispatch(command: Command) -> Result<()> {
         Command::Presets(args) => presets::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Validate(args) => validate::run(&args),
+        Command::Kernel(command) => kernel::run(command).await,
         Command::Vm(command) => vm::run(command).await,
         Command::Schema { file } => ui::result(format_args!("{:#}", file.schema())),
         Command::Completions { shell } => integration::completions(shell),

@@ -127,12 +127,13 @@ impl ScheduleKey {
     strum::EnumString,
     strum::VariantNames,
 )]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Extra {
     Series,
     Tracepoints,
     Cycles,
+    LateWrites,
 }
 
 /// The values of `collect`: each `Extra`, and then `none`.

@@ -60,5 +60,5 @@ async fn ask(text: &str) -> Result<()> {
     let spelling = host.machine.spelling_for(&kernel);
     let parameters = cmdline::with_mode(&own, IommuMode::Strict, IommuVendor::Intel, spelling).unwrap_or(own);
     let loader = loader.map_err(|diagnostic| anyhow::Error::msg(diagnostic.problem))?;
-    loader.arm(host.remote(), &BootEntry { kernel, parameters }, &running).await
+    loader.arm(host.remote(), &BootEntry { kernel, parameters, files: None }, &running).await
 }

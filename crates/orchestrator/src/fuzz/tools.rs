@@ -7,6 +7,7 @@ use iommu_lab_counters::apps::forwarding::Periods;
 use iommu_lab_counters::apps::{custom, latency, requests};
 use iommu_lab_counters::cpu::CpuTimes;
 use iommu_lab_counters::datagrams::DatagramCounts;
+use iommu_lab_counters::lab_kernel::{LabCounters, LateWrite};
 use iommu_lab_counters::net_dev::NicCounts;
 use iommu_lab_counters::processes::Tasks;
 use iommu_lab_counters::profile::Profile;
@@ -42,6 +43,10 @@ pub fn read(text: &str) -> Option<()> {
     _ = (tracepoints::events(text), tracepoints::Reuse::of(text, tracepoints::PAGE_SHIFT).percentile(99.0));
     _ = NicCounts::across(text, "ens1").map(|nic| kernel_traits::rx_mapping(text.len() as u64, nic));
     _ = (kernel_traits::has_invalidation_hint(text), text.lines().filter_map(VtdEvent::parse).count());
+    if let [Some(then), Some(now)] = [earlier, later].map(|part| LabCounters::parse(part, "3")) {
+        _ = now.since(&then, "invalidations");
+    }
+    _ = text.lines().filter_map(LateWrite::parse).count();
     _ = (latency::sockperf(text), latency::netperf(text), latency::reflected_ping(text));
     _ = (requests::memcaslap(text), requests::redis_benchmark([earlier, later], "SET"), requests::wrk(text));
     _ = (requests::fio(text, "read"), custom::metrics(text), apps::last_lines(text), iperf::failure(text));

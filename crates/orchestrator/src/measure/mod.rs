@@ -11,6 +11,7 @@ pub mod disturbance;
 pub mod file_names;
 mod flags;
 mod goodput;
+mod mechanisms;
 mod metrics;
 mod nic_check;
 pub mod older_runs;
@@ -137,6 +138,7 @@ fn checked_metrics(trial: &ParsedTrial<'_>, notes: &mut Notes) -> Result<Metrics
         None => cross_checks::checked_deliveries(trial, &mut notes.warnings)?,
     };
     cross_checks::check_frequency(trial)?;
+    mechanisms::check(trial)?;
     disk::add_figures(trial, &mut client_metrics)?;
     if let Some(cause) = contradicted_requests(trial, &client_metrics, &deliveries) {
         notes.warnings.push(format!("requests and latency are left empty: {cause}"));

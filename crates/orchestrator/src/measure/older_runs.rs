@@ -324,6 +324,7 @@ impl OlderTrial<'_> {
             boot_id: if self.are_one_machine() { String::new() } else { role.to_string() },
             controller_pid: tasks.lines().find_map(|line| line.split_once(" (iommu-lab) ")?.0.parse().ok()),
             nic: nic.into(),
+            kernel_variant: None,
             driver: self.fact(role, "driver").unwrap_or_default().into(),
             address: address.unwrap_or(Ipv4Addr::UNSPECIFIED),
             mtu,

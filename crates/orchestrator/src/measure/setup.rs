@@ -7,7 +7,7 @@
 use std::net::Ipv4Addr;
 
 use indexmap::IndexMap;
-use iommu_lab_types::{Facts, Gbps, IommuMode, Role, Settings, Source};
+use iommu_lab_types::{Facts, Gbps, IommuMode, KernelVariant, Role, Settings, Source};
 use serde::{Deserialize, Serialize};
 
 use super::{Unreadable, file_names};
@@ -102,6 +102,9 @@ pub struct HostSetup {
     pub address: Ipv4Addr,
     pub mtu: u32,
     pub iommu: Option<IommuMode>,
+    /// Which of the bundled kernels it was booted as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_variant: Option<KernelVariant>,
     /// Whether DPDK had taken the NIC from the kernel.
     pub is_bypassed: bool,
     /// Whether this host's sender waited for its next write in a busy loop.

@@ -11,6 +11,9 @@ use itertools::Itertools;
 use super::{Command, Output, PRELUDE, join};
 use crate::base::ui::{self, Verbosity};
 
+/// A longer argument is a piece of a file, which no one wants to read.
+const LONGEST_ARGUMENT: usize = 64 << 10;
+
 /// A command that has been shown, and has not ended.
 pub(super) struct Echo {
     role: Role,
@@ -28,7 +31,8 @@ impl Echo {
             |script: &&'static str| SHOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(script);
         let scripts = [PRELUDE, command.script].into_iter().filter(is_new);
         let text = scripts.flat_map(str::lines).map(|line| format!("\n    | {line}")).join("");
-        ui::note(format_args!("{role}> {}: {}{text}", command.purpose, join(&command.args)));
+        let args = command.args.iter().map(|arg| if arg.len() > LONGEST_ARGUMENT { "..." } else { arg });
+        ui::note(format_args!("{role}> {}: {}{text}", command.purpose, join(args)));
         Some(Self { role, began: Instant::now() })
     }
 

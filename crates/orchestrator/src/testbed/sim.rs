@@ -96,7 +96,9 @@ impl Testbed for Simulator {
     }
 
     async fn preflight(&mut self, plan: &Plan, experiment: &Experiment) -> Result<Vec<Option<String>>> {
-        for extra in experiment.collect.iter().filter(|extra| **extra != Extra::Series) {
+        // Every simulated trial has the exposure that hosts need late writes for.
+        let is_lacking = |extra: &&Extra| ![Extra::Series, Extra::LateWrites].contains(extra);
+        for extra in experiment.collect.iter().filter(is_lacking) {
             ui::warn(format_args!(
                 "the simulator has no `{extra}` to collect, so those columns are left out"
             ));

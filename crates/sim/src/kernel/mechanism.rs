@@ -9,6 +9,8 @@ use crate::units::PageSize;
 #[strum(serialize_all = "kebab-case")]
 pub enum Mechanism {
     Stock,
+    /// The same with the invalidation hint withheld, even where the machine's kernel sends it.
+    Control,
     /// Linux 6.12: invalidations carry the hint, and mlx5's pages stay mapped in its page pool.
     Recent,
     Hpa,

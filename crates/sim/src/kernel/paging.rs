@@ -43,7 +43,7 @@ impl Paging {
             chunks: mechanism.has_contiguous_iovas().then(Chunks::default),
             batch: Vec::new(),
             deferred: (mode == IommuMode::Lazy).then(|| FlushQueue::new(cores, &machine.kernel)),
-            walk_caches: if machine.kernel.invalidation_hint {
+            walk_caches: if machine.kernel.invalidation_hint && mechanism != Mechanism::Control {
                 WalkCaches::Preserve
             } else {
                 mechanism.walk_caches()

@@ -62,6 +62,8 @@ table! {
         COUNTERS = "counters": Detail::new("The tool that read the IOMMU's counters");
         CYCLES_SOURCE = "cycles_source": Detail::new("The event that `cycles_per_packet` was sampled with");
         KERNEL_RELEASE = "kernel_release": Detail::new("The DUT's kernel");
+        KERNEL_IMPLEMENTATION = "kernel_implementation":
+            Detail::new("`iommu-lab`, if the DUT ran iommu-lab's own implementation of a paper's kernel");
         RX_MAPPING = "rx_mapping":
             Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
         INVALIDATION_HINT = "invalidation_hint":

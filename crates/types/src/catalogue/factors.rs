@@ -22,7 +22,7 @@ table! {
                 .cell(CellKind::OneOf(IommuMode::VARIANTS))
                 .simulated_default(Literal::Name("lazy"));
         KERNEL = "kernel":
-            Factor::new(Host, Name, "A name from the testbed's [kernels], a release, or a mechanism of the simulator; takes a reboot")
+            Factor::new(Host, Name, "A name from the testbed's [kernels] or `kernel list`, a release, or a mechanism of the simulator; takes a reboot")
                 .simulated_default(Literal::Name("stock"));
         CMDLINE = "cmdline":
             Factor::new(Host, BootParameters, "Further boot parameters; takes a reboot");

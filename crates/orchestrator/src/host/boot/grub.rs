@@ -46,6 +46,7 @@ pub(super) fn setup(survey: &Sections<'_>, machine: &Machine) -> BootSetup {
     };
     BootSetup {
         kernels: kernels.unique_by(|(release, _)| release.clone()).collect(),
+        installed: Vec::new(),
         fallback: default.map_or(Fallback::Unknown, |entry| entry.boots.clone()),
         default_parameters: default.and_then(|entry| parameters(&entry.options, survey)),
         how_to_set_default: if grub.uses_bls {

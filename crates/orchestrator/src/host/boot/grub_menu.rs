@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{BootEntry, Fallback, cmdline, entries};
+use super::{BootEntry, Fallback, KernelFiles, cmdline, entries};
 
 /// Commands that may lead to this system in a way that we cannot follow, as through Xen.
 const INDIRECT_COMMANDS: [&str; 5] = ["multiboot", "multiboot2", "xen_hypervisor", "configfile", "source"];
@@ -150,14 +150,25 @@ fn image(line: &str) -> Option<(&str, &str)> {
         .filter(|(command, _)| ["linux", "linuxefi", "linux16"].contains(command))
 }
 
-/// Returns a copy of the kernel's own entry, with our parameters.
+/// Returns a copy of the kernel's own entry, with our parameters. A kernel that has none borrows another's,
+/// which knows how to find /boot.
 pub(super) fn our_entry(menu: &[MenuEntry], entry: &BootEntry) -> Option<String> {
-    let original = menu.iter().find(|found| found.kernel() == Some(&entry.kernel))?;
+    let serves = |release: &str| entry.files.is_some() || release == entry.kernel;
+    let original = menu.iter().find(|found| found.kernel().is_some_and(serves))?;
     // Within single quotes GRUB expands nothing.
     let parameters =
         entry.parameters.iter().map(|parameter| format!("'{}'", parameter.replace('\'', r"'\''"))).join(" ");
     let line = |line: &String| match image(line) {
-        Some((command, path)) => format!("{command} {path} {parameters}"),
+        Some((command, path)) => match &entry.files {
+            None => format!("{command} {path} {parameters}"),
+            Some(KernelFiles { folder_for_grub: folder, has_initrd, .. }) => {
+                let initrd = format!("\n  {} {folder}/initrd", command.replace("linux", "initrd"));
+                format!("{command} {folder}/linux {parameters}{}", if *has_initrd { &initrd } else { "" })
+            }
+        },
+        None if entry.files.is_some() && line.starts_with("initrd") && !line.starts_with("initrdfail") => {
+            "true".to_owned()
+        }
         // One would make our entry the default; the other holds the menu after a failed boot.
         None if ["savedefault", "recordfail"].contains(&line.as_str()) => "true".to_owned(),
         None => line.clone(),
@@ -189,8 +200,11 @@ mod tests {
 
     #[test]
     fn the_entry_is_a_copy_with_our_parameters_that_cannot_become_the_default() {
-        let entry =
-            BootEntry { kernel: "6.0.3".into(), parameters: vec!["memmap=4G$8G".into(), "a=b c;'".into()] };
+        let entry = BootEntry {
+            kernel: "6.0.3".into(),
+            parameters: vec!["memmap=4G$8G".into(), "a=b c;'".into()],
+            files: None,
+        };
         let body = "{\n  true\n  search --set=root 1234\n  linux /vmlinuz-6.0.3 'memmap=4G$8G' 'a=b c;'\\'''\n  initrd\t/initrd.img-6.0.3\n}";
         let menu = menu(CONFIG, "", "");
         assert!(our_entry(&menu, &entry).unwrap().ends_with(body), "{:?}", our_entry(&menu, &entry));
@@ -199,10 +213,34 @@ mod tests {
 
     #[test]
     fn a_bls_entry_gives_its_files_and_none_of_its_old_options() {
-        let entry = BootEntry { kernel: "5.14.0-70.el9".into(), parameters: vec!["intel_iommu=off".into()] };
+        let entry = BootEntry {
+            kernel: "5.14.0-70.el9".into(),
+            parameters: vec!["intel_iommu=off".into()],
+            files: None,
+        };
         let text = our_entry(&menu("insmod blscfg\nblscfg", BLS, ""), &entry).unwrap();
         let end = "linux /vmlinuz-5.14.0-70.el9 'intel_iommu=off'\n  initrd /initramfs-5.14.0-70.el9.img $tuned_initrd\n}";
         assert!(text.ends_with(end), "{text}");
+    }
+
+    #[test]
+    fn an_installed_kernel_borrows_an_entry_but_not_its_initrd() {
+        let text = |has_initrd| {
+            let files =
+                KernelFiles { folder: String::new(), folder_for_grub: "/iommu-lab/6".into(), has_initrd };
+            let entry = BootEntry { kernel: "6".into(), parameters: vec!["ro".into()], files: Some(files) };
+            our_entry(
+                &menu("menuentry a {\n search b\n linuxefi /vmlinuz-5\n initrdefi /old\n}", "", ""),
+                &entry,
+            )
+            .unwrap()
+        };
+        assert!(
+            text(false).ends_with("search b\n  linuxefi /iommu-lab/6/linux 'ro'\n  true\n}"),
+            "{}",
+            text(false)
+        );
+        assert!(text(true).ends_with("'ro'\n  initrdefi /iommu-lab/6/initrd\n  true\n}"), "{}", text(true));
     }
 
     #[test]
@@ -238,7 +276,7 @@ mod tests {
             let menu = menu(&config, &listing, "root=/dev/sda1");
             default(&menu, &config, "");
             for kernel in menu.iter().filter_map(MenuEntry::kernel) {
-                let entry = BootEntry { kernel: kernel.into(), parameters: vec!["ours".into()] };
+                let entry = BootEntry { kernel: kernel.into(), parameters: vec!["ours".into()], files: None };
                 prop_assert!(our_entry(&menu, &entry).unwrap().contains(" 'ours'"));
             }
         }

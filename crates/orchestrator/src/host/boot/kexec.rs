@@ -41,7 +41,9 @@ pub(super) fn check_unused(survey: &Sections<'_>, choice: BootChoice) -> Result<
 }
 
 pub(super) fn arming(entry: &BootEntry) -> Command {
-    super::arming(scripts::KEXEC_ARM).args([&entry.kernel, &cmdline::join(&entry.parameters)])
+    super::arming(scripts::KEXEC_ARM)
+        .args([&entry.kernel, &cmdline::join(&entry.parameters)])
+        .args(entry.files.as_ref().map(|files| &files.folder))
 }
 
 pub(super) fn disarming() -> Command {

@@ -5,6 +5,7 @@ pub mod cmdline;
 mod entries;
 mod grub;
 mod grub_menu;
+mod installed;
 mod kexec;
 mod systemd_boot;
 
@@ -18,6 +19,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::host::{BootChoice, HostConfig, Machine, Remote, scripts};
 use crate::shell::{Command, Sections};
 
+pub use installed::{InstalledKernel, KernelFiles, KernelRecord, how_to_get_kernel};
+
 const USE_KEXEC: &str = "set boot = \"kexec\" in the testbed file";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +28,8 @@ pub struct BootEntry {
     /// The kernel's release, as `uname -r` gives it.
     pub kernel: String,
     pub parameters: Vec<String>,
+    /// Where the kernel lies, if the boot loader has no entry for it.
+    pub files: Option<KernelFiles>,
 }
 
 /// A host's boot loader. It is journalled, so that any controller can undo its changes.
@@ -42,6 +47,8 @@ pub struct BootSetup {
     pub loader: Result<Loader, Diagnostic>,
     /// The path of each kernel that it can boot, by release.
     pub kernels: IndexMap<String, String>,
+    /// The kernels that `kernel install` has added.
+    pub installed: Vec<InstalledKernel>,
     pub fallback: Fallback,
     /// The parameters that a reset boots with, where they can be read.
     default_parameters: Option<Vec<String>>,
@@ -69,6 +76,7 @@ impl BootSetup {
             setup.loader = kexec::loader(survey);
             setup.kernels = kexec::kernels(survey);
         }
+        setup.installed = survey.raw("installed").lines().filter_map(InstalledKernel::parse).collect();
         if setup.loader.is_ok()
             && let Err(problem) = setup.check_way_back(survey, config, machine)
         {
@@ -111,6 +119,38 @@ impl BootSetup {
         kexec::check_unused(survey, config.boot)
     }
 
+    /// Returns the release that a value of the `kernel` factor stands for. The testbed file's names, in `named`,
+    /// win over those of `kernel install`.
+    pub fn release_of<'a>(&'a self, name: &'a str, named: &'a IndexMap<String, String>) -> &'a str {
+        named
+            .get(name)
+            .or(self.installed_as(name).map(|kernel| &kernel.record.release))
+            .map_or(name, String::as_str)
+    }
+
+    pub fn installed_as(&self, name: &str) -> Option<&InstalledKernel> {
+        self.installed.iter().find(|kernel| kernel.record.names.contains_key(name))
+    }
+
+    pub fn installed_release(&self, release: &str) -> Option<&InstalledKernel> {
+        self.installed.iter().find(|kernel| kernel.record.release == release)
+    }
+
+    pub fn can_boot(&self, release: &str) -> bool {
+        self.image_of(release).is_some()
+    }
+
+    /// Returns the path of a kernel's image.
+    pub fn image_of(&self, release: &str) -> Option<String> {
+        let ours = self.installed_release(release).map(|kernel| format!("{}/linux", kernel.files.folder));
+        ours.or(self.kernels.get(release).cloned())
+    }
+
+    /// Returns the releases that the boot loader knows, and the names of the installed kernels.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.kernels.keys().chain(self.installed.iter().flat_map(|kernel| kernel.record.names.keys()))
+    }
+
     /// Whether a plain reboot is known to bring back the kernel and parameters that `machine` has.
     pub fn is_default(&self, machine: &Machine) -> bool {
         // Ubuntu's menu adds this parameter or not while it runs, so its file does not tell.
@@ -131,6 +171,15 @@ impl Loader {
             Self::SystemdBoot(_) => "systemd-boot",
             Self::Kexec => "kexec",
         }
+    }
+
+    /// Returns the folder for further kernels: one that this loader can read, and does not search.
+    pub fn folder_for_kernels(&self, running: &str) -> String {
+        let partition = match self {
+            Self::SystemdBoot(loader) => loader.partition_of(running),
+            Self::Grub(_) | Self::Kexec => None,
+        };
+        format!("{}/iommu-lab", partition.unwrap_or("/boot"))
     }
 
     /// Returns the parameter that a boot needs so that the one after it can be chosen too.

@@ -15,6 +15,15 @@ section images && ls -d /boot/vmlinuz-*
 section firmware_next && ls "$variables/BootNext-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 until [ -d "$state" ] || [ -z "$state" ]; do state=${state%/*}; done
 section state_file_system && stat -fc %T "$state/"
+section installed && for root in $(realpath -e /boot /boot/efi /efi | sort -u); do
+    for record in "$root"/iommu-lab/*/record.json; do
+        [ -f "$record" ] || continue
+        folder=${record%/*} has_initrd=false
+        [ ! -f "$folder/initrd" ] || has_initrd=true
+        for_grub=$(grub-mkrelpath "$folder" || grub2-mkrelpath "$folder")
+        printf '%s\t%s\t%s\t%s\n' "$folder" "$for_grub" "$has_initrd" "$(cat "$record")"
+    done
+done
 section loader_info && variable LoaderInfo
 
 if variable LoaderInfo | grep -q systemd-boot; then

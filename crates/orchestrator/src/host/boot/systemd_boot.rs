@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::entries::{self, Entry};
-use super::{BootEntry, BootSetup, Fallback, Loader, USE_KEXEC, cmdline};
+use super::{BootEntry, BootSetup, Fallback, KernelFiles, Loader, USE_KEXEC, cmdline};
 use crate::base::diagnostic::Diagnostic;
 use crate::host::{Machine, Remote, scripts};
 use crate::shell::{Command, Sections};
@@ -34,10 +34,8 @@ pub(super) fn setup(survey: &Sections<'_>, machine: &Machine) -> BootSetup {
         .filter_map(|entry| Some((entry.release().or(is_selected(entry).then_some(&machine.kernel))?, entry)))
         .collect_vec();
     let bootable = || known.iter().unique_by(|(release, _)| release);
-    let image = |entry: &Entry<'_>| {
-        let root = entry.file.split("/loader/entries/").next().unwrap_or_default();
-        format!("{root}/{}", entry.get("linux").unwrap_or_default())
-    };
+    let image =
+        |entry: &Entry<'_>| format!("{}/{}", partition(entry.file), entry.get("linux").unwrap_or_default());
     let listing = survey.raw("listing").lines().map(str::trim);
     let default =
         listing.skip_while(|line| !line.contains("(default)")).find_map(|line| line.strip_prefix("id: "));
@@ -56,6 +54,7 @@ pub(super) fn setup(survey: &Sections<'_>, machine: &Machine) -> BootSetup {
     let entries = bootable().map(|(release, entry)| ((*release).into(), entry.file.into())).collect();
     BootSetup {
         kernels: bootable().map(|(release, entry)| ((*release).into(), image(entry))).collect(),
+        installed: Vec::new(),
         fallback,
         default_parameters: default_entry.map(|entry| cmdline::split(&entry.options())),
         how_to_set_default: "run `sudo bootctl set-default @current`".into(),
@@ -116,8 +115,33 @@ fn our_file(original: &str) -> String {
     format!("{}/{OUR_FILE}", original.rsplit_once('/').unwrap_or_default().0)
 }
 
+/// Returns where the partition that holds an entry's file is mounted.
+fn partition(file: &str) -> &str {
+    file.split("/loader/entries/").next().unwrap_or_default()
+}
+
+fn arming(files: &str, entry: &BootEntry, beside: &str) -> Command {
+    let text = format!("title iommu-lab\n{files}\noptions {}", cmdline::join(&entry.parameters));
+    super::arming(scripts::SYSTEMD_BOOT_ARM).args([text, our_file(beside)])
+}
+
 impl SystemdBoot {
+    pub(super) fn partition_of(&self, release: &str) -> Option<&str> {
+        self.entries.get(release).map(|file| partition(file))
+    }
+
     pub(super) async fn arming(&self, remote: &mut Remote, entry: &BootEntry) -> Result<Command> {
+        if let Some(KernelFiles { folder, has_initrd, .. }) = &entry.files {
+            let on_its_partition = |file: &'_ String| {
+                let path =
+                    folder.strip_prefix(partition(file)).filter(|path| path.starts_with("/iommu-lab/"))?;
+                let initrd = if *has_initrd { format!("\ninitrd {path}/initrd") } else { String::new() };
+                Some(arming(&format!("linux {path}/linux{initrd}"), entry, file))
+            };
+            let command = self.entries.values().find_map(on_its_partition);
+            return command
+                .with_context(|| format!("systemd-boot cannot read {folder}; install the kernel again"));
+        }
         let no_entry = || format!("systemd-boot has no entry for {}", entry.kernel);
         let file = self.entries.get(&entry.kernel).with_context(no_entry)?;
         let listing = remote
@@ -125,12 +149,7 @@ impl SystemdBoot {
             .await?;
         let original = entries::parse(&listing).pop().with_context(no_entry)?;
         let copied = original.lines.iter().filter(|(key, _)| COPIED_KEYS.contains(key));
-        let text = format!(
-            "title iommu-lab\n{}\noptions {}",
-            copied.map(|(key, value)| format!("{key} {value}")).join("\n"),
-            cmdline::join(&entry.parameters)
-        );
-        Ok(super::arming(scripts::SYSTEMD_BOOT_ARM).args([text, our_file(file)]))
+        Ok(arming(&copied.map(|(key, value)| format!("{key} {value}")).join("\n"), entry, file))
     }
 
     pub(super) fn disarming(&self) -> Command {

@@ -99,9 +99,9 @@ impl Inspector<'_> {
         release: &str,
         driver: &str,
     ) -> Result<String> {
-        let image = setup.kernels.get(release).map_or("", String::as_str);
+        let image = setup.image_of(release).unwrap_or_default();
         let command =
-            Command::new("checksum a kernel", scripts::CHECKSUM_KERNEL).args([release, image, driver]);
+            Command::new("checksum a kernel", scripts::CHECKSUM_KERNEL).args([release, &image, driver]);
         Ok(self.remote.run(command).await?.trim().to_owned())
     }
 }

@@ -64,7 +64,11 @@ pub async fn boot_once(host: &mut Host, entry: &BootEntry) -> Result<()> {
 /// Brings the host back to the boot in which it was found, with as few reboots as it takes.
 pub(super) async fn return_to(host: &mut Host, original: &OriginalBoot) -> Result<()> {
     let role = host.role();
-    let entry = BootEntry { kernel: original.kernel.clone(), parameters: cmdline::split(&original.cmdline) };
+    let entry = BootEntry {
+        kernel: original.kernel.clone(),
+        parameters: cmdline::split(&original.cmdline),
+        files: None,
+    };
     let may_be_going_down = original.ending.as_ref() == Some(&host.machine.boot_id);
     if runs_exactly(&host.machine, &entry) && !may_be_going_down {
         return original.loader.disarm(host.remote()).await;

@@ -148,6 +148,7 @@ impl Trial {
             address: Ipv4Addr::new(10, 0, 0, number),
             mtu: 1500,
             iommu: None,
+            kernel_variant: None,
             is_bypassed: false,
             sender_spins: false,
             workload_cpus: vec![0, 1],

@@ -1,13 +1,13 @@
 //! Works out the kernel and the parameters that a point asks of one host. Nothing here contacts a host.
 
 use indexmap::IndexMap;
-use iommu_lab_types::{IommuMode, Role, Settings, Value, column};
+use iommu_lab_types::{IommuMode, KernelVariant, Role, Settings, Value, column};
 use itertools::Itertools;
 
 use super::session::InitialState;
 use crate::factor::{self, ModuleParameter};
 use crate::host::boot::cmdline::Spelling;
-use crate::host::boot::{BootEntry, cmdline};
+use crate::host::boot::{BootEntry, BootSetup, InstalledKernel, cmdline, how_to_get_kernel};
 use crate::host::{IommuVendor, Machine};
 
 pub(super) struct BootPlanner<'a> {
@@ -21,9 +21,26 @@ impl BootPlanner<'_> {
     /// Returns the release of a point's kernel. A point that names none has the one that was running.
     pub fn release(&self, point: &Settings) -> String {
         match point.get(&self.role.key(column::KERNEL)).and_then(Value::as_str) {
-            Some(name) => self.kernels.get(name).map_or(name, String::as_str).to_owned(),
+            Some(name) => match &self.initial.boot_setup {
+                Some(setup) => setup.release_of(name, self.kernels).to_owned(),
+                None => self.kernels.get(name).map_or(name, String::as_str).to_owned(),
+            },
             None => self.initial.machine.kernel.clone(),
         }
+    }
+
+    /// Returns a point's kernel if `kernel install` has put it there.
+    pub fn installed(&self, point: &Settings) -> Option<&InstalledKernel> {
+        self.initial.boot_setup.as_ref()?.installed_release(&self.release(point))
+    }
+
+    /// Returns which of the bundled kernels a point asks for. The testbed file's names are the user's own.
+    pub fn variant(&self, point: &Settings) -> Option<KernelVariant> {
+        let name = point.get(&self.role.key(column::KERNEL))?.as_str()?;
+        if self.kernels.contains_key(name) {
+            return None;
+        }
+        *self.installed(point)?.record.names.get(name)?
     }
 
     /// Returns the name of the fact in run.json that holds the checksum of a point's kernel.
@@ -44,13 +61,23 @@ impl BootPlanner<'_> {
         let machine = &self.initial.machine;
         let own_settings = factor::settings_of(role, point);
         let kernel = self.release(point);
-        let installed = self.initial.boot_setup.iter().flat_map(|setup| setup.kernels.keys()).collect_vec();
         if let Some(name) = own_settings.get(column::KERNEL)
-            && !installed.contains(&&kernel)
+            && !self.initial.boot_setup.as_ref().is_some_and(|setup| setup.can_boot(&kernel))
         {
             return Err(format!(
-                "kernel={name}: the {role} can boot {}; name one under [kernels] in the testbed file",
-                installed.iter().join(", ")
+                "kernel={name}: the {role} can boot {}; {}",
+                self.initial.boot_setup.iter().flat_map(BootSetup::names).join(", "),
+                how_to_get_kernel(&name.to_string(), self.kernels)
+            ));
+        }
+        let installed = self.installed(point);
+        let variant = self.variant(point);
+        let mut mode = own_settings.get(column::IOMMU).and_then(Value::as_name::<IommuMode>);
+        if let Some(variant) = variant.filter(|variant| variant.is_strict_only())
+            && *mode.get_or_insert(IommuMode::Strict) == IommuMode::Lazy
+        {
+            return Err(format!(
+                "kernel={variant} has no lazy mode, since Fast & Safe changes how strict mode invalidates"
             ));
         }
 
@@ -58,8 +85,12 @@ impl BootPlanner<'_> {
             ModuleParameter::all_in(&own_settings).into_iter().map(|parameter| parameter.for_cmdline());
         let added =
             own_settings.get(column::CMDLINE).map(Value::to_string).into_iter().chain(for_modules).join(" ");
-        let mut parameters = cmdline::with_added(&cmdline::split(&machine.cmdline), &added);
-        if let Some(mode) = own_settings.get(column::IOMMU).and_then(Value::as_name::<IommuMode>) {
+        let of_build = installed.into_iter().flat_map(|kernel| kernel.record.parameters.clone());
+        let of_kernel =
+            of_build.chain(variant.into_iter().flat_map(KernelVariant::boot_parameters)).join(" ");
+        let parameters = cmdline::with_added(&cmdline::split(&machine.cmdline), &of_kernel);
+        let mut parameters = cmdline::with_added(&parameters, &added);
+        if let Some(mode) = mode {
             parameters = self
                 .with_iommu_mode(&parameters, mode, &kernel)
                 .map_err(|cause| format!("iommu={mode}: the {role}'s {cause}"))?;
@@ -70,7 +101,7 @@ impl BootPlanner<'_> {
                 role.key(column::IOMMU)
             ));
         }
-        Ok(BootEntry { kernel, parameters })
+        Ok(BootEntry { kernel, parameters, files: installed.map(|kernel| kernel.files.clone()) })
     }
 
     /// Returns `parameters` with those for `mode`. An error completes the words "the host's ...".

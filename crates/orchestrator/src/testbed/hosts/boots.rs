@@ -52,6 +52,10 @@ pub(super) async fn survey(
         if let Some(fingerprint) = kernel_fingerprint(host, &planner, point).await? {
             fingerprints.push((planner.kernel_fact(point), fingerprint));
         }
+        if let Some(kernel) = planner.installed(point) {
+            fingerprints
+                .push((format!("kernel_build.{}", kernel.record.release), kernel.record.describe_hashes()));
+        }
     }
     initial.facts.extend(fingerprints);
     Ok(())

@@ -32,8 +32,10 @@ impl Readback<'_> {
         if let Some(mode) = nic.iommu {
             observed.insert(column::IOMMU.into(), Value::text(mode));
         }
-        let kernel =
-            self.kernels.iter().find(|(_, known)| *known == release).map_or(release, |(name, _)| name);
+        let in_testbed = self.kernels.iter().find(|(_, known)| *known == release).map(|(name, _)| name);
+        let mut installed = self.targets.initial.boot_setup.iter().flat_map(|setup| &setup.installed);
+        let ours = installed.find_map(|kernel| kernel.record.name_of_boot(&host.machine));
+        let kernel = ours.filter(|name| !self.kernels.contains_key(*name)).or(in_testbed).unwrap_or(release);
         observed.insert(column::KERNEL.into(), Value::text(kernel));
         if !tunables.congestion.is_empty() {
             observed.insert(column::CONGESTION.into(), Value::text(&tunables.congestion));

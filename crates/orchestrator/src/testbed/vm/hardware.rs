@@ -60,6 +60,16 @@ fn amd_iommu() -> String {
     format!("-device amd-iommu,intremap=on,{}", if has_switch { "dma-remap=on" } else { "pt=off" })
 }
 
+/// Returns the options for QEMU's `edu` device, which writes to unmapped memory for `late-writes`. Only the
+/// bundled kernel has a driver for it.
+pub(super) fn late_writer(kind: GuestKind, role: Role) -> &'static [&'static str] {
+    if role == Role::Dut && kind.system() != System::Arm {
+        &["-device", "edu,dma_mask=0xffffffff,addr=11"]
+    } else {
+        &[]
+    }
+}
+
 /// Makes the DUT's NVMe disk in `folder`, and returns its options. It is written in full, as a disk in use is.
 pub(super) fn nvme_disk(kind: GuestKind, role: Role, folder: &Path) -> Result<Vec<String>> {
     if !kind.has_disk(role) {

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 use crate::base::each_host::try_on_each;
 use crate::base::error::{bad_input, is_disconnection};
-use crate::base::{interrupt, ui};
+use crate::base::{cache, interrupt, ui};
 use crate::config::TestbedConfig;
 use crate::host::HostConfig;
 use crate::shell::{Shell, Ssh};
@@ -39,22 +39,10 @@ pub struct Guests {
     scratch: Option<TempDir>,
 }
 
-fn cache() -> Result<PathBuf> {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let base = set("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = set("IOMMU_LAB_CACHE")
-        .or(base.map(|base| base.join("iommu-lab")))
-        .context("set HOME or IOMMU_LAB_CACHE")?;
-    fs::create_dir_all(&cache).with_context(|| {
-        format!("cannot create {}; set IOMMU_LAB_CACHE to another folder", cache.display())
-    })?;
-    Ok(std::path::absolute(cache)?)
-}
-
 /// Returns the folder of the guests that `vm up` keeps.
 fn kept_folder() -> Result<PathBuf> {
     env::var_os("IOMMU_LAB_VM_DIR")
-        .map_or_else(|| Ok(cache()?.join("guests")), |folder| Ok(std::path::absolute(folder)?))
+        .map_or_else(|| Ok(cache::folder()?.join("guests")), |folder| Ok(std::path::absolute(folder)?))
 }
 
 impl Guests {
@@ -78,7 +66,7 @@ impl Guests {
             }
             None => {}
         }
-        let image = Image::cached(kind.system(), &cache()?).await?;
+        let image = Image::cached(kind.system(), &cache::folder()?).await?;
         let scratch = tempfile::Builder::new().prefix("iommu-lab-guests-").tempdir()?;
         Self { folder: scratch.path().to_owned(), guests: Vec::new(), scratch: Some(scratch) }
             .start(kind, &image, Lifetime::ThisProcess)
@@ -102,7 +90,7 @@ impl Guests {
         }
         let guests = Self { folder, guests: Vec::new(), scratch: None };
         guests.refuse_foreign_files()?;
-        let image = Image::cached(kind.system(), &cache()?).await?;
+        let image = Image::cached(kind.system(), &cache::folder()?).await?;
         guests.remove_files();
         guests.start(kind, &image, Lifetime::UntilStopped).await
     }

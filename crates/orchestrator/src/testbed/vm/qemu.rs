@@ -98,6 +98,7 @@ impl Guest {
         ]);
         qemu.args(hardware::machine(kind, role)).args(options.split(' '));
         qemu.args(hardware::nvme_disk(kind, role, folder)?);
+        qemu.args(hardware::late_writer(kind, role));
         qemu.args(hardware::firmware(kind, role, image)?);
         qemu.args(own_options(role)?);
         // In a group of its own, Ctrl-C does not reach it before the guests are restored.

@@ -140,6 +140,9 @@ pub(super) fn record_settings(
     }
 
     details.insert(column::KERNEL_RELEASE.into(), lab.dut.host.machine.kernel.clone());
+    if lab.dut.boot_planner().variant(point).is_some() {
+        details.insert(column::KERNEL_IMPLEMENTATION.into(), "iommu-lab".into());
+    }
     if point.contains_key(column::IOMMU) {
         let used =
             if factor::live_mode(point, switch).is_some() { ModeSwitch::Live } else { ModeSwitch::Boot };

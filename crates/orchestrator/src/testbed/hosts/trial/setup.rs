@@ -77,6 +77,7 @@ fn host_setup(session: &HostSession<'_>, traffic: &Traffic) -> HostSetup {
         address: session.initial().address,
         mtu: session.nic().settings.mtu,
         iommu: session.nic().iommu,
+        kernel_variant: session.boot_planner().variant(&traffic.load.point),
         is_bypassed: traffic.plan.bypassed.contains(&role),
         sender_spins: traffic.spins_on(role),
         workload_cpus: traffic.cpus(role).workload.clone().unwrap_or_else(|| machine.online_cpus.clone()),

@@ -3,6 +3,7 @@
 # long for the next sample of the IOMMU's counters, so that the window holds whole samples.
 # Within the window DETAIL is `brief`, which sums the sockets and leaves out most of the NIC's statistics.
 jobs=$1 nic=$2 role=$3 filter=$4 family=$5 steps=$6 detail=$7 has_drops=$8 cpu_folder=$9 socket_words=${10}
+device_folder=${11}
 samples=$jobs/collector/samples closed=$jobs/closed-sockets/closed
 # On a saturated host the readings would otherwise lie far apart.
 renice -n -19 -p $$ >/dev/null 2>&1
@@ -75,6 +76,10 @@ elif [ "$family:$detail" = --tcp:full ]; then
     section sockets && ss -Hn --tcp state established "$filter"
 fi
 [ -z "$cpu_folder" ] || { section frequencies && cd "$cpu_folder" && grep -H . cpu[0-9]*/cpufreq/scaling_cur_freq 2>/dev/null; }
+if [ "$detail" = full ] && [ -e /proc/iommu_lab ]; then
+    section lab_counters && cat /proc/iommu_lab
+    section iommu_group && group=$(readlink "$device_folder/iommu_group") && echo "${group##*/}"
+fi
 section ended && for status in "$jobs"/*/status; do
     [ ! -s "$status" ] || { job=${status%/*} && echo "${job##*/} $(cat "$status")"; }
 done

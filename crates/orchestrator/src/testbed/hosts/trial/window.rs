@@ -192,7 +192,8 @@ async fn read_counters(
         .arg(if moment == Moment::Within { "brief" } else { "full" })
         .arg(point_sets(column::INDUCED_DROP_PCT))
         .arg(cpu_folder)
-        .arg(SOCKET_WORDS);
+        .arg(SOCKET_WORDS)
+        .arg(&host.machine.device().pci().folder);
     host.run(command.limit(Duration::from_secs(60) + sample_wait * 3)).await
 }
 

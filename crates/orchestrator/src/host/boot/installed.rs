@@ -1,0 +1,79 @@
+//! The kernels that `kernel install` has put on a host. No boot loader looks where they lie, so only our
+//! one-shot entry boots them.
+
+use indexmap::IndexMap;
+use iommu_lab_types::KernelVariant;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::cmdline;
+use crate::host::Machine;
+
+/// What a kernel is. It lies beside the kernel on the host, as one line of JSON, so a new field needs a default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelRecord {
+    pub release: String,
+    /// Its values of the `kernel` factor, each with the bundled kernel that it boots as, if any.
+    pub names: IndexMap<String, Option<KernelVariant>>,
+    /// The hash of each thing that it was made from.
+    pub hashes: IndexMap<String, String>,
+    /// Each of its boots has these, unless the point's `cmdline` says otherwise.
+    pub parameters: Vec<String>,
+}
+
+/// Where an installed kernel's files are.
+#[derive(Debug, Clone, PartialEq)]
+pub struct KernelFiles {
+    /// It holds `linux`, and perhaps `initrd`.
+    pub folder: String,
+    /// The same folder as GRUB names it, which is from the top of its file system.
+    pub folder_for_grub: String,
+    pub has_initrd: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct InstalledKernel {
+    pub record: KernelRecord,
+    pub files: KernelFiles,
+}
+
+impl KernelRecord {
+    pub fn describe_hashes(&self) -> String {
+        self.hashes.iter().map(|(part, hash)| format!("{part} {hash}")).join(", ")
+    }
+
+    /// Returns the name under which `machine` runs this kernel, if it does. The switches tell the bundled ones apart.
+    pub fn name_of_boot(&self, machine: &Machine) -> Option<&String> {
+        let running = cmdline::split(&machine.cmdline);
+        let has_switches =
+            |variant: KernelVariant| variant.boot_parameters().iter().all(|switch| running.contains(switch));
+        let named = self.names.iter().find(|(_, variant)| variant.is_none_or(has_switches));
+        named.filter(|_| machine.kernel == self.release).map(|(name, _)| name)
+    }
+}
+
+impl InstalledKernel {
+    /// Reads a line of the section `installed` of `survey.sh`.
+    pub(super) fn parse(line: &str) -> Option<Self> {
+        let (folder, folder_for_grub, has_initrd, record) = line.splitn(4, '\t').collect_tuple()?;
+        let files = KernelFiles {
+            folder: folder.into(),
+            folder_for_grub: folder_for_grub.into(),
+            has_initrd: has_initrd == "true",
+        };
+        Some(Self { record: serde_json::from_str(record).ok()?, files })
+    }
+}
+
+/// Returns the cure for a value of the `kernel` factor that a host cannot boot. `named` is the testbed's `[kernels]`.
+pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String {
+    if named.contains_key(name) {
+        "install it, or correct [kernels] in the testbed file".into()
+    } else if name.parse::<KernelVariant>().is_ok() {
+        format!(
+            "run `iommu-lab kernel build {name}` and `iommu-lab kernel install {name}`, with this --testbed"
+        )
+    } else {
+        "name one under [kernels] in the testbed file, or add one with `iommu-lab kernel install`".into()
+    }
+}

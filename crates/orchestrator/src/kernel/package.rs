@@ -1,0 +1,77 @@
+//! Takes a kernel out of .deb or .rpm files, without running their scripts.
+
+use std::fs::File;
+use std::io;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::{Kernel, is_plain_name, programs};
+use crate::base::cache;
+use crate::base::error::bad_input;
+use crate::host::boot::KernelRecord;
+
+const UNPACK: &str = r#"case $1 in
+*.deb) bsdtar -xOf "$1" 'data.tar*' >data && bsdtar -xf data --no-same-owner -C root ;;
+*) bsdtar -xf "$1" --no-same-owner -C root ;;
+esac"#;
+
+/// The kernel of some packages. Its archive lasts as long as this value.
+pub struct Packages {
+    pub kernel: Kernel,
+    _folder: TempDir,
+}
+
+pub fn is_package(word: &str) -> bool {
+    word.ends_with(".deb") || word.ends_with(".rpm")
+}
+
+impl Packages {
+    /// Without a `name`, the kernel goes by its release. Some distributions keep the image and the modules apart.
+    pub fn unpack(files: &[PathBuf], name: Option<&str>) -> Result<Self> {
+        programs::require(&[programs::TO_UNPACK])?;
+        let folder = tempfile::Builder::new().prefix("package-").tempdir_in(cache::folder()?)?;
+        let root = folder.path().join("root");
+        std::fs::create_dir(&root)?;
+        let as_bad_input = |error: anyhow::Error| bad_input(format!("{error:#}"));
+        let mut hashes = Vec::new();
+        for file in files {
+            let mut hasher = Sha256::new();
+            let hashed = File::open(file).and_then(|mut content| io::copy(&mut content, &mut hasher));
+            hashed.with_context(|| format!("cannot read {}", file.display())).map_err(as_bad_input)?;
+            hashes.push(format!("{:.16x}", hasher.finalize()));
+            let mut unpack = programs::script(UNPACK, folder.path(), [path::absolute(file)?]);
+            programs::output(&format!("unpack {}", file.display()), &mut unpack).map_err(as_bad_input)?;
+        }
+        let what = files.iter().map(|file| file.display()).join(" and ");
+        let mut kernel = pack(&root, &folder.path().join("kernel.tar.gz"), &what).map_err(as_bad_input)?;
+        kernel.record.names.insert(name.unwrap_or(&kernel.record.release).into(), None);
+        kernel.record.hashes.insert("package".into(), hashes.join("+"));
+        Ok(Self { kernel, _folder: folder })
+    }
+}
+
+/// Packs the files under `root`, which came from `what`. The kernel has no name or hash yet.
+pub(super) fn pack(root: &Path, archive: &Path, what: &str) -> Result<Kernel> {
+    let purpose = format!("take a kernel from {what}");
+    let facts =
+        programs::output(&purpose, &mut programs::script(include_str!("pack.sh"), root, [root, archive]))?;
+    let facts = facts.lines().collect_tuple().filter(|(release, _, _)| is_plain_name(release));
+    let (release, image_bytes, modules_bytes) =
+        facts.with_context(|| format!("cannot {purpose}: its release has odd characters"))?;
+    Ok(Kernel {
+        record: KernelRecord {
+            release: release.into(),
+            names: Default::default(),
+            hashes: Default::default(),
+            parameters: Vec::new(),
+        },
+        archive: archive.into(),
+        image_bytes: image_bytes.parse()?,
+        modules_bytes: modules_bytes.parse()?,
+        needs_initrd: true,
+    })
+}

@@ -1,0 +1,60 @@
+//! Runs the programs on this machine that a kernel takes.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+
+/// Programs and headers, each with its Debian package.
+pub type Needs = [(&'static str, &'static str)];
+
+pub const TO_UNPACK: &Needs = &[("bsdtar", "libarchive-tools")];
+pub const TO_PATCH: &Needs = &[("make", "make"), ("patch", "patch"), ("rsync", "rsync")];
+pub const TO_COMPILE: &Needs = &[
+    ("gcc", "gcc"),
+    ("bc", "bc"),
+    ("bison", "bison"),
+    ("flex", "flex"),
+    ("perl", "perl"),
+    ("/usr/include/libelf.h", "libelf-dev"),
+    ("/usr/include/openssl/bio.h", "libssl-dev"),
+];
+
+pub fn require(needs: &[&Needs]) -> Result<()> {
+    let is_missing = |file: &str| {
+        if file.starts_with('/') { !Path::new(file).exists() } else { which::which(file).is_err() }
+    };
+    let packages =
+        needs.concat().into_iter().filter(|(file, _)| is_missing(file)).map(|(_, package)| package).join(" ");
+    if !packages.is_empty() {
+        bail!("this machine lacks packages for that; install them: sudo apt-get install {packages}");
+    }
+    Ok(())
+}
+
+/// Returns a command that runs in `folder`, and prints in English.
+pub fn command(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(folder).env("LC_ALL", "C").stdin(Stdio::null());
+    command
+}
+
+pub fn script(text: &str, folder: &Path, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = command("sh", folder);
+    command.args(["-c", text, "iommu-lab"]).args(args);
+    command
+}
+
+/// Runs a command that must succeed, and returns what it printed. `purpose` completes the words "cannot ...".
+pub fn output(purpose: &str, command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot {purpose}"))?;
+    if !output.status.success() {
+        bail!(
+            "cannot {purpose}: {}",
+            String::from_utf8_lossy(&output.stderr).trim().lines().tail(5).join("; ")
+        );
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
