@@ -13,5 +13,6 @@ exec 4>&1
 sh -c "echo \$\$ >&3; $launch" pcm-iio "$@" "$interval" -csv=/dev/fd/3 3>&1 >&4 | {
     read -r pid
     clocks="read -r cpu _ </proc/$pid/schedstat; date \"+# clock %s.%N \${cpu:-0} $interval\""
-    exec stdbuf -oL sed "/Socket,Name,/e exec 2>/dev/null; $clocks" >>"$output"
+    # `watch` has the devices' own counts follow the clocks.
+    exec stdbuf -oL sed "/Socket,Name,/e exec 2>/dev/null; $clocks; eval \"\$IOMMU_LAB_READ_COUNTS\"" >>"$output"
 }

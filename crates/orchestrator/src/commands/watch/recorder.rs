@@ -13,7 +13,9 @@ use crate::base::error::bad_input;
 use crate::collector::{self, CALL_CHAINS};
 use crate::host::inventory::{self, DeviceKind, Inventory, Listed};
 use crate::host::{CounterChoice, Host, NO_NIC};
-use crate::measure::watch::{Deep, WatchSetup, WatchedDevice, is_busy, reading_section, sample_section};
+use crate::measure::watch::{
+    COUNTS_MARK, Deep, WatchSetup, WatchedDevice, is_busy, reading_section, sample_section,
+};
 use crate::shell::{Command, Sections, join, with_prelude};
 
 /// The first look at which devices are busy takes this long.
@@ -190,7 +192,12 @@ impl Recorder {
         if lines.is_empty() {
             return Ok(Vec::new());
         }
-        let command = Command::new("sample the IOMMU's counters", include_str!("sample.sh")).args(&lines);
+        let names = self.candidates.iter().map(|device| device.counter_name.as_str());
+        let read =
+            join(["sh", "-c", &with_prelude(include_str!("read.sh")), "read"].into_iter().chain(names));
+        let command = Command::new("sample the IOMMU's counters", include_str!("sample.sh"))
+            .arg(format!("{read} | sed -n 's,^/,{COUNTS_MARK}/,p'"))
+            .args(&lines);
         let output = self.run(Work::Counting, command.limit(TOOL_LIMIT)).await?;
         let samples = Sections::of(&output);
         // The script names each section by the number of lines that follow its own.
@@ -239,7 +246,7 @@ impl Recorder {
 
 /// Returns a command that only prints our shell's CPU time.
 fn note_cpu_time() -> Command {
-    Command::new("note our CPU time", include_str!("sample.sh"))
+    Command::new("note our CPU time", include_str!("sample.sh")).arg("")
 }
 
 /// Returns the name of the device that the user means by a name, a device file or a serial number.

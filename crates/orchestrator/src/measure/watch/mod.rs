@@ -28,6 +28,8 @@ pub const DEVICE: &str = "device";
 pub const SETUP_FILE: &str = "watch.json";
 /// Has the sections that [`reading_section`], [`sample_section`] and [`Deep`] name.
 pub const RECORDING_FILE: &str = "watch.txt";
+/// Begins the lines of a sample that are a reading of the host's counts, and not the tool's output.
+pub const COUNTS_MARK: &str = "# counts ";
 /// A device is busy from this rate on. Our own SSH connection stays far below it.
 const BUSY: Gbps = Gbps(0.001);
 /// The share of a device's bytes that others under the same counter may add.
@@ -178,7 +180,8 @@ impl<'a> Recording<'a> {
                 && other.counted_with == device.counted_with
                 && bytes as f64 > bytes_of(moved) as f64 * TOLERATED_FOREIGN_SHARE
         };
-        let mut step = Step { length, moved, rates: Err(String::new()), warnings: Vec::new() };
+        let mut step =
+            Step { length, moved, sampled: (moved, length), rates: Err(String::new()), warnings: Vec::new() };
         step.rates = match (&device.counters, self.setup.devices.iter().find(is_busy_neighbour)) {
             (Err(cause), _) => Err(cause.clone()),
             (Ok(_), Some(other)) => Err(format!("{} is busy under the same counters", other.name)),
@@ -195,6 +198,9 @@ impl<'a> Recording<'a> {
 struct Step {
     length: Seconds,
     moved: NicCounts,
+    /// What the device moved while the counters were sampled, and how long that took. Unless the sample
+    /// says, the whole step stands for it.
+    sampled: (NicCounts, Seconds),
     rates: Result<IommuRates, String>,
     warnings: Vec<String>,
 }
@@ -210,9 +216,15 @@ impl Step {
         if sample.trim().is_empty() {
             return Err(format!("{collector} took no sample"));
         }
-        let bytes = ByteRate::over(bytes_of(self.moved), self.length);
-        let transfers =
-            EventRate((self.moved.rx_packets as f64 + self.moved.tx_packets as f64) / self.length.0);
+        self.sampled = moved_while_sampled(sample, &device.counter_name).unwrap_or(self.sampled);
+        let sample = &sample
+            .lines()
+            .filter(|line| !line.starts_with(COUNTS_MARK))
+            .map(|line| format!("{line}\n"))
+            .join("");
+        let (moved, length) = self.sampled;
+        let bytes = ByteRate::over(bytes_of(moved), length);
+        let transfers = EventRate((moved.rx_packets as f64 + moved.tx_packets as f64) / length.0);
         let traffic = DeviceTraffic { bytes, transfers, goodput: bytes };
         let capture = Capture {
             files: &RawFiles::default(),
@@ -237,6 +249,20 @@ impl Step {
     }
 }
 
+/// Returns what a device moved between the first and the last clock of a sample of pcm-iio, and that time.
+/// pcm-iio spends most of a step on starting, which slows the traffic, so the step's rate is not the sample's.
+fn moved_while_sampled(sample: &str, device: &str) -> Option<(NicCounts, Seconds)> {
+    let reading = |from_clock: &str| {
+        let clock_s = from_clock.split(' ').next()?.parse::<f64>().ok()?;
+        let counts = from_clock.lines().filter_map(|line| line.strip_prefix(COUNTS_MARK)).join("\n");
+        Some((clock_s, HostCounts::parse(&counts)?))
+    };
+    let mut readings = sample.split("# clock ").skip(1).map(reading);
+    let ((start_s, first), (end_s, last)) = (readings.next()??, readings.last()??);
+    let length = end_s - start_s;
+    (length.is_finite() && length > 0.0).then_some((last.moved_since(&first, device)?, Seconds(length)))
+}
+
 /// Adds steps up. Misses and M are set against the bytes of those steps alone that have them.
 fn total(steps: &[Step]) -> Option<Observed> {
     let sum = |count: fn(&NicCounts) -> u64| {
@@ -258,9 +284,10 @@ fn total(steps: &[Step]) -> Option<Observed> {
         let warnings = vec![format!("misses and M are left empty: {usual}")];
         return Some(Observed { length, moved, iommu: IommuMetrics::default(), warnings });
     }
-    let counted_time: f64 = counted.iter().map(|(step, _)| step.length.0).sum();
+    let counted_time: f64 = counted.iter().map(|(step, _)| step.sampled.1.0).sum();
+    let sampled_bytes: f64 = counted.iter().map(|(step, _)| bytes_of(step.sampled.0) as f64).sum();
     let mean = |rate: fn(&IommuRates) -> Option<EventRate>| {
-        let events = counted.iter().map(|(step, rates)| Some(rate(rates)?.0 * step.length.0));
+        let events = counted.iter().map(|(step, rates)| Some(rate(rates)?.0 * step.sampled.1.0));
         Some(EventRate(events.sum::<Option<f64>>()? / counted_time))
     };
     let reads_source = counted.first().and_then(|(_, rates)| rates.walk_reads).map(|(_, source)| source);
@@ -270,7 +297,7 @@ fn total(steps: &[Step]) -> Option<Observed> {
         walk_reads: mean(|rates| Some(rates.walk_reads?.0)).zip(reads_source),
         ..IommuRates::default()
     };
-    let iommu = rates.metrics(Some(ByteRate(counted_bytes / counted_time)), &mut warnings);
+    let iommu = rates.metrics(Some(ByteRate(sampled_bytes / counted_time)), &mut warnings);
     Some(Observed { length, moved, iommu, warnings })
 }
 

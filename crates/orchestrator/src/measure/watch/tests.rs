@@ -50,6 +50,26 @@ fn misses_stay_empty_while_another_device_under_the_same_counters_is_busy() {
 }
 
 #[test]
+fn misses_are_set_against_the_bytes_that_moved_during_their_sample() {
+    let edge = |clock_s, mib| {
+        let reading =
+            format!("/proc/uptime:1 0\n{COUNTS_MARK}/proc/net/dev: ens1: {} 9 0 0 0 0 0 0 0 0", mib * MIB);
+        format!("# clock {clock_s} 0 0.9\n{COUNTS_MARK}{reading}\n")
+    };
+    let sample = edge(7.0, 10) + "Socket,Name,\n" + &edge(7.5, 70);
+    let (moved, length) = moved_while_sampled(&sample, "ens1").unwrap();
+    assert_eq!((moved.rx_bytes, length), (60 * MIB, Seconds(0.5)));
+    assert_eq!(moved_while_sampled(&edge(7.0, 10), "ens1"), None);
+
+    // The step as a whole moved 100 MiB a second, and the sample 120, with 300 misses for each.
+    let rates = Ok(IommuRates { misses: Some(EventRate(36_000.0)), ..IommuRates::default() });
+    let whole = NicCounts { rx_bytes: 300 * MIB, ..moved };
+    let step =
+        Step { length: Seconds(3.0), moved: whole, sampled: (moved, length), rates, warnings: Vec::new() };
+    assert_eq!(total(&[step]).unwrap().iommu.iotlb_misses_per_mib, Some(300.0));
+}
+
+#[test]
 fn the_cost_of_tracing_is_not_taken_for_the_iommus() {
     let reading = |uptime, idle| format!("/proc/uptime:{uptime} 0\n/proc/stat:cpu  0 0 0 {idle} 0\n");
     let stacks = "500 do_idle\n100 __iommu_map net_rx_action\n100 perf_trace_map iommu_map\n300 memcpy\n";
