@@ -5,7 +5,7 @@ use itertools::{Itertools, chain};
 
 use super::cost::{CPU, Costs, LATENCY, WORK, first_of};
 use super::effect::Effect;
-use super::{Finding, gaps, levels, name_of, over_time, sentence, walls};
+use super::{Finding, exposure, gaps, levels, name_of, over_time, sentence, walls};
 use crate::summary::Sweep;
 use crate::words::{capitalised, figure, noun};
 
@@ -73,6 +73,11 @@ fn sentences(costs: &Costs<'_>, metric: &str) -> (Vec<String>, Option<Finding>) 
         && let Some(course) = over_time::finding(sweep, metric)
     {
         return led_by_the_first(vec![course]);
+    }
+    if metric == column::EXPOSURE_US
+        && let Some(findings) = exposure::findings(sweep)
+    {
+        return led_by_the_first(findings);
     }
     let steps = levels::steps(sweep, metric);
     let Some(effect) = Effect::of(costs.main(), metric) else {

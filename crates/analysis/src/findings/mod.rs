@@ -6,6 +6,7 @@ pub mod budget;
 mod contrast;
 mod cost;
 mod effect;
+mod exposure;
 mod gaps;
 mod headline;
 mod levels;

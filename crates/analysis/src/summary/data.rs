@@ -98,6 +98,7 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
         columns.push(Column::of_metric(metric, high, |spread| Some(spread.interval?[1])));
     }
     for name in [
+        column::KERNEL_IMPLEMENTATION,
         column::RX_MAPPING,
         column::INVALIDATION_HINT,
         column::PAGE_TABLE_STAGE,

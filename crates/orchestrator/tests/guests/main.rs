@@ -4,6 +4,7 @@
 mod bypass;
 #[path = "../common/mod.rs"]
 mod common;
+mod kernels;
 mod kinds;
 mod pair;
 mod parallel;

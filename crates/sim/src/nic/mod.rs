@@ -6,6 +6,7 @@ mod hugepages;
 mod layout;
 mod page_pool;
 mod pool;
+mod pool_ring;
 mod rx;
 mod skb_ring;
 mod tcp;

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::Transfer;
+use super::pool_ring::PoolRing;
 use super::rx::{NEVER, RxRing, Turn};
 use super::skb_ring::SkbRing;
 use super::tx::TxRing;
@@ -25,6 +26,7 @@ const SHORT_MESSAGE_BYTES: u32 = 40;
 enum Receiver {
     Pages(RxRing),
     Skbs(SkbRing),
+    Pool(PoolRing),
 }
 
 impl Receiver {
@@ -32,6 +34,7 @@ impl Receiver {
         match self {
             Self::Pages(ring) => ring.receive(dma, frames, frame_bytes, read_at),
             Self::Skbs(ring) => ring.receive(dma, frames, frame_bytes),
+            Self::Pool(ring) => ring.receive(dma, frames, frame_bytes),
         }
     }
 
@@ -39,6 +42,7 @@ impl Receiver {
         match self {
             Self::Pages(ring) => ring.release(dma, now, rng),
             Self::Skbs(ring) => ring.release(dma),
+            Self::Pool(ring) => ring.release(dma, rng),
         }
     }
 
@@ -46,6 +50,7 @@ impl Receiver {
         match self {
             Self::Pages(ring) => ring.post_descriptor(dma),
             Self::Skbs(ring) => ring.post_descriptor(dma),
+            Self::Pool(ring) => ring.post_descriptor(),
         }
     }
 }
@@ -84,6 +89,9 @@ impl TcpQueue {
             tcp.requests.map_or(0.0, |requests| requests.cycles / f64::from(requests.message_bytes));
         Self {
             rx: match driver {
+                Driver::E1000e if scenario.mechanism.receives_into_hugepages() => {
+                    Receiver::Pool(PoolRing::new(scenario, tcp, dma))
+                }
                 Driver::E1000e => Receiver::Skbs(SkbRing::new(scenario, tcp, core, dma)),
                 _ => Receiver::Pages(RxRing::new(scenario, tcp, core, dma, rng)),
             },
@@ -106,6 +114,7 @@ impl TcpQueue {
         match &mut self.rx {
             Receiver::Pages(ring) => ring.post_page(dma),
             Receiver::Skbs(ring) => ring.post_descriptor(dma),
+            Receiver::Pool(ring) => ring.post_descriptor(),
         }
     }
 
@@ -113,7 +122,7 @@ impl TcpQueue {
     pub fn ageing_ring(&mut self) -> Option<&mut RxRing> {
         match &mut self.rx {
             Receiver::Pages(ring) => Some(ring),
-            Receiver::Skbs(_) => None,
+            Receiver::Skbs(_) | Receiver::Pool(_) => None,
         }
     }
 

@@ -254,7 +254,7 @@ impl Tcp {
         let direction =
             requests.map_or_else(|| factors.name(column::DIRECTION), |requests| Ok(requests.direction()))?;
         if machine.nic.driver == Driver::E1000e
-            && (mechanism.receives_into_hugepages() || mechanism.has_ring_tables())
+            && (matches!(mechanism, Mechanism::HpaAll | Mechanism::FandsHpa) || mechanism.has_ring_tables())
         {
             return Err(factors.refuse(column::KERNEL, "it is not modelled with e1000e"));
         }

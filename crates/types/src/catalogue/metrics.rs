@@ -231,6 +231,8 @@ table! {
             Metric::new(Count("ACKs per page"), Lower, "ACKs per 4096 bytes of goodput");
         EXPOSURE_US = "exposure_us":
             Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device while it was not the device's")
+                .label("Time open to the device (µs)")
+                .noun("the time that memory stays open to the device")
                 .heading(130, "exposed µs");
         EXPOSURE_KIB = "exposure_kib":
             Metric::new(Kib, Lower, "The most such memory at once")

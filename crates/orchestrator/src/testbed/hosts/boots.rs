@@ -54,7 +54,7 @@ pub(super) async fn survey(
         }
         if let Some(kernel) = planner.installed(point) {
             fingerprints
-                .push((format!("kernel_build.{}", kernel.record.release), kernel.record.describe_hashes()));
+                .push((format!("kernel_hashes.{}", kernel.record.release), kernel.record.describe_hashes()));
         }
     }
     initial.facts.extend(fingerprints);

@@ -1,0 +1,103 @@
+//! An installed kernel boots by each loader, and never by itself.
+
+use std::process::Command;
+
+use super::with_bundled_kernels;
+use crate::common::expect;
+use crate::pair::{Guests, cells};
+
+const FILES: &str = "ls -A /lib/modules /boot /efi 2>/dev/null; true";
+
+#[track_caller]
+fn assert_boots(guests: &Guests, kernel: &str, method: &str) {
+    let before = guests.state();
+    let trials = guests.trials(0, &format!("brief.toml --set kernel={kernel} --set iommu=strict --fresh"));
+    assert_eq!(cells(&trials, &["kernel", "boot_method", "status"]), [format!("{kernel} {method} ok")]);
+    assert_eq!(guests.state(), before);
+}
+
+/// Makes a package of each kind from the guests' real-time kernel, and takes that off the DUT. The script of each
+/// would leave a file.
+fn make_packages(guests: &Guests) -> String {
+    let release = guests.sh("dut", "basename /lib/modules/*-rt-*").trim().to_owned();
+    let pack = format!(
+        "cd /; find boot/vmlinuz-{release} boot/config-{release} lib/modules/{release}/ -type f | \
+         grep -E '^boot|/modules\\.|virtio|failover|e1000e|ext4|jbd2|mbcache|crc' | tar -cT -"
+    );
+    let archive = guests.command("vm ssh dut").arg(pack).output().unwrap();
+    std::fs::write(guests.path("kernel.tar"), archive.stdout).unwrap();
+    guests
+        .sh("dut", &format!("mkdir /aside; mv /boot/*-{release} /lib/modules/{release} /aside; update-grub"));
+    let script = r#"set -e; mkdir -p deb/DEBIAN rpm; tar xf kernel.tar -C deb; tar xf kernel.tar -C rpm
+        printf 'Package: k\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: k\n' >deb/DEBIAN/control
+        printf '#!/bin/sh\ntouch /script-ran\n' >deb/DEBIAN/postinst; chmod +x deb/DEBIAN/postinst; dpkg-deb -Zgzip -b deb k.deb
+        mv rpm/boot/vmlinuz-$0 rpm/lib/modules/$0/vmlinuz; rm -r rpm/boot
+        printf 'Name: k\nVersion: 1\nRelease: 1\nSummary: k\nLicense: GPL-2.0\nAutoReqProv: no\n%%description\n%%post\ntouch /script-ran\n%%files\n/lib\n' >k.spec
+        rpmbuild -bb --quiet --buildroot "$PWD/rpm" -D "_topdir $PWD/top" k.spec; mv top/RPMS/*/*.rpm k.rpm"#;
+    expect(0, Command::new("sh").args(["-c", script, &release]).current_dir(guests.path("")));
+    release
+}
+
+#[test]
+#[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
+fn slow_an_installed_kernel_never_becomes_the_default_and_leaves_nothing_when_removed() {
+    let guests = Guests::up();
+    guests.sh("dut", "sed -i 's/^GRUB_DEFAULT=.*/GRUB_DEFAULT=0/' /etc/default/grub; update-grub");
+    let menu = || guests.sh("dut", "update-grub; cat /boot/grub/grub.cfg");
+    let (files, menu_before) = (guests.sh("dut", FILES), menu());
+    guests.expect(0, "kernel build hpa");
+
+    let through_file = |status, line: &str| {
+        expect(status, &mut guests.command(&format!("{line} --testbed guests/testbed.toml")))
+    };
+    through_file(2, "kernel install hpa").says("no kernel `hpa` is built for this testbed");
+    guests.sh("dut", "fallocate -l $(($(df -B1 --output=avail / | tail -1) - 6000000)) /filler");
+    guests.expect(1, "kernel install hpa").says("/boot has").says("MiB free");
+    guests.sh("dut", "rm /filler");
+    let variable = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+    guests.sh("dut", &format!("mount -t tmpfs none /sys/firmware; mkdir -p /sys/firmware/efi/efivars; printf '\\6\\0\\0\\0\\1' >{variable}"));
+    guests.expect(1, "kernel install hpa").says("Secure Boot");
+    guests.sh("dut", "umount /sys/firmware");
+    assert_eq!(guests.sh("dut", FILES), files);
+
+    guests.expect(0, "kernel install hpa");
+    guests.expect(1, "kernel install control").says("already");
+    assert_eq!(menu(), menu_before);
+    guests
+        .configure_dut("[kernels]", &format!("[kernels]\nfands = '{}'", guests.sh("dut", "uname -r").trim()));
+    guests.expect(0, "kernel list").says("hidden");
+    let trials = guests.trials(0, "brief.toml --set kernel=fands,hpa");
+    assert_eq!(cells(&trials, &["kernel_implementation", "status"]), [" ok", "iommu-lab ok"]);
+    assert!(trials[0]["kernel_release"].starts_with("6.1.") && trials[1]["kernel_release"].contains("-lab-"));
+
+    guests.expect(2, "kernel remove stock").says("only its own");
+    guests.expect(0, "kernel remove control");
+    assert_eq!(guests.sh("dut", FILES), files);
+}
+
+#[test]
+#[ignore = "needs QEMU guests and rpmbuild, and takes long"]
+fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec() {
+    let guests = Guests::up();
+    let release = make_packages(&guests);
+    guests.sh("dut", &format!("mkdir /lib/modules/{release}"));
+    guests.expect(1, "kernel install k.deb").says(&format!("has a kernel {release} already"));
+    guests.sh("dut", &format!("rmdir /lib/modules/{release}"));
+    guests.expect(0, "kernel install k.deb mine");
+    assert_boots(&guests, "mine", "grub");
+    guests.expect(0, "kernel remove mine");
+
+    guests.configure_dut("nic =", "boot = 'kexec'\nnic =");
+    guests.expect(0, "provision brief.toml --set iommu=strict");
+    guests.expect(0, "kernel install k.rpm");
+    assert_boots(&guests, &release, "kexec");
+    guests.sh("dut", "test ! -e /script-ran");
+}
+
+#[test]
+#[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
+fn slow_systemd_boot_boots_an_installed_kernel_once() {
+    let guests = with_bundled_kernels(Guests::booted_by("systemd-boot"));
+    assert!(!guests.sh("dut", "bootctl --no-pager list").contains("iommu-lab"));
+    assert_boots(&guests, "fands", "systemd-boot");
+}

@@ -1,0 +1,85 @@
+//! The bundled kernels do what they are for, and do no harm.
+
+use super::{boot, with_bundled_kernels};
+use crate::common::{expect, number};
+use crate::pair::{Guests, cells};
+
+/// Sends a file to the DUT's echo again and again for 5 minutes, on two connections, and prints for each whole
+/// answer whether its checksum is right. A change of the NIC only stalls a connection.
+const ECHOES: &str = "cd /tmp; head -c 4000000 /dev/urandom >data; right=$(md5sum <data); end=$(($(date +%s) + 300))
+    echoes() { while [ $(date +%s) -lt $end ]; do
+        [ \"$(busybox nc 10.200.0.1 7000 <data | tee answer$1 | md5sum)\" = \"$right\" ] && echo right || { [ -s answer$1 ] && echo wrong || sleep 1; }
+    done; }
+    echoes 1 & echoes 2; wait";
+const CHANGES: &str = "for round in 1 2; do for mtu in 9000 1500 4000; do for ring in 4096 256; do
+        sleep 12; ethtool -G eth1 rx $ring tx $ring; sleep 8; ip link set eth1 mtu $mtu
+    done; done; done";
+
+#[test]
+#[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
+fn slow_each_bundled_kernel_shows_its_gain_over_control() {
+    let guests = with_bundled_kernels(Guests::up());
+    let before = guests.state();
+    let trials = guests.trials(0, "kernels_compared --set runs=1");
+    assert_eq!(guests.state(), before);
+    assert_eq!(
+        cells(&trials, &["kernel", "status", "invalidation_hint"]),
+        [
+            "control ok false",
+            "fands-preserve ok true",
+            "fands-contiguous ok false",
+            "fands ok true",
+            "hpa ok false"
+        ]
+    );
+    let against_control = |index: usize, column| number(&trials[index], column) / number(&trials[0], column);
+    assert!(against_control(4, "iotlb_misses_per_mib") <= 0.25, "{trials:?}");
+    assert!(against_control(3, "invalidations_per_mib") <= 0.25, "{trials:?}");
+    assert!(against_control(3, "mem_reads_per_page") < 1.0, "{trials:?}");
+    assert!(
+        guests
+            .read("results/run/run.json")
+            .contains(&format!("\"kernel_hashes.{}\": \"source ", trials[0]["kernel_release"]))
+    );
+    expect(0, &mut guests.command("report results/run")).says("iommu-lab's implementation");
+
+    let trials = guests
+        .trials(1, "brief.toml --set kernel=hpa --set cmdline=intel_iommu=sp_off --set iommu=strict --fresh");
+    assert!(
+        trials[0]["status"] == "unsupported" && trials[0]["reason"].contains("cut from hugepages"),
+        "{trials:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
+fn slow_ten_minutes_of_checked_traffic_across_ring_and_mtu_changes_show_no_corruption_warning_or_leak() {
+    let guests = with_bundled_kernels(Guests::up());
+    for (kernel, proof) in [("fands", " batched_unmaps=[1-9]"), ("hpa", " hugepages=[1-9].*pages_of")] {
+        boot(&guests, &format!("--set kernel={kernel} --set iommu=strict --set cmdline=dma_debug=on"));
+        guests.sh("generator", "ip link set eth1 mtu 9000");
+        guests.sh(
+            "dut",
+            "dmesg -c | grep 'debugging enabled'; setsid busybox nc -ll -p 7000 -e cat >/dev/null 2>&1 &",
+        );
+        let answers = std::thread::scope(|scope| {
+            scope.spawn(|| guests.sh("dut", CHANGES));
+            guests.sh("generator", ECHOES)
+        });
+        let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
+        println!("{kernel}: {} answers; {counters}", answers.lines().count());
+        assert!(answers.lines().count() > 50 && answers.lines().all(|answer| answer == "right"), "{answers}");
+
+        // DMA debugging names each mapping that a driver leaves behind. A pool waits for its last pages.
+        guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
+        let debugging =
+            "mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/dma-api; cat disabled error_count";
+        assert_eq!(guests.sh("dut", debugging), "N\n0\n");
+        assert_eq!(guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn"), "");
+        // Each of the two CPUs keeps a chunk open for each direction.
+        let in_use = "iova_chunks=[0-4] hugepages=0 pages_of_hugepages=0 single_pages=0";
+        let group = counters.split(' ').nth(1).unwrap();
+        guests.sh("dut", &format!("cat /proc/iommu_lab; grep '^group {group} .* {in_use}' /proc/iommu_lab"));
+        guests.expect(0, "restore");
+    }
+}
