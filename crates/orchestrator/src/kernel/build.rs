@@ -12,7 +12,7 @@ use iommu_lab_types::KernelVariant;
 use itertools::{Itertools, chain};
 
 use super::patches::Patch;
-use super::programs::{self, TO_COMPILE, TO_PATCH, TO_UNPACK, output, script};
+use super::programs::{self, TO_COMPILE, TO_COMPILE_FOR_HOST, TO_PATCH, TO_UNPACK, output, script};
 use super::{Kernel, Store, bundled, package};
 use crate::base::error::bad_input;
 use crate::base::hash::short_hash;
@@ -101,7 +101,8 @@ impl Recipe {
 
     /// Builds the kernel, unless the store has one from the same inputs. Its names then stand for it.
     pub fn build(&self, configuration: &Configuration, store: &Store) -> Result<Kernel> {
-        programs::require(&[TO_UNPACK, TO_PATCH, TO_COMPILE])?;
+        let further = if let Configuration::OfHost(_) = configuration { TO_COMPILE_FOR_HOST } else { &[] };
+        programs::require(&[TO_UNPACK, TO_PATCH, TO_COMPILE, further])?;
         let (workshop, _lock) = self.enter_workshop(store)?;
         let texts = chain!(
             self.new_files.iter().flat_map(|(path, text)| [*path, *text]),

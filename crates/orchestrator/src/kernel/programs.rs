@@ -22,6 +22,10 @@ pub const TO_COMPILE: &Needs = &[
     ("/usr/include/openssl/bio.h", "libssl-dev"),
 ];
 
+/// A distribution's configuration signs its modules, and compresses the image and the headers.
+pub const TO_COMPILE_FOR_HOST: &Needs =
+    &[("cpio", "cpio"), ("openssl", "openssl"), ("xz", "xz-utils"), ("zstd", "zstd")];
+
 pub fn require(needs: &[&Needs]) -> Result<()> {
     let is_missing = |file: &str| {
         if file.starts_with('/') { !Path::new(file).exists() } else { which::which(file).is_err() }

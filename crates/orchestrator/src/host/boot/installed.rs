@@ -77,3 +77,24 @@ pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String
         "name one under [kernels] in the testbed file, or add one with `iommu-lab kernel install`".into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_record_opens_and_its_switches_tell_which_name_has_booted() {
+        let record = r#"{"release":"6.12-lab","names":{"control":"control","fands":"fands"},"hashes":{"source":"ab"},"parameters":[]}"#;
+        let kernel = InstalledKernel::parse(&format!(
+            "/boot/iommu-lab/6.12-lab\t/iommu-lab/6.12-lab\tfalse\t{record}"
+        ))
+        .unwrap();
+        let name = |release: &str, variant: KernelVariant| {
+            let mut machine = Machine::default();
+            (machine.kernel, machine.cmdline) = (release.into(), variant.boot_parameters().join(" "));
+            kernel.record.name_of_boot(&machine).map(String::as_str)
+        };
+        assert_eq!(name("6.12-lab", KernelVariant::Fands), Some("fands"));
+        assert_eq!([name("6.12-lab", KernelVariant::Hpa), name("6.1", KernelVariant::Fands)], [None, None]);
+    }
+}

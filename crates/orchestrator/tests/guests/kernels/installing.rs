@@ -11,7 +11,10 @@ const FILES: &str = "ls -A /lib/modules /boot /efi 2>/dev/null; true";
 #[track_caller]
 fn assert_boots(guests: &Guests, kernel: &str, method: &str) {
     let before = guests.state();
-    let trials = guests.trials(0, &format!("brief.toml --set kernel={kernel} --set iommu=strict --fresh"));
+    let trials = guests.trials(
+        0,
+        &format!("brief.toml --set kernel={kernel} --set iommu=strict --set rate_gbps=0.01 --fresh"),
+    );
     assert_eq!(cells(&trials, &["kernel", "boot_method", "status"]), [format!("{kernel} {method} ok")]);
     assert_eq!(guests.state(), before);
 }

@@ -8,12 +8,21 @@ use crate::pair::{Guests, cells};
 /// answer whether its checksum is right. A change of the NIC only stalls a connection.
 const ECHOES: &str = "cd /tmp; head -c 4000000 /dev/urandom >data; right=$(md5sum <data); end=$(($(date +%s) + 300))
     echoes() { while [ $(date +%s) -lt $end ]; do
-        [ \"$(busybox nc 10.200.0.1 7000 <data | tee answer$1 | md5sum)\" = \"$right\" ] && echo right || { [ -s answer$1 ] && echo wrong || sleep 1; }
+        [ \"$(timeout 120 busybox nc 10.200.0.1 7000 <data | tee answer$1 | md5sum)\" = \"$right\" ] && echo right || { [ -s answer$1 ] && echo wrong || sleep 1; }
     done; }
     echoes 1 & echoes 2; wait";
-const CHANGES: &str = "for round in 1 2; do for mtu in 9000 1500 4000; do for ring in 4096 256; do
-        sleep 12; ethtool -G eth1 rx $ring tx $ring; sleep 8; ip link set eth1 mtu $mtu
-    done; done; done";
+
+/// Changes the rings and the MTU every ten seconds or so. The generator's MTU follows, or its open connections
+/// would go on sending frames that the DUT no longer takes.
+fn keep_changing(guests: &Guests) {
+    for (mtu, ring) in [9000, 1500, 4000].into_iter().cycle().zip([4096, 256].into_iter().cycle()).take(10) {
+        guests.sh(
+            "dut",
+            &format!("sleep 12; ethtool -G eth1 rx {ring} tx {ring}; sleep 12; ip link set eth1 mtu {mtu}"),
+        );
+        guests.sh("generator", &format!("ip link set eth1 mtu {mtu}"));
+    }
+}
 
 #[test]
 #[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
@@ -41,7 +50,7 @@ fn slow_each_bundled_kernel_shows_its_gain_over_control() {
             .read("results/run/run.json")
             .contains(&format!("\"kernel_hashes.{}\": \"source ", trials[0]["kernel_release"]))
     );
-    expect(0, &mut guests.command("report results/run")).says("iommu-lab's implementation");
+    expect(0, &mut guests.command("report results/run --json")).says("iommu-lab's implementation");
 
     let trials = guests
         .trials(1, "brief.toml --set kernel=hpa --set cmdline=intel_iommu=sp_off --set iommu=strict --fresh");
@@ -57,13 +66,12 @@ fn slow_ten_minutes_of_checked_traffic_across_ring_and_mtu_changes_show_no_corru
     let guests = with_bundled_kernels(Guests::up());
     for (kernel, proof) in [("fands", " batched_unmaps=[1-9]"), ("hpa", " hugepages=[1-9].*pages_of")] {
         boot(&guests, &format!("--set kernel={kernel} --set iommu=strict --set cmdline=dma_debug=on"));
-        guests.sh("generator", "ip link set eth1 mtu 9000");
         guests.sh(
             "dut",
             "dmesg -c | grep 'debugging enabled'; setsid busybox nc -ll -p 7000 -e cat >/dev/null 2>&1 &",
         );
         let answers = std::thread::scope(|scope| {
-            scope.spawn(|| guests.sh("dut", CHANGES));
+            scope.spawn(|| keep_changing(&guests));
             guests.sh("generator", ECHOES)
         });
         let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
