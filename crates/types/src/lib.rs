@@ -22,4 +22,4 @@ pub use states::{
 pub use suggest::did_you_mean;
 pub use units::{ByteRate, EventRate, Gbps, MIB, Nanos, PAGE_BYTES, Seconds};
 pub use value::{Settings, Value, describe, parse_grouped, significant};
-pub use variant::KernelVariant;
+pub use variant::{Implementation, KernelVariant, LateWritesLanded};

@@ -58,3 +58,22 @@ impl KernelVariant {
         self.switches().map(|switch| format!("iommu_lab.{switch}"))
     }
 }
+
+/// Whose code a bundled kernel has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Implementation {
+    IommuLab,
+    /// iommu-lab's, with the user's patches on top.
+    Patched,
+}
+
+/// Which of a device's writes to a buffer that was given up have landed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum LateWritesLanded {
+    Never,
+    Briefly,
+    /// Even the latest did, so the exposure is only a lower bound.
+    Always,
+}

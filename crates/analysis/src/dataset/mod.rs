@@ -82,8 +82,11 @@ impl Origin {
     /// Names the DUT or the simulated machine in one line. It is empty for a CSV.
     pub fn machine(&self) -> String {
         let Some(facts) = self.facts.values().next() else { return String::new() };
+        // Where the points name their kernels, the one that the host was found with may not have been measured.
+        let boots_others = facts.keys().any(|name| name.starts_with("kernel_image."));
         let parts = MACHINE_FACTS
             .iter()
+            .filter(|(name, ..)| !(boots_others && *name == column::KERNEL))
             .filter_map(|(name, before, after)| Some(format!("{before}{}{after}", facts.get(*name)?)));
         let machine = { parts }.join(", ");
         match self.facts.values().filter_map(|facts| facts.get(column::TESTBED)).unique().count() {

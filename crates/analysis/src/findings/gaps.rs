@@ -1,6 +1,6 @@
 //! What is missing from the figures. A mode that hangs the NIC leaves only its good runs behind, and those look fine.
 
-use iommu_lab_types::{Status, column};
+use iommu_lab_types::{Implementation, Status, column};
 use itertools::Itertools;
 
 use super::Finding;
@@ -34,15 +34,24 @@ pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
     if context.is_unfinished {
         clauses.push("the run is unfinished".into());
     }
-    let points = sweep.ok_points().filter(|(_, point)| point.text(column::KERNEL_IMPLEMENTATION).is_some());
-    let kernels =
-        points.filter_map(|(_, point)| Some(point.text(column::KERNEL)?.to_owned())).unique().collect_vec();
-    if !kernels.is_empty() {
-        let verb = if kernels.len() == 1 { "is" } else { "are" };
-        clauses.push(format!(
-            "{} {verb} iommu-lab's implementation, not the papers' own code",
-            listed(&kernels)
-        ));
+    for (implementation, whose) in [
+        (Implementation::IommuLab, "iommu-lab's implementation, not the papers' own code"),
+        (Implementation::Patched, "patched from iommu-lab's implementation of the papers"),
+    ] {
+        let points = sweep
+            .ok_points()
+            .filter(|(_, point)| point.named(column::KERNEL_IMPLEMENTATION) == Some(implementation));
+        let kernels = points
+            .filter_map(|(_, point)| Some(point.text(column::KERNEL)?.to_owned()))
+            .unique()
+            .collect_vec();
+        if !kernels.is_empty() {
+            clauses.push(format!(
+                "{} {} {whose}",
+                listed(&kernels),
+                if kernels.len() == 1 { "is" } else { "are" }
+            ));
+        }
     }
     clauses
 }

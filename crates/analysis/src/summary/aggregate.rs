@@ -16,12 +16,13 @@ use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
 /// These are not settings, but a point keeps them beside its settings if its runs agree on them.
-const KEPT_DETAILS: [&str; 13] = [
+const KEPT_DETAILS: [&str; 14] = [
     column::SIM_ERROR_THROUGHPUT,
     column::SIM_ERROR_MISSES,
     column::EXTRAPOLATION,
     column::SWITCH,
     column::KERNEL_IMPLEMENTATION,
+    column::LATE_WRITES_LANDED,
     column::RX_MAPPING,
     column::INVALIDATION_HINT,
     column::PAGE_TABLE_STAGE,

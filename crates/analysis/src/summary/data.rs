@@ -99,6 +99,7 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
     }
     for name in [
         column::KERNEL_IMPLEMENTATION,
+        column::LATE_WRITES_LANDED,
         column::RX_MAPPING,
         column::INVALIDATION_HINT,
         column::PAGE_TABLE_STAGE,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use iommu_lab_counters::lab_kernel::LateWrite;
-use iommu_lab_types::column;
+use iommu_lab_types::{LateWritesLanded, column};
 use itertools::{Itertools, chain};
 
 use super::{Capture, ChosenBy, Collector, Notes, ProbeContext, Reading, RunningLoad, Sampler, Timing};
@@ -45,7 +45,7 @@ impl Collector for LateWrites {
     }
 
     fn columns(&self) -> Vec<&'static str> {
-        vec![column::EXPOSURE_US]
+        vec![column::EXPOSURE_US, column::LATE_WRITES_LANDED]
     }
 
     async fn probe(&self, context: &mut ProbeContext<'_>) -> Result<Result<Box<dyn Sampler>, String>> {
@@ -54,7 +54,7 @@ impl Collector for LateWrites {
         let output = context.dut.run(command.arg(&context.device.folder)).await?;
         let found = Sections::of(&output);
         Ok(if found.get("writer").is_empty() {
-            Err("that takes the guests and a bundled kernel; see `iommu-lab kernel build`".into())
+            Err("only the guests can write late, and only with a bundled kernel; see `iommu-lab kernel build`".into())
         } else if found.get("writer_type") != found.get("device_type") {
             Err("the device that writes late is in another mode than the one under test; use switch=boot"
                 .into())
@@ -64,7 +64,14 @@ impl Collector for LateWrites {
     }
 
     fn read(&self, capture: &Capture<'_>, notes: &mut Notes) -> Result<Reading, String> {
-        let exposure_us = longest_exposure(capture.files.text(FILE), &mut notes.warnings)?;
+        let (exposure_us, landed) = longest_exposure(capture.files.text(FILE))?;
+        notes.details.insert(column::LATE_WRITES_LANDED.into(), landed.to_string());
+        if landed == LateWritesLanded::Always {
+            notes.warnings.push(format!(
+                "where every late write landed, {} is only the longest delay that was tried",
+                column::EXPOSURE_US
+            ));
+        }
         Ok(Reading {
             figures: [(column::EXPOSURE_US.into(), f64::from(exposure_us))].into(),
             ..Reading::default()
@@ -87,15 +94,17 @@ impl Sampler for LateWriter {
 }
 
 /// Returns the longest delay at which a write landed, in microseconds, or 0 if none did in any slot.
-fn longest_exposure(text: &str, warnings: &mut Vec<String>) -> Result<u32, String> {
+fn longest_exposure(text: &str) -> Result<(u32, LateWritesLanded), String> {
     let writes = text.lines().filter_map(LateWrite::parse).collect_vec();
     if let Some(slot) = (0..SLOTS).find(|slot| writes.iter().all(|write| write.slot != *slot)) {
         return Err(format!("the device made no late write to buffer {slot} of the batch"));
     }
-    if writes.iter().max_by_key(|write| write.delay_us).is_some_and(|latest| latest.has_landed) {
-        warnings.push(format!("{} is a lower bound: even the latest write landed", column::EXPOSURE_US));
-    }
-    Ok(writes.iter().filter(|write| write.has_landed).map(|write| write.delay_us).max().unwrap_or(0))
+    let latest_us = writes.iter().map(|write| write.delay_us).max();
+    Ok(match writes.iter().filter(|write| write.has_landed).map(|write| write.delay_us).max() {
+        None => (0, LateWritesLanded::Never),
+        Some(delay_us) if Some(delay_us) == latest_us => (delay_us, LateWritesLanded::Always),
+        Some(delay_us) => (delay_us, LateWritesLanded::Briefly),
+    })
 }
 
 #[cfg(test)]
@@ -106,12 +115,11 @@ mod tests {
     fn zero_is_claimed_only_if_every_slot_was_tried() {
         let exposure = |slots: u32, more: &str| {
             let text = (0..slots).map(|slot| format!("{slot} 900 blocked\n")).join("") + more;
-            let mut warnings = Vec::new();
-            longest_exposure(&text, &mut warnings).map(|exposure| (exposure, warnings.len()))
+            longest_exposure(&text)
         };
-        assert_eq!(exposure(64, ""), Ok((0, 0)));
+        assert_eq!(exposure(64, ""), Ok((0, LateWritesLanded::Never)));
         assert!(exposure(63, "").unwrap_err().contains("buffer 63"));
-        assert_eq!(exposure(64, "0 8000 landed\n0 20000 blocked"), Ok((8000, 0)));
-        assert_eq!(exposure(64, "0 90000 landed"), Ok((90000, 1)));
+        assert_eq!(exposure(64, "0 8000 landed\n0 20000 blocked"), Ok((8000, LateWritesLanded::Briefly)));
+        assert_eq!(exposure(64, "0 90000 landed"), Ok((90000, LateWritesLanded::Always)));
     }
 }

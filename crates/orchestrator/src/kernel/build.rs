@@ -33,6 +33,7 @@ pub struct Recipe {
     source: Option<PathBuf>,
     /// The bundled kernel's hooks come first, if it is one.
     patches: Vec<Patch>,
+    has_own_patches: bool,
     new_files: &'static [(&'static str, &'static str)],
 }
 
@@ -85,6 +86,7 @@ impl Recipe {
         Ok(Self {
             names,
             source: source.map(path::absolute).transpose()?,
+            has_own_patches: !own.is_empty(),
             patches: chain!(is_bundled.then_some(hooks), own).collect(),
             new_files: if is_bundled { bundled::NEW_FILES } else { &[] },
         })
@@ -133,6 +135,7 @@ impl Recipe {
                 let mut kernel = package::pack(&workshop.join("root"), &store.archive(&hash)?, "the build")?;
                 kernel.record.names = self.names.clone();
                 kernel.record.hashes = hashes;
+                kernel.record.has_own_patches = self.has_own_patches;
                 if let Configuration::Minimal = configuration {
                     kernel.needs_initrd = false;
                     kernel.record.parameters = vec!["dma_debug=off".into()];

@@ -39,6 +39,7 @@ pub async fn install(dut: &mut Host, kernel: &Kernel) -> Result<()> {
     let output = dut.run(command).await?;
     let survey = Sections::of(&output);
     refuse_duplicate(&kernel.record, &setup, &survey)?;
+    check_image(kernel, survey.get("machine"))?;
     check_secure_boot(kernel, &survey)?;
     check_room(kernel, &parent, &survey)?;
     let initrd_tool = match survey.words("initrd_tools").next() {
@@ -74,7 +75,7 @@ pub async fn remove(dut: &mut Host, name: &str) -> Result<KernelRecord> {
         let names = setup.installed.iter().flat_map(|kernel| kernel.record.names.keys()).join(", ");
         let those = if names.is_empty() { "none".into() } else { names };
         return Err(bad_input(format!(
-            "`kernel install` has put no `{name}` on the dut, but {those}; it removes only its own"
+            "`{name}` is not among the kernels that `kernel install` put on the dut ({those}); `kernel remove` takes only its own"
         )));
     };
     let release = &kernel.record.release;
@@ -107,10 +108,28 @@ fn refuse_duplicate(record: &KernelRecord, setup: &BootSetup, survey: &Sections<
             "the dut has a kernel {release} already, whose modules this one would replace; name that one under [kernels], or give yours another release"
         );
     }
-    if let Some(name) = record.names.keys().find(|name| setup.installed_as(name).is_some()) {
-        bail!("the dut has another kernel named {name}; run `iommu-lab kernel remove {name}` first");
+    if let Some(there) = record.names.keys().find_map(|name| setup.installed_as(name)) {
+        let KernelRecord { release: old, names, .. } = &there.record;
+        bail!(
+            "the dut has another build, {old}, as {}; to replace it with {release}, run `iommu-lab kernel remove {old}` first",
+            names.keys().join(", ")
+        );
     }
     Ok(())
+}
+
+/// An image that cannot boot would cost a reboot, and perhaps a power cycle, to find out.
+fn check_image(kernel: &Kernel, machine: &str) -> Result<()> {
+    let release = &kernel.record.release;
+    let problem = match &kernel.x86_release {
+        None if machine == "x86_64" => "its image is no Linux for x86".into(),
+        Some(_) if machine != "x86_64" => format!("its image is for x86, and the dut is {machine}"),
+        Some(stated) if stated != release => {
+            format!("its image says that it is {stated}, and would not find its modules")
+        }
+        _ => return Ok(()),
+    };
+    Err(bad_input(format!("{release} cannot boot on the dut: {problem}; take another package")))
 }
 
 fn check_secure_boot(kernel: &Kernel, survey: &Sections<'_>) -> Result<()> {

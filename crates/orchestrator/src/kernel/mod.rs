@@ -29,6 +29,8 @@ pub struct Kernel {
     pub modules_bytes: u64,
     /// The guests' kernels have their root disk's drivers built in.
     pub needs_initrd: bool,
+    /// The release that the image itself states, if it is an x86 one.
+    pub x86_release: Option<String>,
 }
 
 /// Names and releases become parts of paths and of boot entries, so they have only plain characters.

@@ -10,14 +10,17 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::{Kernel, is_plain_name, programs};
-use crate::base::cache;
 use crate::base::error::bad_input;
+use crate::base::{cache, ui};
 use crate::host::boot::KernelRecord;
 
 const UNPACK: &str = r#"case $1 in
 *.deb) bsdtar -xOf "$1" 'data.tar*' >data && bsdtar -xf data --no-same-owner -C root ;;
 *) bsdtar -xf "$1" --no-same-owner -C root ;;
 esac"#;
+
+/// An empty folder takes less than this.
+const FEWEST_MODULES_BYTES: u64 = 16 << 10;
 
 /// The kernel of some packages. Its archive lasts as long as this value.
 pub struct Packages {
@@ -48,6 +51,9 @@ impl Packages {
         }
         let what = files.iter().map(|file| file.display()).join(" and ");
         let mut kernel = pack(&root, &folder.path().join("kernel.tar.gz"), &what).map_err(as_bad_input)?;
+        if kernel.modules_bytes < FEWEST_MODULES_BYTES {
+            ui::warn(format_args!("{what} has no modules; if those are in another package, name both"));
+        }
         kernel.record.names.insert(name.unwrap_or(&kernel.record.release).into(), None);
         kernel.record.hashes.insert("package".into(), hashes.join("+"));
         Ok(Self { kernel, _folder: folder })
@@ -59,8 +65,8 @@ pub(super) fn pack(root: &Path, archive: &Path, what: &str) -> Result<Kernel> {
     let purpose = format!("take a kernel from {what}");
     let facts =
         programs::output(&purpose, &mut programs::script(include_str!("pack.sh"), root, [root, archive]))?;
-    let facts = facts.lines().collect_tuple().filter(|(release, _, _)| is_plain_name(release));
-    let (release, image_bytes, modules_bytes) =
+    let facts = facts.lines().collect_tuple().filter(|(release, _, _, _)| is_plain_name(release));
+    let (release, image_bytes, modules_bytes, x86_release) =
         facts.with_context(|| format!("cannot {purpose}: its release has odd characters"))?;
     Ok(Kernel {
         record: KernelRecord {
@@ -68,10 +74,12 @@ pub(super) fn pack(root: &Path, archive: &Path, what: &str) -> Result<Kernel> {
             names: Default::default(),
             hashes: Default::default(),
             parameters: Vec::new(),
+            has_own_patches: false,
         },
         archive: archive.into(),
         image_bytes: image_bytes.parse()?,
         modules_bytes: modules_bytes.parse()?,
         needs_initrd: true,
+        x86_release: (x86_release != "-").then(|| x86_release.into()),
     })
 }

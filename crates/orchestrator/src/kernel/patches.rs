@@ -63,7 +63,9 @@ fn failures(said: &str) -> Vec<String> {
                 place.trim_end_matches('.')
             ));
         } else if line.starts_with("No file to patch") {
-            failures.push(format!("the source has no file for {file}, less its first folder"));
+            failures.push(format!(
+                "the source has no file for {file} (a path's first folder is dropped, as by patch -p1)"
+            ));
         } else if let Some(cause) = line.strip_prefix("patch: **** ") {
             failures.push(cause.trim().into());
         }

@@ -5,6 +5,7 @@ exec 2>/dev/null
 last_byte() { od -An -tu1 "/sys/firmware/efi/$1" | awk '{ print $NF }'; }
 free_bytes() { df -PB1 "$1" | awk 'NR == 2 { print $4 }'; }
 
+section machine && uname -m
 section secure_boot && last_byte efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c
 section shim_is_off && last_byte efivars/MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23
 section free_for_boot && free_bytes "${folder%/*}/"

@@ -31,7 +31,15 @@ pub(super) fn checked_deliveries(
         .ok_or_else(|| Rejection::failed("the counts of the traffic are missing"))?;
     let by_direction = trial.load.directions().iter().zip(&deliveries).collect_vec();
     if let Some((direction, _)) = by_direction.iter().find(|(_, delivery)| delivery.received.0 <= 0.0) {
-        return Err(Rejection::Failed(format!("no data moved during the window ({direction})")));
+        // Without inet_diag, ss still lists the sockets, but without their counts.
+        let is_nic_busy =
+            kernel_nic_counts(trial, span).is_some_and(|nic| nic.rx_bytes.max(nic.tx_bytes) > 1 << 20);
+        let hint = if is_nic_busy && traffic.goodput.is_tcp() {
+            ", by the sockets' counts; the NIC was busy, so the DUT's kernel may lack CONFIG_INET_DIAG"
+        } else {
+            ""
+        };
+        return Err(Rejection::Failed(format!("no data moved during the window ({direction}){hint}")));
     }
     check_for_stalls(trial)?;
     if !trial.setup.dut.is_bypassed && !traffic.goodput.is_disk() {

@@ -1,7 +1,7 @@
 //! Checks by the bundled kernel's own counters that its mechanisms worked for the device under test.
 
 use iommu_lab_counters::lab_kernel::LabCounters;
-use iommu_lab_types::{IommuMode, KernelVariant, Role, column};
+use iommu_lab_types::{IommuMode, KernelVariant, Role};
 
 use super::file_names::{self, Moment};
 use super::{ParsedTrial, Rejection};
@@ -25,7 +25,7 @@ pub(super) fn check(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
             _ => Err("it has no /proc/iommu_lab; install the kernel again".into()),
         };
         shown.map_err(|cause| {
-            Rejection::Unsupported(format!("{}={variant}: on the {role}, {cause}", role.key(column::KERNEL)))
+            Rejection::Unsupported(format!("the {role}'s kernel did not work as {variant}: {cause}"))
         })?;
     }
     Ok(())

@@ -63,7 +63,9 @@ table! {
         CYCLES_SOURCE = "cycles_source": Detail::new("The event that `cycles_per_packet` was sampled with");
         KERNEL_RELEASE = "kernel_release": Detail::new("The DUT's kernel");
         KERNEL_IMPLEMENTATION = "kernel_implementation":
-            Detail::new("`iommu-lab`, if the DUT ran iommu-lab's own implementation of a paper's kernel");
+            Detail::new("`iommu-lab` if the DUT ran iommu-lab's own implementation of a paper's kernel, or `patched` if that had your patches too");
+        LATE_WRITES_LANDED = "late_writes_landed":
+            Detail::new("Whether a device's writes after the unmap landed `never`, `briefly` or `always`. With the last, `exposure_us` is only the longest delay that was tried");
         RX_MAPPING = "rx_mapping":
             Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
         INVALIDATION_HINT = "invalidation_hint":

@@ -58,6 +58,11 @@ fn names(args: &BuildArgs) -> Result<IndexMap<String, Option<KernelVariant>>> {
                 "{name} is a bundled kernel; give the one that you make with --from a name of its own"
             )));
         }
+        if !args.patches.is_empty() {
+            ui::note(format_args!(
+                "your patches go into all five bundled kernels; to keep those, give yours a name of its own, and --from {name}"
+            ));
+        }
         return Ok(bundled);
     }
     // A slip of the finger would otherwise build plain Linux under a paper's name.
@@ -107,21 +112,29 @@ async fn install(args: InstallArgs) -> Result<()> {
     for (name, release) in named.iter().filter(|(name, _)| record.names.contains_key(*name)) {
         ui::warn(format_args!("kernel={name} still means {release}, as the testbed file's [kernels] says"));
     }
+    let names = record.names.keys().filter(|name| !named.contains_key(*name)).join(", ");
+    let release = &record.release;
     ui::result(format_args!(
-        "installed {} on the dut, whose default boot is as it was; `kernel` can now be {}",
-        record.release,
-        record.names.keys().join(", ")
+        "installed {release} on the dut, whose default boot is as it was; `kernel` can now be {}",
+        if names.is_empty() { release } else { &names }
     ))
 }
 
 fn built(name: &str, target: &Target) -> Result<Kernel> {
-    let mut builds = target.store()?.named()?.into_iter();
-    builds.find(|kernel| kernel.record.names.contains_key(name)).ok_or_else(|| {
-        bad_input(format!(
-            "no kernel `{name}` is built for this testbed; run `iommu-lab kernel build {name}{}`",
-            target.option()
-        ))
-    })
+    let builds = target.store()?.named()?;
+    if let Some(kernel) = builds.iter().find(|kernel| kernel.record.names.contains_key(name)) {
+        return Ok(kernel.clone());
+    }
+    let bundled = KernelVariant::iter().map(|variant| variant.to_string()).collect_vec();
+    let known = bundled.iter().chain(builds.iter().flat_map(|kernel| kernel.record.names.keys()));
+    let cure = match did_you_mean(name, known.map(String::as_str)) {
+        _ if bundled.iter().any(|known| known == name) => {
+            format!("run `iommu-lab kernel build {name}{}`", target.option())
+        }
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "build it first, with its --source or --patch".into(),
+    };
+    Err(bad_input(format!("no kernel `{name}` is built for this testbed; {cure}")))
 }
 
 async fn remove(name: &str, target: &Target) -> Result<()> {

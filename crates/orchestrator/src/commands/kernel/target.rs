@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
 
-use crate::base::error::bad_input;
+use crate::base::error::{bad_input, is_disconnection};
 use crate::base::ui;
 use crate::config::TestbedConfig;
 use crate::host::Host;
@@ -86,5 +86,11 @@ impl Target {
 }
 
 async fn log_in(config: &TestbedConfig) -> Result<Connected> {
-    Ok((Host::over_ssh(config.dut.clone(), provision::programs()).await?, config.kernels.clone()))
+    match Host::over_ssh(config.dut.clone(), provision::programs()).await {
+        Ok(dut) => Ok((dut, config.kernels.clone())),
+        Err(error) if is_disconnection(&error) => {
+            bail!("{error:#}; if a run is rebooting it, wait for that run's end")
+        }
+        Err(error) => Err(error),
+    }
 }

@@ -19,6 +19,9 @@ pub struct KernelRecord {
     pub hashes: IndexMap<String, String>,
     /// Each of its boots has these, unless the point's `cmdline` says otherwise.
     pub parameters: Vec<String>,
+    /// Whether the user's own patches went into it.
+    #[serde(default)]
+    pub has_own_patches: bool,
 }
 
 /// Where an installed kernel's files are.
@@ -74,7 +77,9 @@ pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String
             "run `iommu-lab kernel build {name}` and `iommu-lab kernel install {name}`, with this --testbed"
         )
     } else {
-        "name one under [kernels] in the testbed file, or add one with `iommu-lab kernel install`".into()
+        format!(
+            "name one under [kernels] in the testbed file, or if you have built it, run `iommu-lab kernel install {name}`"
+        )
     }
 }
 

@@ -73,11 +73,12 @@ impl BootPlanner<'_> {
         let installed = self.installed(point);
         let variant = self.variant(point);
         let mut mode = own_settings.get(column::IOMMU).and_then(Value::as_name::<IommuMode>);
-        if let Some(variant) = variant.filter(|variant| variant.is_strict_only())
+        if let Some(name) = own_settings.get(column::KERNEL)
+            && variant.is_some_and(KernelVariant::is_strict_only)
             && *mode.get_or_insert(IommuMode::Strict) == IommuMode::Lazy
         {
             return Err(format!(
-                "kernel={variant} has no lazy mode, since Fast & Safe changes how strict mode invalidates"
+                "kernel={name} has no lazy mode, since Fast & Safe changes how strict mode invalidates"
             ));
         }
 

@@ -99,7 +99,8 @@ fn what_cannot_be_built_is_named_with_its_cause() {
     workspace.kernel(2, "build mine --source a.patch").says("cannot unpack");
     workspace.kernel(2, "build fnads").says("did you mean `fands`");
     workspace.kernel(2, "build ../mine").says("a name begins with");
-    workspace.kernel(2, "install mine").says("run `iommu-lab kernel build mine --testbed vm`");
+    workspace.kernel(2, "install mine").says("build it first");
+    workspace.kernel(2, "install fand").says("did you mean `fands`");
     workspace.write("a.deb", "text");
     workspace.kernel(2, "install a.deb").says("cannot unpack a.deb");
 }

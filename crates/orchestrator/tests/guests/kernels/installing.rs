@@ -25,7 +25,7 @@ fn make_packages(guests: &Guests) -> String {
     let release = guests.sh("dut", "basename /lib/modules/*-rt-*").trim().to_owned();
     let pack = format!(
         "cd /; find boot/vmlinuz-{release} boot/config-{release} lib/modules/{release}/ -type f | \
-         grep -E '^boot|/modules\\.|virtio|failover|e1000e|ext4|jbd2|mbcache|crc' | tar -cT -"
+         grep -E '^boot|/modules\\.|virtio|failover|_diag|e1000e|ext4|jbd2|mbcache|crc' | tar -cT -"
     );
     let archive = guests.command("vm ssh dut").arg(pack).output().unwrap();
     std::fs::write(guests.path("kernel.tar"), archive.stdout).unwrap();
@@ -36,7 +36,9 @@ fn make_packages(guests: &Guests) -> String {
         printf '#!/bin/sh\ntouch /script-ran\n' >deb/DEBIAN/postinst; chmod +x deb/DEBIAN/postinst; dpkg-deb -Zgzip -b deb k.deb
         mv rpm/boot/vmlinuz-$0 rpm/lib/modules/$0/vmlinuz; rm -r rpm/boot
         printf 'Name: k\nVersion: 1\nRelease: 1\nSummary: k\nLicense: GPL-2.0\nAutoReqProv: no\n%%description\n%%post\ntouch /script-ran\n%%files\n/lib\n' >k.spec
-        rpmbuild -bb --quiet --buildroot "$PWD/rpm" -D "_topdir $PWD/top" k.spec; mv top/RPMS/*/*.rpm k.rpm"#;
+        rpmbuild -bb --quiet --buildroot "$PWD/rpm" -D "_topdir $PWD/top" k.spec; mv top/RPMS/*/*.rpm k.rpm
+        rm -r deb/lib; mv deb/boot/vmlinuz-$0 deb/boot/vmlinuz-9.9; dpkg-deb -Zgzip -b deb renamed.deb
+        echo text >deb/boot/vmlinuz-9.9; dpkg-deb -Zgzip -b deb text.deb"#;
     expect(0, Command::new("sh").args(["-c", script, &release]).current_dir(guests.path("")));
     release
 }
@@ -86,6 +88,8 @@ fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec
     guests.sh("dut", &format!("mkdir /lib/modules/{release}"));
     guests.expect(1, "kernel install k.deb").says(&format!("has a kernel {release} already"));
     guests.sh("dut", &format!("rmdir /lib/modules/{release}"));
+    guests.expect(2, "kernel install text.deb").says("no Linux for x86").says("has no modules");
+    guests.expect(2, "kernel install renamed.deb").says(&format!("says that it is {release}"));
     guests.expect(0, "kernel install k.deb mine");
     assert_boots(&guests, "mine", "grub");
     guests.expect(0, "kernel remove mine");

@@ -4,13 +4,15 @@ use super::{boot, with_bundled_kernels};
 use crate::common::{expect, number};
 use crate::pair::{Guests, cells};
 
-/// Sends a file to the DUT's echo again and again for 5 minutes, on two connections, and prints for each whole
-/// answer whether its checksum is right. A change of the NIC only stalls a connection.
-const ECHOES: &str = "cd /tmp; head -c 4000000 /dev/urandom >data; right=$(md5sum <data); end=$(($(date +%s) + 300))
+/// Sends a file to the DUT's echo again and again for 5 minutes, on two connections, and prints for each answer
+/// whether it has the checksum of as much of the file. The changes can stall TCP until an answer is given up.
+const ECHOES: &str = r#"cd /tmp; head -c 4000000 /dev/urandom >data; end=$(($(date +%s) + 300))
     echoes() { while [ $(date +%s) -lt $end ]; do
-        [ \"$(timeout 120 busybox nc 10.200.0.1 7000 <data | tee answer$1 | md5sum)\" = \"$right\" ] && echo right || { [ -s answer$1 ] && echo wrong || sleep 1; }
+        timeout 60 busybox nc 10.200.0.1 7000 <data >answer$1 || sleep 1
+        bytes=$(stat -c %s answer$1)
+        if [ "$(head -c $bytes data | md5sum)" = "$(md5sum <answer$1)" ]; then echo right $bytes; else cmp data answer$1; fi
     done; }
-    echoes 1 & echoes 2; wait";
+    echoes 1 & echoes 2; wait"#;
 
 /// Changes the rings and the MTU every ten seconds or so. The generator's MTU follows, or its open connections
 /// would go on sending frames that the DUT no longer takes.
@@ -76,14 +78,17 @@ fn slow_ten_minutes_of_checked_traffic_across_ring_and_mtu_changes_show_no_corru
         });
         let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
         println!("{kernel}: {} answers; {counters}", answers.lines().count());
-        assert!(answers.lines().count() > 50 && answers.lines().all(|answer| answer == "right"), "{answers}");
+        assert!(answers.lines().all(|answer| answer.starts_with("right ")), "{answers}");
+        assert!(answers.matches("right 4000000").count() > 50, "{answers}");
 
         // DMA debugging names each mapping that a driver leaves behind. A pool waits for its last pages.
         guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
         let debugging =
             "mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/dma-api; cat disabled error_count";
+        // TCP suspects GRO when a frame of the old MTU arrives after the change, with any kernel.
+        let warnings = guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn | sed '/suspect GRO/d'");
+        assert!(warnings.is_empty(), "{warnings}");
         assert_eq!(guests.sh("dut", debugging), "N\n0\n");
-        assert_eq!(guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn"), "");
         // Each of the two CPUs keeps a chunk open for each direction.
         let in_use = "iova_chunks=[0-4] hugepages=0 pages_of_hugepages=0 single_pages=0";
         let group = counters.split(' ').nth(1).unwrap();

@@ -6,7 +6,7 @@ use std::process::Command;
 use iommu_lab_counters::vtd_trace::VtdEvent;
 
 use super::{boot, with_bundled_kernels};
-use crate::common::{in_repository, number};
+use crate::common::{expect, in_repository, number};
 use crate::pair::{Guests, cells};
 
 fn with_kernel_that_skips_the_flush(guests: Guests) -> Guests {
@@ -25,8 +25,24 @@ fn with_kernel_that_skips_the_flush(guests: Guests) -> Guests {
 #[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
 fn slow_a_late_write_lands_only_under_lazy_mode_a_pool_or_a_skipped_flush() {
     let guests = with_kernel_that_skips_the_flush(with_bundled_kernels(Guests::up()));
-    let trials = guests.trials(0, "safety_window --set kernel=control,fands,hpa,careless");
-    println!("{:?}", cells(&trials, &["iommu", "kernel", "status"]));
+    let trials = guests.trials(0, "safety_window --set kernel=control,fands,hpa,careless,stock");
+    assert_eq!(
+        cells(&trials, &["iommu", "kernel", "kernel_implementation", "late_writes_landed"]),
+        [
+            "lazy control iommu-lab briefly",
+            "lazy hpa iommu-lab always",
+            "lazy careless  ",
+            "lazy stock  ",
+            "strict control iommu-lab never",
+            "strict fands iommu-lab never",
+            "strict hpa iommu-lab always",
+            "strict careless patched always",
+            "strict stock  "
+        ]
+    );
+    expect(0, &mut guests.command("report results/run --json"))
+        .says("at every delay that was tried with strict mode on kernel=hpa")
+        .says("careless is patched from iommu-lab's");
     let exposure = |mode: &str, kernel: &str| {
         number(
             trials.iter().find(|row| row["iommu"] == mode && row["kernel"] == kernel).unwrap(),

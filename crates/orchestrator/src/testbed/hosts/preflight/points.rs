@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::subset;
 use crate::base::each_host::in_order;
 use crate::base::error::fatal;
-use crate::config::Experiment;
+use crate::config::{Experiment, Extra};
 use crate::factor;
 use crate::host::Machine;
 use crate::plan::Plan;
@@ -140,6 +140,13 @@ fn check_point(lab: &LabSession<'_>, point: &Settings, experiment: &Experiment) 
                 "{keys}: only a NIC has that, and {load} reads a disk; --unset {keys} runs without"
             ));
         }
+    }
+
+    let can_write_late = lab.dut.host.machine.is_qemu && lab.dut.boot_planner().variant(point).is_some();
+    let asks_for_exposure = experiment.question.metric.as_deref() == Some(column::EXPOSURE_US);
+    if asks_for_exposure && experiment.collect.contains(&Extra::LateWrites) && !can_write_late {
+        lab.dut.boot_planner().entry(&factor::boot_settings(point, experiment.switch))?;
+        return Err("only the guests can write late, and only with a bundled kernel or one built --from it; kernel=control is Linux's own strict and lazy mode".into());
     }
 
     let mut unsupported = Vec::new();

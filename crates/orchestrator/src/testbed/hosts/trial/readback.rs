@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use iommu_lab_counters::monitor::NicChange;
-use iommu_lab_types::{IommuMode, ModeSwitch, Reset, Role, Settings, Value, catalogue, column};
+use iommu_lab_types::{
+    Implementation, IommuMode, ModeSwitch, Reset, Role, Settings, Value, catalogue, column,
+};
 
 use super::LabSession;
 use super::traffic::Traffic;
@@ -140,8 +142,11 @@ pub(super) fn record_settings(
     }
 
     details.insert(column::KERNEL_RELEASE.into(), lab.dut.host.machine.kernel.clone());
-    if lab.dut.boot_planner().variant(point).is_some() {
-        details.insert(column::KERNEL_IMPLEMENTATION.into(), "iommu-lab".into());
+    let planner = lab.dut.boot_planner();
+    if let Some(kernel) = planner.variant(point).and(planner.installed(point)) {
+        let whose =
+            if kernel.record.has_own_patches { Implementation::Patched } else { Implementation::IommuLab };
+        details.insert(column::KERNEL_IMPLEMENTATION.into(), whose.to_string());
     }
     if point.contains_key(column::IOMMU) {
         let used =

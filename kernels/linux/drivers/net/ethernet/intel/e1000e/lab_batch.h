@@ -78,14 +78,15 @@ static void e1000_unmap_sent(struct e1000_ring *tx_ring)
 {
 	unsigned int i = tx_ring->next_to_clean;
 	struct unmap_batch batch;
-	unsigned int end;
 
 	if (!iommu_lab_contiguous)
 		return;
-	/* This pairs with the barrier before e1000_tx_queue() moves the index. */
-	end = smp_load_acquire(&tx_ring->next_to_use);
 	unmap_batch_begin(&batch, &tx_ring->adapter->pdev->dev);
-	while (i != end) {
+	/*
+	 * The end is read anew for each packet. It also moves within one, after
+	 * the context descriptor, so an earlier value could be stepped over.
+	 */
+	while (i != smp_load_acquire(&tx_ring->next_to_use)) {
 		unsigned int last = tx_ring->buffer_info[i].next_to_watch;
 		unsigned int next = (last + 1) % tx_ring->count;
 
