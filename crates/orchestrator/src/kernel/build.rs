@@ -150,7 +150,9 @@ impl Recipe {
     /// Returns the folder in which this source is compiled, and its lock.
     fn enter_workshop(&self, store: &Store) -> Result<(PathBuf, File)> {
         let source = self.source.as_ref().map_or(SOURCE_PACKAGE.into(), |source| source.to_string_lossy());
-        let workshop = store.workshop(&source)?;
+        // The bundled code changes headers that most files include, so it does not share a tree with plain Linux.
+        let kind = if self.new_files.is_empty() { " plain" } else { "" };
+        let workshop = store.workshop(&format!("{source}{kind}"))?;
         let lock = File::create(workshop.join("lock"))?;
         if lock.try_lock().is_err() {
             ui::note("waiting for another build from the same source");

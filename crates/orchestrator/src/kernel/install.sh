@@ -14,7 +14,13 @@ mv modules "$modules"
 ! command -v restorecon >/dev/null || restorecon -R "$modules"
 depmod "$release"
 case $tool in
-mkinitramfs) mkinitramfs -o "$PWD/initrd" "$release" ;;
+mkinitramfs)
+    # It refuses to work without /boot/config-RELEASE, so it gets a /boot of its own that has one.
+    # shellcheck disable=SC2016 # The inner shell expands these.
+    unshare --mount sh -ec 'mount -t tmpfs none /boot
+        { cat config 2>/dev/null || echo CONFIG_RD_GZIP=y; } >"/boot/config-$0"
+        mkinitramfs -o "$PWD/initrd" "$0"' "$release"
+    ;;
 dracut) dracut --quiet "$PWD/initrd" "$release" ;;
 mktirfs)
     # tiny-initramfs cannot load a compressed module, and does not know that ext4 asks for crc32c as it mounts.

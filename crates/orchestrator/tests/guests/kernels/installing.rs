@@ -1,5 +1,6 @@
 //! An installed kernel boots by each loader, and never by itself.
 
+use std::fs::{self, File};
 use std::process::Command;
 
 use super::with_bundled_kernels;
@@ -28,7 +29,7 @@ fn make_packages(guests: &Guests) -> String {
          grep -E '^boot|/modules\\.|virtio|failover|_diag|e1000e|ext4|jbd2|mbcache|crc' | tar -cT -"
     );
     let archive = guests.command("vm ssh dut").arg(pack).output().unwrap();
-    std::fs::write(guests.path("kernel.tar"), archive.stdout).unwrap();
+    fs::write(guests.path("kernel.tar"), archive.stdout).unwrap();
     guests
         .sh("dut", &format!("mkdir /aside; mv /boot/*-{release} /lib/modules/{release} /aside; update-grub"));
     let script = r#"set -e; mkdir -p deb/DEBIAN rpm; tar xf kernel.tar -C deb; tar xf kernel.tar -C rpm
@@ -90,7 +91,16 @@ fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec
     guests.sh("dut", &format!("rmdir /lib/modules/{release}"));
     guests.expect(2, "kernel install text.deb").says("no Linux for x86").says("has no modules");
     guests.expect(2, "kernel install renamed.deb").says(&format!("says that it is {release}"));
+    // Debian's and Ubuntu's servers make their initrds with this.
+    let fetch = "mkdir tools; cd tools; apt-get download -qq initramfs-tools-core klibc-utils libklibc cpio udev zstd; tar -cf ../tools.tar .";
+    expect(0, Command::new("sh").args(["-ec", fetch]).current_dir(guests.path("")));
+    let unpack = "mkdir /tmp/tools; cd /tmp/tools; tar -x; for deb in *; do dpkg-deb --fsys-tarfile $deb | tar -xC / --keep-directory-symlink; done";
+    expect(0, guests.command("vm ssh dut").arg(unpack).stdin(File::open(guests.path("tools.tar")).unwrap()));
     guests.expect(0, "kernel install k.deb mine");
+    guests.sh(
+        "dut",
+        "lsinitramfs /boot/iommu-lab/*/initrd | grep -q scripts/local && rm /usr/sbin/mkinitramfs",
+    );
     assert_boots(&guests, "mine", "grub");
     guests.expect(0, "kernel remove mine");
 

@@ -62,37 +62,45 @@ fn slow_each_bundled_kernel_shows_its_gain_over_control() {
     );
 }
 
+/// `proof` matches the line of /proc/iommu_lab that shows the kernel's mechanism at work.
+fn assert_sound_for_five_minutes(kernel: &str, proof: &str) {
+    let guests = with_bundled_kernels(Guests::up());
+    boot(&guests, &format!("--set kernel={kernel} --set iommu=strict --set cmdline=dma_debug=on"));
+    guests.sh(
+        "dut",
+        "dmesg -c | grep 'debugging enabled'; setsid busybox nc -ll -p 7000 -e cat >/dev/null 2>&1 &",
+    );
+    let answers = std::thread::scope(|scope| {
+        scope.spawn(|| keep_changing(&guests));
+        guests.sh("generator", ECHOES)
+    });
+    let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
+    println!("{kernel}: {} answers; {counters}", answers.lines().count());
+    assert!(answers.lines().all(|answer| answer.starts_with("right ")), "{answers}");
+    assert!(answers.matches("right 4000000").count() > 50, "{answers}");
+
+    // DMA debugging names each mapping that a driver leaves behind. A pool waits for its last pages.
+    guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
+    let debugging =
+        "mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/dma-api; cat disabled error_count";
+    // TCP suspects GRO when a frame of the old MTU arrives after the change, with any kernel.
+    let warnings = guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn | sed '/suspect GRO/d'");
+    assert!(warnings.is_empty(), "{warnings}");
+    assert_eq!(guests.sh("dut", debugging), "N\n0\n");
+    // Each of the two CPUs keeps a chunk open for each direction.
+    let in_use = "iova_chunks=[0-4] hugepages=0 pages_of_hugepages=0 single_pages=0";
+    let group = counters.split(' ').nth(1).unwrap();
+    guests.sh("dut", &format!("cat /proc/iommu_lab; grep '^group {group} .* {in_use}' /proc/iommu_lab"));
+}
+
 #[test]
 #[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
-fn slow_ten_minutes_of_checked_traffic_across_ring_and_mtu_changes_show_no_corruption_warning_or_leak() {
-    let guests = with_bundled_kernels(Guests::up());
-    for (kernel, proof) in [("fands", " batched_unmaps=[1-9]"), ("hpa", " hugepages=[1-9].*pages_of")] {
-        boot(&guests, &format!("--set kernel={kernel} --set iommu=strict --set cmdline=dma_debug=on"));
-        guests.sh(
-            "dut",
-            "dmesg -c | grep 'debugging enabled'; setsid busybox nc -ll -p 7000 -e cat >/dev/null 2>&1 &",
-        );
-        let answers = std::thread::scope(|scope| {
-            scope.spawn(|| keep_changing(&guests));
-            guests.sh("generator", ECHOES)
-        });
-        let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
-        println!("{kernel}: {} answers; {counters}", answers.lines().count());
-        assert!(answers.lines().all(|answer| answer.starts_with("right ")), "{answers}");
-        assert!(answers.matches("right 4000000").count() > 50, "{answers}");
+fn slow_checked_traffic_across_ring_and_mtu_changes_shows_no_corruption_warning_or_leak_with_fands() {
+    assert_sound_for_five_minutes("fands", " batched_unmaps=[1-9]");
+}
 
-        // DMA debugging names each mapping that a driver leaves behind. A pool waits for its last pages.
-        guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
-        let debugging =
-            "mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/dma-api; cat disabled error_count";
-        // TCP suspects GRO when a frame of the old MTU arrives after the change, with any kernel.
-        let warnings = guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn | sed '/suspect GRO/d'");
-        assert!(warnings.is_empty(), "{warnings}");
-        assert_eq!(guests.sh("dut", debugging), "N\n0\n");
-        // Each of the two CPUs keeps a chunk open for each direction.
-        let in_use = "iova_chunks=[0-4] hugepages=0 pages_of_hugepages=0 single_pages=0";
-        let group = counters.split(' ').nth(1).unwrap();
-        guests.sh("dut", &format!("cat /proc/iommu_lab; grep '^group {group} .* {in_use}' /proc/iommu_lab"));
-        guests.expect(0, "restore");
-    }
+#[test]
+#[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
+fn slow_checked_traffic_across_ring_and_mtu_changes_shows_no_corruption_warning_or_leak_with_hpa() {
+    assert_sound_for_five_minutes("hpa", " hugepages=[1-9].*pages_of");
 }
