@@ -136,7 +136,7 @@ fn a_kernel_that_is_always_strict_is_labelled_so() {
 #[test]
 fn what_is_not_modelled_is_refused_by_name() {
     for (machine, factors, reason) in [
-        (ICELAKE, "kernel=6.1.0", "kernel=6.1.0: the simulator has stock, recent, hpa"),
+        (ICELAKE, "kernel=6.1.0", "kernel=6.1.0: the simulator has stock, control, recent, hpa"),
         (ICELAKE, "kernel=riommu iommu=lazy", "iommu=lazy: kernel=riommu translates only as strict"),
         (ICELAKE, "cmdline=nosmt", "cmdline=nosmt"),
         (ICELAKE, "feature.sg=false", "feature.sg=false: the simulator does not model it"),
