@@ -95,7 +95,8 @@ fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec
     let fetch = "mkdir tools; cd tools; apt-get download -qq initramfs-tools-core klibc-utils libklibc cpio udev zstd; tar -cf ../tools.tar .";
     expect(0, Command::new("sh").args(["-ec", fetch]).current_dir(guests.path("")));
     let unpack = "mkdir /tmp/tools; cd /tmp/tools; tar -x; for deb in *; do dpkg-deb --fsys-tarfile $deb | tar -xC / --keep-directory-symlink; done";
-    expect(0, guests.command("vm ssh dut").arg(unpack).stdin(File::open(guests.path("tools.tar")).unwrap()));
+    let tools = File::open(guests.path("tools.tar")).unwrap();
+    assert!(guests.command("vm ssh dut").arg(unpack).stdin(tools).status().unwrap().success());
     guests.expect(0, "kernel install k.deb mine");
     guests.sh(
         "dut",
