@@ -92,7 +92,7 @@ fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec
     guests.expect(2, "kernel install text.deb").says("no Linux for x86").says("has no modules");
     guests.expect(2, "kernel install renamed.deb").says(&format!("says that it is {release}"));
     // Debian's and Ubuntu's servers make their initrds with this.
-    let fetch = "mkdir tools; cd tools; apt-get download -qq initramfs-tools-core klibc-utils libklibc cpio udev zstd; tar -cf ../tools.tar .";
+    let fetch = "mkdir tools; cd tools; apt-get download -qq initramfs-tools-core klibc-utils libklibc cpio logsave udev zstd; tar -cf ../tools.tar .";
     expect(0, Command::new("sh").args(["-ec", fetch]).current_dir(guests.path("")));
     let unpack = "mkdir /tmp/tools; cd /tmp/tools; tar -x; for deb in *; do dpkg-deb --fsys-tarfile $deb | tar -xC / --keep-directory-symlink; done";
     let tools = File::open(guests.path("tools.tar")).unwrap();
