@@ -97,6 +97,8 @@ fn slow_a_package_is_unpacked_without_its_scripts_and_boots_by_grub_and_by_kexec
     let unpack = "mkdir /tmp/tools; cd /tmp/tools; tar -x; for deb in *; do dpkg-deb --fsys-tarfile $deb | tar -xC / --keep-directory-symlink; done";
     let tools = File::open(guests.path("tools.tar")).unwrap();
     assert!(guests.command("vm ssh dut").arg(unpack).stdin(tools).status().unwrap().success());
+    // The guests name their NICs by the order in which their own start-up loads the drivers.
+    guests.sh("dut", "cd /etc/initramfs-tools; echo MODULES=list >>initramfs.conf; printf '%s\\n' virtio_pci virtio_blk crc32c_generic ext4 >modules");
     guests.expect(0, "kernel install k.deb mine");
     guests.sh(
         "dut",
