@@ -1,8 +1,6 @@
 //! `iommu-lab provision`.
 
-use std::time::Duration;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use itertools::Itertools;
 
 use crate::base::each_host::{in_order, on_each, try_on_each};
@@ -10,7 +8,7 @@ use crate::base::error::first_of;
 use crate::base::ui;
 use crate::cli::ProvisionArgs;
 use crate::config::Experiment;
-use crate::host::Host;
+use crate::host::{Host, lasting};
 use crate::provision::{self, Step};
 
 pub async fn run(args: ProvisionArgs) -> Result<()> {
@@ -53,20 +51,5 @@ async fn apply_under_lock(host: &mut Host, steps: &[Step], experiment: Option<&E
     if steps.is_empty() {
         return Ok(());
     }
-    host.lock().hold(Duration::ZERO).await?;
-    let applied = apply_unless_journalled(host, steps, experiment).await;
-    let released = host.lock().release().await;
-    applied.and(released)
-}
-
-async fn apply_unless_journalled(
-    host: &mut Host,
-    steps: &[Step],
-    experiment: Option<&Experiment>,
-) -> Result<()> {
-    // Restoring would later undo our changes along with that run's.
-    if host.journal().exists().await? {
-        bail!("an earlier run left the {} changed; run `iommu-lab restore` first", host.role());
-    }
-    provision::apply(host, steps, experiment).await
+    lasting::change(host, async |host| provision::apply(host, steps, experiment).await).await
 }

@@ -15,7 +15,7 @@
 //! | [`Snapshots`] | Tuning that no factor names | Only back to how it was found |
 //! | [`Presence`] | Waits for a host that is away | Its power, as a last resort |
 //!
-//! [`reboot`], [`startup`], [`manager`], [`switch`] and [`restore`] are procedures that use several parts in a fixed order.
+//! [`reboot`], [`startup`], [`manager`], [`switch`], [`lasting`] and [`restore`] are procedures that use several parts in a fixed order.
 
 pub mod boot;
 mod config;
@@ -26,6 +26,7 @@ pub mod inventory;
 mod jobs;
 mod journal;
 mod knob;
+pub mod lasting;
 mod lock;
 mod machine;
 pub mod manager;

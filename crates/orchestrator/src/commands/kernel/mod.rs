@@ -4,7 +4,6 @@ mod list;
 mod target;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
@@ -15,7 +14,7 @@ use strum::IntoEnumIterator;
 use crate::base::error::bad_input;
 use crate::base::{interrupt, prompt, ui};
 use crate::cli::{BuildArgs, InstallArgs, KernelCommand};
-use crate::host::Host;
+use crate::host::{Host, lasting};
 use crate::kernel::{self, Kernel, Packages, Recipe, is_package};
 use target::Target;
 
@@ -158,14 +157,5 @@ async fn under_lock<T>(dut: &mut Host, work: impl AsyncFnOnce(&mut Host) -> Resu
             "the dut is the machine that iommu-lab runs on, which it never reboots; do this from another",
         ));
     }
-    dut.lock().hold(Duration::ZERO).await?;
-    let outcome = async {
-        if dut.journal().exists().await? {
-            bail!("an earlier run left the dut changed; run `iommu-lab restore` first");
-        }
-        work(dut).await
-    };
-    let outcome = outcome.await;
-    let released = dut.lock().release().await;
-    outcome.and_then(|value| released.map(|()| value))
+    lasting::change(dut, work).await
 }
