@@ -22,30 +22,24 @@ impl Guests {
     }
 
     pub fn booted_by(loader: &str) -> Self {
-        Self::with(loader, "")
+        Self::start("vm", &[("IOMMU_LAB_VM_LOADER", loader)])
     }
 
     pub fn of_kind(kind: &'static str) -> Self {
-        Self::start(kind, "grub", "")
+        Self::start(kind, &[])
     }
 
     /// `options` are QEMU's, for the DUT.
-    pub fn with(loader: &str, options: &str) -> Self {
-        Self::start("vm", loader, options)
+    pub fn with(options: &str) -> Self {
+        Self::start("vm", &[("IOMMU_LAB_VM_OPTIONS", options)])
     }
 
-    fn start(kind: &'static str, loader: &str, options: &str) -> Self {
+    pub fn start(kind: &'static str, variables: &[(&str, &str)]) -> Self {
         let guests = Self { folder: TempDir::new().unwrap(), kind };
         fs::copy(in_repository("experiments/mtu_sweep.toml"), guests.path("mtu_sweep.toml")).unwrap();
         let brief = "name = 'brief'\nruns = 1\nwarmup = '1s'\nduration = '3s'";
         fs::write(guests.path("brief.toml"), brief).unwrap();
-        expect(
-            0,
-            guests
-                .command(&format!("vm up {kind}"))
-                .env("IOMMU_LAB_VM_LOADER", loader)
-                .env("IOMMU_LAB_VM_OPTIONS", options),
-        );
+        expect(0, guests.command(&format!("vm up {kind}")).envs(variables.iter().copied()));
         guests
     }
 

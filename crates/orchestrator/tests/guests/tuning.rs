@@ -123,7 +123,15 @@ fn slow_a_links_speed_is_what_it_came_up_at() {
 #[test]
 #[ignore = "needs QEMU guests, and takes long"]
 fn slow_smt_numa_and_interrupts_go_where_they_are_told_while_irqbalance_waits() {
-    let guests = Guests::with("systemd-boot", TWO_NODES);
+    // With a thread for each of four CPUs, QEMU 7.2 can lock the kernel up while it patches its own code.
+    let guests = Guests::start(
+        "vm",
+        &[
+            ("IOMMU_LAB_VM_LOADER", "systemd-boot"),
+            ("IOMMU_LAB_VM_OPTIONS", TWO_NODES),
+            ("IOMMU_LAB_ACCEL", "tcg,tb-size=128,thread=single"),
+        ],
+    );
     // Firmware puts QEMU's root bus on no node. The unit is the real daemon, without the start-up that it would pull in.
     guests.sh("dut", "echo 0 >/sys/class/net/eth1/device/numa_node; apt-get -qq update; apt-get -qqy install --no-install-recommends irqbalance; \
         printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nExecStart=/usr/sbin/irqbalance --foreground\\n' >/etc/systemd/system/irqbalance.service; \

@@ -66,7 +66,7 @@ fn slow_each_kind_of_use_is_found_and_a_disk_is_known_by_its_serial_number() {
     let scratch = tempfile::NamedTempFile::new().unwrap();
     scratch.as_file().set_len(32 << 20).unwrap();
     expect(0, std::process::Command::new("mkfs.ext4").arg("-q").arg(scratch.path()));
-    let guests = Guests::with("grub", &options.replace("SCRATCH", scratch.path().to_str().unwrap()));
+    let guests = Guests::with(&options.replace("SCRATCH", scratch.path().to_str().unwrap()));
     let original = guests.read("guests/testbed.toml");
     let choose = |serial: &str| {
         fs::write(guests.path("guests/testbed.toml"), original.replace("iommu-lab-0001", serial)).unwrap()
