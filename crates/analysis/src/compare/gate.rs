@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::fmt;
 
 use iommu_lab_model::{Estimate, LimitTest, Movement};
-use iommu_lab_types::{Status, column};
-use itertools::Itertools;
+use iommu_lab_types::{Source, Status, column};
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::Comparison;
@@ -47,6 +47,9 @@ pub struct Gate {
     /// About how many runs of each point, on each side, would decide the points that lack runs.
     pub runs_needed: Option<usize>,
     limits: Vec<JudgedThreshold>,
+    /// Set if B's figures do not come from hardware.
+    #[serde(skip)]
+    imitation: Option<Source>,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,6 +68,15 @@ impl fmt::Display for Threshold {
 
 fn share_of_runs_lost(point: &Point) -> f64 {
     point.lost_runs as f64 / (point.lost_runs + point.runs) as f64
+}
+
+fn imitation(point: &Point) -> Option<Source> {
+    point.source.filter(|source| matches!(source, Source::Simulated | Source::Emulated))
+}
+
+/// A job that has lost its testbed file simulates. Its figures must neither pass nor fail against a lab's.
+fn is_across_sources(Pair { a, b, .. }: &Pair<'_>) -> bool {
+    imitation(a) != imitation(b) && !a.is_published() && !b.is_published()
 }
 
 /// Returns the mean where the runs are known. A summary's row has only their median, whose error is no smaller.
@@ -88,8 +100,15 @@ impl Gate {
             return gate;
         }
         gate.note_missing_points(matching, &comparison.walls);
+        gate.imitation = matching.pairs.iter().find_map(|pair| imitation(pair.b));
+        let mixes_sources = matching.pairs.iter().any(is_across_sources);
+        if mixes_sources {
+            gate.unjudged.push(format!("{}; run both on one testbed", comparison.sources()));
+        }
         // A point of B would be set against those of other hardware.
-        if matching.reuses_points_of_b && matching.a.summary.sweep.is_varying(column::TESTBED) {
+        if mixes_sources
+            || (matching.reuses_points_of_b && matching.a.summary.sweep.is_varying(column::TESTBED))
+        {
             gate.limits.extend(
                 thresholds
                     .iter()
@@ -137,7 +156,7 @@ impl Gate {
             format!("{threshold} ({})", words::count(*points, "point"))
         };
         let judged = words::listed(&self.limits.iter().map(describe).collect_vec());
-        match self.verdict() {
+        let outcome = match self.verdict() {
             GateVerdict::Pass => {
                 let verb = if self.limits.len() == 1 { "is" } else { "are" };
                 format!(
@@ -148,7 +167,8 @@ impl Gate {
             GateVerdict::CannotTell => {
                 format!("cannot tell: the data does not decide the check for {judged}")
             }
-        }
+        };
+        chain!([outcome], self.imitation.map(|source| format!("B's figures are {source}"))).join("; ")
     }
 
     fn note_missing_points(&mut self, matching: &Matching<'_>, walls: &[WallChange]) {

@@ -128,6 +128,10 @@ impl Comparison {
             .collect()
     }
 
+    fn sources(&self) -> String {
+        format!("the sources differ (A: {}; B: {})", self.a_source, self.b_source)
+    }
+
     fn find_warnings(&self, pairs: &[Pair<'_>]) -> Vec<String> {
         let any_point =
             |has_it: fn(&Point) -> bool| pairs.iter().any(|pair| has_it(pair.a) || has_it(pair.b));
@@ -135,10 +139,7 @@ impl Comparison {
         let mut warnings = Vec::new();
         let mut warn = |text: &str| warnings.push(text.to_owned());
         if self.a_source != self.b_source {
-            warn(&format!(
-                "A is {} and B is {}, so they do not come from one machine",
-                self.a_source, self.b_source
-            ));
+            warn(&format!("{}, so they do not come from one machine", self.sources()));
         }
         if any_point(Point::is_published) {
             warn("published figures are taken as they stand: the intervals leave out their spread");

@@ -124,7 +124,12 @@ impl Budget {
             let costs = [&row.throughput, &row.cpu, &row.tail_latency, &row.misses];
             let is_partial =
                 row.verdict == Standing::Within && costs[..3].iter().any(|cost| cost.metric.is_none());
-            let verdict = format!("{}{}", row.verdict, if is_partial { " where measured" } else { "" });
+            // A row is often quoted alone.
+            let verdict = match (self.is_simulated, is_partial) {
+                (true, _) => format!("{} in simulation", row.verdict),
+                (false, true) => format!("{} where measured", row.verdict),
+                (false, false) => row.verdict.to_string(),
+            };
             let costs = costs.map(|cost| format!("{} ({})", cost.verdict, cost.reason));
             chain!([row.mode.clone(), row.load.clone(), verdict], costs).collect()
         };

@@ -33,7 +33,8 @@ pub(super) fn qualify_headline(headline: &mut Finding, summary: &Summary) {
         );
         let errors = metrics.filter_map(|metric| error(&points, metric)).unique().collect_vec();
         let beyond = extrapolation(&points).map(|clause| clause + ", where the error may be far larger");
-        headline.text = chain!([text], errors, beyond).join("; ") + ".";
+        let caveats = capitalised(&chain!(errors, beyond).join("; "));
+        headline.text = [text, caveats].into_iter().filter(|part| !part.is_empty()).join(". ") + ".";
     }
 }
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use iommu_lab_model::{CpuFit, CpuPoint, Excluded, Fit, FittedPoint, Method};
-use iommu_lab_types::{Nanos, Source};
+use iommu_lab_types::Nanos;
 use itertools::Itertools;
 
 use crate::DisplayTable;
@@ -90,9 +90,9 @@ pub fn measured_against_predicted(fit: &Fit) -> DisplayTable {
         let figures = [point.m, point.measured_gbps.0, point.predicted_gbps.0].map(figure);
         [point.point.clone()].into_iter().chain(figures).chain([signed(point.error_pct)]).collect()
     };
-    let found = if fit.source == Some(Source::Simulated) { "simulated Gbps" } else { "measured Gbps" };
+    let found = fit.source.map_or("Gbps".into(), |source| format!("{source} Gbps"));
     DisplayTable::new(
-        ["point", "M", found, "predicted Gbps", "error %"],
+        ["point", "M", &found, "predicted Gbps", "error %"],
         fit.points.iter().map(row).collect(),
     )
 }

@@ -8,6 +8,7 @@ pub mod each_host;
 pub mod error;
 pub mod hash;
 pub mod interrupt;
+pub mod packages;
 pub mod process;
 pub mod prompt;
 pub mod raw_files;

@@ -14,7 +14,14 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
     let role = host.role();
     let may_reboot = purpose.may_reboot(host);
     let level = purpose.level_if_not_rebootable(role);
-    let installed = setup.names().join(", ");
+    let with_its_alias = |name: &String| {
+        let aliases = purpose.kernels.iter().filter(|(_, release)| *release == name);
+        match aliases.map(|(alias, _)| alias).join(", ") {
+            aliases if aliases.is_empty() => name.clone(),
+            aliases => format!("{aliases} ({name})"),
+        }
+    };
+    let installed = setup.names().map(with_its_alias).join(", ");
     let loader = match &setup.loader {
         _ if host.is_local() => Err((
             "it is the machine that iommu-lab runs on",

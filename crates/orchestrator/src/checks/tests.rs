@@ -11,7 +11,8 @@ async fn findings(answers: &[(&'static str, &str)]) -> Vec<Finding> {
     answers.iter().for_each(|(section, text)| scripted.set(section, text));
     let sections = scripted.state().all_sections();
     scripted.teach(HEALTH_SCRIPT, &sections);
-    let purpose = Purpose { experiment: None, plan: None, kernels: &IndexMap::new(), is_traced: true };
+    let kernels = IndexMap::from([("stock".into(), "6.1.0".into())]);
+    let purpose = Purpose { experiment: None, plan: None, kernels: &kernels, is_traced: true };
     let mut findings = Vec::new();
     examine(&mut scripted.host(Role::Dut).await, &purpose, &mut findings).await.unwrap();
     assert_eq!(scripted.changes(), []);
@@ -23,6 +24,7 @@ async fn each_fault_gives_one_finding_with_its_cure() {
     let sound = findings(&[]).await;
     assert!(!sound.iter().any(Finding::is_problem), "{sound:?}");
     assert!(sound.iter().any(|finding| finding.message == "a reset boots kernel 6.1.0"));
+    assert!(sound.iter().any(|finding| finding.message.contains("stock (6.1.0)")), "{sound:?}");
 
     let by_network = findings(&[("cmdline", "ro")]).await;
     assert!(by_network.iter().all(|finding| finding.check != "fallback"), "{by_network:?}");

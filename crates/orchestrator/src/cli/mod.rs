@@ -30,7 +30,7 @@ pub use kernel::{BuildArgs, InstallArgs, KernelCommand};
 #[command(
     name = "iommu-lab",
     version,
-    after_help = "Exit status: 0 done, 1 failed, 2 bad arguments or input, 130 interrupted."
+    after_help = "Exit status: 0 done, 1 failed, 2 bad input or `compare` cannot tell, 130 interrupted."
 )]
 pub struct Cli {
     #[command(subcommand)]

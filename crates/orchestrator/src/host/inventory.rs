@@ -72,11 +72,40 @@ pub async fn describe(host: &mut Host, listed: &Listed) -> Result<(Box<dyn Devic
     let output = format!("{}{described}", host.surveyor.output);
     let survey = Sections::of(&output);
     let pci = host.machine.pci_device_in(&survey);
-    let mode = pci.iommu_mode(survey.words("iommu_group").next());
+    // Calling such a device `off` would suggest that another mode could apply to it.
+    let mode = pci.iommu_mode(survey.words("iommu_group").next()).filter(|_| !pci.bypasses_iommu);
     let is_guest = host.machine.is_guest;
     let device: Box<dyn Device> = match listed.kind {
         DeviceKind::Nic => Box::new(NetworkInterface::parse(&survey, pci, is_guest)),
         DeviceKind::Disk => Box::new(Disk::parse(&survey, pci, is_guest)),
     };
     Ok((device, mode))
+}
+
+#[cfg(test)]
+mod tests {
+    use iommu_lab_types::Role;
+
+    use super::*;
+    use crate::host::scripted::ScriptedHost;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_virtio_device_that_bypasses_the_iommu_has_no_mode_also_where_that_is_off() {
+        for (access_platform, expected) in [('1', Some(IommuMode::Off)), ('0', None)] {
+            let scripted = ScriptedHost::new(1);
+            let features = format!("{}{access_platform}", "1".repeat(33));
+            scripted.teach(
+                scripts::DESCRIBE_DEVICE,
+                &format!("@@ iommu_group\n@@ virtio_features\n{features}\n"),
+            );
+            let listed = Listed {
+                name: "ens1".into(),
+                kind: DeviceKind::Nic,
+                counter_name: "ens1".into(),
+                has_hardware: true,
+                serial: String::new(),
+            };
+            assert_eq!(describe(&mut scripted.host(Role::Dut).await, &listed).await.unwrap().1, expected);
+        }
+    }
 }

@@ -16,7 +16,7 @@ use super::programs::{self, TO_COMPILE, TO_COMPILE_FOR_HOST, TO_PATCH, TO_UNPACK
 use super::{Kernel, Store, bundled, package};
 use crate::base::error::bad_input;
 use crate::base::hash::short_hash;
-use crate::base::ui;
+use crate::base::{packages, ui};
 use crate::host::Host;
 use crate::shell::{Command, Sections};
 
@@ -94,7 +94,7 @@ impl Recipe {
 
     /// Applies the patches to a copy of the source, and compiles nothing.
     pub fn check(&self, store: &Store) -> Result<()> {
-        programs::require(&[TO_UNPACK, TO_PATCH])?;
+        packages::require("checking patches", &[TO_UNPACK, TO_PATCH].concat())?;
         let (workshop, _lock) = self.enter_workshop(store)?;
         self.unpack(store, &workshop)?;
         self.stage(&workshop)?;
@@ -104,7 +104,7 @@ impl Recipe {
     /// Builds the kernel, unless the store has one from the same inputs. Its names then stand for it.
     pub fn build(&self, configuration: &Configuration, store: &Store) -> Result<Kernel> {
         let further = if let Configuration::OfHost(_) = configuration { TO_COMPILE_FOR_HOST } else { &[] };
-        programs::require(&[TO_UNPACK, TO_PATCH, TO_COMPILE, further])?;
+        packages::require("building a kernel", &[TO_UNPACK, TO_PATCH, TO_COMPILE, further].concat())?;
         let (workshop, _lock) = self.enter_workshop(store)?;
         let texts = chain!(
             self.new_files.iter().flat_map(|(path, text)| [*path, *text]),

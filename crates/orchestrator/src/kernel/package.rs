@@ -1,17 +1,16 @@
 //! Takes a kernel out of .deb or .rpm files, without running their scripts.
 
-use std::fs::File;
-use std::io;
+use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::{Kernel, is_plain_name, programs};
 use crate::base::error::bad_input;
-use crate::base::{cache, ui};
+use crate::base::hash::short_hash;
+use crate::base::{cache, packages, ui};
 use crate::host::boot::KernelRecord;
 
 const UNPACK: &str = r#"case $1 in
@@ -35,17 +34,15 @@ pub fn is_package(word: &str) -> bool {
 impl Packages {
     /// Without a `name`, the kernel goes by its release. Some distributions keep the image and the modules apart.
     pub fn unpack(files: &[PathBuf], name: Option<&str>) -> Result<Self> {
-        programs::require(&[programs::TO_UNPACK])?;
+        packages::require("unpacking a kernel", programs::TO_UNPACK)?;
         let folder = tempfile::Builder::new().prefix("package-").tempdir_in(cache::folder()?)?;
         let root = folder.path().join("root");
-        std::fs::create_dir(&root)?;
+        fs::create_dir(&root)?;
         let as_bad_input = |error: anyhow::Error| bad_input(format!("{error:#}"));
         let mut hashes = Vec::new();
         for file in files {
-            let mut hasher = Sha256::new();
-            let hashed = File::open(file).and_then(|mut content| io::copy(&mut content, &mut hasher));
-            hashed.with_context(|| format!("cannot read {}", file.display())).map_err(as_bad_input)?;
-            hashes.push(format!("{:.16x}", hasher.finalize()));
+            let content = fs::read(file).with_context(|| format!("cannot read {}", file.display()));
+            hashes.push(short_hash(content.map_err(as_bad_input)?));
             let mut unpack = programs::script(UNPACK, folder.path(), [path::absolute(file)?]);
             programs::output(&format!("unpack {}", file.display()), &mut unpack).map_err(as_bad_input)?;
         }

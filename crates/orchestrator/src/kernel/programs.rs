@@ -7,12 +7,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-/// Programs and headers, each with its Debian package.
-pub type Needs = [(&'static str, &'static str)];
+use crate::base::packages::Need;
 
-pub const TO_UNPACK: &Needs = &[("bsdtar", "libarchive-tools")];
-pub const TO_PATCH: &Needs = &[("make", "make"), ("patch", "patch"), ("rsync", "rsync")];
-pub const TO_COMPILE: &Needs = &[
+pub const TO_UNPACK: &[Need] = &[("bsdtar", "libarchive-tools")];
+pub const TO_PATCH: &[Need] = &[("make", "make"), ("patch", "patch"), ("rsync", "rsync")];
+pub const TO_COMPILE: &[Need] = &[
     ("gcc", "gcc"),
     ("bc", "bc"),
     ("bison", "bison"),
@@ -23,20 +22,8 @@ pub const TO_COMPILE: &Needs = &[
 ];
 
 /// A distribution's configuration signs its modules, and compresses the image and the headers.
-pub const TO_COMPILE_FOR_HOST: &Needs =
+pub const TO_COMPILE_FOR_HOST: &[Need] =
     &[("cpio", "cpio"), ("openssl", "openssl"), ("xz", "xz-utils"), ("zstd", "zstd")];
-
-pub fn require(needs: &[&Needs]) -> Result<()> {
-    let is_missing = |file: &str| {
-        if file.starts_with('/') { !Path::new(file).exists() } else { which::which(file).is_err() }
-    };
-    let packages =
-        needs.concat().into_iter().filter(|(file, _)| is_missing(file)).map(|(_, package)| package).join(" ");
-    if !packages.is_empty() {
-        bail!("this machine lacks packages for that; install them: sudo apt-get install {packages}");
-    }
-    Ok(())
-}
 
 /// Returns a command that runs in `folder`, and prints in English.
 pub fn command(program: &str, folder: &Path) -> Command {

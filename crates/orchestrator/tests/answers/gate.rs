@@ -193,3 +193,22 @@ fn kernels_of_different_names_are_compared() {
     desk.run(1, "compare a.csv a.csv --kernels rc1,stock --fail-below 5%");
     desk.run(2, "compare a.csv b.csv --kernels rc1,rc3").says("--kernels, in B").says("stock, rc2");
 }
+
+#[test]
+fn a_simulation_neither_passes_nor_fails_against_a_measurement() {
+    let of = |source: &str, gbps: f64| {
+        let rows = [0.0, 0.1, 0.2].map(|noise| format!("4,{source},{}\n", gbps + noise));
+        format!("flows,source,throughput_gbps\n{}", rows.concat())
+    };
+    let desk = Desk::with(&[
+        ("lab.csv", &of("measured", 50.0)),
+        ("alike.csv", &of("simulated", 50.0)),
+        ("slower.csv", &of("simulated", 20.0)),
+    ]);
+    for pair in ["lab.csv alike.csv", "lab.csv slower.csv", "alike.csv lab.csv"] {
+        desk.run(2, &format!("compare {pair} --fail-below 5%")).says("run both on one testbed");
+    }
+    desk.run(0, "compare alike.csv alike.csv --fail-below 5%").says("was judged; B's figures are simulated");
+    desk.run(1, "compare alike.csv slower.csv --fail-below 5%").says("B's figures are simulated");
+    assert!(desk.run(0, "compare lab.csv lab.csv --fail-below 5%").stdout.trim_end().ends_with("was judged"));
+}

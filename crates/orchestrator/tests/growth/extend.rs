@@ -16,6 +16,7 @@ fn an_extended_run_has_the_trials_of_a_whole_one_and_keeps_its_own_untouched() {
     desk.simulate(0, &format!("{LARGER} --out grown --extend --dry-run"))
         .says("19 (9 points")
         .says("8 trials");
+    desk.run(0, &format!("run small.toml {LARGER} --out grown --extend --dry-run")).says("19 (9 points");
     desk.simulate(0, &format!("{LARGER} --out grown --extend")).says("extending grown");
     assert_eq!(desk.tables("grown"), desk.tables("whole"));
     let after = desk.files("grown/trials");

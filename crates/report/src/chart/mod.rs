@@ -153,8 +153,11 @@ impl Chart {
         let sources = self.series.iter().filter_map(|series| series.source.clone()).unique().collect_vec();
         let has_ranges =
             self.series.iter().flat_map(|series| &series.data).any(|datum| datum.range.is_some());
-        let is_simulated = sources.iter().any(|source| source.starts_with("simulated"));
-        let usual = if is_simulated { "across seeds only" } else { "95% intervals" };
+        let usual = match sources.iter().filter(|source| source.starts_with("simulated")).count() {
+            0 => "95% intervals",
+            simulated if simulated == sources.len() => "across seeds only",
+            _ => "95% intervals; where simulated, across seeds only",
+        };
         let ranges = has_ranges.then(|| format!(" Ranges: {}.", self.range_meaning.unwrap_or(usual)));
         format!(
             "Data: {}. iommu-lab, {}.{}",

@@ -45,7 +45,7 @@ impl Target {
 
     pub fn store(&self) -> Result<Store> {
         Store::of(&match &self.lab {
-            Lab::Vm(GuestKind::Arm) => GuestKind::Arm.to_string(),
+            Lab::Vm(kind @ (GuestKind::Arm | GuestKind::Server)) => kind.to_string(),
             Lab::Vm(_) => GuestKind::Plain.to_string(),
             Lab::File(config) => format!("dut {}", config.dut.login.destination),
         })
@@ -56,6 +56,8 @@ impl Target {
             Lab::Vm(kind) if *kind == GuestKind::Arm || !cfg!(target_arch = "x86_64") => Err(bad_input(
                 "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
             )),
+            // A whole system with a firewall does not start on the minimal configuration.
+            Lab::Vm(GuestKind::Server) => Configuration::of(&mut self.start().await?.0).await,
             Lab::Vm(_) => Ok(Configuration::Minimal),
             Lab::File(config) => Configuration::of(&mut log_in(config).await?.0).await,
         }
@@ -76,7 +78,7 @@ impl Target {
     pub async fn start(&self) -> Result<Connected> {
         if let Lab::Vm(kind) = self.lab {
             Guests::up(kind).await?;
-            ui::note("the guests stay up, and keep the kernel until `iommu-lab vm down`");
+            ui::note("the guests stay up, with what is installed there, until `iommu-lab vm down`");
         }
         match self.connect().await? {
             Some(connected) => Ok(connected),

@@ -153,7 +153,7 @@ fn choose_testbed(args: &RunArgs, experiment: &Experiment) -> Result<Option<Choi
     let mut choice = Choice::of(args.testbed.testbed.as_deref())?;
     match &mut choice {
         // A dry run is mostly a question about a lab, also before its file is written.
-        None if args.dry_run => ui::alert(DRY_RUN_WITHOUT_TESTBED),
+        None if args.dry_run && !extends_a_simulation(args) => ui::alert(DRY_RUN_WITHOUT_TESTBED),
         None => {
             choice = Some(Choice::Sim(Box::new(SimulatedMachine::for_experiment(experiment)?)));
             ui::alert(WITHOUT_TESTBED);
@@ -167,6 +167,11 @@ fn choose_testbed(args: &RunArgs, experiment: &Experiment) -> Result<Option<Choi
         Some(_) => {}
     }
     Ok(choice)
+}
+
+fn extends_a_simulation(args: &RunArgs) -> bool {
+    let earlier = args.out.as_deref().filter(|_| args.extend).and_then(|out| RunFolder::open(out).ok());
+    earlier.is_some_and(|run| run.manifest.source == Source::Simulated)
 }
 
 fn plan_of(scheduler: &Scheduler, is_simulated: bool) -> Plan {

@@ -221,6 +221,7 @@ impl Recorder {
             let pci = device.pci();
             let probed = match iommu {
                 _ if pci.address().is_none() => Err("it is no PCI device".into()),
+                _ if pci.bypasses_iommu => Err("it bypasses the IOMMU".into()),
                 Some(IommuMode::Off) => Err("its IOMMU is off".into()),
                 _ if !self.is_shown(&listed.name) => Err("it was not asked for".into()),
                 _ if self.host.config.counters == CounterChoice::None => Err("--counters is none".into()),

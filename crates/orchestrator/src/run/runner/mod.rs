@@ -194,7 +194,7 @@ impl Runner<'_> {
                 }
                 let outcome = match &attempt.failure {
                     Some(TrialFailure { status, reason, .. }) => format!("{status}: {reason}"),
-                    None => main_figures(&attempt.output.metrics),
+                    None => main_figures(&attempt.output.metrics, self.experiment.question.metric.as_deref()),
                 };
                 let is_routine = attempt.failure.is_none() && self.testbed.source() == Source::Simulated;
                 self.record(trial, attempt)?;
@@ -392,11 +392,13 @@ impl Runner<'_> {
     }
 }
 
-/// Returns the figures that the line of a finished trial shows.
-fn main_figures(metrics: &Metrics) -> String {
+/// Returns the figures that the line of a finished trial shows: the usual two, and the one that was asked about.
+fn main_figures(metrics: &Metrics, asked: Option<&str>) -> String {
     [(column::THROUGHPUT_GBPS, "Gbps"), (column::MISSES_PER_MIB, "misses/MiB")]
         .into_iter()
-        .filter_map(|(name, unit)| Some(format!("{} {unit}", significant(*metrics.get(name)?, 4))))
+        .chain(asked.map(|name| (name, name)))
+        .unique_by(|(name, _)| *name)
+        .filter_map(|(name, label)| Some(format!("{} {label}", significant(*metrics.get(name)?, 4))))
         .join(", ")
 }
 

@@ -212,3 +212,11 @@ fn only_like_failures_in_a_row_end_a_boots_trials() {
     assert_eq!(repeated_failure(&followed_by(failure(Status::Failed, "another"))), None);
     assert_eq!(repeated_failure(&five(Status::Unsupported)), None);
 }
+
+#[test]
+fn a_trials_line_shows_the_figure_that_was_asked_about_once() {
+    let metrics = [(column::THROUGHPUT_GBPS.into(), 1.5), (column::EXPOSURE_US.into(), 1300.0)].into();
+    assert_eq!(main_figures(&metrics, Some(column::THROUGHPUT_GBPS)), main_figures(&metrics, None));
+    assert!(main_figures(&metrics, None).ends_with("Gbps"));
+    assert!(main_figures(&metrics, Some(column::EXPOSURE_US)).ends_with("Gbps, 1300 exposure_us"));
+}

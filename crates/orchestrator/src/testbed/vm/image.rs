@@ -12,6 +12,7 @@ use tokio::process::Command;
 
 use super::kind::System;
 use crate::base::hash::short_hash;
+use crate::base::packages::{self, Need};
 use crate::base::{interrupt, ui};
 
 macro_rules! recipe_file {
@@ -31,11 +32,9 @@ const RECIPE: [(&str, &str); 8] = [
     recipe_file!("arm.sh"),
     recipe_file!("first-boot.sh"),
 ];
-/// Programs, each with its Debian package.
-const TO_RUN: [(&str, &str); 3] =
-    [("qemu-img", "qemu-utils"), ("setpriv", "util-linux"), ("ssh", "openssh-client")];
-const TO_BUILD: [(&str, &str); 2] = [("mmdebstrap", "mmdebstrap"), ("mkfs.ext4", "e2fsprogs")];
-const TO_BUILD_WITHOUT_ROOT: [(&str, &str); 2] = [("fakeroot", "fakeroot"), ("newuidmap", "uidmap")];
+const TO_RUN: [Need; 3] = [("qemu-img", "qemu-utils"), ("setpriv", "util-linux"), ("ssh", "openssh-client")];
+const TO_BUILD: [Need; 2] = [("mmdebstrap", "mmdebstrap"), ("mkfs.ext4", "e2fsprogs")];
+const TO_BUILD_WITHOUT_ROOT: [Need; 2] = [("fakeroot", "fakeroot"), ("newuidmap", "uidmap")];
 
 pub(super) struct Image(PathBuf);
 
@@ -54,12 +53,7 @@ impl Image {
             needed.extend((system == System::Arm).then_some(("cpio", "cpio")));
             needed.extend(TO_BUILD_WITHOUT_ROOT.into_iter().filter(|_| !nix::unistd::geteuid().is_root()));
         }
-        let missing =
-            needed.iter().filter(|(program, _)| which::which_in(program, Some(search_path()), "/").is_err());
-        let packages = missing.map(|(_, package)| package).join(" ");
-        if !packages.is_empty() {
-            bail!("the vm testbed lacks packages; install them: sudo apt-get install {packages}");
-        }
+        packages::require("the vm testbed", &needed)?;
         // A second process waits here for the first one's image.
         let lock = File::create(cache.join(format!("image-{system}.lock")))?;
         lock.lock()?;
@@ -89,7 +83,7 @@ impl Image {
         build
             .args([RECIPE[0].0, &system.to_string(), &mirror])
             .current_dir(&draft)
-            .env("PATH", search_path());
+            .env("PATH", packages::search_path());
         let status = build.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).status().await?;
         interrupt::check()?;
         if !status.success() {
@@ -101,10 +95,6 @@ impl Image {
 }
 
 /// Returns PATH with the sbin folders, since an ordinary user's on Debian lacks `mkfs.ext4`.
-fn search_path() -> String {
-    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
-}
-
 /// Returns the Debian mirror that this machine itself uses, unless the user names one.
 async fn mirror() -> Result<String> {
     if let Ok(mirror) = env::var("IOMMU_LAB_MIRROR") {

@@ -62,7 +62,7 @@ fn slow_each_kind_of_use_is_found_and_a_disk_is_known_by_its_serial_number() {
     // The second disk is blank, can have several paths, and comes first on the bus.
     let options = "-blockdev null-co,node-name=blank,size=1073741824,read-zeroes=on -device nvme-subsys,id=sub \
         -device nvme,serial=blank-disk,subsys=sub,addr=0f -device nvme-ns,drive=blank,logical_block_size=4096,physical_block_size=4096 \
-        -drive file=SCRATCH,format=raw,if=none,id=used -device nvme,drive=used,serial=used-disk,addr=11";
+        -drive file=SCRATCH,format=raw,if=none,id=used -device nvme,drive=used,serial=used-disk,addr=13";
     let scratch = tempfile::NamedTempFile::new().unwrap();
     scratch.as_file().set_len(32 << 20).unwrap();
     expect(0, std::process::Command::new("mkfs.ext4").arg("-q").arg(scratch.path()));

@@ -142,13 +142,6 @@ fn check_point(lab: &LabSession<'_>, point: &Settings, experiment: &Experiment) 
         }
     }
 
-    let can_write_late = lab.dut.host.machine.is_qemu && lab.dut.boot_planner().variant(point).is_some();
-    let asks_for_exposure = experiment.question.metric.as_deref() == Some(column::EXPOSURE_US);
-    if asks_for_exposure && experiment.collect.contains(&Extra::LateWrites) && !can_write_late {
-        lab.dut.boot_planner().entry(&factor::boot_settings(point, experiment.switch))?;
-        return Err("only the guests can write late, and only with a bundled kernel or one built --from it; kernel=control is Linux's own strict and lazy mode".into());
-    }
-
     let mut unsupported = Vec::new();
     for session in lab.sessions() {
         let planner = session.boot_planner();
@@ -162,6 +155,12 @@ fn check_point(lab: &LabSession<'_>, point: &Settings, experiment: &Experiment) 
         let (keys, causes): (Vec<_>, Vec<_>) =
             unsupported.into_iter().unique_by(|(key, _)| key.clone()).unzip();
         return Err(format!("{}; --unset {} runs without", causes.join(". "), keys.join(",")));
+    }
+
+    let can_write_late = lab.dut.host.machine.is_qemu && lab.dut.boot_planner().variant(point).is_some();
+    let asks_for_exposure = experiment.question.metric.as_deref() == Some(column::EXPOSURE_US);
+    if asks_for_exposure && experiment.collect.contains(&Extra::LateWrites) && !can_write_late {
+        return Err("only the guests can write late, and only with a bundled kernel or one built --from it; kernel=control is Linux's own strict and lazy mode".into());
     }
 
     let mut modules = Modules::new();
