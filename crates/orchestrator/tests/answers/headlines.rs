@@ -208,7 +208,7 @@ fn the_wall_is_where_the_misses_step_up_and_a_full_link_is_none() {
     );
     assert!(
         headline(&json)
-            .contains("With IOMMU off, there is no wall: the link is full at 188.3 Gbps; the simulator")
+            .contains("With IOMMU off, there is no wall: the link is full at 188.3 Gbps. The simulator")
     );
     assert!(
         findings.contains("The smallest drop is 0%, at 10.1 Gbps.") && findings.contains("below IOMMU off")

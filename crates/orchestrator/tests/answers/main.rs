@@ -284,7 +284,7 @@ fn one_point_no_counters_and_only_failures_each_give_a_sensible_report() {
     desk.run(0, "run mtu_sweep --set runs=1 --set mtu=1500 --set iommu=off --out one")
         .says("too few for an interval");
     desk.report("one")
-        .says("Throughput is 188.3 Gbps; the simulator")
+        .says("Throughput is 188.3 Gbps. The simulator")
         .says("does not show what the IOMMU costs")
         .says("<svg");
     desk.report("bare.csv").says("There are no IOMMU counts").says("no change in throughput stands out");
