@@ -78,7 +78,10 @@ fn slow_provision_installs_the_programs_of_each_workload() {
         guests.sh("dut", "find /etc/systemd/system -name 'redis*' -o -name 'nginx*' -o -name 'memcached*'"),
         ""
     );
-    for row in guests.trials(0, options) {
+    let mut trials = guests.trials(0, "brief.toml --set workload=memcached,redis,sockperf");
+    // The emulated link takes longer than a brief window to send each connection a page of the default size.
+    trials.extend(guests.trials(0, "brief.toml --fresh --set workload=nginx --set file_bytes=8192"));
+    for row in trials {
         assert!(number(&row, "requests_per_s") > 0.0 && number(&row, "throughput_gbps") > 0.0, "{row:?}");
     }
 }
