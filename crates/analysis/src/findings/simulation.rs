@@ -33,8 +33,8 @@ pub(super) fn qualify_headline(headline: &mut Finding, summary: &Summary) {
         );
         let errors = metrics.filter_map(|metric| error(&points, metric)).unique().collect_vec();
         let beyond = extrapolation(&points).map(|clause| clause + ", where the error may be far larger");
-        let caveats = capitalised(&chain!(errors, beyond).join("; "));
-        headline.text = [text, caveats].into_iter().filter(|part| !part.is_empty()).join(". ") + ".";
+        headline.text = text + ".";
+        add_caveats(headline, chain!(errors, beyond));
     }
 }
 
@@ -48,10 +48,15 @@ pub(super) fn qualify_finding(finding: &mut Finding, sweep: &Sweep) {
     };
     if !points.is_empty() {
         finding.text = finding.text.replace(INTERVAL, OF_SEEDS);
-        let clauses = chain!(error(&points, &finding.metric), extrapolation(&points)).join("; ");
-        if !clauses.is_empty() {
-            finding.text += &format!(" {}.", capitalised(&clauses));
-        }
+        add_caveats(finding, chain!(error(&points, &finding.metric), extrapolation(&points)));
+    }
+}
+
+/// Appends the clauses as one sentence, if there are any.
+fn add_caveats(finding: &mut Finding, mut clauses: impl Iterator<Item = String>) {
+    let sentence = clauses.join("; ");
+    if !sentence.is_empty() {
+        finding.text += &format!(" {}.", capitalised(&sentence));
     }
 }
 

@@ -25,7 +25,7 @@ pub fn require(job: &str, needs: &[Need]) -> Result<()> {
     Ok(())
 }
 
-/// Returns `PATH` with the folders that Debian gives to root alone, whose programs work for any user.
+/// Returns `PATH` with the sbin folders, since an ordinary user's on Debian lacks `mkfs.ext4`.
 pub fn search_path() -> String {
     format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
 }

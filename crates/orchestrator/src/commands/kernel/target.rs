@@ -56,7 +56,7 @@ impl Target {
             Lab::Vm(kind) if *kind == GuestKind::Arm || !cfg!(target_arch = "x86_64") => Err(bad_input(
                 "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
             )),
-            // A whole system with a firewall does not start on the minimal configuration.
+            // Its firewall needs nftables, which the minimal configuration lacks.
             Lab::Vm(GuestKind::Server) => Configuration::of(&mut self.start().await?.0).await,
             Lab::Vm(_) => Ok(Configuration::Minimal),
             Lab::File(config) => Configuration::of(&mut log_in(config).await?.0).await,

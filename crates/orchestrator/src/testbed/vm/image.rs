@@ -94,7 +94,6 @@ impl Image {
     }
 }
 
-/// Returns PATH with the sbin folders, since an ordinary user's on Debian lacks `mkfs.ext4`.
 /// Returns the Debian mirror that this machine itself uses, unless the user names one.
 async fn mirror() -> Result<String> {
     if let Ok(mirror) = env::var("IOMMU_LAB_MIRROR") {
