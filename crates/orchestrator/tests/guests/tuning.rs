@@ -123,15 +123,8 @@ fn slow_a_links_speed_is_what_it_came_up_at() {
 #[test]
 #[ignore = "needs QEMU guests, and takes long"]
 fn slow_smt_numa_and_interrupts_go_where_they_are_told_while_irqbalance_waits() {
-    // With a thread for each of four CPUs, QEMU 7.2 can lock the kernel up while it patches its own code.
-    let guests = Guests::start(
-        "vm",
-        &[
-            ("IOMMU_LAB_VM_LOADER", "systemd-boot"),
-            ("IOMMU_LAB_VM_OPTIONS", TWO_NODES),
-            ("IOMMU_LAB_ACCEL", "tcg,tb-size=128,thread=single"),
-        ],
-    );
+    let guests =
+        Guests::start("vm", &[("IOMMU_LAB_VM_LOADER", "systemd-boot"), ("IOMMU_LAB_VM_OPTIONS", TWO_NODES)]);
     // Firmware puts QEMU's root bus on no node. The unit is the real daemon, without the start-up that it would pull in.
     guests.sh("dut", "echo 0 >/sys/class/net/eth1/device/numa_node; apt-get -qq update; apt-get -qqy install --no-install-recommends irqbalance; \
         printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nExecStart=/usr/sbin/irqbalance --foreground\\n' >/etc/systemd/system/irqbalance.service; \
@@ -163,4 +156,20 @@ fn slow_smt_numa_and_interrupts_go_where_they_are_told_while_irqbalance_waits() 
         );
         assert_eq!(state(), before);
     }
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_a_busy_guest_outlives_the_switching_of_its_tracepoints() {
+    // With a thread for each CPU, QEMU 7.2 locks the kernel up within the first rounds.
+    let guests = Guests::up();
+    let rounds = guests.sh(
+        "dut",
+        "cd /sys/kernel/tracing; [ -d events ] || { mount -t tracefs none . && cd ../tracing; }; \
+        while :; do cat /proc/self/stat; done >/dev/null & busy=$!; \
+        for round in $(seq 10); do for state in 1 0; do for events in kmem sched timer irq; do \
+            echo $state >events/$events/enable; done; done; echo $round; done; kill $busy",
+    );
+    assert_eq!(rounds.lines().count(), 10);
+    assert!(!guests.sh("dut", "dmesg").contains("lockup"));
 }

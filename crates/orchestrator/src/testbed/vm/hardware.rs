@@ -130,14 +130,48 @@ fn accelerator(system: System) -> String {
         .is_ok_and(|info| info.split_whitespace().any(|word| word == "vmx" || word == "svm"));
     let has_kvm = has_flag && File::options().read(true).write(true).open("/dev/kvm").is_ok();
     let chosen = env::var("IOMMU_LAB_ACCEL").unwrap_or_else(|_| if has_kvm { "kvm" } else { "tcg" }.into());
-    match system {
-        System::Small | System::Server if chosen != "tcg" => chosen,
+    let emulation = match system {
+        System::Small | System::Server if chosen != "tcg" => return chosen,
         // Translated code outlives a reboot, and GRUB's writes over it can then take minutes. A small
         // cache holds too little for that.
-        System::Small => "tcg,tb-size=128".into(),
-        // With a thread for each CPU, QEMU 7.2 can run a stale translation of code that the kernel has just
-        // patched. Linux 6.12 then panics early in a boot.
-        System::Server => "tcg,tb-size=128,thread=single".into(),
-        System::Arm => "tcg".into(),
+        System::Small | System::Server => "tcg,tb-size=128",
+        System::Arm => "tcg",
+    };
+    let version = Command::new(system.emulator().0).arg("--version").output();
+    if version.is_ok_and(|version| has_safe_threads(&String::from_utf8_lossy(&version.stdout))) {
+        emulation.into()
+    } else {
+        format!("{emulation},thread=single")
+    }
+}
+
+/// Tells from the output of `--version` whether QEMU may emulate each CPU on a thread of its own.
+///
+/// Before 8.1 (QEMU's commit deba78709a), one CPU can translate code while another changes it, and then keeps
+/// the stale translation. Linux changes its own code through a breakpoint whenever it switches a tracepoint or
+/// another static key. A CPU that keeps that breakpoint loops on it under Linux 6.1, and panics under 6.12.
+fn has_safe_threads(version: &str) -> bool {
+    let release = || {
+        let mut numbers = version.split_once("version ")?.1.split('.').map(str::parse::<u32>);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    release().is_some_and(|release| release >= (8, 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_qemu_that_is_known_to_be_mended_gets_a_thread_for_each_cpu() {
+        for (version, is_safe) in [
+            ("QEMU emulator version 7.2.22 (Debian 1:7.2+dfsg-7+deb12u18+b3)", false),
+            ("QEMU emulator version 8.0.4", false),
+            ("QEMU emulator version 8.1.0", true),
+            ("QEMU emulator version 10.0.2 (Debian 1:10.0.2+ds-2)", true),
+            ("", false),
+        ] {
+            assert_eq!(has_safe_threads(version), is_safe, "{version}");
+        }
     }
 }
