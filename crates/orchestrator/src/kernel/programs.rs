@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use crate::base::packages::Need;
+use crate::base::packages::{Need, search_path};
 
 pub const TO_UNPACK: &[Need] = &[("bsdtar", "libarchive-tools")];
 pub const TO_PATCH: &[Need] = &[("make", "make"), ("patch", "patch"), ("rsync", "rsync")];
@@ -28,7 +28,7 @@ pub const TO_COMPILE_FOR_HOST: &[Need] =
 /// Returns a command that runs in `folder`, and prints in English.
 pub fn command(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(folder).env("LC_ALL", "C").stdin(Stdio::null());
+    command.current_dir(folder).env("PATH", search_path()).env("LC_ALL", "C").stdin(Stdio::null());
     command
 }
 
