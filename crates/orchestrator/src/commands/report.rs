@@ -7,6 +7,7 @@ use iommu_lab_analysis::findings::budget::Budget;
 use iommu_lab_analysis::findings::{self, Finding};
 use iommu_lab_analysis::{Summary, words};
 use iommu_lab_report::{Section, render};
+use iommu_lab_types::Source;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -22,6 +23,7 @@ const FILE: &str = "report.html";
 struct Answer {
     title: String,
     machine: String,
+    sources: Vec<Source>,
     description: String,
     headline: String,
     findings: Vec<Finding>,
@@ -75,6 +77,7 @@ impl Answer {
         Ok(Self {
             title: origin.title.clone(),
             machine: origin.machine(),
+            sources: summary.sweep.ok_points().filter_map(|(_, point)| point.source).unique().collect(),
             description: origin.description.clone(),
             headline: answer.headline.text,
             findings: answer.leading,

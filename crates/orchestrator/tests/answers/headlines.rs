@@ -429,3 +429,20 @@ fn no_cost_hides_behind_a_gain_a_smaller_cost_or_a_control() {
             .starts_with("This run has no time series")
     );
 }
+
+#[test]
+fn what_is_quoted_alone_still_says_that_it_is_simulated() {
+    let desk = Desk::with(&[]);
+    let (json, _) = answer(&desk, "mtu_sweep");
+    assert_eq!(json["sources"], serde_json::json!(["simulated"]));
+    desk.run(0, "report run --budget 5%").says(" in simulation");
+    desk.run(0, "fit-model run").says("simulated Gbps");
+
+    let points: [(&str, &[f64]); 4] =
+        [("off,1500", &[90.0]), ("off,9000", &[95.0]), ("lazy,1500", &[70.0]), ("lazy,9000", &[80.0])];
+    desk.write("own.csv", &runs("iommu,mtu,throughput_gbps", 0.01, &points));
+    assert_eq!(findings_of(&desk, "own.csv").0["sources"], serde_json::json!(["measured"]));
+    assert!(!desk.run(0, "report own.csv --budget 5%").stdout.contains("simulat"));
+    desk.run(0, "report run own.csv --out both.html");
+    assert!(desk.read("both.html").contains("95% intervals; where simulated, across seeds only."));
+}
