@@ -1,5 +1,7 @@
 //! The bundled kernels do what they are for, and do no harm.
 
+use std::fs;
+
 use super::{boot, with_bundled_kernels};
 use crate::common::{expect, number};
 use crate::pair::{Guests, cells};
@@ -17,11 +19,16 @@ const ECHOES: &str = r#"cd /tmp; head -c 4000000 /dev/urandom >data; end=$(($(da
 /// Changes the rings and the MTU every ten seconds or so. The generator's MTU follows, or its open connections
 /// would go on sending frames that the DUT no longer takes.
 fn keep_changing(guests: &Guests) {
+    let set_link =
+        |state| fs::write(guests.path("guests/dut.monitor.in"), format!("set_link link {state}\n")).unwrap();
     for (mtu, ring) in [9000, 1500, 4000].into_iter().cycle().zip([4096, 256].into_iter().cycle()).take(10) {
-        guests.sh(
-            "dut",
-            &format!("sleep 12; ethtool -G eth1 rx {ring} tx {ring}; sleep 12; ip link set eth1 mtu {mtu}"),
-        );
+        guests.sh("dut", "sleep 12");
+        // QEMU 7.2's NIC keeps its ring's address across a reset. If a frame arrives before the driver has set
+        // the new one, the NIC reads the freed ring and faults, with any kernel. A change of MTU frees no ring.
+        set_link("off");
+        guests.sh("dut", &format!("ethtool -G eth1 rx {ring} tx {ring}"));
+        set_link("on");
+        guests.sh("dut", &format!("sleep 12; ip link set eth1 mtu {mtu}"));
         guests.sh("generator", &format!("ip link set eth1 mtu {mtu}"));
     }
 }
