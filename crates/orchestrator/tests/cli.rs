@@ -24,7 +24,9 @@ fn a_dry_run_counts_trials_and_reboots_and_needs_no_host() {
     let dry_run = |options: &str| with_files(&[], 0, &format!("run mtu_sweep --dry-run {options}"));
     dry_run("").says("105 (21 points").says("4 (the last restores)").says("2 h 11 min");
     dry_run("--testbed vm --set boots=2 --set kernel=a,b").says("210 (42 points").says("13 (the last");
-    dry_run(r"--unset iommu --set mtu=1500 --set runs=2").says("2 (1 points").says("reboots        0");
+    dry_run(r"--unset iommu --set mtu=1500 --set runs=2")
+        .says("2 (1 point, 2 runs each")
+        .says("reboots        0");
     dry_run(r"--set 'cmdline=isolcpus=1\,2'").says("cmdline=isolcpus=1,2").says("105 (");
 }
 

@@ -113,10 +113,10 @@ impl Run {
     fn trials_text(&self) -> String {
         let experiment = &self.experiment;
         format!(
-            "{} ({} points, {} runs {}; {} warm-up, {} {})",
+            "{} ({}, {} {}; {} warm-up, {} {})",
             self.trials_left(),
-            self.scheduler.lines(),
-            experiment.runs,
+            words::count(self.scheduler.lines(), "point"),
+            words::count(experiment.runs as usize, "run"),
             if experiment.search.is_some() { "at each rate tried" } else { "each" },
             humantime::format_duration(experiment.warmup()),
             humantime::format_duration(experiment.duration()),
