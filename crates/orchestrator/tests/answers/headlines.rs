@@ -446,3 +446,12 @@ fn what_is_quoted_alone_still_says_that_it_is_simulated() {
     desk.run(0, "report run own.csv --out both.html");
     assert!(desk.read("both.html").contains("95% intervals; where simulated, across seeds only."));
 }
+
+#[test]
+fn a_comparison_of_kernels_shows_the_invalidations_that_they_save() {
+    let desk = Desk::with(&[]);
+    answer(&desk, "kernels_compared");
+    desk.run(0, "report run");
+    let page = desk.read("run/report.html");
+    assert!(page.contains("IOTLB invalidations per MiB") && page.contains("invalidations/MiB"));
+}

@@ -62,7 +62,9 @@ fn is_drawn(point: &Point, metric: &str) -> bool {
     let Some(spread) = point.spread(metric) else { return false };
     match metric {
         column::THROUGHPUT_DROP_PCT => !point.is_baseline,
-        column::MISSES_PER_MIB | column::MEM_READS_PER_PAGE => spread.max > 0.0 || point.translates(),
+        column::MISSES_PER_MIB | column::MEM_READS_PER_PAGE | column::INVALIDATIONS_PER_MIB => {
+            spread.max > 0.0 || point.translates()
+        }
         _ => true,
     }
 }

@@ -47,6 +47,9 @@ table! {
                 .reserved();
         INVALIDATIONS_PER_MIB = "invalidations_per_mib":
             Metric::new(Count("invalidations per MiB"), Lower, "Orders to drop IOTLB entries, per 2^20 bytes of goodput. Only the guests' VT-d counts them")
+                .label("IOTLB invalidations per MiB")
+                .chart(45)
+                .heading(95, "invalidations/MiB")
                 .uses(&[Interval]);
         MEM_READS_PER_PAGE = "mem_reads_per_page":
             Metric::new(Count("memory reads per page"), Lower, "M: memory reads by page walks per 4096 bytes of goodput")
