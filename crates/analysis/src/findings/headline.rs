@@ -46,7 +46,7 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
             format!("This run has no time series of {}, so it shows no change over time.", noun(metric)),
         );
     }
-    let sources = sweep.ok_points().filter_map(|(_, point)| point.source).unique().collect_vec();
+    let sources = sweep.sources();
     let mark = match sources[..] {
         [] | [Source::Measured] => String::new(),
         _ => format!("{}: ", capitalised(&sources.iter().join(" and "))),

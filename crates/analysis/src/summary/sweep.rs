@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use iommu_lab_types::{Status, Value, column};
+use iommu_lab_types::{Source, Status, Value, column};
 use itertools::Itertools;
 
 use super::Point;
@@ -74,6 +74,11 @@ impl Sweep {
     /// Returns each point that has figures, with its index.
     pub fn ok_points(&self) -> impl Iterator<Item = (usize, &Point)> + Clone {
         self.points.iter().enumerate().filter(|(_, point)| point.status == Status::Ok)
+    }
+
+    /// Returns the sources that the `ok` points state, each once.
+    pub fn sources(&self) -> Vec<Source> {
+        self.ok_points().filter_map(|(_, point)| point.source).unique().collect()
     }
 
     pub fn has_results(&self) -> bool {

@@ -77,7 +77,7 @@ impl Answer {
         Ok(Self {
             title: origin.title.clone(),
             machine: origin.machine(),
-            sources: summary.sweep.ok_points().filter_map(|(_, point)| point.source).unique().collect(),
+            sources: summary.sweep.sources(),
             description: origin.description.clone(),
             headline: answer.headline.text,
             findings: answer.leading,
