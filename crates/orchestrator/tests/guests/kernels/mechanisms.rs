@@ -6,9 +6,9 @@ use super::{boot, with_bundled_kernels};
 use crate::common::{expect, number};
 use crate::pair::{Guests, cells};
 
-/// Sends a file to the DUT's echo again and again for 5 minutes, on two connections, and prints for each answer
+/// Sends a file to the DUT's echo again and again for ten minutes, on two connections, and prints for each answer
 /// whether it has the checksum of as much of the file. The changes can stall TCP until an answer is given up.
-const ECHOES: &str = r#"cd /tmp; head -c 4000000 /dev/urandom >data; end=$(($(date +%s) + 300))
+const ECHOES: &str = r#"cd /tmp; head -c 4000000 /dev/urandom >data; end=$(($(date +%s) + 600))
     echoes() { while [ $(date +%s) -lt $end ]; do
         timeout 60 busybox nc 10.200.0.1 7000 <data >answer$1 || sleep 1
         bytes=$(stat -c %s answer$1)
@@ -21,7 +21,7 @@ const ECHOES: &str = r#"cd /tmp; head -c 4000000 /dev/urandom >data; end=$(($(da
 fn keep_changing(guests: &Guests) {
     let set_link =
         |state| fs::write(guests.path("guests/dut.monitor.in"), format!("set_link link {state}\n")).unwrap();
-    for (mtu, ring) in [9000, 1500, 4000].into_iter().cycle().zip([4096, 256].into_iter().cycle()).take(10) {
+    for (mtu, ring) in [9000, 1500, 4000].into_iter().cycle().zip([4096, 256].into_iter().cycle()).take(20) {
         guests.sh("dut", "sleep 12");
         // QEMU 7.2's NIC keeps its ring's address across a reset. If a frame arrives before the driver has set
         // the new one, the NIC reads the freed ring and faults, with any kernel. A change of MTU frees no ring.
@@ -70,7 +70,7 @@ fn slow_each_bundled_kernel_shows_its_gain_over_control() {
 }
 
 /// `proof` matches the line of /proc/iommu_lab that shows the kernel's mechanism at work.
-fn assert_sound_for_five_minutes(kernel: &str, proof: &str) {
+fn assert_sound_for_ten_minutes(kernel: &str, proof: &str) {
     let guests = with_bundled_kernels(Guests::up());
     boot(&guests, &format!("--set kernel={kernel} --set iommu=strict --set cmdline=dma_debug=on"));
     guests.sh(
@@ -84,7 +84,7 @@ fn assert_sound_for_five_minutes(kernel: &str, proof: &str) {
     let counters = guests.sh("dut", &format!("grep '{proof}' /proc/iommu_lab"));
     println!("{kernel}: {} answers; {counters}", answers.lines().count());
     assert!(answers.lines().all(|answer| answer.starts_with("right ")), "{answers}");
-    assert!(answers.matches("right 4000000").count() > 50, "{answers}");
+    assert!(answers.matches("right 4000000").count() > 100, "{answers}");
 
     // DMA debugging names each mapping that a driver leaves behind. A pool waits for its last pages.
     guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
@@ -103,11 +103,11 @@ fn assert_sound_for_five_minutes(kernel: &str, proof: &str) {
 #[test]
 #[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
 fn slow_checked_traffic_across_ring_and_mtu_changes_shows_no_corruption_warning_or_leak_with_fands() {
-    assert_sound_for_five_minutes("fands", " batched_unmaps=[1-9]");
+    assert_sound_for_ten_minutes("fands", " batched_unmaps=[1-9]");
 }
 
 #[test]
 #[ignore = "needs QEMU guests and Debian's source of Linux, and takes long"]
 fn slow_checked_traffic_across_ring_and_mtu_changes_shows_no_corruption_warning_or_leak_with_hpa() {
-    assert_sound_for_five_minutes("hpa", " hugepages=[1-9].*pages_of");
+    assert_sound_for_ten_minutes("hpa", " hugepages=[1-9].*pages_of");
 }
