@@ -54,7 +54,7 @@ pub(super) async fn one_shot(host: &mut Host, purpose: &Purpose<'_>) -> Result<V
             Finding::warning(
                 "boot",
                 format!("kernel={name} cannot be booted"),
-                how_to_get_kernel(name, purpose.kernels),
+                how_to_get_kernel(name, purpose.kernels, setup.names()),
             )
         }));
     }

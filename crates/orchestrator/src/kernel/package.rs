@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{Kernel, is_plain_name, programs};
 use crate::base::error::bad_input;
-use crate::base::hash::short_hash;
+use crate::base::hash::short_hash_of_file;
 use crate::base::{cache, packages, ui};
 use crate::host::boot::KernelRecord;
 
@@ -41,8 +41,8 @@ impl Packages {
         let as_bad_input = |error: anyhow::Error| bad_input(format!("{error:#}"));
         let mut hashes = Vec::new();
         for file in files {
-            let content = fs::read(file).with_context(|| format!("cannot read {}", file.display()));
-            hashes.push(short_hash(content.map_err(as_bad_input)?));
+            let hash = short_hash_of_file(file).with_context(|| format!("cannot read {}", file.display()));
+            hashes.push(hash.map_err(as_bad_input)?);
             let mut unpack = programs::script(UNPACK, folder.path(), [path::absolute(file)?]);
             programs::output(&format!("unpack {}", file.display()), &mut unpack).map_err(as_bad_input)?;
         }

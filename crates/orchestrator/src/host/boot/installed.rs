@@ -2,9 +2,10 @@
 //! one-shot entry boots them.
 
 use indexmap::IndexMap;
-use iommu_lab_types::KernelVariant;
-use itertools::Itertools;
+use iommu_lab_types::{KernelVariant, did_you_mean};
+use itertools::{Itertools, chain};
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::cmdline;
 use crate::host::Machine;
@@ -68,8 +69,13 @@ impl InstalledKernel {
     }
 }
 
-/// Returns the cure for a value of the `kernel` factor that a host cannot boot. `named` is the testbed's `[kernels]`.
-pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String {
+/// Returns the cure for a value of the `kernel` factor that a host cannot boot. `named` is the testbed's `[kernels]`,
+/// and `bootable` are the names and releases that the host has.
+pub fn how_to_get_kernel<'a>(
+    name: &str,
+    named: &'a IndexMap<String, String>,
+    bootable: impl Iterator<Item = &'a String>,
+) -> String {
     if named.contains_key(name) {
         "install it, or correct [kernels] in the testbed file".into()
     } else if name.parse::<KernelVariant>().is_ok() {
@@ -77,8 +83,11 @@ pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String
             "run `iommu-lab kernel build {name}` and `iommu-lab kernel install {name}`, with this --testbed"
         )
     } else {
+        let bundled = KernelVariant::iter().map(|variant| variant.to_string());
+        let meant = did_you_mean(name, chain!(named.keys().cloned(), bootable.cloned(), bundled));
         format!(
-            "name one under [kernels] in the testbed file, or if you have built it, run `iommu-lab kernel install {name}`"
+            "{}name one under [kernels] in the testbed file, or if you have built it, run `iommu-lab kernel install {name}`",
+            meant.map(|meant| format!("did you mean `{meant}`? If not, ")).unwrap_or_default()
         )
     }
 }
@@ -86,6 +95,18 @@ pub fn how_to_get_kernel(name: &str, named: &IndexMap<String, String>) -> String
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mistyped_kernel_gets_the_name_that_was_meant() {
+        let named = IndexMap::from([("stock".to_owned(), "6.1.0-9-amd64".to_owned())]);
+        let bootable = ["mine".to_owned()];
+        let cure = |name| how_to_get_kernel(name, &named, bootable.iter());
+        for (typed, meant) in [("stokc", "stock"), ("mnie", "mine"), ("fnads", "fands"), ("HPA", "hpa")] {
+            assert!(cure(typed).starts_with(&format!("did you mean `{meant}`?")), "{}", cure(typed));
+        }
+        assert!(cure("fands").starts_with("run `iommu-lab kernel build fands`"));
+        assert!(cure("upstream").starts_with("name one under [kernels]"));
+    }
 
     #[test]
     fn a_stored_record_opens_and_its_switches_tell_which_name_has_booted() {

@@ -64,10 +64,11 @@ impl BootPlanner<'_> {
         if let Some(name) = own_settings.get(column::KERNEL)
             && !self.initial.boot_setup.as_ref().is_some_and(|setup| setup.can_boot(&kernel))
         {
+            let bootable = || self.initial.boot_setup.iter().flat_map(BootSetup::names);
             return Err(format!(
                 "kernel={name}: the {role} can boot {}; {}",
-                self.initial.boot_setup.iter().flat_map(BootSetup::names).join(", "),
-                how_to_get_kernel(&name.to_string(), self.kernels)
+                bootable().join(", "),
+                how_to_get_kernel(&name.to_string(), self.kernels, bootable())
             ));
         }
         let installed = self.installed(point);
