@@ -3,11 +3,15 @@
 use std::fmt::Write;
 
 use iommu_lab_types::Value;
+use rayon::prelude::*;
 
 use crate::Result;
 
 /// A spreadsheet takes text that begins with one of these for a formula.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// The rows of a CSV are formatted on all cores, this many at a time on each.
+const ROWS_PER_TASK: usize = 1024;
 
 /// What stands in a column of changes where a row is what the others are set against.
 pub(crate) const BASELINE_CELL: &str = "baseline";
@@ -42,7 +46,7 @@ impl DisplayTable {
     /// Whether a column holds figures, which line up on the right.
     pub fn is_numeric(&self, column: usize) -> bool {
         let is_figure = |cell: &String| {
-            let first_word = cell.split(' ').next().unwrap_or_default().trim_start_matches('<');
+            let first_word = cell.split(' ').next().unwrap_or_default().trim_start_matches(['<', '>']);
             first_word.is_empty() || cell == BASELINE_CELL || first_word.parse::<f64>().is_ok()
         };
         self.rows.iter().filter_map(|row| row.get(column)).all(is_figure)
@@ -57,11 +61,11 @@ pub struct DataTable<'a> {
 
 pub struct DataColumn<'a> {
     pub name: String,
-    cell: Box<dyn Fn(usize) -> Option<Value> + 'a>,
+    cell: Box<dyn Fn(usize) -> Option<Value> + Sync + 'a>,
 }
 
 impl<'a> DataColumn<'a> {
-    pub(crate) fn new(name: &str, cell: impl Fn(usize) -> Option<Value> + 'a) -> Self {
+    pub(crate) fn new(name: &str, cell: impl Fn(usize) -> Option<Value> + Sync + 'a) -> Self {
         Self { name: name.to_owned(), cell: Box::new(cell) }
     }
 
@@ -76,11 +80,20 @@ impl<'a> DataColumn<'a> {
 
 impl DataTable<'_> {
     pub fn to_csv(&self) -> Result<Vec<u8>> {
-        let mut csv = CsvWriter::new(self.columns.iter().map(|column| &column.name))?;
-        for row in 0..self.height {
-            csv.write_row(self.columns.iter().map(|column| column.cell(row)))?;
+        let rows_from = |first: usize| {
+            let mut csv = CsvWriter::without_header();
+            for row in (first..self.height).take(ROWS_PER_TASK) {
+                csv.write_row(self.columns.iter().map(|column| column.cell(row)))?;
+            }
+            csv.finish()
+        };
+        let parts: Result<Vec<_>> =
+            (0..self.height).into_par_iter().step_by(ROWS_PER_TASK).map(rows_from).collect();
+        let mut csv = CsvWriter::new(self.columns.iter().map(|column| &column.name))?.finish()?;
+        for mut part in parts? {
+            csv.append(&mut part);
         }
-        csv.finish()
+        Ok(csv)
     }
 
     /// Returns the rows as they would be added to a CSV with this header, or `None` if that lacks a column for some cell.
@@ -140,4 +153,18 @@ impl CsvWriter {
 pub(crate) fn looks_like_a_formula(text: &str) -> bool {
     // Some spreadsheets trim a cell before they look at it.
     text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_table_has_each_row_once_and_in_order() {
+        for height in [0, ROWS_PER_TASK, 3 * ROWS_PER_TASK + 1] {
+            let columns = vec![DataColumn::new("row", |row| Some(Value::Int(row as i64)))];
+            let rows: String = (0..height).map(|row| format!("{row}\n")).collect();
+            assert_eq!(DataTable { height, columns }.to_csv().unwrap(), format!("row\n{rows}").as_bytes());
+        }
+    }
 }

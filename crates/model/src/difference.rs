@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Estimate, Interval};
 
 /// Runs that happen to agree exactly must not make a smaller change look certain.
-pub(crate) const RESOLUTION_PCT: f64 = 0.5;
+pub const RESOLUTION_PCT: f64 = 0.5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]

@@ -3,14 +3,12 @@
 use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
+use crate::resampling::bootstrap;
+
 /// With fewer runs or boots, an interval rests on their being normally distributed.
 pub const ENOUGH_UNITS: usize = 5;
 /// The share of intervals that may miss the true value.
 pub(crate) const ALPHA: f64 = 0.05;
-/// The seed is fixed, so that the same data always gives the same interval.
-pub(crate) const SEED: u64 = 0x10aa_0000;
-/// A bootstrap makes about this many random draws at most, so a point with many runs gets fewer resamples.
-const DRAWS_ALLOWED: usize = 5_000_000;
 
 /// The lower end of an interval, and its upper end.
 pub type Interval = [f64; 2];
@@ -113,13 +111,7 @@ impl Repeats {
             if self.runs.iter().map(|(value, _)| value).all_equal() {
                 return 0.0;
             }
-            let mut random = fastrand::Rng::with_seed(SEED);
-            let mut counts = vec![0; units];
-            let resample = |_| {
-                draw(&mut random, &mut counts);
-                self.median_with(&counts)
-            };
-            let medians = (0..resamples(self.runs.len())).filter_map(resample).collect_vec();
+            let medians = bootstrap(units, self.runs.len(), |counts| self.median_with(counts));
             standard_deviation(&medians).max(standard_deviation(&self.unit_means()) / (units as f64).sqrt())
         };
         let error = (units > 1).then(|| StandardError { size: size(), freedom: (units - 1) as f64 });
@@ -229,18 +221,6 @@ impl Estimate {
         });
         Some(Self { value: 100.0 * (ratio - 1.0), error })
     }
-}
-
-/// Draws as many units as there are, with replacement, and counts how often each was drawn.
-pub(crate) fn draw(random: &mut fastrand::Rng, counts: &mut [u32]) {
-    counts.fill(0);
-    for _ in 0..counts.len() {
-        counts[random.usize(..counts.len())] += 1;
-    }
-}
-
-pub(crate) fn resamples(draws_in_each: usize) -> usize {
-    (DRAWS_ALLOWED / draws_in_each.max(1)).clamp(100, 1000)
 }
 
 pub(crate) fn standard_deviation(values: &[f64]) -> f64 {

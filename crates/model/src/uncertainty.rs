@@ -4,8 +4,9 @@ use itertools::Itertools;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
-use crate::estimate::{ALPHA, SEED, draw, resamples, standard_deviation, t_quantile};
+use crate::estimate::{ALPHA, standard_deviation, t_quantile};
 use crate::least_squares::Problem;
+use crate::resampling::{SEED, draw, resamples};
 use crate::{Candidate, Ceiling, Interval, Repeats, Sample};
 
 /// A resample is fitted in about this many passes over its points.

@@ -1,6 +1,6 @@
 //! A summary as the table of `summary.csv`.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use iommu_lab_types::catalogue::{self, Use};
 use iommu_lab_types::{Status, Value, column};
@@ -16,7 +16,7 @@ struct Row<'a> {
     wall: Option<&'a Wall>,
 }
 
-type CellOf<'a> = dyn Fn(&Row<'_>) -> Option<Value> + 'a;
+type CellOf<'a> = dyn Fn(&Row<'_>) -> Option<Value> + Sync + 'a;
 
 /// A column's name, and how its cell follows from a row.
 struct Column<'a> {
@@ -25,7 +25,7 @@ struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
-    fn new(name: &str, cell: impl Fn(&Row<'_>) -> Option<Value> + 'a) -> Self {
+    fn new(name: &str, cell: impl Fn(&Row<'_>) -> Option<Value> + Sync + 'a) -> Self {
         Self { name: name.to_owned(), cell: Box::new(cell) }
     }
 
@@ -43,7 +43,7 @@ impl<'a> Column<'a> {
         })
     }
 
-    fn of_wall(name: &str, figure: impl Fn(&Wall) -> Option<f64> + 'a) -> Self {
+    fn of_wall(name: &str, figure: impl Fn(&Wall) -> Option<f64> + Sync + 'a) -> Self {
         Self::new(name, move |row| figure(row.wall?).map(Value::Float))
     }
 }
@@ -55,9 +55,9 @@ pub fn data(summary: &Summary) -> DataTable<'_> {
             rows[*index].wall = Some(wall);
         }
     }
-    let rows = Rc::new(rows);
+    let rows = Arc::new(rows);
     let by_row = |Column { name, cell }| {
-        let rows = Rc::clone(&rows);
+        let rows = Arc::clone(&rows);
         DataColumn::new(&name, move |row| cell(&rows[row]))
     };
     DataTable { height: rows.len(), columns: columns(summary).into_iter().map(by_row).collect() }

@@ -56,7 +56,8 @@ impl PointIndex {
     }
 
     pub fn find(&self, point: &Settings) -> Option<usize> {
-        self.0.get(&point_key(point)).copied()
+        // Making the key is most of the work, and every trial of a run is looked up.
+        if self.0.is_empty() { None } else { self.0.get(&point_key(point)).copied() }
     }
 }
 
