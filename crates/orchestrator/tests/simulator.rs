@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use common::{Row, assert_near, expect, in_repository, iommu_lab, number, rows};
+use iommu_lab_sim::CheckedPoints;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::tempdir;
@@ -217,9 +218,10 @@ fn the_held_out_points_meet_the_targets_and_the_page_gives_their_real_errors() {
     let of_guests = rows(in_repository("experiments/emulated/guests.csv"));
     assert_eq!(report["points"].as_array().unwrap().len(), published.len() + of_guests.len());
     let checked = fs::read_to_string(in_repository("presets/checked.jsonl")).unwrap();
-    let checked: Vec<serde_json::Value> = checked.lines().map(|line| line.parse().unwrap()).collect();
+    let checked: Vec<CheckedPoints> =
+        checked.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(
-        report["checked"] == serde_json::json!(checked),
+        serde_json::from_value::<Vec<CheckedPoints>>(report["checked"].clone()).unwrap() == checked,
         "write it anew: iommu-lab validate --json | jq -c '.checked[]' > presets/checked.jsonl"
     );
     for preset in published.iter().map(|row| &row["preset"]).collect::<HashSet<_>>() {

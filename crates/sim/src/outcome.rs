@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use iommu_lab_types::{Bottleneck, ByteRate, Gbps, MIB, Metrics, PAGE_BYTES, Seconds, column};
+use iommu_lab_types::{
+    Bottleneck, ByteRate, Gbps, LateWritesLanded, MIB, Metrics, PAGE_BYTES, Seconds, column,
+};
 use serde::Serialize;
 
 use crate::data_path::TrafficCounts;
@@ -93,6 +95,11 @@ impl Outcome {
             exposure,
             slices,
         }
+    }
+
+    /// Returns `None` where the exposure is left empty.
+    pub fn late_writes(&self) -> Option<LateWritesLanded> {
+        self.exposure.filter(|_| self.metrics.contains_key(column::EXPOSURE_US)).map(Exposure::late_writes)
     }
 }
 

@@ -243,7 +243,9 @@ impl Gate {
             let Some(test) = self.test_of(pair, threshold) else { continue };
             judged += 1;
             let subject = subject(&pair.name, metric);
-            if test.before.value <= 0.0 {
+            if pair.has_lower_bound(metric) {
+                self.judge_lower_bound(&subject, pair, threshold);
+            } else if test.before.value <= 0.0 {
                 self.judge_from_zero(&subject, test, metric);
             } else if !regressed.contains(&pair.name) && !test.is_ruled_out(*pct) {
                 let is_by_boots = pair.a.sampled_boots() > 1 || pair.b.sampled_boots() > 1;
@@ -264,15 +266,31 @@ impl Gate {
             return None;
         }
         let problem = match (mean(metric, a, b), mean(metric, b, a)) {
-            (Some(_), Some(_)) if metric == column::MEM_READS_PER_PAGE && !pair.counts_m_alike() => {
-                "A and B do not count M alike".to_owned()
-            }
+            (Some(_), Some(_)) if !pair.is_comparable_in(metric) => "A and B do not count M alike".to_owned(),
             (Some(before), Some(after)) => return Some(LimitTest { before, after, feared: *feared }),
             (None, _) => format!("A has no {metric}"),
             (_, None) => format!("B has no {metric}"),
         };
         self.unjudged.push(format!("{name}: {problem}; run it again, or choose with --where"));
         None
+    }
+
+    /// An exposure without an end is more than any with one, and no more than another without.
+    fn judge_lower_bound(
+        &mut self,
+        subject: &str,
+        pair: &Pair<'_>,
+        Threshold { metric, feared, .. }: &Threshold,
+    ) {
+        match (pair.a.is_lower_bound(metric), pair.b.is_lower_bound(metric), feared) {
+            (false, true, Movement::Rise) => self
+                .regressions
+                .push(format!("{subject}: late writes land at every delay in B, and not in A")),
+            (true, false, Movement::Fall) => self
+                .regressions
+                .push(format!("{subject}: late writes land at every delay in A, and not in B")),
+            _ => {}
+        }
     }
 
     /// No percentage applies to a figure that was zero, such as the drops of a healthy link. Any rise is too much.

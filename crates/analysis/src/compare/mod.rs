@@ -13,7 +13,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::words::{self, figure, signed};
-use crate::{AnalysisError, DisplayTable, Filter, Origin, Point, Result, Summary};
+use crate::{AnalysisError, DisplayTable, Filter, Origin, Point, Result, Summary, findings};
 use changes::Change;
 use differences::{Discrepancy, WallChange};
 pub use gate::{Gate, GateVerdict, Threshold};
@@ -36,6 +36,7 @@ pub struct Comparison {
     pub b_source: String,
     matched_on: Vec<String>,
     differences: Vec<Change>,
+    without_percentage: Vec<Discrepancy>,
     walls: Vec<WallChange>,
     constants: Vec<Discrepancy>,
     facts: Vec<Discrepancy>,
@@ -71,11 +72,13 @@ impl Comparison {
         let pairs = &matching.pairs;
         let has_throughput = |point: &Point| point.has_metric(column::THROUGHPUT_GBPS);
         let lost = pairs.iter().filter(|pair| has_throughput(pair.a) && !has_throughput(pair.b));
+        let metrics = changes::metrics(matching, gated);
         let mut comparison = Self {
             a_source: matching.a.sources(),
             b_source: matching.b.sources(),
             matched_on: matching.matched_on.clone(),
-            differences: changes::of(pairs, gated),
+            differences: changes::of(pairs, &metrics, gated),
+            without_percentage: changes::without_percentage(pairs, &metrics),
             constants: differences::constants(matching),
             facts: differences::facts(a.origin, b.origin),
             only_in_a: matching.a.unmatched_labels(),
@@ -85,11 +88,16 @@ impl Comparison {
             warnings: Vec::new(),
             walls: differences::walls(matching),
         };
-        if comparison.differences.is_empty() && comparison.lost_in_b.is_empty() {
+        if comparison.differences.is_empty()
+            && comparison.without_percentage.is_empty()
+            && comparison.lost_in_b.is_empty()
+        {
             let problem = "the points that match have no figure in common; compare runs of one experiment that have results";
             return Err(AnalysisError::Input(problem.into()));
         }
         comparison.warnings = comparison.find_warnings(pairs);
+        let points = pairs.iter().flat_map(|pair| [pair.a, pair.b]);
+        comparison.warnings.extend(findings::simulation_caveat(points, &metrics));
         comparison.warnings.extend(differences::of_thresholds(matching));
         Ok(comparison)
     }
@@ -105,6 +113,7 @@ impl Comparison {
             ));
         }
         let others = [
+            ("Figures without a change in percent", self.without_percentage.iter().collect_vec()),
             ("The highest rate delivered", self.walls.iter().map(|wall| &wall.text).collect_vec()),
             ("Constants that differ", self.constants.iter().collect()),
             ("Testbed facts that differ", self.facts.iter().collect()),

@@ -43,6 +43,14 @@ pub fn shared_factors(sweeps: &[&Sweep]) -> Vec<String> {
 }
 
 impl Pair<'_> {
+    pub fn is_comparable_in(&self, metric: &str) -> bool {
+        metric != column::MEM_READS_PER_PAGE || self.counts_m_alike()
+    }
+
+    pub fn has_lower_bound(&self, metric: &str) -> bool {
+        self.a.is_lower_bound(metric) || self.b.is_lower_bound(metric)
+    }
+
     /// Whether both points count M per the same bytes and from the same events.
     pub fn counts_m_alike(&self) -> bool {
         let m_sources = [self.a, self.b].map(|point| point.text(column::M_SOURCE));

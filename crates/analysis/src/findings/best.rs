@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use iommu_lab_model::{Difference, Verdict};
+use iommu_lab_model::{Difference, Estimate, RESOLUTION_PCT, Verdict};
 use iommu_lab_types::{catalogue, column};
 use itertools::Itertools;
 
@@ -65,7 +65,15 @@ fn load_that_matters_most<'a>(
 /// Says whether the best point's lead over the others is more than noise.
 fn describe_lead(best: &Point, name: &str, load: &str, others: &[&Point]) -> String {
     let changes = others.iter().filter_map(|other| other.change_from(best, column::THROUGHPUT_GBPS));
-    let verdicts = changes.map(|change| Difference::among(change, others.len()).verdict).collect_vec();
+    // However few the runs are, equal figures show no lead.
+    let verdict = |change: Estimate| {
+        if change.value.abs() < RESOLUTION_PCT {
+            Verdict::NoClearChange
+        } else {
+            Difference::among(change, others.len()).verdict
+        }
+    };
+    let verdicts = changes.map(verdict).collect_vec();
     let ties = verdicts.iter().filter(|verdict| **verdict == Verdict::NoClearChange).count();
     if ties == others.len() {
         return format!(

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::contrast::{Contrast, Pair};
 use super::cost::{CPU, Costs, TAIL_LATENCY, WORK, first_of};
-use super::{IOMMU_COUNTS, name_of, protection};
+use super::{IOMMU_COUNTS, name_of, protection, simulation};
 use crate::words::{amount, count, signed, tenths};
 use crate::{DisplayTable, Point, Result, Summary};
 
@@ -205,6 +205,9 @@ impl Judgement {
         let (verdict, cause) = match cost {
             _ if !is_count && pair.point.source == Some(Source::Emulated) => {
                 (Standing::CannotTell, ", emulated".into())
+            }
+            _ if !is_count && simulation::has_unchecked_speed(pair.point) => {
+                (Standing::CannotTell, ", not checked".into())
             }
             None => (Standing::CannotTell, ", too few runs".into()),
             Some([least, _]) if least > budget_pct => (Standing::Over, String::new()),

@@ -42,6 +42,10 @@ impl Pair<'_> {
     pub fn baseline_name(&self) -> String {
         name_of(self.baseline, &[&self.key.to_owned()])
     }
+
+    pub fn has_lower_bound(&self, metric: &str) -> bool {
+        self.point.is_lower_bound(metric) || self.baseline.is_lower_bound(metric)
+    }
 }
 
 impl<'a> Contrast<'a> {

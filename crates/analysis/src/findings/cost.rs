@@ -5,7 +5,7 @@ use itertools::{Itertools, chain};
 
 use super::contrast::Contrast;
 use super::effect::Effect;
-use super::{Finding, IOMMU_COUNTS, levels, over_time, walls};
+use super::{Finding, IOMMU_COUNTS, exposure, levels, over_time, walls};
 use crate::summary::Sweep;
 use crate::words::noun;
 use crate::{Result, Summary};
@@ -99,6 +99,8 @@ impl<'a> Costs<'a> {
             }
             match (Effect::of(self.main(), metric), self.clear_effect(metric)) {
                 _ if metric == column::THROUGHPUT_GBPS && context.is_search => walls::shifts(self),
+                // The headline names every point then, and a range would leave out those that have no end.
+                _ if metric == column::EXPOSURE_US && exposure::findings(sweep).is_some() => Vec::new(),
                 (Some(effect), _) if metric == main => effect.details(),
                 (_, Some(effect)) => chain!([effect.overview()], effect.details()).collect(),
                 _ if IOMMU_COUNTS.contains(&metric) => levels().collect(),

@@ -109,7 +109,8 @@ impl<'a> ArmEffect<'a> {
             };
             Some(Change { pair: *pair, pct, certainty })
         };
-        let changes = arm.pairs.iter().filter_map(change).collect_vec();
+        let changes =
+            arm.pairs.iter().filter(|pair| !pair.has_lower_bound(metric)).filter_map(change).collect_vec();
         // A large change that is probably real says more than a small one that is certain. Of two that both fall to
         // zero, the one from the higher figure says more.
         let rank = |change: &Change<'_>| {

@@ -1,6 +1,6 @@
 //! Where a device's writes still land in memory that is no longer its own.
 
-use iommu_lab_types::{LateWritesLanded, column};
+use iommu_lab_types::{LateWritesLanded, Source, column};
 use itertools::Itertools;
 
 use super::{Finding, name_of};
@@ -29,7 +29,10 @@ pub(super) fn findings(sweep: &Sweep) -> Option<Vec<Finding>> {
     let (exposed, safe): (Vec<_>, Vec<_>) = tried.iter().partition(|(_, _, longest_us, _)| *longest_us > 0.0);
     let mut findings = Vec::new();
     if let Some((longest, ..)) = exposed.last() {
-        let parts = exposed.iter().map(|(_, with, longest_us, landed)| match landed {
+        let parts = exposed.iter().map(|(index, with, longest_us, landed)| match landed {
+            Some(LateWritesLanded::Always) if sweep.points[*index].source == Some(Source::Simulated) => {
+                format!("at every delay{with}")
+            }
             Some(LateWritesLanded::Always) => format!("at every delay that was tried{with}"),
             _ => format!("for {}{with}", amount(metric, *longest_us)),
         });

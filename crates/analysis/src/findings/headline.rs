@@ -5,7 +5,7 @@ use itertools::{Itertools, chain};
 
 use super::cost::{CPU, Costs, LATENCY, WORK, first_of};
 use super::effect::Effect;
-use super::{Finding, exposure, gaps, levels, name_of, over_time, sentence, walls};
+use super::{Finding, exposure, from_zero, gaps, levels, name_of, over_time, sentence, walls};
 use crate::summary::Sweep;
 use crate::words::{capitalised, figure, noun};
 
@@ -109,7 +109,10 @@ fn sentences(costs: &Costs<'_>, metric: &str) -> (Vec<String>, Option<Finding>) 
             (across_loads.or(cost.map(|cost| capitalised(&cost.clause()))), overview.clone())
         }
     };
-    (chain!(opening.map(|finding| finding.text), [overview.text], closing).collect(), Some(shown))
+    // The overview has only percentages, so without this it would pass over what may be the largest change.
+    let rise = from_zero::finding(costs.main(), metric).map(|finding| finding.text);
+    let opening = opening.filter(|_| rise.is_none()).map(|finding| finding.text);
+    (chain!(opening, [overview.text], rise, closing).collect(), Some(shown))
 }
 
 /// Splits the cycles of the point whose packets cost most.

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use iommu_lab_model::{Difference, Verdict};
 use iommu_lab_types::catalogue::{self, Better, Unit};
-use iommu_lab_types::{LateWritesLanded, column};
+use iommu_lab_types::column;
 use itertools::{Itertools, chain};
 
 use super::{Finding, IOMMU_COUNTS, Indexed, MODE, name_of};
@@ -143,10 +143,7 @@ pub(super) fn steps(sweep: &Sweep, metric: &str) -> Option<Finding> {
 fn counted<'a>(sweep: &'a Sweep, metric: &str) -> Vec<Indexed<'a>> {
     let is_count = IOMMU_COUNTS.contains(&metric);
     let mut points = sweep.ok_points().filter(|(_, point)| point.has_metric(metric)).collect_vec();
-    if metric == column::EXPOSURE_US {
-        // Such a figure is where the trying stopped, and no level.
-        points.retain(|(_, point)| point.named(column::LATE_WRITES_LANDED) != Some(LateWritesLanded::Always));
-    }
+    points.retain(|(_, point)| !point.is_lower_bound(metric));
     if is_count {
         points.retain(|(_, point)| !point.is_untranslated() || point.median(metric) != Some(0.0));
     }

@@ -7,6 +7,7 @@ mod contrast;
 mod cost;
 mod effect;
 mod exposure;
+mod from_zero;
 mod gaps;
 mod headline;
 mod levels;
@@ -26,6 +27,7 @@ use crate::summary::{Sweep, caveats};
 use crate::words::{self, figure, within};
 use crate::{Point, Result, Summary};
 use cost::Costs;
+pub use simulation::caveat as simulation_caveat;
 
 /// The findings that follow the headline. Any others stand further down.
 const MAX_LEADING: usize = 5;

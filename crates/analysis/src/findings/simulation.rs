@@ -38,6 +38,25 @@ pub(super) fn qualify_headline(headline: &mut Finding, summary: &Summary) {
     }
 }
 
+/// Returns what a table of these metrics must say beside it, or `None` if none of the points is simulated.
+pub fn caveat<'a>(points: impl Iterator<Item = &'a Point>, metrics: &[&str]) -> Option<String> {
+    let points = points.filter(|point| point.source == Some(Source::Simulated)).collect_vec();
+    let is_shown = |metric: &&&str| points.iter().any(|point| point.has_metric(metric));
+    let errors = metrics.iter().filter(is_shown).filter_map(|metric| error(&points, metric)).unique();
+    let seeds = "simulated intervals show only how seeds differ".to_owned();
+    (!points.is_empty()).then(|| chain!([seeds], errors, extrapolation(&points)).join("; "))
+}
+
+/// Whether the point is simulated, and nothing has checked the speed of such points.
+pub(super) fn has_unchecked_speed(point: &Point) -> bool {
+    point.text(column::SIM_ERROR_THROUGHPUT).is_some_and(|cell| worst_pct(cell).is_none())
+}
+
+/// Reads a cell that is `median 3.1%, worst 11.1%`, or `not checked`.
+fn worst_pct(cell: &str) -> Option<f64> {
+    cell.rsplit(' ').next()?.trim_end_matches('%').parse().ok()
+}
+
 /// Adds the error on the finding's own point, or on all where it has none.
 pub(super) fn qualify_finding(finding: &mut Finding, sweep: &Sweep) {
     let own = finding.example.as_ref().and_then(|example| sweep.points.get(example.point));
@@ -66,12 +85,10 @@ fn error(points: &[&Point], metric: &str) -> Option<String> {
         WORK.contains(&metric) || [column::THROUGHPUT_DROP_PCT, column::WALL_GBPS].contains(&metric);
     let (detail, what) = match metric {
         _ if is_of_work => (column::SIM_ERROR_THROUGHPUT, "throughput"),
-        _ if IOMMU_COUNTS.contains(&metric) => (column::SIM_ERROR_MISSES, "misses"),
+        _ if IOMMU_COUNTS.contains(&metric) => (column::SIM_ERROR_MISSES, "misses or M"),
         _ if metric.starts_with("cpu_") => return Some("the simulator's CPU figures are not checked".into()),
         _ => return Some(format!("the simulator is not checked on {}", noun(metric))),
     };
-    // A cell reads `median 3.1%, worst 11.1%`, or `not checked`.
-    let worst_pct = |cell: &str| cell.rsplit(' ').next()?.trim_end_matches('%').parse::<f64>().ok();
     let size = |cell: &&str| worst_pct(cell).unwrap_or(f64::INFINITY);
     let cell =
         points.iter().filter_map(|point| point.text(detail)).max_by(|a, b| size(a).total_cmp(&size(b)))?;

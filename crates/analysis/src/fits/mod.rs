@@ -136,7 +136,7 @@ impl Fitter<'_> {
             let label = point.describe(label_names.iter().copied());
             let fitted = point.complete_runs.as_ref().map_or(point, |complete| &complete.point);
             Candidate {
-                label: if label.is_empty() { "-".into() } else { label },
+                label: if label.is_empty() { sweep.label(point) } else { label },
                 ..candidate::candidate(fitted, self.untranslated[*index], page_bytes, context)
             }
         };

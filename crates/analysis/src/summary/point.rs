@@ -6,8 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use iommu_lab_model::{Diagnosis, Estimate, Interval, Repeats, SamplingUnit, StandardError};
 use iommu_lab_types::{
-    Bottleneck, DpdkDriver, Gbps, IommuMode, PAGE_BYTES, Source, Status, Value, WorkloadName, column,
-    describe,
+    Bottleneck, DpdkDriver, Gbps, IommuMode, LateWritesLanded, PAGE_BYTES, Source, Status, Value,
+    WorkloadName, column, describe,
 };
 use itertools::Itertools;
 
@@ -143,6 +143,12 @@ impl Point {
 
     pub fn has_metric(&self, metric: &str) -> bool {
         self.metrics.contains_key(metric)
+    }
+
+    /// Whether the figure is only where the trying stopped. No change in percent can be stated with it.
+    pub fn is_lower_bound(&self, metric: &str) -> bool {
+        metric == column::EXPOSURE_US
+            && self.named(column::LATE_WRITES_LANDED) == Some(LateWritesLanded::Always)
     }
 
     /// Returns a packet's cycles in IOTLB invalidation, in the IOVA allocator, in the rest of mapping, and in all else.

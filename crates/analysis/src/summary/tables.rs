@@ -13,7 +13,7 @@ use crate::words::{figure, tenths};
 const SHOWN_WITH_INTERVAL: [&str; 2] = [column::THROUGHPUT_GBPS, column::THROUGHPUT_DROP_PCT];
 
 /// Where a table must be narrow, these stay longest, after the metric that was asked about.
-const MOST_TELLING: [&str; 9] = [
+const MOST_TELLING: [&str; 10] = [
     column::THROUGHPUT_GBPS,
     column::THROUGHPUT_DROP_PCT,
     column::MISSES_PER_MIB,
@@ -23,6 +23,7 @@ const MOST_TELLING: [&str; 9] = [
     column::CPU_CORES_PER_100_GBPS,
     column::BOTTLENECK,
     column::MEM_READS_PER_PAGE,
+    column::INVALIDATIONS_PER_MIB,
 ];
 /// A smaller figure reads `<0.001`.
 const LEAST_SHOWN: f64 = 0.001;
@@ -52,9 +53,15 @@ pub fn points(summary: &Summary) -> DisplayTable {
 pub fn points_within(summary: &Summary, width: usize) -> DisplayTable {
     let columns = columns(summary);
     let mut table = filled(&summary.sweep, &columns);
-    let mut ranks = columns.iter().map(|column| column.rank(summary)).collect_vec();
+    // A column that reads the same in every row tells no point from another, so it goes before those that do.
+    let is_constant = |index: usize| table.rows.iter().map(|row| &row[index]).all_equal();
+    let rank = |(index, column): (usize, &Column<'_>)| {
+        let rank = column.rank(summary);
+        (rank > 1 && is_constant(index), rank)
+    };
+    let mut ranks = columns.iter().enumerate().map(rank).collect_vec();
     while table.width() > width
-        && let Some(least) = ranks.iter().position_max().filter(|index| ranks[*index] > 0)
+        && let Some(least) = ranks.iter().position_max().filter(|index| ranks[*index].1 > 0)
     {
         ranks.remove(least);
         table.remove_column(least);
@@ -214,6 +221,9 @@ fn status_with_flags(point: &Point) -> String {
 
 fn median(point: &Point, metric: &str) -> Option<String> {
     let median = point.median(metric)?;
+    if point.is_lower_bound(metric) {
+        return Some(format!(">{}", rounded(median, 4)));
+    }
     // Far less than a tenth of a percent of dropped packets matters to TCP.
     let is_coarse = is_percent(metric) && metric != column::DROP_PCT;
     Some(if is_coarse { tenths(median) } else { rounded(median, if is_percent(metric) { 2 } else { 4 }) })

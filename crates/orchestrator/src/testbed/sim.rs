@@ -161,6 +161,11 @@ impl Testbed for Simulator {
         if !standing.extrapolated.is_empty() {
             output.details.insert(column::EXTRAPOLATION.into(), standing.extrapolated.join("; "));
         }
+        if let Some(landed) =
+            outcome.late_writes().filter(|_| experiment.collect.contains(&Extra::LateWrites))
+        {
+            output.details.insert(column::LATE_WRITES_LANDED.into(), landed.to_string());
+        }
         output.warnings.extend(outcome.warnings.iter().map(ToString::to_string));
         output.metrics = outcome.metrics;
         Ok(())

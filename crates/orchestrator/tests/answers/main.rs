@@ -1,6 +1,7 @@
 //! Precision, the search, `compare`, the models' options and the report's findings, as a user runs them.
 #![cfg(test)]
 
+mod bounds;
 #[path = "../common/mod.rs"]
 mod common;
 mod csvs;

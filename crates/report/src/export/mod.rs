@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use iommu_lab_analysis::summary::{self, tables};
-use iommu_lab_analysis::{Dataset, DisplayTable, Summary, fits, words};
+use iommu_lab_analysis::{Dataset, DisplayTable, Origin, Summary, findings, fits, words};
+use iommu_lab_types::{Source, column};
 use itertools::{Itertools, chain};
 
 use crate::chart::Chart;
@@ -70,7 +71,7 @@ pub fn files(section: &Section, dataset: &Dataset, formats: &[Format], width: Wi
     let converter = Converter::new();
     let charts = named_charts(section)?;
     let data = [("summary", summary::data(summary)), ("trials", dataset.data())];
-    let mark = |table: &DisplayTable| source_line(summary, &origin.title, table);
+    let mark = |table: &DisplayTable| source_line(summary, origin, table);
     for format in formats.iter().copied().unique() {
         match format {
             Format::Svg | Format::Pdf | Format::Png => {
@@ -138,7 +139,7 @@ fn named_charts(Section { origin, summary, published, .. }: &Section) -> Result<
 }
 
 /// Says where a table's figures come from, since it will be read far from its report.
-fn source_line(summary: &Summary, title: &str, table: &DisplayTable) -> String {
+fn source_line(summary: &Summary, origin: &Origin, table: &DisplayTable) -> String {
     let points = &summary.sweep.points;
     let sources = points.iter().map(|point| words::source(point.source)).unique().join(", ");
     let baselines = points.iter().filter_map(|point| point.baseline_name.as_ref()).unique().join(" or ");
@@ -148,7 +149,15 @@ fn source_line(summary: &Summary, title: &str, table: &DisplayTable) -> String {
     } else {
         String::new()
     };
-    format!("Data: {sources}. iommu-lab, {title}.{against}")
+    let mut line = format!("Data: {sources}. iommu-lab, {}.{against}", origin.title);
+    if summary.is_all(Source::Simulated) && !origin.machine().is_empty() {
+        line += &format!(" Machine: {}.", origin.machine());
+    }
+    let metrics = [summary.main_metric(), column::THROUGHPUT_GBPS, column::MISSES_PER_MIB];
+    if let Some(caveat) = findings::simulation_caveat(points.iter(), &metrics) {
+        line += &format!(" {}.", words::capitalised(&caveat));
+    }
+    line
 }
 
 #[cfg(test)]

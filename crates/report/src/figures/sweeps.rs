@@ -122,6 +122,9 @@ fn lines(
 
     let mut series =
         layout.series(points.iter().copied(), Shape::Line, |point| datum(point, metric, x_of(point)?));
+    if points.iter().any(|point| point.is_lower_bound(metric)) {
+        title += " (a lower bound where writes always land)";
+    }
     let step = points.len().div_ceil(MAX_DRAWN);
     if step > 1 {
         title += &format!(" (one point in {step})");
@@ -170,7 +173,9 @@ fn rows_of_bars<'a>(
     ranked.sort_by_key(|(rank, _)| *rank);
     let bar = |(_, point): (_, &'a Point)| {
         let datum = datum(point, metric, 0.0)?;
-        Some((point, Bar { value: point.describe(panel.x), name: layout.series_name(point), point, datum }))
+        let name =
+            layout.series_name(point) + if point.is_lower_bound(metric) { " (a lower bound)" } else { "" };
+        Some((point, Bar { value: point.describe(panel.x), name: name.trim_start().into(), point, datum }))
     };
     let mut bars = ranked.into_iter().filter_map(bar).collect_vec();
     let coincide = |a: &Bar<'_>, b: &Bar<'_>| a.datum.coincides_with(&b.datum);

@@ -98,16 +98,12 @@ pub fn fit(base: &Machine, known: &[&str], points: &[Observation]) -> Option<Fit
 /// Returns a machine's errors on some points: in throughput, and in misses and M.
 fn errors(machine: &Machine, points: &[&Observation]) -> Option<[Option<ErrorPct>; 2]> {
     let outcomes = misfit::figures_in_full(machine, points)?;
-    let kinds: [fn(&Observation) -> Vec<&'static str>; 2] = [
-        |point| vec![misfit::work_metric(point)],
-        |_| vec![column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE],
-    ];
-    Some(kinds.map(|metrics_of| {
-        ErrorPct::of(points.iter().zip(&outcomes).flat_map(|(point, simulated)| {
-            metrics_of(point).into_iter().filter_map(|metric| {
-                let given = point.figures.get(metric).filter(|figure| **figure > 0.0)?;
-                Some(100.0 * (simulated.get(metric)? / given - 1.0))
-            })
+    let error_in = |metric_of: fn(&Observation) -> &'static str| {
+        ErrorPct::of(points.iter().zip(&outcomes).filter_map(|(point, simulated)| {
+            let given = point.figures.get(metric_of(point)).filter(|figure| **figure > 0.0)?;
+            Some(100.0 * (simulated.get(metric_of(point))? / given - 1.0))
         }))
-    }))
+    };
+    let of_counts = [error_in(|_| column::MISSES_PER_MIB), error_in(|_| column::MEM_READS_PER_PAGE)];
+    Some([error_in(misfit::work_metric), of_counts.into_iter().flatten().reduce(ErrorPct::or_larger)])
 }

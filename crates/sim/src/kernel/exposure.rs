@@ -1,6 +1,6 @@
 //! Memory that the driver has handed on or released, and that the device can still reach.
 
-use iommu_lab_types::Nanos;
+use iommu_lab_types::{LateWritesLanded, Nanos};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -45,6 +45,17 @@ impl Exposure {
             recycled_bytes: recycled.peak_bytes,
             longest: Nanos(self.longest.0.max(recycled.longest.0)),
             ..self
+        }
+    }
+
+    /// A pool's page stays mapped when it goes back to the device, so no delay keeps a write from landing there.
+    pub fn late_writes(self) -> LateWritesLanded {
+        if self.recycled_bytes > 0 {
+            LateWritesLanded::Always
+        } else if self.longest.0 > 0.0 {
+            LateWritesLanded::Briefly
+        } else {
+            LateWritesLanded::Never
         }
     }
 

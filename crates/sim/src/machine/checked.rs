@@ -116,7 +116,8 @@ impl ErrorPct {
         Some(Self { median, worst })
     }
 
-    fn or_larger(self, other: Self) -> Self {
+    /// Returns the larger of each figure. One error can so stand for two metrics, and understate neither.
+    pub fn or_larger(self, other: Self) -> Self {
         Self { median: self.median.max(other.median), worst: self.worst.max(other.worst) }
     }
 }

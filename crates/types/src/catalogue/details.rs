@@ -65,7 +65,7 @@ table! {
         KERNEL_IMPLEMENTATION = "kernel_implementation":
             Detail::new("`iommu-lab` if the DUT ran iommu-lab's own implementation of a paper's kernel, or `patched` if that had your patches too");
         LATE_WRITES_LANDED = "late_writes_landed":
-            Detail::new("Whether a device's writes after the unmap landed `never`, `briefly` or `always`. With the last, `exposure_us` is only the longest delay that was tried");
+            Detail::new("Whether a device's writes after the unmap landed `never`, `briefly` or `always`. With the last, `exposure_us` is only a lower bound");
         RX_MAPPING = "rx_mapping":
             Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
         INVALIDATION_HINT = "invalidation_hint":
@@ -78,7 +78,7 @@ table! {
         RETRIED_AFTER = "retried_after": Detail::new("What ended the earlier attempts");
         SIM_ERROR_THROUGHPUT = "sim_error_throughput":
             Detail::new("In a simulated row, the simulator's error in throughput on the checked points that are most like it");
-        SIM_ERROR_MISSES = "sim_error_misses": Detail::new("The same for misses and M");
+        SIM_ERROR_MISSES = "sim_error_misses": Detail::new("The same for misses or for M, whichever is larger");
         EXTRAPOLATION = "extrapolation":
             Detail::new("In a simulated row, the settings that lie outside what its machine was checked on");
         FAILED_STEP = "failed_step": Detail::new("`boot`, if the trial failed because its kernel did not come up");

@@ -77,18 +77,20 @@ pub fn scores(comparisons: &[Comparison]) -> Vec<Score> {
 /// Returns the span of one sweep's points, and the errors that simulated rows like them state. Those are of the
 /// translated points, since the others are easy. The median leaves out those that the machine was calibrated on.
 pub fn checked(sweep: &[Comparison]) -> CheckedPoints {
-    let error_in = |metrics: &[&str]| {
+    let error_in_one = |metric: &str| {
         let is_translated = |point: &&Comparison| {
             point.in_force.get(column::IOMMU).and_then(Value::as_name).is_some_and(IommuMode::translates)
         };
         let errors = |is_wanted: fn(Role) -> bool| {
             let points = sweep.iter().filter(is_translated).filter(|point| is_wanted(point.published.role));
-            let pairs = points.cartesian_product(metrics).filter_map(|(point, metric)| point.pair(metric));
+            let pairs = points.filter_map(|point| point.pair(metric));
             ErrorPct::of(pairs.map(|(simulated, published)| error_pct(simulated, published)))
         };
         let all = errors(|_| true)?;
         Some(ErrorPct { median: errors(|role| role == Role::HeldOut).unwrap_or(all).median, ..all })
     };
+    let error_in =
+        |metrics: [&str; 2]| metrics.into_iter().filter_map(error_in_one).reduce(ErrorPct::or_larger);
     let (preset, of) = sweep
         .first()
         .map(|point| (point.published.preset.clone(), point.published.experiment.clone()))
@@ -96,8 +98,8 @@ pub fn checked(sweep: &[Comparison]) -> CheckedPoints {
     CheckedPoints {
         preset,
         of,
-        throughput_error: error_in(&[column::THROUGHPUT_GBPS, column::REQUESTS_PER_S]),
-        misses_error: error_in(&[column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE]),
+        throughput_error: error_in([column::THROUGHPUT_GBPS, column::REQUESTS_PER_S]),
+        misses_error: error_in([column::MISSES_PER_MIB, column::MEM_READS_PER_PAGE]),
         ..CheckedPoints::spanning(&sweep.iter().map(|point| &point.in_force).collect_vec())
     }
 }
