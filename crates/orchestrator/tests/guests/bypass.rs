@@ -78,7 +78,9 @@ fn slow_provision_installs_the_programs_of_each_workload() {
         guests.sh("dut", "find /etc/systemd/system -name 'redis*' -o -name 'nginx*' -o -name 'memcached*'"),
         ""
     );
-    let mut trials = guests.trials(0, "brief.toml --set workload=memcached,redis,sockperf");
+    // An emulated server starts slowly. In a brief window, its client's own rate would then be refused as too low.
+    let mut trials =
+        guests.trials(0, "brief.toml --set workload=memcached,redis,sockperf --set duration=15s");
     // The emulated link takes longer than a brief window to send each connection a page of the default size.
     trials.extend(guests.trials(0, "brief.toml --fresh --set workload=nginx --set file_bytes=8192"));
     for row in trials {

@@ -28,7 +28,9 @@ fn slow_a_late_write_lands_only_under_lazy_mode_a_pool_or_a_skipped_flush() {
     let trials = guests.trials(0, "safety_window --set kernel=control,fands,hpa,careless,stock");
     let mut outcomes = cells(&trials, &["iommu", "kernel", "kernel_implementation", "late_writes_landed"]);
     // A stale translation lasts until the NIC's traffic pushes it out of the IOTLB, which may be within the longest delay.
-    outcomes[7] = outcomes[7].replace("always", "briefly");
+    for outcome in outcomes.iter_mut().filter(|outcome| outcome.starts_with("strict careless")) {
+        *outcome = outcome.replace("always", "briefly");
+    }
     assert_eq!(
         outcomes,
         [
