@@ -57,9 +57,11 @@ small)
 arm) depmod "$stock" ;;
 esac
 
-options='console=ttyS0 net.ifnames=0' platform=i386-pc
+# Early in a boot on x86, Linux counts timer ticks for some 60 ms, and panics if too few come. QEMU misses them
+# when the machine is busy. Under KVM, Linux leaves that check out by itself.
+options='console=ttyS0 no_timer_check net.ifnames=0' platform=i386-pc
 case $system in
-server) options=console=ttyS0 ;;
+server) options='console=ttyS0 no_timer_check' ;;
 arm) options='console=ttyAMA0 net.ifnames=0' platform=arm64-efi ;;
 esac
 if [ "$system" = server ]; then

@@ -40,7 +40,7 @@ sort-key $order
 version $release
 linux /$release/linux
 initrd /$release/initrd
-options root=/dev/vda ro console=ttyS0 net.ifnames=0 quiet init=/lib/systemd/systemd systemd.unit=guest.service
+options root=/dev/vda ro console=ttyS0 no_timer_check net.ifnames=0 quiet init=/lib/systemd/systemd systemd.unit=guest.service
 END
 done
 truncate -s 64M "$disk"

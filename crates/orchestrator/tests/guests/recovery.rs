@@ -1,6 +1,10 @@
-//! Reboots that meet a kernel that hangs, a deadline, or another kernel's defaults.
+//! Reboots that meet a kernel that hangs, a deadline, a busy machine, or another kernel's defaults.
 
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::common::rows;
 use crate::pair::{Guests, cells};
@@ -21,7 +25,7 @@ fn a_kernel_that_hangs_is_power_cycled_and_the_run_goes_on() {
 #[ignore = "needs QEMU guests"]
 fn the_restoring_reboot_is_over_before_the_time_that_until_names() {
     let guests = Guests::up();
-    let (before, began) = (guests.state(), std::time::Instant::now());
+    let (before, began) = (guests.state(), Instant::now());
     let ran = guests.expect(0, "run brief.toml --set iommu=strict --set runs=100 --until 3m --out run");
     assert!(began.elapsed() < Duration::from_secs(180), "{ran:?}");
     ran.says("stopped unfinished");
@@ -44,4 +48,23 @@ fn slow_another_kernel_keeps_its_defaults_and_the_host_ends_tuned_as_it_was() {
         guests.sh("dut", "sysctl -n net.core.netdev_budget; ip route show table 7 | wc -l"),
         "600\n1\n"
     );
+}
+
+#[test]
+#[ignore = "needs QEMU guests, and takes long"]
+fn slow_a_guest_boots_while_its_emulator_is_starved_of_time() {
+    let guests = Guests::up();
+    let started: serde_json::Value = guests.read("guests/guests.json").parse().unwrap();
+    let qemu = Pid::from_raw(started[0]["process"]["pid"].as_i64().unwrap() as i32);
+    // The kernel then tells on the console how far it is.
+    guests.sh("dut", "sed -i 's/ quiet$//' /boot/grub/grub.cfg; sync; setsid reboot >/dev/null 2>&1 &");
+    let deadline = Instant::now() + Duration::from_secs(600);
+    let has_printed = |words| guests.read("guests/dut.console").contains(words);
+    while !has_printed("Calibrating delay") && !has_printed("Kernel panic") && Instant::now() < deadline {
+        for (signal, milliseconds) in [(Signal::SIGSTOP, 60), (Signal::SIGCONT, 10)] {
+            kill(qemu, signal).unwrap();
+            sleep(Duration::from_millis(milliseconds));
+        }
+    }
+    assert!(has_printed("Calibrating delay"), "{}", guests.read("guests/dut.console"));
 }

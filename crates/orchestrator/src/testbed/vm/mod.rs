@@ -189,7 +189,10 @@ impl Guests {
                 Err(error) if is_disconnection(&error) && Instant::now() < deadline => {
                     interrupt::sleep(Duration::from_millis(500)).await?;
                 }
-                Err(error) => bail!("{error:#}; if KVM is at fault, set IOMMU_LAB_ACCEL=tcg"),
+                Err(error) => bail!(
+                    "{error:#}; its console ends with `{}`; if KVM is at fault, set IOMMU_LAB_ACCEL=tcg",
+                    qemu::last_words(host.role, &self.folder)
+                ),
                 Ok(()) => return Ok(()),
             }
         };

@@ -55,6 +55,14 @@ pub(super) fn reset_command(role: Role, folder: &Path) -> String {
     format!("echo system_reset >{}", quote(&folder.join(monitor_in).to_string_lossy()))
 }
 
+/// Returns the last line on a guest's console. After a panic, that is its cause.
+pub(super) fn last_words(role: Role, folder: &Path) -> String {
+    let [_, console, ..] = files(role);
+    let bytes = fs::read(folder.join(console)).unwrap_or_default();
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
+    text.trim_end().lines().next_back().unwrap_or_default().to_owned()
+}
+
 impl Guest {
     /// Starts a guest. The DUT must start first, since it owns the link.
     pub async fn start(
@@ -154,4 +162,18 @@ impl Guest {
 fn own_options(role: Role) -> Result<Vec<String>> {
     let line = env::var("IOMMU_LAB_VM_OPTIONS").ok().filter(|_| role == Role::Dut).unwrap_or_default();
     shlex::split(&line).ok_or_else(|| bad_input("IOMMU_LAB_VM_OPTIONS has a quote that is not closed"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consoles_last_line_is_given_without_its_escapes() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("dut.console"), b"\xff\r\n\x1b[2Jend Kernel panic: no timer\r\n\r\n")
+            .unwrap();
+        let words = [Role::Dut, Role::Generator].map(|role| last_words(role, folder.path()));
+        assert_eq!(words, ["end Kernel panic: no timer", ""]);
+    }
 }
