@@ -71,8 +71,7 @@ impl Budget {
             [&WORK[..], &CPU, &TAIL_LATENCY, &IOMMU_COUNTS].map(|kind| first_of(&summary.sweep, kind));
         let mut rows = Vec::new();
         for arm in &contrast.arms {
-            let mode =
-                [&arm.name, &contrast.within_mode].into_iter().filter(|part| !part.is_empty()).join(" and ");
+            let mode = contrast.with_mode(&arm.name);
             rows.extend(arm.pairs.iter().map(|pair| {
                 let judgements = metrics.map(|metric| Judgement::of(pair, metric, budget_pct));
                 Row {

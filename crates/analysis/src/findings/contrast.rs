@@ -42,10 +42,6 @@ impl Pair<'_> {
     pub fn baseline_name(&self) -> String {
         name_of(self.baseline, &[&self.key.to_owned()])
     }
-
-    pub fn has_lower_bound(&self, metric: &str) -> bool {
-        self.point.is_lower_bound(metric) || self.baseline.is_lower_bound(metric)
-    }
 }
 
 impl<'a> Contrast<'a> {
@@ -125,6 +121,11 @@ impl<'a> Contrast<'a> {
         }
         part.arms.retain(|arm| !arm.pairs.is_empty());
         part
+    }
+
+    /// Adds to an arm's name the mode that all the pairs share, for a sentence or a row that stands alone.
+    pub fn with_mode(&self, arm_name: &str) -> String {
+        [arm_name, &self.within_mode].into_iter().filter(|part| !part.is_empty()).join(" and ")
     }
 
     /// Names a pair by the settings that its arm does not name.

@@ -109,8 +109,7 @@ impl<'a> ArmEffect<'a> {
             };
             Some(Change { pair: *pair, pct, certainty })
         };
-        let changes =
-            arm.pairs.iter().filter(|pair| !pair.has_lower_bound(metric)).filter_map(change).collect_vec();
+        let changes = arm.pairs.iter().filter_map(change).collect_vec();
         // A large change that is probably real says more than a small one that is certain. Of two that both fall to
         // zero, the one from the higher figure says more.
         let rank = |change: &Change<'_>| {
@@ -361,8 +360,7 @@ impl<'a> Effect<'a> {
         {
             clause += why_a_cost_may_be_hidden(arm);
         }
-        let mode = &self.contrast.within_mode;
-        let name = if mode.is_empty() { arm.name.to_owned() } else { format!("{} and {mode}", arm.name) };
+        let name = self.contrast.with_mode(arm.name);
         Finding::at(self.metric, sentence(&name, &clause), change.pair.index)
     }
 

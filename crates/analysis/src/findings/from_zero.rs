@@ -29,6 +29,6 @@ pub(super) fn finding(contrast: &Contrast<'_>, metric: &str) -> Option<Finding> 
         at(&contrast.load_of(pair)),
         pair.baseline_name(),
     );
-    let name = [&arm.name, &contrast.within_mode].into_iter().filter(|part| !part.is_empty()).join(" and ");
+    let name = contrast.with_mode(&arm.name);
     Some(Finding::at(metric, sentence(&name, &clause), pair.index))
 }

@@ -97,8 +97,11 @@ impl Point {
         self.comparable_parts(other).into_iter().exactly_one().unwrap_or([self, other])
     }
 
-    /// Returns a metric's change from another point to this one, in percent.
+    /// Returns a metric's change from another point to this one, in percent. A lower bound gives none.
     pub(crate) fn change_from(&self, other: &Self, metric: &str) -> Option<Estimate> {
+        if self.is_lower_bound(metric) || other.is_lower_bound(metric) {
+            return None;
+        }
         let parts = self.comparable_parts(other);
         let changes =
             parts.iter().filter_map(|[own, other]| own.pooled_change_from(other, metric)).collect_vec();

@@ -31,15 +31,12 @@ fn an_exposure_without_an_end_is_no_level_and_gives_no_percentage() {
 
 #[test]
 fn a_rise_from_zero_stands_in_the_headline_and_in_a_comparison() {
-    let csv = |drops: [f64; 2]| {
-        let points = [("1500", 0.0, drops[0]), ("9000", 1.0, drops[1])];
-        let rows = points.map(|(mtu, off, strict)| {
-            repeated("", &[(&format!("off,{mtu},{off}"), 90.0), (&format!("strict,{mtu},{strict}"), 80.0)])
-        });
-        let rows = rows.iter().flat_map(|rows| rows.lines().skip(1)).collect::<Vec<_>>().join("\n");
-        format!("iommu,mtu,drop_pct,source,throughput_gbps\n{rows}\n")
+    let csv = |drop_pct| {
+        let strict = format!("strict,1500,{drop_pct}");
+        let points = [("off,1500,0", 90.0), (&strict, 80.0), ("off,9000,1", 90.0), ("strict,9000,1.5", 80.0)];
+        repeated("iommu,mtu,drop_pct", &points)
     };
-    let desk = Desk::with(&[("a.csv", &csv([0.0, 1.5])), ("b.csv", &csv([7.0, 1.5]))]);
+    let desk = Desk::with(&[("a.csv", &csv(0)), ("b.csv", &csv(7))]);
     let headline =
         |file| desk.run(0, &format!("report {file} --metric drop_pct --json")).json()["headline"].to_string();
     assert!(headline("b.csv").contains("at mtu=1500, against 0 with"), "{}", headline("b.csv"));

@@ -19,12 +19,13 @@ use super::hardware;
 use super::image::Image;
 use super::kind::GuestKind;
 use crate::base::error::bad_input;
-use crate::base::interrupt;
 use crate::base::process::ProcessId;
+use crate::base::{interrupt, text_file};
 use crate::shell::quote;
 
 /// The socket that joins the two NICs under test.
 pub(super) const LINK: &str = "link.sock";
+const CONSOLE_LIMIT_MIB: u64 = 1024;
 const POLL: Duration = Duration::from_millis(20);
 const PROCESS_LIMIT: Duration = Duration::from_secs(30);
 
@@ -58,8 +59,7 @@ pub(super) fn reset_command(role: Role, folder: &Path) -> String {
 /// Returns the last line on a guest's console. After a panic, that is its cause.
 pub(super) fn last_words(role: Role, folder: &Path) -> String {
     let [_, console, ..] = files(role);
-    let bytes = fs::read(folder.join(console)).unwrap_or_default();
-    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
+    let text = text_file::read(&folder.join(console), CONSOLE_LIMIT_MIB).unwrap_or_default();
     text.trim_end().lines().next_back().unwrap_or_default().to_owned()
 }
 
