@@ -123,7 +123,6 @@ fn on_a_busy_host_pcm_iio_runs_at_real_time_priority_below_what_stops_it() {
     let mut rig = Rig::new("icelake", "auto");
     rig.keep_every_cpu_busy();
     let lab = &rig.lab;
-    let stolen_before = stolen_ms();
     let mut run = lab.spawn(&format!("{PACED} --set duration=5s"));
     wait_until(|| {
         lab.processes("dut", "pcm-iio").into_iter().any(|tool| {
@@ -132,24 +131,18 @@ fn on_a_busy_host_pcm_iio_runs_at_real_time_priority_below_what_stops_it() {
         })
     });
     assert!(run.wait().unwrap().success());
-    let (trial, stolen) = (&lab.trials()[0], stolen_ms() - stolen_before);
+    let trial = &lab.trials()[0];
     // A hypervisor may pause a machine whose CPUs are all busy. No priority helps then, and the samples must be refused.
-    if stolen >= 50 && trial["iotlb_misses_per_mib"].is_empty() {
+    if let Some(stolen) = lab.pauses.noticeable().filter(|_| trial["iotlb_misses_per_mib"].is_empty()) {
         assert!(trial["warnings"].contains("pcm-iio waited for a CPU"), "{trial:?}");
         // Unlike `eprintln!`, this shows although the test passes.
-        writeln!(io::stderr(), "NOT RUN: the check of the figures, since the hypervisor took {stolen} ms")
+        writeln!(io::stderr(), "NOT RUN: the check of the figures, since the hypervisor took {stolen:?}")
             .unwrap();
     } else {
         assert_true_to_the_rig(trial, 3.0);
         assert_series_is_true(lab);
     }
     wait_until(|| lab.is_idle());
-}
-
-/// The time for which a hypervisor has kept this machine's CPUs waiting.
-fn stolen_ms() -> u64 {
-    let times = fs::read_to_string("/proc/stat").unwrap();
-    10 * times.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap()
 }
 
 #[test]

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::common::{BINARY, Ran, Row, expect, rows};
+use crate::pauses::Pauses;
 
 /// The controller's and the host's addresses on their management veth differ in the last number.
 const HOSTS: [(&str, &str); 2] = [("dut", "10.201.1"), ("generator", "10.201.2")];
@@ -25,6 +26,7 @@ pub struct Lab {
     folder: TempDir,
     sshds: Vec<Child>,
     agents: Vec<Child>,
+    pub pauses: Pauses,
 }
 
 impl Lab {
@@ -58,6 +60,7 @@ impl Lab {
             folder: tempfile::Builder::new().prefix("iommu-lab-").tempdir().unwrap(),
             sshds: Vec::new(),
             agents: Vec::new(),
+            pauses: Pauses::from_now(),
         };
         for name in ["controller", "dut", "generator"] {
             expect(0, Command::new("ip").args(["netns", "add", &lab.namespace(name)]));

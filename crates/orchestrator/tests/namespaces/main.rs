@@ -9,6 +9,7 @@ mod common;
 mod disturbances;
 mod lab;
 mod parallel;
+mod pauses;
 mod random_faults;
 #[path = "../rig/mod.rs"]
 mod rig;

@@ -11,14 +11,15 @@ use crate::lab::{Lab, signal, wait_until};
 #[ignore = "needs root, for network namespaces"]
 fn udp_gives_what_was_received_with_the_offered_rate_and_the_loss_beside_it() {
     let lab = Lab::switched(9000);
-    // This passes 65 Mbps of payload in frames of 1514 bytes, and drops the rest.
-    lab.sh("controller", "tc qdisc add dev port-dut root tbf rate 66855kbit burst 256kb limit 64kb");
-    lab.run(0, "--set protocol=udp --set workload=iperf2,iperf3 --set direction=rx,tx --set flows=2 --set rate_gbps=0.1 --set warmup=1s --set duration=2s");
+    // This passes 6.5 Mbps of payload in frames of 1514 bytes, and drops the rest. After a pause of the
+    // machine iperf catches up in one burst. The rate is so low that the bucket and the sockets hold 200 ms.
+    lab.sh("controller", "tc qdisc add dev port-dut root tbf rate 6685kbit burst 192kb limit 64kb");
+    lab.run(0, "--set protocol=udp --set workload=iperf2,iperf3 --set direction=rx,tx --set flows=2 --set rate_gbps=0.01 --set warmup=1s --set duration=3s");
     assert_eq!(lab.cells("protocol"), ["udp"; 4]);
     for row in lab.trials() {
         let loss_pct = if row["direction"] == "rx" { 35.0 } else { 0.0 };
-        assert_near(number(&row, "offered_gbps"), 0.1, 0.05);
-        assert_near(number(&row, "throughput_gbps"), 0.1 * (1.0 - loss_pct / 100.0), 0.07);
+        assert_near(number(&row, "offered_gbps"), 0.01, 0.05);
+        assert_near(number(&row, "throughput_gbps"), 0.01 * (1.0 - loss_pct / 100.0), 0.07);
         assert!(
             (number(&row, "loss_pct") - loss_pct).abs() < 5.0 && row["tool_limited"] == "false",
             "{row:?}"
