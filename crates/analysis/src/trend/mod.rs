@@ -54,7 +54,7 @@ impl Trend {
     pub fn of(runs: &[Run<'_>], chosen: &[String]) -> Result<Self> {
         let source = common_source(runs)?;
         let [of_points, of_walls] = [false, true].map(|is_of_walls| series::point_names(runs, is_of_walls));
-        let mut metrics = Vec::new();
+        let (mut metrics, mut bounded) = (Vec::new(), Vec::new());
         for metric in
             if chosen.is_empty() { usual_metrics(runs) } else { chosen.iter().unique().cloned().collect() }
         {
@@ -63,14 +63,17 @@ impl Trend {
                 if metric == column::WALL_GBPS { &of_walls } else { &of_points },
                 &metric,
             );
+            bounded.extend(series::bounded(runs, &of_points, &metric));
             if !points.is_empty() {
                 metrics.push(MetricTrend { overall: series::of_all(&points, runs.len()), metric, points });
             }
         }
+        let of_bounds = (!bounded.is_empty())
+            .then(|| format!("lower bounds are left out: {}", words::some_of(&bounded, MAX_NAMED)));
         let longest = metrics.iter().flat_map(|trend| &trend.points).map(|series| series.figures.len()).max();
         if longest.is_none_or(|longest| longest < runs.len().min(2)) {
             let problem = "no point has such a figure in two of the runs; name runs of one experiment that have results";
-            return Err(AnalysisError::Input(problem.into()));
+            return Err(AnalysisError::Input(chain!([problem], of_bounds.as_deref()).join("; ")));
         }
         let mut shifts = Vec::new();
         for (position, trend) in metrics.iter().enumerate() {
@@ -82,7 +85,7 @@ impl Trend {
             };
             shifts.extend(shift::find(trend, runs, FALSE_ALARMS * share));
         }
-        let warnings = warnings(runs, &metrics, &shifts);
+        let warnings = chain!(of_bounds, warnings(runs, &metrics, &shifts)).collect();
         let (steps, slides) = shifts.into_iter().partition(|shift| shift.is_step);
         Ok(Self { source, metrics, steps, slides, warnings, run_count: runs.len() })
     }
@@ -122,7 +125,7 @@ impl Trend {
         let lost = match self.points_lost() {
             0 => String::new(),
             points => format!(
-                " But the last run has no result above zero at {} that earlier runs have.",
+                " But the last run has no result above zero, or only a lower bound, at {} that earlier runs have.",
                 words::count(points, "point")
             ),
         };
@@ -176,7 +179,7 @@ fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend], shifts: &[Shift]) -> Vec<
     warn("these runs have no result", without_result.map(|run| run.name.clone()).collect());
     let with_result = runs.iter().filter(|run| run.side.summary.sweep.has_results()).count();
     warn(
-        "some runs have no figure above zero, and are left out, for",
+        "some runs have no exact figure above zero, and are left out, for",
         series_where(&|series| series.figures.len() < with_result),
     );
     let mut erratic = Vec::new();

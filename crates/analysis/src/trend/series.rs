@@ -66,6 +66,7 @@ pub(super) fn point_names(runs: &[Run<'_>], is_of_walls: bool) -> Vec<Vec<String
 }
 
 /// Returns a series for each point that has the metric. A logarithm needs figures above zero, so others are left out.
+/// So are lower bounds, whose changes say nothing of the figure.
 pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -> Vec<Series> {
     let mut by_name: IndexMap<&String, Vec<(usize, f64)>> = IndexMap::new();
     for (index, (run, names)) in runs.iter().zip(names).enumerate() {
@@ -75,8 +76,9 @@ pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -
             settled.filter_map(|wall| Some((*wall.points.first()?, wall.below?.gbps))).collect_vec()
         } else {
             let is_zero_by_design = |point: &Point| IOMMU_COUNTS.contains(&metric) && point.is_untranslated();
+            let points = summary.comparable_points().into_iter();
             let points =
-                summary.comparable_points().into_iter().filter(|(_, point)| !is_zero_by_design(point));
+                points.filter(|(_, point)| !is_zero_by_design(point) && !point.is_lower_bound(metric));
             points.filter_map(|(point_index, point)| Some((point_index, point.median(metric)?))).collect_vec()
         };
         for (point, figure) in
@@ -86,6 +88,18 @@ pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -
         }
     }
     by_name.into_iter().map(|(name, figures)| Series { name: name.clone(), figures }).collect()
+}
+
+/// Returns each point that has only a lower bound of the metric in some run, with the first such run.
+pub(super) fn bounded(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -> Vec<String> {
+    let points = runs.iter().zip(names).flat_map(|(run, names)| {
+        run.side.summary.sweep.ok_points().map(move |(index, point)| (run, &names[index], point))
+    });
+    points
+        .filter(|(.., point)| point.is_lower_bound(metric))
+        .unique_by(|(_, name, _)| *name)
+        .map(|(run, name, _)| format!("{metric} at {name}, first in {}", run.describe()))
+        .collect()
 }
 
 /// Returns what the points have in common: for each run the median of their figures, each in percent of its own

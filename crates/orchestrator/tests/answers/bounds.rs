@@ -1,5 +1,6 @@
 //! Zeros, ties, lower bounds and simulated figures are told as what they are, wherever they are shown.
 
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::{Desk, repeated};
@@ -27,6 +28,35 @@ fn an_exposure_without_an_end_is_no_level_and_gives_no_percentage() {
     let gate = "--where iommu=lazy --fail-above exposure_us=90%";
     desk.run(1, &format!("compare run run --kernels control,hpa {gate}")).says("at every delay in B");
     desk.run(0, &format!("compare run run --kernels hpa,control {gate}"));
+}
+
+#[test]
+fn a_trend_follows_no_lower_bound_and_names_the_run_where_one_begins() {
+    let desk = Desk::with(&[]);
+    let write_nights = |landed: &dyn Fn(usize) -> &'static str| {
+        for night in 0..12 {
+            let exposure_us = if night < 6 { 10_000 } else { 90_000 } + night * 7 % 5;
+            let row = format!("lazy,1,{exposure_us},{}", landed(night));
+            desk.write(
+                &format!("{night}.csv"),
+                &format!("iommu,throughput_gbps,exposure_us,late_writes_landed\n{row}\n"),
+            );
+        }
+    };
+    let trend = format!(
+        "trend {} --metric exposure_us --json",
+        (0..12).map(|night| format!("{night}.csv")).join(" ")
+    );
+
+    write_nights(&|_| "briefly");
+    assert_eq!(desk.run(0, &trend).json()["steps"][0]["after"], "6.csv");
+
+    write_nights(&|night| if night < 6 { "briefly" } else { "always" });
+    let answer = desk.run(0, &trend).says("lower bounds are left out").says("first in 6.csv").json();
+    assert_eq!((&answer["steps"], &answer["can_tell"]), (&json!([]), &json!(false)));
+
+    write_nights(&|_| "always");
+    desk.run(2, &trend).says("lower bounds are left out");
 }
 
 #[test]
