@@ -30,6 +30,19 @@ fn a_dry_run_counts_trials_and_reboots_and_needs_no_host() {
     dry_run(r"--set 'cmdline=isolcpus=1\,2'").says("cmdline=isolcpus=1,2").says("105 (");
 }
 
+#[test]
+fn a_dry_run_warns_of_lazy_mode_on_fast_and_safe_unless_the_name_is_the_users_own() {
+    let hosts = "[dut]\nssh = 'a.invalid'\nnic = 'a'\n[generator]\nssh = 'b.invalid'\nnic = 'a'\n";
+    let warnings = |testbed: &str, modes: &str| {
+        let line =
+            format!("run kernels_compared --dry-run --set kernel=control,fands,hpa --set iommu={modes}");
+        with_files(&[("testbed.toml", testbed)], 0, &line).stderr.matches("has no lazy mode").count()
+    };
+    assert_eq!(warnings(hosts, "lazy,strict"), 1);
+    assert_eq!(warnings(hosts, "off,strict"), 0);
+    assert_eq!(warnings(&format!("{hosts}[kernels]\nfands = '6.0.3'"), "lazy,strict"), 0);
+}
+
 fn bundled() -> Vec<serde_json::Value> {
     with_files(&[], 0, "list --json").json().as_array().unwrap().clone()
 }

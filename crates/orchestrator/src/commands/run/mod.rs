@@ -93,11 +93,14 @@ async fn run_to_its_end(args: RunArgs, format: Format, outcome: &mut Outcome) ->
         (_, true) => Start::Extend,
         _ => Start::Resume,
     };
-    let Some(choice) = choice.filter(|_| !args.dry_run) else {
-        if let (Some(out), Start::Extend) = (&args.out, start) {
-            run.take_up(out, start)?;
+    let choice = match choice {
+        Some(choice) if !args.dry_run => choice,
+        choice => {
+            if let (Some(out), Start::Extend) = (&args.out, start) {
+                run.take_up(out, start)?;
+            }
+            return run.dry_run(choice.as_ref());
         }
-        return run.dry_run();
     };
     run.find_earlier(start)?;
     run.announce_plan();

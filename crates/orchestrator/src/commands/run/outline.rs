@@ -3,25 +3,44 @@
 use anyhow::Result;
 use iommu_lab_analysis::words;
 use iommu_lab_sim::{PRESETS, Scenario};
-use iommu_lab_types::{IommuMode, ModeSwitch, column, describe};
+use iommu_lab_types::{IommuMode, KernelVariant, ModeSwitch, Value, column, describe};
 use itertools::Itertools;
 
 use super::Run;
 use crate::base::ui;
 use crate::config::{SimulatedMachine, listed};
 use crate::run::events::{Event, Format};
+use crate::testbed::{Choice, Lab};
 
 const MAX_LISTED_BOOTS: usize = 20;
 
 impl Run {
-    pub(super) fn dry_run(&self) -> Result<()> {
+    pub(super) fn dry_run(&self, choice: Option<&Choice>) -> Result<()> {
         if let Some(SimulatedMachine { machine, .. }) = &self.simulated {
             let reasons = self.plan.points.iter().filter_map(|point| Scenario::of(machine, point).err());
             reasons.for_each(|reason| ui::warn(format_args!("unsupported: {reason}")));
+        } else {
+            self.warn_of_missing_lazy_mode(choice);
         }
         self.suggest_preset();
         self.announce_plan();
         if self.format == Format::Text { ui::result(self.outline()) } else { Ok(()) }
+    }
+
+    /// The preflight refuses these points too, but only once the user has built the kernel and has the hosts.
+    fn warn_of_missing_lazy_mode(&self, choice: Option<&Choice>) {
+        let is_users_own = |kernel: &KernelVariant| matches!(choice, Some(Choice::Lab(Lab::File(config))) if config.kernels.contains_key(&kernel.to_string()));
+        let lazy = self
+            .plan
+            .points
+            .iter()
+            .filter(|point| point.get(column::IOMMU).and_then(Value::as_name) == Some(IommuMode::Lazy));
+        let kernels = lazy.filter_map(|point| point.get(column::KERNEL)?.as_name::<KernelVariant>());
+        for kernel in kernels.filter(|kernel| kernel.is_strict_only() && !is_users_own(kernel)).unique() {
+            ui::warn(format_args!(
+                "unsupported: kernel={kernel} has no lazy mode; leave those points out with `exclude`"
+            ));
+        }
     }
 
     pub(super) fn announce_plan(&self) {
