@@ -14,6 +14,9 @@ pub const LABEL_PREFIX: &str = "label.";
 /// With `SECTION.KEY` after it, this names the factor for a value of a simulated machine's file.
 pub const MACHINE_PREFIX: &str = "machine.";
 
+/// This setting names the machine of a published point.
+pub const MACHINE_NAME: &str = "machine";
+
 /// A simulated machine's name follows this, in `--testbed` and in the column `testbed`.
 pub const SIMULATOR_PREFIX: &str = "sim:";
 

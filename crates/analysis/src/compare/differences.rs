@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use iommu_lab_types::column;
 use itertools::{Itertools, chain};
 use serde::Serialize;
 
@@ -61,11 +62,15 @@ pub(super) fn walls(matching: &Matching<'_>) -> Vec<WallChange> {
 }
 
 /// Returns the settings that were not matched on, and that differ between the sides.
-pub(super) fn constants(matching: &Matching<'_>) -> Vec<Discrepancy> {
+pub(super) fn constants(matching: &Matching<'_>, origins: [&Origin; 2]) -> Vec<Discrepancy> {
     let [a, b] = [&matching.a.summary.sweep, &matching.b.summary.sweep];
     let discrepancy = |name: &String| {
-        let in_a = list_values(name, matching.pairs.iter().map(|pair| pair.a));
-        let in_b = list_values(name, matching.pairs.iter().map(|pair| pair.b));
+        // A run has its machine among its facts, and not as a setting of each point.
+        let of_run = |origin: &Origin| {
+            Some(origin.testbed()).filter(|testbed| name == column::MACHINE_NAME && !testbed.is_empty())
+        };
+        let in_a = list_values(name, matching.pairs.iter().map(|pair| pair.a)).or_else(|| of_run(origins[0]));
+        let in_b = list_values(name, matching.pairs.iter().map(|pair| pair.b)).or_else(|| of_run(origins[1]));
         // A setting that only one side states counts if that side's experiment asked for it.
         let counts = (in_a.is_some() && in_b.is_some()) || a.key.contains(name) || b.key.contains(name);
         if in_a == in_b || !counts {

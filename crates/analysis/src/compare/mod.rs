@@ -79,7 +79,7 @@ impl Comparison {
             matched_on: matching.matched_on.clone(),
             differences: changes::of(pairs, &metrics, gated),
             without_percentage: changes::without_percentage(pairs, &metrics),
-            constants: differences::constants(matching),
+            constants: differences::constants(matching, [a.origin, b.origin]),
             facts: differences::facts(a.origin, b.origin),
             only_in_a: matching.a.unmatched_labels(),
             only_in_b: matching.b.unmatched_labels(),

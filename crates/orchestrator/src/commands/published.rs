@@ -68,7 +68,7 @@ pub fn dataset(experiment: &str, machine: Option<&str>) -> Result<Option<Dataset
     let mut merged: IndexMap<String, (TrialRecord, Traces)> = IndexMap::new();
     for Published { preset, settings, time_s, reference, metrics, .. } in points {
         let mut all = held.clone();
-        all.extend(settings.into_iter().chain([("machine".into(), Value::Text(preset))]));
+        all.extend(settings.into_iter().chain([(column::MACHINE_NAME.into(), Value::Text(preset))]));
         all.sort_keys();
         let (record, traces) = merged
             .entry(describe(&all))

@@ -228,6 +228,24 @@ fn the_wall_is_where_the_misses_step_up_and_a_full_link_is_none() {
 }
 
 #[test]
+fn a_bundled_kernel_has_one_colour_whatever_it_is_compared_with() {
+    let colours = |kernels: &[&str]| {
+        let rows = kernels
+            .iter()
+            .zip(1..)
+            .map(|(kernel, n)| format!("{kernel},5,{n}0\n{kernel},10,{n}5\n"))
+            .join("");
+        let desk = Desk::with(&[("a.csv", &format!("kernel,flows,throughput_gbps\n{rows}"))]);
+        let page = desk.report("a.csv").stdout;
+        line_colours(first_chart(&page)).into_iter().map(String::from).sorted().collect_vec()
+    };
+    let [vermillion, blue, green] = ["#D55E00", "#0072B2", "#009E73"];
+    assert_eq!(colours(&["control", "fands"]), [blue, vermillion]);
+    assert_eq!(colours(&["control", "hpa"]), [green, vermillion]);
+    assert_eq!(colours(&["fands", "hpa", "mine"]), [blue, green, vermillion]);
+}
+
+#[test]
 fn kernels_are_set_against_stock_and_get_the_colours() {
     let desk = Desk::with(&[]);
     let (json, _) = answer(&desk, "fands_flows --set flows=5,40");

@@ -203,6 +203,7 @@ fn a_run_is_set_beside_its_papers_points_in_the_same_units_or_not_at_all() {
     desk.run(0, &format!("{line} --out run"));
     desk.report("run").says("published, from another machine (Rubin et al. 2024)").says("strict, published");
     let answer = desk.run(0, "compare published run --json").says("do not come from one machine").json();
+    assert_eq!(answer["constants"], serde_json::json!([]), "both are of the paper's machine");
     let m = answer["differences"]
         .as_array()
         .unwrap()

@@ -9,6 +9,7 @@ use iommu_lab_analysis::{Point, Summary};
 use iommu_lab_types::{IommuMode, Source, column, describe};
 use itertools::{Itertools, chain};
 
+use super::colours::Colours;
 use crate::Result;
 use crate::chart::style::PALETTE;
 use crate::chart::{Datum, Series, Shape, Style};
@@ -18,7 +19,8 @@ const MAX_SERIES: usize = 4;
 /// Where the inputs and their modes would make more series than this, each mode gets a chart of its own.
 const MAX_OVERLAID: usize = 8;
 /// The values of these settings are understood without the setting's name.
-const SELF_EVIDENT: [&str; 5] = [column::IOMMU, column::KERNEL, column::DPDK_DRIVER, Sweep::INPUT, "machine"];
+const SELF_EVIDENT: [&str; 5] =
+    [column::IOMMU, column::KERNEL, column::DPDK_DRIVER, Sweep::INPUT, column::MACHINE_NAME];
 
 pub(super) struct Layout<'a> {
     pub summary: &'a Summary,
@@ -26,10 +28,7 @@ pub(super) struct Layout<'a> {
     published: Option<&'a Sweep>,
     /// The settings that tell series apart, besides the mode.
     variant_keys: Vec<&'a String>,
-    /// Those of them that are being compared, and so get the colours. If there are none, the modes do.
-    colour_keys: Vec<&'a String>,
-    /// The values of those settings, in the order of their colours.
-    colours: IndexSet<String>,
+    colours: Colours<'a>,
     /// The modes that share a chart, in the order of their dashes.
     modes: Vec<Option<IommuMode>>,
     /// The mode's setting, if each mode gets charts of its own.
@@ -127,7 +126,7 @@ impl<'a> Layout<'a> {
         if mode_apart.is_some() {
             modes.clear();
         }
-        let colours = points.iter().filter_map(|point| colour_name(point, &colour_keys)).collect();
+        let colours = Colours::of(&points, colour_keys);
 
         let published = published.map(|summary| &summary.sweep);
         let sources = points.iter().map(|point| point.source).unique().collect();
@@ -136,7 +135,6 @@ impl<'a> Layout<'a> {
             sweep,
             published,
             variant_keys,
-            colour_keys,
             colours,
             modes,
             mode_apart,
@@ -269,7 +267,7 @@ impl<'a> Layout<'a> {
 
     fn style(&self, point: &Point) -> Style {
         let variant = self.variants.get_index_of(&self.variant(point)).unwrap_or_default();
-        let style = if self.colour_keys.is_empty() {
+        let style = if self.colours.go_to_modes() {
             Style::of_mode(point.iommu(), variant)
         } else if self.is_control(point) {
             Style::of_compared(
@@ -278,10 +276,8 @@ impl<'a> Layout<'a> {
                 variant,
             )
         } else {
-            let position =
-                colour_name(point, &self.colour_keys).and_then(|name| self.colours.get_index_of(&name));
             let dash = self.modes.iter().position(|mode| *mode == point.iommu()).unwrap_or_default();
-            Style::of_compared(position, variant, dash)
+            Style::of_compared(self.colours.position(point), variant, dash)
         };
         let is_beside_others =
             point.is_published() && self.sources.iter().any(|source| *source != point.source);
@@ -354,9 +350,4 @@ impl<'a> Layout<'a> {
         let mut indices = 0..;
         drawn.retain(|_| indices.next().is_some_and(|index| !repeats.contains(&index)));
     }
-}
-
-/// Returns the point's values of the settings that get the colours, if it has any of them.
-fn colour_name(point: &Point, colour_keys: &[&String]) -> Option<String> {
-    Some(point.describe(colour_keys.iter().copied())).filter(|name| !name.is_empty())
 }

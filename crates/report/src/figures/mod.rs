@@ -1,5 +1,6 @@
 //! Decides which charts a summary gets.
 
+mod colours;
 mod distributions;
 mod fits;
 mod layout;
