@@ -69,8 +69,10 @@ pub enum Implementation {
     Patched,
 }
 
-/// Which of a device's writes to a buffer that was given up have landed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+/// Which of a device's writes to a buffer that was given up have landed. The later outcomes are worse.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum LateWritesLanded {
     Never,

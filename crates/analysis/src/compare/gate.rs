@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use iommu_lab_model::{Estimate, LimitTest, Movement};
-use iommu_lab_types::{Source, Status, column};
+use iommu_lab_types::{LateWritesLanded, Source, Status, column};
 use itertools::{Itertools, chain};
 use serde::Serialize;
 
@@ -50,6 +50,9 @@ pub struct Gate {
     /// Set if B's figures do not come from hardware.
     #[serde(skip)]
     imitation: Option<Source>,
+    /// The number of points at which no exposure can be worse than A's.
+    #[serde(skip)]
+    endless_in_a: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,6 +89,16 @@ fn mean(metric: &str, point: &Point, other: &Point) -> Option<Estimate> {
         return Some(Estimate::exact(median.value));
     }
     point.repeats(metric).map_or(Some(median), |runs| runs.mean())
+}
+
+/// Returns the late writes' outcomes in A and B, where those decide and no percentage does. One write that lands
+/// is proof, and an exposure without an end is more than any with one.
+fn decisive_outcomes(pair: &Pair<'_>, metric: &str) -> Option<[LateWritesLanded; 2]> {
+    let outcomes = [pair.a, pair.b].map(|point| point.late_writes(metric));
+    let has_a_percentage = outcomes == [Some(LateWritesLanded::Briefly); 2];
+    let is_decisive = pair.has_lower_bound(metric) || !(has_a_percentage || outcomes.contains(&None));
+    // A figure that comes without an outcome has an end.
+    is_decisive.then(|| outcomes.map(|outcome| outcome.unwrap_or(LateWritesLanded::Briefly)))
 }
 
 /// Names a point for a message about a metric. Throughput goes without saying.
@@ -168,7 +181,14 @@ impl Gate {
                 format!("cannot tell: the data does not decide the check for {judged}")
             }
         };
-        chain!([outcome], self.imitation.map(|source| format!("B's figures are {source}"))).join("; ")
+        let endless = (self.endless_in_a > 0).then(|| {
+            format!(
+                "at {} A's late writes land at every delay already, so nothing in B counts as a rise",
+                words::count(self.endless_in_a, "point")
+            )
+        });
+        chain!([outcome], endless, self.imitation.map(|source| format!("B's figures are {source}")))
+            .join("; ")
     }
 
     fn note_missing_points(&mut self, matching: &Matching<'_>, walls: &[WallChange]) {
@@ -243,8 +263,8 @@ impl Gate {
             let Some(test) = self.test_of(pair, threshold) else { continue };
             judged += 1;
             let subject = subject(&pair.name, metric);
-            if pair.has_lower_bound(metric) {
-                self.judge_lower_bound(&subject, pair, threshold);
+            if let Some(outcomes) = decisive_outcomes(pair, metric) {
+                self.judge_late_writes(&subject, outcomes, *feared);
             } else if test.before.value <= 0.0 {
                 self.judge_from_zero(&subject, test, metric);
             } else if !regressed.contains(&pair.name) && !test.is_ruled_out(*pct) {
@@ -275,20 +295,18 @@ impl Gate {
         None
     }
 
-    /// An exposure without an end is more than any with one, and no more than another without.
-    fn judge_lower_bound(
-        &mut self,
-        subject: &str,
-        pair: &Pair<'_>,
-        Threshold { metric, feared, .. }: &Threshold,
-    ) {
-        match (pair.a.is_lower_bound(metric), pair.b.is_lower_bound(metric), feared) {
-            (false, true, Movement::Rise) => self
-                .regressions
-                .push(format!("{subject}: late writes land at every delay in B, and not in A")),
-            (true, false, Movement::Fall) => self
-                .regressions
-                .push(format!("{subject}: late writes land at every delay in A, and not in B")),
+    fn judge_late_writes(&mut self, subject: &str, [in_a, in_b]: [LateWritesLanded; 2], feared: Movement) {
+        let when = |worse| if worse == LateWritesLanded::Always { " at every delay" } else { "" };
+        match feared {
+            Movement::Rise if in_b > in_a => {
+                self.regressions
+                    .push(format!("{subject}: late writes land{} in B, and not in A", when(in_b)));
+            }
+            Movement::Fall if in_a > in_b => {
+                self.regressions
+                    .push(format!("{subject}: late writes land{} in A, and not in B", when(in_a)));
+            }
+            Movement::Rise if in_a == LateWritesLanded::Always => self.endless_in_a += 1,
             _ => {}
         }
     }

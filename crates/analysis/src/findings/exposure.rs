@@ -16,8 +16,7 @@ pub(super) fn findings(sweep: &Sweep) -> Option<Vec<Finding>> {
     let metric = column::EXPOSURE_US;
     let varying = sweep.varying.iter().collect_vec();
     let tried = sweep.ok_points().filter_map(|(index, point)| {
-        let landed: Option<LateWritesLanded> = point.named(column::LATE_WRITES_LANDED);
-        // Runs that disagree leave the point without that detail, and must not leave it out.
+        let landed = point.late_writes(metric);
         let longest_us = point.spread(metric)?.max;
         let name = name_of(point, &varying);
         Some((index, if name.is_empty() { name } else { format!(" with {name}") }, longest_us, landed))
@@ -26,7 +25,9 @@ pub(super) fn findings(sweep: &Sweep) -> Option<Vec<Finding>> {
     if tried.len() > MAX_POINTS || tried.iter().all(|(.., landed)| landed.is_none()) {
         return None;
     }
-    let (exposed, safe): (Vec<_>, Vec<_>) = tried.iter().partition(|(_, _, longest_us, _)| *longest_us > 0.0);
+    let (exposed, safe): (Vec<_>, Vec<_>) = tried
+        .iter()
+        .partition(|(_, _, longest_us, landed)| *longest_us > 0.0 || *landed > Some(LateWritesLanded::Never));
     let mut findings = Vec::new();
     if let Some((longest, ..)) = exposed.last() {
         let parts = exposed.iter().map(|(index, with, longest_us, landed)| match landed {

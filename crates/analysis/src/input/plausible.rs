@@ -120,7 +120,7 @@ fn likely_cause(name: &str, limits: Plausible, figure: f64, link_gbps: Option<f6
             let link = link_gbps.filter(|link| figure > link * MAX_LINK_MULTIPLE)?;
             return Some(format!("the link has {link} Gbps, so it may be in Mbit/s"));
         }
-        Plausible::CountUpTo(_) | Plausible::CpuLoad if figure < 0.0 => NEGATIVE,
+        Plausible::CountUpTo(_) | Plausible::CpuLoad | Plausible::Duration if figure < 0.0 => NEGATIVE,
         Plausible::CountUpTo(max) if figure > max => {
             "it may be a count for each second or each run; divide it by the traffic"
         }

@@ -11,18 +11,17 @@ use rayon::prelude::*;
 
 use super::batches::BatchColumns;
 use super::point::CompleteRuns;
-use super::{BaselineName, Limit, Point, RunName, Spread, Sweep, cpu_load, equal_work};
+use super::{BaselineName, Limit, Point, RunName, Spread, Sweep, cpu_load, equal_work, late_writes};
 use crate::table::{Cells, Group, Statistics, Table};
 use crate::{Dataset, Result, words};
 
 /// These are not settings, but a point keeps them beside its settings if its runs agree on them.
-const KEPT_DETAILS: [&str; 14] = [
+const KEPT_DETAILS: [&str; 13] = [
     column::SIM_ERROR_THROUGHPUT,
     column::SIM_ERROR_MISSES,
     column::EXTRAPOLATION,
     column::SWITCH,
     column::KERNEL_IMPLEMENTATION,
-    column::LATE_WRITES_LANDED,
     column::RX_MAPPING,
     column::INVALIDATION_HINT,
     column::PAGE_TABLE_STAGE,
@@ -96,7 +95,9 @@ fn points_of(
 ) -> Result<(Vec<Point>, Arc<Table>)> {
     let representatives = groups.iter().map(|runs| runs.representative().clone()).collect_vec();
     let kept = chain!(dataset.settings.iter().map(String::as_str), KEPT_DETAILS);
-    let settings = Arc::new(dataset.table.agreed(&representatives, kept)?);
+    let mut settings = dataset.table.agreed(&representatives, kept)?;
+    late_writes::keep_worst_outcomes(&mut settings, &dataset.table, &representatives)?;
+    let settings = Arc::new(settings);
     let statistics = dataset.table.statistics(&representatives, &dataset.metrics)?;
     let metrics = statistics.medians.names().map(|name| MetricColumns::new(name, dataset, &statistics));
     let builder = PointBuilder { dataset, batches, settings: &settings, metrics: metrics.collect() };
@@ -292,6 +293,7 @@ impl PointBuilder<'_> {
         };
         if !ok.is_empty() {
             self.add_metrics(&mut point, ok);
+            late_writes::keep_longest_exposure(&mut point, &dataset.table, ok);
         }
         // Where the change over time is the result, it is no cause for caution.
         for (run, traces) in point.traces.iter().filter(|_| !dataset.context.question.is_over_time()) {

@@ -12,6 +12,7 @@ mod cpu_load;
 mod data;
 mod equal_work;
 pub(crate) mod filter;
+mod late_writes;
 mod point;
 mod sweep;
 pub mod tables;

@@ -147,8 +147,12 @@ impl Point {
 
     /// Whether the figure is only where the trying stopped. No change in percent can be stated with it.
     pub fn is_lower_bound(&self, metric: &str) -> bool {
-        metric == column::EXPOSURE_US
-            && self.named(column::LATE_WRITES_LANDED) == Some(LateWritesLanded::Always)
+        self.late_writes(metric) == Some(LateWritesLanded::Always)
+    }
+
+    /// Returns the outcome that goes with the exposure, and `None` for any other metric.
+    pub(crate) fn late_writes(&self, metric: &str) -> Option<LateWritesLanded> {
+        if metric == column::EXPOSURE_US { self.named(column::LATE_WRITES_LANDED) } else { None }
     }
 
     /// Returns a packet's cycles in IOTLB invalidation, in the IOVA allocator, in the rest of mapping, and in all else.

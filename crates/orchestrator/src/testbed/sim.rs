@@ -161,9 +161,7 @@ impl Testbed for Simulator {
         if !standing.extrapolated.is_empty() {
             output.details.insert(column::EXTRAPOLATION.into(), standing.extrapolated.join("; "));
         }
-        if let Some(landed) =
-            outcome.late_writes().filter(|_| experiment.collect.contains(&Extra::LateWrites))
-        {
+        if let Some(landed) = outcome.late_writes() {
             output.details.insert(column::LATE_WRITES_LANDED.into(), landed.to_string());
         }
         output.warnings.extend(outcome.warnings.iter().map(ToString::to_string));

@@ -3,7 +3,7 @@
 use strum::VariantNames;
 
 use super::CellKind;
-use crate::{Source, Status};
+use crate::{LateWritesLanded, Source, Status};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Detail {
@@ -65,7 +65,8 @@ table! {
         KERNEL_IMPLEMENTATION = "kernel_implementation":
             Detail::new("`iommu-lab` if the DUT ran iommu-lab's own implementation of a paper's kernel, or `patched` if that had your patches too");
         LATE_WRITES_LANDED = "late_writes_landed":
-            Detail::new("Whether a device's writes after the unmap landed `never`, `briefly` or `always`. With the last, `exposure_us` is only a lower bound");
+            Detail::new("Whether a device's writes after the unmap landed `never`, `briefly` or `always`. With the last, `exposure_us` is only a lower bound. A point has the worst of its runs")
+                .cell(CellKind::OneOf(LateWritesLanded::VARIANTS));
         RX_MAPPING = "rx_mapping":
             Detail::new("Whether this boot's driver has its receive pages `kept` mapped, `partly`, or maps them `once` for each use");
         INVALIDATION_HINT = "invalidation_hint":

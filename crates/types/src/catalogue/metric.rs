@@ -79,6 +79,8 @@ pub enum Plausible {
     CpuLoad,
     /// Up to 100% of the packets.
     ShareOfPackets,
+    /// From 0 on.
+    Duration,
 }
 
 impl Metric {

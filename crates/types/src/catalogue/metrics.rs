@@ -136,6 +136,7 @@ table! {
                 .uses(&[Interval, Compare]);
         CPU_PER_REQUEST_US = "cpu_per_request_us":
             Metric::new(Microseconds, Lower, "The time that all the DUT's CPUs were busy, for each request. A trial has it with `disk`, and a summary with any workload of requests alone")
+                .plausible(Plausible::Duration)
                 .label("CPU time for each request (µs)")
                 .noun("CPU time for each request")
                 .chart(55)
@@ -150,11 +151,13 @@ table! {
                 .uses(&[Interval, Compare]);
         LATENCY_MEAN_US = "latency_mean_us":
             Metric::new(Microseconds, Lower, "The mean time of a round trip")
+                .plausible(Plausible::Duration)
                 .label("Mean latency (µs)")
                 .noun("mean latency")
                 .uses(&[Interval]);
         LATENCY_P50_US = "latency_p50_us":
             Metric::new(Microseconds, Lower, "Its median")
+                .plausible(Plausible::Duration)
                 .label("Median latency (µs)")
                 .noun("median latency")
                 .chart(70)
@@ -162,9 +165,11 @@ table! {
                 .uses(&[Interval, OutlierCheck, Compare, Precision]);
         LATENCY_P90_US = "latency_p90_us":
             Metric::new(Microseconds, Lower, "Its 90th percentile")
+                .plausible(Plausible::Duration)
                 .uses(&[Interval]);
         LATENCY_P99_US = "latency_p99_us":
             Metric::new(Microseconds, Lower, "Its 99th percentile")
+                .plausible(Plausible::Duration)
                 .label("99th percentile of latency (µs)")
                 .noun("99th percentile latency")
                 .chart(80)
@@ -172,11 +177,13 @@ table! {
                 .uses(&[Interval, Compare]);
         LATENCY_P999_US = "latency_p999_us":
             Metric::new(Microseconds, Lower, "Its 99.9th percentile")
+                .plausible(Plausible::Duration)
                 .label("99.9th percentile of latency (µs)")
                 .noun("99.9th percentile latency")
                 .uses(&[Interval]);
         LATENCY_P9999_US = "latency_p9999_us":
             Metric::new(Microseconds, Lower, "Its 99.99th percentile")
+                .plausible(Plausible::Duration)
                 .uses(&[Interval]);
         GET_MISS_PCT = "get_miss_pct":
             Metric::new(Percent, Lower, "The share of memcached's GETs that found no value");
@@ -236,7 +243,8 @@ table! {
             Metric::new(Microseconds, Lower, "The longest time that memory stayed open to the device while it was not the device's")
                 .label("Time open to the device (µs)")
                 .noun("the time that memory stays open to the device")
-                .heading(130, "exposed µs");
+                .heading(130, "exposed µs")
+                .plausible(Plausible::Duration);
         EXPOSURE_KIB = "exposure_kib":
             Metric::new(Kib, Lower, "The most such memory at once")
                 .heading(140, "exposed KiB");
