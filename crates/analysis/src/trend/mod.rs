@@ -1,5 +1,6 @@
 //! Follows the metrics of one experiment over many runs, and says where they step or slide.
 
+mod inexact;
 mod series;
 mod shift;
 
@@ -9,6 +10,7 @@ use iommu_lab_types::{Source, column};
 use itertools::{Itertools, chain};
 
 use crate::{AnalysisError, Result, Side, words};
+use inexact::Inexact;
 pub use series::Series;
 pub use shift::Shift;
 
@@ -32,6 +34,7 @@ pub struct Trend {
     pub steps: Vec<Shift>,
     pub slides: Vec<Shift>,
     pub warnings: Vec<String>,
+    inexact: Inexact,
     run_count: usize,
 }
 
@@ -54,7 +57,7 @@ impl Trend {
     pub fn of(runs: &[Run<'_>], chosen: &[String]) -> Result<Self> {
         let source = common_source(runs)?;
         let [of_points, of_walls] = [false, true].map(|is_of_walls| series::point_names(runs, is_of_walls));
-        let (mut metrics, mut bounded) = (Vec::new(), Vec::new());
+        let (mut metrics, mut inexact) = (Vec::new(), Inexact::default());
         for metric in
             if chosen.is_empty() { usual_metrics(runs) } else { chosen.iter().unique().cloned().collect() }
         {
@@ -63,17 +66,15 @@ impl Trend {
                 if metric == column::WALL_GBPS { &of_walls } else { &of_points },
                 &metric,
             );
-            bounded.extend(series::bounded(runs, &of_points, &metric));
+            inexact.add(runs, &of_points, &metric);
             if !points.is_empty() {
                 metrics.push(MetricTrend { overall: series::of_all(&points, runs.len()), metric, points });
             }
         }
-        let of_bounds = (!bounded.is_empty())
-            .then(|| format!("lower bounds are left out: {}", words::some_of(&bounded, MAX_NAMED)));
         let longest = metrics.iter().flat_map(|trend| &trend.points).map(|series| series.figures.len()).max();
-        if longest.is_none_or(|longest| longest < runs.len().min(2)) {
+        if longest.is_none_or(|longest| longest < runs.len().min(2)) && inexact.is_empty() {
             let problem = "no point has such a figure in two of the runs; name runs of one experiment that have results";
-            return Err(AnalysisError::Input(chain!([problem], of_bounds.as_deref()).join("; ")));
+            return Err(AnalysisError::Input(problem.into()));
         }
         let mut shifts = Vec::new();
         for (position, trend) in metrics.iter().enumerate() {
@@ -85,9 +86,9 @@ impl Trend {
             };
             shifts.extend(shift::find(trend, runs, FALSE_ALARMS * share));
         }
-        let warnings = chain!(of_bounds, warnings(runs, &metrics, &shifts)).collect();
+        let warnings = warnings(runs, &metrics, &shifts, &inexact);
         let (steps, slides) = shifts.into_iter().partition(|shift| shift.is_step);
-        Ok(Self { source, metrics, steps, slides, warnings, run_count: runs.len() })
+        Ok(Self { source, metrics, steps, slides, warnings, inexact, run_count: runs.len() })
     }
 
     /// Whether any point has enough runs for a step or a slide to be found.
@@ -103,7 +104,14 @@ impl Trend {
 
     /// Whether finding nothing says that nothing has changed.
     pub fn can_tell(&self) -> bool {
-        self.has_enough_runs() && self.points_lost() == 0
+        (self.has_enough_runs() || self.is_all_zero())
+            && self.points_lost() == 0
+            && self.inexact.risen.is_empty()
+    }
+
+    /// Whether there is nothing to follow because the cost is 0 throughout, as the exposure of strict mode is.
+    fn is_all_zero(&self) -> bool {
+        self.metrics.is_empty() && self.inexact.risen.is_empty() && self.inexact.bounded.is_empty()
     }
 
     /// Says in one sentence what was found, and in what.
@@ -113,9 +121,17 @@ impl Trend {
             Some(source) => format!("{}: ", words::capitalised(&source.to_string())),
         };
         let runs = words::count(self.run_count, "run");
+        if self.is_all_zero() {
+            let points = words::some_of(&self.inexact.always_zero, MAX_NAMED);
+            return format!("{mark}In {runs}, these stay at 0: {points}.");
+        }
+        let (risen, in_others) = match &self.inexact.risen[..] {
+            [] => (String::new(), ""),
+            risen => (format!("{}. ", words::some_of(risen, MAX_NAMED)), " in the figures above zero"),
+        };
         if !self.has_enough_runs() {
             return format!(
-                "{mark}Too few runs to look for a step or a slide: that takes {LEAST_RUNS} of one point. `iommu-lab compare` judges two."
+                "{mark}{risen}Too few runs to look for a step or a slide: that takes {LEAST_RUNS} exact figures above zero of one point. `iommu-lab compare` judges two."
             );
         }
         let count = |shifts: &[Shift], noun| {
@@ -130,7 +146,7 @@ impl Trend {
             ),
         };
         format!(
-            "{mark}In {runs}, {} and {} stand out from the noise.{lost} Followed: {metrics}.",
+            "{mark}{risen}In {runs}, {} and {} stand out from the noise{in_others}.{lost} Followed: {metrics}.",
             count(&self.steps, "step"),
             count(&self.slides, "slide")
         )
@@ -161,7 +177,7 @@ fn usual_metrics(runs: &[Run<'_>]) -> Vec<String> {
     chain!(main, wall, compared, cpu).unique().map(String::from).collect()
 }
 
-fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend], shifts: &[Shift]) -> Vec<String> {
+fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend], shifts: &[Shift], inexact: &Inexact) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn = |text: &str, names: Vec<String>| {
         if !names.is_empty() {
@@ -175,6 +191,7 @@ fn warnings(runs: &[Run<'_>], metrics: &[MetricTrend], shifts: &[Shift]) -> Vec<
         };
         metrics.iter().flat_map(of_metric).collect_vec()
     };
+    warn("lower bounds are left out", inexact.bounded.clone());
     let without_result = runs.iter().filter(|run| !run.side.summary.sweep.has_results());
     warn("these runs have no result", without_result.map(|run| run.name.clone()).collect());
     let with_result = runs.iter().filter(|run| run.side.summary.sweep.has_results()).count();

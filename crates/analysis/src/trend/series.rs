@@ -65,6 +65,14 @@ pub(super) fn point_names(runs: &[Run<'_>], is_of_walls: bool) -> Vec<Vec<String
     names
 }
 
+/// Returns each point of a run that has the metric, with its index and its median.
+pub(super) fn figures_of<'a>(run: &Run<'a>, metric: &str) -> impl Iterator<Item = (usize, &'a Point, f64)> {
+    let is_zero_by_design = move |point: &Point| IOMMU_COUNTS.contains(&metric) && point.is_untranslated();
+    let points =
+        run.side.summary.comparable_points().into_iter().filter(move |(_, point)| !is_zero_by_design(point));
+    points.filter_map(move |(index, point)| Some((index, point, point.median(metric)?)))
+}
+
 /// Returns a series for each point that has the metric. A logarithm needs figures above zero, so others are left out.
 /// So are lower bounds, whose changes say nothing of the figure.
 pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -> Vec<Series> {
@@ -75,11 +83,8 @@ pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -
             let settled = summary.walls.iter().filter(|wall| wall.is_settled);
             settled.filter_map(|wall| Some((*wall.points.first()?, wall.below?.gbps))).collect_vec()
         } else {
-            let is_zero_by_design = |point: &Point| IOMMU_COUNTS.contains(&metric) && point.is_untranslated();
-            let points = summary.comparable_points().into_iter();
-            let points =
-                points.filter(|(_, point)| !is_zero_by_design(point) && !point.is_lower_bound(metric));
-            points.filter_map(|(point_index, point)| Some((point_index, point.median(metric)?))).collect_vec()
+            let exact = figures_of(run, metric).filter(|(_, point, _)| !point.is_lower_bound(metric));
+            exact.map(|(index, _, figure)| (index, figure)).collect_vec()
         };
         for (point, figure) in
             figures.into_iter().filter(|(_, figure)| *figure > 0.0).unique_by(|(point, _)| &names[*point])
@@ -88,18 +93,6 @@ pub(super) fn of_points(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -
         }
     }
     by_name.into_iter().map(|(name, figures)| Series { name: name.clone(), figures }).collect()
-}
-
-/// Returns each point that has only a lower bound of the metric in some run, with the first such run.
-pub(super) fn bounded(runs: &[Run<'_>], names: &[Vec<String>], metric: &str) -> Vec<String> {
-    let points = runs.iter().zip(names).flat_map(|(run, names)| {
-        run.side.summary.sweep.ok_points().map(move |(index, point)| (run, &names[index], point))
-    });
-    points
-        .filter(|(.., point)| point.is_lower_bound(metric))
-        .unique_by(|(_, name, _)| *name)
-        .map(|(run, name, _)| format!("{metric} at {name}, first in {}", run.describe()))
-        .collect()
 }
 
 /// Returns what the points have in common: for each run the median of their figures, each in percent of its own

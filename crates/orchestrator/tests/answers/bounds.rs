@@ -56,7 +56,77 @@ fn a_trend_follows_no_lower_bound_and_names_the_run_where_one_begins() {
     assert_eq!((&answer["steps"], &answer["can_tell"]), (&json!([]), &json!(false)));
 
     write_nights(&|_| "always");
-    desk.run(2, &trend).says("lower bounds are left out");
+    assert_eq!(desk.run(0, &trend).says("lower bounds are left out").json()["can_tell"], false);
+}
+
+/// Returns a CSV in which lazy mode is exposed briefly, and strict mode has these runs.
+fn late_writes(strict_runs: &[&str]) -> String {
+    let rows = strict_runs.iter().map(|run| format!("lazy,1,13000,briefly\nstrict,1,{run}\n")).join("");
+    format!("iommu,throughput_gbps,exposure_us,late_writes_landed\n{rows}")
+}
+
+#[test]
+fn a_trend_leads_with_a_cost_that_leaves_zero() {
+    let desk = Desk::with(&[]);
+    let trend = |first_unsafe, options: &str| {
+        for night in 0..8 {
+            let run = if night < first_unsafe { "0,never" } else { "9000,briefly" };
+            desk.write(&format!("{night}.csv"), &late_writes(&[run]));
+        }
+        let answer = desk.run(0, &format!("trend . --metric exposure_us --json {options}")).json();
+        (answer["headline"].as_str().unwrap().to_owned(), answer["can_tell"] == true)
+    };
+    for (night, options) in [(1, ""), (7, ""), (7, "--where iommu=strict")] {
+        let (headline, can_tell) = trend(night, options);
+        assert!(
+            headline.contains(&format!("rises from 0 to 9000 in ./{night}.csv")) && !can_tell,
+            "{headline}"
+        );
+    }
+    assert!(matches!(trend(8, ""), (headline, true) if headline.contains("no step")));
+    assert!(matches!(trend(8, "--where iommu=strict"), (headline, true) if headline.contains("stay at 0")));
+    desk.run(0, "trend . --metric exposure_us --where iommu=strict");
+    assert!(desk.read("trend.html").contains("stay at 0"));
+}
+
+#[test]
+fn one_run_in_which_a_late_write_lands_stands_for_its_point() {
+    let desk = Desk::with(&[
+        ("safe.csv", &late_writes(&["0,never"])),
+        ("once.csv", &late_writes(&["0,never", "9000,Briefly", "0,never"])),
+        ("open.csv", &late_writes(&["0,never", "90000,ALWAYS", "0,never"])),
+    ]);
+    desk.run(0, "report open.csv --metric exposure_us --json")
+        .says("at every delay that was tried with strict");
+    desk.run(0, "export open.csv --metric exposure_us --out figures --format md");
+    assert!(desk.read("figures/summary.md").contains(">90000"), "{}", desk.read("figures/summary.md"));
+
+    let gate = |status, files| {
+        desk.run(status, &format!("compare {files} --where iommu=strict --fail-above exposure_us=10%"))
+    };
+    gate(0, "safe.csv safe.csv");
+    gate(1, "safe.csv once.csv").says("late writes land in B, and not in A");
+    gate(1, "once.csv open.csv").says("at every delay in B");
+    gate(0, "open.csv open.csv").says("at 1 point A's late writes land at every delay already");
+}
+
+#[test]
+fn an_odd_exposure_is_never_taken_for_safety() {
+    let report = |status, run| {
+        Desk::with(&[("a.csv", &late_writes(&[run]))]).run(status, "report a.csv --metric exposure_us --json")
+    };
+    report(2, "-13000,briefly").says("`exposure_us` cannot be -13000");
+    report(2, "0,sometimes").says("is none of never, briefly, always");
+    assert!(!report(0, "0,always").stdout.contains("No late write landed"));
+}
+
+#[test]
+fn a_simulated_pool_gives_a_lower_bound_whatever_is_collected() {
+    let desk = Desk::with(&[]);
+    let run = "run kernels_compared --testbed sim:qemu --set runs=1";
+    desk.run(0, &format!("{run} --set iommu=lazy --set kernel=control --out lazy"));
+    desk.run(0, &format!("{run} --set kernel=hpa --out hpa"));
+    desk.run(1, "compare lazy hpa --fail-above exposure_us=10%").says("at every delay in B");
 }
 
 #[test]
