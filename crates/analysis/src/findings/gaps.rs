@@ -28,6 +28,13 @@ pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
             setting(key, value)
         ));
     }
+    if sweep.has_unswept_modes() {
+        let modes = sweep.ok_points().filter_map(|(_, point)| point.iommu()).unique();
+        let modes = listed(&modes.map(|mode| mode.to_string()).collect_vec());
+        clauses.push(format!(
+            "the points also differ in their mode ({modes}), since the experiment sets no `iommu`"
+        ));
+    }
     if failed > 0 {
         clauses.push(format!("failed runs at {} are left out", count(failed, "point")));
     }

@@ -76,6 +76,12 @@ impl Sweep {
         self.points.iter().enumerate().filter(|(_, point)| point.status == Status::Ok)
     }
 
+    /// Whether the points differ in their mode although it was not swept, as when each kernel has its own default.
+    pub(crate) fn has_unswept_modes(&self) -> bool {
+        !self.is_varying(column::IOMMU)
+            && !self.ok_points().filter_map(|(_, point)| point.iommu()).all_equal()
+    }
+
     /// Returns the sources that the `ok` points state, each once.
     pub fn sources(&self) -> Vec<Source> {
         self.ok_points().filter_map(|(_, point)| point.source).unique().collect()

@@ -80,6 +80,9 @@ fn columns(summary: &Summary) -> Vec<Column<'_>> {
         metrics.insert(0, (asked, asked));
     }
     let mut columns = sweep.varying.iter().map(|name| Column::Setting(name)).collect_vec();
+    if sweep.has_unswept_modes() {
+        columns.push(Column::Setting(column::IOMMU));
+    }
     columns.extend([Column::Source, Column::Status, Column::Runs]);
     for (metric, heading) in metrics.into_iter().filter(|(metric, _)| sweep.has_metric(metric)) {
         columns.push(Column::Median { metric, heading });

@@ -228,6 +228,19 @@ fn the_wall_is_where_the_misses_step_up_and_a_full_link_is_none() {
 }
 
 #[test]
+fn kernels_that_run_in_different_modes_of_their_own_are_said_to() {
+    let desk = Desk::with(&[]);
+    let run = "run kernels_compared --testbed sim:qemu --set kernel=control,fands --set runs=1";
+    let clause = "also differ in their mode (lazy and strict)";
+    assert!(!desk.run(0, &format!("{run} --out strict")).stdout.contains(clause));
+    desk.run(0, &format!("{run} --unset iommu --out own")).says(clause);
+    desk.run(0, "export own --out figures --format md,tex");
+    for table in ["figures/summary.md", "figures/summary.tex"].map(|name| desk.read(name)) {
+        assert!(table.contains("lazy") && table.contains("strict"), "{table}");
+    }
+}
+
+#[test]
 fn a_bundled_kernel_has_one_colour_whatever_it_is_compared_with() {
     let colours = |kernels: &[&str]| {
         let rows = kernels
