@@ -11,6 +11,8 @@ mod hosts;
 mod lab;
 mod large;
 mod npf;
+#[path = "../../tests/namespaces/pauses.rs"]
+mod pauses;
 mod replay;
 
 use std::path::{Path, PathBuf};
