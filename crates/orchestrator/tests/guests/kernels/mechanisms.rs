@@ -90,8 +90,12 @@ fn assert_sound_for_ten_minutes(kernel: &str, proof: &str) {
     guests.sh("dut", "pkill -f '^busybox nc'; rmmod e1000e; sleep 5");
     let debugging =
         "mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/dma-api; cat disabled error_count";
-    // TCP suspects GRO when a frame of the old MTU arrives after the change, with any kernel.
-    let warnings = guests.sh("dut", "dmesg --level=emerg,alert,crit,err,warn | sed '/suspect GRO/d'");
+    // With any kernel, TCP suspects GRO when a frame of the old MTU arrives after the change, and the timer
+    // interrupt finds itself slow when the emulator has to wait for a CPU in the middle of it.
+    let warnings = guests.sh(
+        "dut",
+        "dmesg --level=emerg,alert,crit,err,warn | sed '/suspect GRO/d; /hrtimer: interrupt took/d'",
+    );
     assert!(warnings.is_empty(), "{warnings}");
     assert_eq!(guests.sh("dut", debugging), "N\n0\n");
     // Each of the two CPUs keeps a chunk open for each direction.
