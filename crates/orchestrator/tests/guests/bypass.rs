@@ -39,7 +39,8 @@ fn slow_testpmd_forwards_with_vfio_and_uio_and_the_nic_gets_its_driver_back() {
 fn slow_fio_reads_and_writes_over_nvme_tcp_and_leaves_no_disk_behind() {
     let guests = Guests::up();
     let before = guests.state() + &guests.tuning();
-    let options = "brief.toml --set workload=fio --set block_bytes=32768 --set queue_depth=4 --set direction=rx,tx --set duration=5s";
+    // An emulated client starts slowly, and in a brief window its own rate would be refused as too low.
+    let options = "brief.toml --set workload=fio --set block_bytes=32768 --set queue_depth=4 --set direction=rx,tx --set duration=15s";
     for row in guests.trials(0, options) {
         assert_near(number(&row, "requests_per_s") * 32_768.0 * 8e-9, number(&row, "throughput_gbps"), 0.4);
         assert!(number(&row, "latency_p50_us") > 0.0, "{row:?}");

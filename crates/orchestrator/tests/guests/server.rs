@@ -72,7 +72,7 @@ fn slow_the_first_runs_steps_lead_to_a_report_on_servers_as_they_are_installed()
     assert_eq!(cells(&trials, &["status", "foreign_load"]), ["ok false"; 6]);
     assert!(!trials[0].contains_key("attempts"), "a trial had to be repeated");
     assert_eq!(cells(&trials, &["iommu"]).into_iter().dedup().collect_vec(), ["off", "lazy", "strict"]);
-    let fio = desk.expect(0, "run ../brief.toml --set workload=fio --set duration=5s --out fio");
+    let fio = desk.expect(0, "run ../brief.toml --set workload=fio --set duration=15s --out fio");
     assert!(number(&rows(guests.path("desk/fio/trials.csv"))[0], "requests_per_s") > 0.0);
     desk.expect(0, "report sweep");
     assert!(guests.read("desk/sweep/report.html").contains("Slowdown by"));
