@@ -94,11 +94,15 @@ fn mean(metric: &str, point: &Point, other: &Point) -> Option<Estimate> {
 /// Returns the late writes' outcomes in A and B, where those decide and no percentage does. One write that lands
 /// is proof, and an exposure without an end is more than any with one.
 fn decisive_outcomes(pair: &Pair<'_>, metric: &str) -> Option<[LateWritesLanded; 2]> {
-    let outcomes = [pair.a, pair.b].map(|point| point.late_writes(metric));
-    let has_a_percentage = outcomes == [Some(LateWritesLanded::Briefly); 2];
-    let is_decisive = pair.has_lower_bound(metric) || !(has_a_percentage || outcomes.contains(&None));
-    // A figure that comes without an outcome has an end.
-    is_decisive.then(|| outcomes.map(|outcome| outcome.unwrap_or(LateWritesLanded::Briefly)))
+    use LateWritesLanded::{Always, Briefly};
+    match [pair.a, pair.b].map(|point| point.late_writes(metric)) {
+        [Some(Briefly), Some(Briefly)] => None,
+        [Some(in_a), Some(in_b)] => Some([in_a, in_b]),
+        // A figure that comes without an outcome has an end.
+        [Some(Always), None] => Some([Always, Briefly]),
+        [None, Some(Always)] => Some([Briefly, Always]),
+        _ => None,
+    }
 }
 
 /// Names a point for a message about a metric. Throughput goes without saying.

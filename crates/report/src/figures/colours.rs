@@ -26,15 +26,12 @@ impl<'a> Colours<'a> {
     pub fn of(points: &[&Point], keys: Vec<&'a String>) -> Self {
         let is_by_kernel = keys == [column::KERNEL];
         let own_place = |point: &Point| {
-            let kernel = point.setting(column::KERNEL).filter(|_| is_by_kernel)?.as_name()?;
+            let kernel: KernelVariant = point.named(column::KERNEL).filter(|_| is_by_kernel)?;
             BUNDLED_KERNELS.iter().position(|bundled| *bundled == kernel)
         };
-        let named = points.iter().filter_map(|point| Some((name(point, &keys)?, *point)));
-        let places = named
-            .unique_by(|(name, _)| name.clone())
-            .map(|(name, point)| (name, own_place(point)))
-            .collect_vec();
-        let taken = places.iter().filter_map(|(_, place)| *place).collect_vec();
+        let places: IndexMap<String, Option<usize>> =
+            points.iter().filter_map(|point| Some((name(point, &keys)?, own_place(point)))).collect();
+        let taken = places.values().flatten().copied().collect_vec();
         let mut free = (0..).filter(|place| !taken.contains(place));
         let positions = places
             .into_iter()

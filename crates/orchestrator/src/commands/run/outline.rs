@@ -29,7 +29,10 @@ impl Run {
 
     /// The preflight refuses these points too, but only once the user has built the kernel and has the hosts.
     fn warn_of_missing_lazy_mode(&self, choice: Option<&Choice>) {
-        let is_users_own = |kernel: &KernelVariant| matches!(choice, Some(Choice::Lab(Lab::File(config))) if config.kernels.contains_key(&kernel.to_string()));
+        let is_users_own = |kernel: &KernelVariant| match choice {
+            Some(Choice::Lab(Lab::File(config))) => config.kernels.contains_key(&kernel.to_string()),
+            _ => false,
+        };
         let lazy = self
             .plan
             .points
