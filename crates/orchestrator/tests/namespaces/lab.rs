@@ -18,6 +18,9 @@ use crate::pauses::Pauses;
 const HOSTS: [(&str, &str); 2] = [("dut", "10.201.1"), ("generator", "10.201.2")];
 const PORT: u16 = 2222;
 const BRIEF: &str = "name = 'test'\nruns = 1\nwarmup = '200ms'\nduration = '1s'\n";
+/// Hides the namespaces that other tests are making, and leaves one that was never finished, as a
+/// container engine can. `ip link show` then prints an error although it succeeds, in every test alike.
+const STALE_NAMESPACE: &str = "mount -t tmpfs tmpfs /run/netns; touch /run/netns/stale";
 /// Prints the settings of TCP and the firewall that the tests change.
 pub const TCP_TUNING: &str =
     "cd /proc/sys/net/ipv4; cat tcp_congestion_control tcp_ecn tcp_rmem; nft list ruleset";
@@ -94,7 +97,7 @@ impl Lab {
         ));
         self.sshds.drain(..).for_each(end);
         for (host, _) in HOSTS {
-            let script = format!("{mounts}\nexec /usr/sbin/sshd -D -f {folder}/sshd_config");
+            let script = format!("{STALE_NAMESPACE}\n{mounts}\nexec /usr/sbin/sshd -D -f {folder}/sshd_config");
             self.sshds.push(self.within(host, "sh").args(["-ec", &script]).spawn().unwrap());
             wait_until(|| self.sh(host, "ss -Htln").contains(&PORT.to_string()));
         }

@@ -13,6 +13,7 @@ explain() {
 } 3>&2 >/dev/null 2>&1
 for step; do eval "$step" >/dev/null || explain "$step"; done
 tries=300
-lacks_carrier() { ip -o link show dev "$nic" | grep -v LOWER_UP | grep -q '[<,]UP[,>]'; }
+# What is on stderr passes for the cause of a refusal, and `ip` also complains there of any stale network namespace.
+lacks_carrier() { ip -o link show dev "$nic" 2>/dev/null | grep -v LOWER_UP | grep -q '[<,]UP[,>]'; }
 while lacks_carrier && [ $((tries -= 1)) -gt 0 ]; do sleep 0.05; done
 exit 0

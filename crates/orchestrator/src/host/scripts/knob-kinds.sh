@@ -32,7 +32,7 @@ put_ddio() {
 }
 
 link_modes() { ethtool "$1" | sed -n "/^[[:space:]]*$2 link modes:/,/$2 pause/p" | grep -oE '[0-9]+base[^ ]+'; }
-has_carrier() { ip -o link show dev "$1" | grep -q LOWER_UP; }
+has_carrier() { ip -o link show dev "$1" 2>/dev/null | grep -q LOWER_UP; }
 get_link() {
     state=$(ethtool "$1") || return
     case $state in
