@@ -97,7 +97,8 @@ impl Lab {
         ));
         self.sshds.drain(..).for_each(end);
         for (host, _) in HOSTS {
-            let script = format!("{STALE_NAMESPACE}\n{mounts}\nexec /usr/sbin/sshd -D -f {folder}/sshd_config");
+            let script =
+                format!("{STALE_NAMESPACE}\n{mounts}\nexec /usr/sbin/sshd -D -f {folder}/sshd_config");
             self.sshds.push(self.within(host, "sh").args(["-ec", &script]).spawn().unwrap());
             wait_until(|| self.sh(host, "ss -Htln").contains(&PORT.to_string()));
         }
