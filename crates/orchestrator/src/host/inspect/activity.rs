@@ -17,14 +17,34 @@ const KEPT_FIELDS: usize = 54;
 /// A host's tasks at one moment.
 pub struct Activity {
     boot_id: String,
-    uptime_s: Option<f64>,
     /// The sessions of our shell and our jobs.
     sessions: Vec<u32>,
     /// iommu-lab itself, if it runs on this host.
     controller: Option<u32>,
-    processes: Tasks,
-    traffic_threads: Tasks,
+    processes: Listing,
+    traffic_threads: Listing,
     pub raw: String,
+}
+
+/// Tasks, and the host's uptime when they were read.
+struct Listing {
+    uptime_s: Option<f64>,
+    tasks: Tasks,
+}
+
+impl Listing {
+    fn parse(sections: &Sections<'_>, name: &str) -> Self {
+        // Earlier releases stored one uptime for both lists.
+        let uptime = sections.words("uptime").chain(sections.words(name)).next();
+        Self {
+            uptime_s: uptime.and_then(|seconds| seconds.parse().ok()),
+            tasks: Tasks::parse(sections.raw(name)),
+        }
+    }
+
+    fn span_since(&self, earlier: &Self) -> Option<Seconds> {
+        Some(Seconds(self.uptime_s? - earlier.uptime_s?)).filter(|span| span.0 > 0.0)
+    }
 }
 
 impl Activity {
@@ -33,11 +53,10 @@ impl Activity {
         let sections = Sections::of(output);
         Self {
             boot_id: boot_id.to_owned(),
-            uptime_s: sections.words("uptime").next().and_then(|seconds| seconds.parse().ok()),
             sessions: sections.words("sessions").filter_map(|id| id.parse().ok()).collect(),
             controller: controller_pid,
-            processes: Tasks::parse(sections.raw("processes")),
-            traffic_threads: Tasks::parse(sections.raw("threads")),
+            processes: Listing::parse(&sections, "processes"),
+            traffic_threads: Listing::parse(&sections, "threads"),
             raw: output.lines().map(|line| line.split(' ').take(KEPT_FIELDS).join(" ") + "\n").collect(),
         }
     }
@@ -47,18 +66,16 @@ impl Activity {
     pub fn foreign_since(&self, earlier: &Self, peer: Option<&Self>) -> Option<Usage> {
         let peer = peer.filter(|peer| peer.boot_id == self.boot_id);
         let is_ours = |session| [self].into_iter().chain(peer).any(|host| host.sessions.contains(&session));
-        Some(self.processes.since(&earlier.processes, self.span_since(earlier)?, |task| {
+        let span = self.processes.span_since(&earlier.processes)?;
+        Some(self.processes.tasks.since(&earlier.processes.tasks, span, |task| {
             !is_ours(task.session) && Some(task.id) != self.controller
         }))
     }
 
     /// Returns what the traffic tool's threads have used.
     pub fn tool_since(&self, earlier: &Self) -> Option<Usage> {
-        let usage = self.traffic_threads.since(&earlier.traffic_threads, self.span_since(earlier)?, |_| true);
+        let span = self.traffic_threads.span_since(&earlier.traffic_threads)?;
+        let usage = self.traffic_threads.tasks.since(&earlier.traffic_threads.tasks, span, |_| true);
         Some(usage).filter(|usage| usage.busiest.is_some())
-    }
-
-    fn span_since(&self, earlier: &Self) -> Option<Seconds> {
-        Some(Seconds(self.uptime_s? - earlier.uptime_s?)).filter(|span| span.0 > 0.0)
     }
 }

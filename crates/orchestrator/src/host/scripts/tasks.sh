@@ -13,8 +13,8 @@ for job in "$jobs"/*/pid; do
     echo "$pid"
     case $job in "$jobs"/traffic-*) traffic="$traffic$pid " ;; esac
 done
-section uptime && read -r uptime </proc/uptime && echo "$uptime"
-processes=$(grep -hav ') . 2 0 0 ' /proc/[0-9]*/stat)
+# Each list begins with the uptime. One program reads both, since a busy host can take long to start one.
+processes=$(grep -hav ') . 2 0 0 ' /proc/uptime /proc/[0-9]*/stat)
 section processes && printf '%s\n' "$processes"
 
 set -f
@@ -28,5 +28,5 @@ for line in $processes; do
 done
 set +f
 # shellcheck disable=SC2086 # Patterns, to be expanded.
-section threads && cat /dev/null $ours
+section threads && cat /proc/uptime $ours
 exit 0

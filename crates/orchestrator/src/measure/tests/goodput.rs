@@ -134,20 +134,23 @@ fn the_cpus_of_a_sender_that_spins_are_left_empty() {
 
 #[test]
 fn the_tool_and_other_processes_are_flagged_by_their_cpu_time() {
-    let tasks = |uptime: u32, tool_ticks: u32, backup_ticks: u32| {
+    let tasks = |[processes_at, threads_at]: [u32; 2], tool_ticks: u32, backup_ticks: u32| {
         let task = |id, name, ticks| format!("{id} ({name}) S 1 1 {id} 0 -1 0 0 0 0 0 {ticks} 0 0 0\n");
         let tool = task(7, "iperf", tool_ticks);
         let processes = tool.clone() + &task(9, "backup", backup_ticks);
-        format!("\n@@ sessions\n7\n@@ uptime\n{uptime} 0\n@@ processes\n{processes}\n@@ threads\n{tool}")
+        format!(
+            "\n@@ sessions\n7\n@@ processes\n{processes_at} 0\n{processes}\n@@ threads\n{threads_at} 0\n{tool}"
+        )
     };
     let with_ticks = |tool, backup| {
-        let trial = Trial::tcp().with_file("dut.tasks-open.txt", &tasks(500, 0, 0));
-        trial.with_file("dut.tasks-close.txt", &tasks(504, tool, backup)).accepted()
+        let trial = Trial::tcp().with_file("dut.tasks-open.txt", &tasks([500, 500], 0, 0));
+        // The host stalled for a second between the two lists.
+        trial.with_file("dut.tasks-close.txt", &tasks([504, 505], tool, backup)).accepted()
     };
-    let busy = with_ticks(380, 120);
+    let busy = with_ticks(475, 120);
     busy.assert_has(&[("tool_thread_pct", 95.0), ("foreign_cpu_pct", 30.0)]);
     assert_eq!([&busy.details["tool_limited"], &busy.details["foreign_load"]], ["true", "true"]);
     assert!(busy.warnings.concat().contains("the dut also ran `backup`"));
-    let calm = with_ticks(340, 80);
+    let calm = with_ticks(425, 80);
     assert_eq!([&calm.details["tool_limited"], &calm.details["foreign_load"]], ["false", "false"]);
 }
