@@ -1,4 +1,4 @@
-//! Finds out whether something else changed a host's NIC or firewall during a trial.
+//! Finds out whether something else changed a host's NIC or firewall during a trial, or held up its readings.
 //!
 //! Only evidence from outside the figures leads to another attempt. An IOMMU mode can itself stall
 //! flows, so repeating a trial for its figures would select the results.
@@ -43,6 +43,17 @@ pub(super) fn nic_change(trial: &ParsedTrial<'_>) -> Option<(Role, NicChange)> {
 /// Returns the host whose firewall was changed during the trial.
 pub(super) fn changed_firewall(files: &RawFiles) -> Option<Role> {
     ROLES.into_iter().find(|role| monitor::has_firewall_changed(files.text(&file_names::changes(*role))))
+}
+
+/// Rejects a trial whose window has no known length, in such a way that a run tries it again.
+pub(super) fn check_edges(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
+    let Some(role) = ROLES.into_iter().find(|role| trial.window.has_delayed_edge(*role)) else {
+        return Ok(());
+    };
+    Err(Rejection::Disturbed(format!(
+        "the {role} stalled while its counters were read, so the window's length is in doubt; \
+         stop what else loads or pauses it, or raise `duration`"
+    )))
 }
 
 /// Rejects a trial for this change, in such a way that a run tries it again.

@@ -32,7 +32,8 @@ pub enum Stream {
     Samples,
 }
 
-/// The output of `snapshot.sh`. Those from within the window follow each other in one file.
+/// The output of `snapshot.sh`. Those from within the window follow each other in one file, and so do
+/// the readings of an edge that was read again.
 pub fn snapshots(role: Role, moment: Moment) -> String {
     format!("{role}.window-{moment}.txt")
 }

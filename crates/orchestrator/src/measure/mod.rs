@@ -6,6 +6,7 @@
 mod client_figures;
 mod collectors;
 mod cross_checks;
+pub mod delays;
 mod disk;
 pub mod disturbance;
 pub mod file_names;
@@ -127,6 +128,8 @@ impl<'a> ParsedTrial<'a> {
 /// Returns the metrics of the whole window, unless a check rejects the trial.
 fn checked_metrics(trial: &ParsedTrial<'_>, notes: &mut Notes) -> Result<Metrics, Rejection> {
     let after_window = collectors::read_after_window(trial, notes);
+    // This comes first, since counts of different moments would fail the other checks for a false cause.
+    disturbance::check_edges(trial)?;
 
     let mut client_metrics = trial.load.figures(&trial.outputs.meters).map_err(Rejection::Failed)?;
     // A user's own client may state its throughput. Otherwise it is what was delivered in each direction.

@@ -67,7 +67,7 @@ pub(super) fn steps(
         let end = trial.window.between(0, span.snapshots[1]).dut.length()?;
         Some((Seconds(end.0 - span.dut.length()?.0 / 2.0), metrics))
     };
-    trial.window.steps().filter_map(step).collect()
+    trial.window.well_timed_steps().filter_map(step).collect()
 }
 
 /// The lines that a collector's job wrote.

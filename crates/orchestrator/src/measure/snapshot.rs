@@ -60,6 +60,8 @@ pub struct CounterSnapshot {
     /// The middle of the reading of the sockets.
     sockets_at: Timestamp,
     cpu_at: Timestamp,
+    /// How long the reading took, since the end of the collector's sample if it waited for one.
+    pub reading_time: Seconds,
     pub(super) sockets: Sockets,
     /// The bytes of every socket that the workload's port has had, if closed sockets are counted.
     pub(super) port_total: Option<Payload>,
@@ -88,6 +90,8 @@ impl CounterSnapshot {
         let sections = Sections::of(text);
         let before = Timestamp::parse(sections.raw("before"))?;
         let after = Timestamp::parse(sections.raw("after"))?;
+        // Snapshots of earlier releases do not say when they began.
+        let began_s = sections.get("began").parse().ok().filter(|seconds: &f64| seconds.is_finite());
         let counts = sections.raw("counts");
         // Snapshots of release 0.1.0 list no other interface than the NIC.
         let interfaces = Some(sections.raw("interfaces")).filter(|text| !text.is_empty()).unwrap_or(counts);
@@ -97,6 +101,7 @@ impl CounterSnapshot {
         Some(Self {
             sockets_at: before.midpoint(after),
             cpu_at: after,
+            reading_time: Seconds(after.uptime_s - began_s.unwrap_or(before.uptime_s)),
             sockets: Sockets::parse(sections.raw("sockets")),
             port_total: port_total.map(|(acked, received)| Payload { received, acked }),
             datagrams: DatagramCounts::parse(counts, interfaces, sections.raw("udp_sockets"), nic),

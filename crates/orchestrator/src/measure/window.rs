@@ -1,12 +1,19 @@
 //! The measured window: both hosts' snapshots, and the spans between them.
 
-use iommu_lab_types::Role;
+use iommu_lab_types::{Role, Seconds};
+use itertools::Itertools;
 
 use super::Unreadable;
+use super::delays::Delay;
 use super::file_names::{self, Moment};
 use super::setup::{HostSetup, TrialSetup};
 use super::snapshot::{CounterSnapshot, Interval};
 use crate::base::raw_files::RawFiles;
+
+/// About how far apart the snapshots within the window lie.
+const STEP: Seconds = Seconds(1.0);
+/// A reading is compared with this many on each side of it. That keeps the cost linear in the window's length.
+const NEIGHBOURS: usize = 5;
 
 /// Both hosts have the same number of snapshots, and at least two.
 pub(super) struct Window {
@@ -45,6 +52,14 @@ impl HostSnapshots {
         Interval { start: &self.in_window[first], end: &self.in_window[last] }
     }
 
+    /// Whether a snapshot was held up for too long to be an edge of a span of this length.
+    fn is_delayed(&self, index: usize, span: Seconds) -> bool {
+        let nearby = self.in_window.iter().enumerate().skip(index.saturating_sub(NEIGHBOURS));
+        let others = nearby.take(2 * NEIGHBOURS + 1).filter(|(other, _)| *other != index);
+        let others = others.map(|(_, snapshot)| snapshot.reading_time);
+        Delay::of(self.in_window[index].reading_time, others, span).is_too_long()
+    }
+
     fn read(files: &RawFiles, role: Role, nic: &str) -> Result<Self, Unreadable> {
         let mut in_window = vec![read_one(files, role, Moment::Open, nic)?];
         in_window.extend(read_all(files, role, Moment::Within, nic)?);
@@ -63,7 +78,7 @@ fn read_all(
     CounterSnapshot::parse_all(files.text(&name), nic).ok_or_else(|| Unreadable::damaged(&name))
 }
 
-/// Reads a host's snapshot from the opening or the close of the window.
+/// Reads a host's snapshot from the opening or the close of the window. If it was taken again, the last counts.
 pub(super) fn read_one(
     files: &RawFiles,
     role: Role,
@@ -98,6 +113,24 @@ impl Window {
         (0..self.last_index()).map(|index| self.between(index, index + 1))
     }
 
+    /// Returns the same, but joins the two steps around a snapshot that was held up.
+    pub fn well_timed_steps(&self) -> impl Iterator<Item = Span<'_>> {
+        let is_delayed =
+            |index| self.generator.iter().chain([&self.dut]).any(|host| host.is_delayed(index, STEP));
+        let within = (1..self.last_index()).filter(move |index| !is_delayed(*index));
+        let bounds = [0].into_iter().chain(within).chain([self.last_index()]);
+        bounds.tuple_windows().map(|(first, last)| self.between(first, last))
+    }
+
+    /// Whether a host's reading at the opening or the close was held up for too long.
+    pub fn has_delayed_edge(&self, role: Role) -> bool {
+        let length = self.whole().on(role).and_then(Interval::length);
+        let edges = [0, self.last_index()];
+        self.host(role)
+            .zip(length)
+            .is_some_and(|(host, length)| edges.iter().any(|edge| host.is_delayed(*edge, length)))
+    }
+
     /// Returns the span between two snapshots. An index past the last one stands for the last.
     pub fn between(&self, first: usize, last: usize) -> Span<'_> {
         let first = first.min(self.last_index());
@@ -112,11 +145,15 @@ impl Window {
 
     /// Returns a host's interval from before the traffic started until the window closed.
     pub fn since_before_traffic(&self, role: Role) -> Option<Interval<'_>> {
-        let host = if role == Role::Dut { &self.dut } else { self.generator.as_ref()? };
+        let host = self.host(role)?;
         Some(Interval { start: host.before_traffic.as_ref()?, end: host.in_window.last()? })
     }
 
     pub fn last_index(&self) -> usize {
         self.dut.in_window.len() - 1
+    }
+
+    fn host(&self, role: Role) -> Option<&HostSnapshots> {
+        if role == Role::Dut { Some(&self.dut) } else { self.generator.as_ref() }
     }
 }

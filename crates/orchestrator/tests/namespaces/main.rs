@@ -15,6 +15,7 @@ mod random_faults;
 mod rig;
 mod setup;
 mod slurm;
+mod stalled_readings;
 mod sweeps;
 mod terminal;
 mod watch;

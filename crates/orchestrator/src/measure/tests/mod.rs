@@ -2,6 +2,7 @@
 
 mod collectors;
 mod damage;
+mod delays;
 mod goodput;
 mod rejections;
 

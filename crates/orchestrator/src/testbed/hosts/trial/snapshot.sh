@@ -10,15 +10,19 @@ renice -n -19 -p $$ >/dev/null 2>&1
 size() { stat -c %s "$1" 2>/dev/null || echo 0; }
 clock() { section "$1" && date +%s.%N && read -r uptime </proc/uptime && echo "$uptime"; }
 
+# The reading has begun at the last moment at which that sample was known not to have come.
+read -r began _ </proc/uptime
 if [ "$steps" -gt 0 ]; then
     before=$(size "$samples")
-    while [ "$(size "$samples")" = "$before" ] && [ ! -e "$jobs/collector/status" ] && [ $((steps -= 1)) -gt 0 ]; do
+    while read -r now _ </proc/uptime && [ "$(size "$samples")" = "$before" ]; do
+        began=$now
+        if [ -e "$jobs/collector/status" ] || [ $((steps -= 1)) = 0 ]; then break; fi
         sleep 0.01
     done
 fi
-sockets() {
-    [ "$detail" = brief ] || { ss -Hin --tcp state established "$filter"; return; }
-    ss -Hin --tcp state established "$filter" | awk '
+print_sockets() {
+    [ "$detail" = brief ] || { printf '%s\n' "$sockets"; return; }
+    printf '%s\n' "$sockets" | awk '
         { for (i = 1; i <= NF; i++) if (split($i, pair, ":") == 2 && pair[1] ~ /^bytes_/) sum[pair[1]] += pair[2] }
         END { printf "0 0 all all\n all bytes_acked:%.0f bytes_received:%.0f\n", sum["bytes_acked"], sum["bytes_received"] }'
 }
@@ -48,13 +52,15 @@ section collector_lines && [ -f "$samples" ] && wc -l <"$samples"
 section job_lines && for file in "$jobs"/collector-*/samples; do
     [ ! -f "$file" ] || { job=${file%/*} && echo "${job##*/} $(wc -l <"$file")"; }
 done
+section began && echo "$began"
+# Between the clocks every snapshot does the same work, so that one which was held up stands out.
 clock before
 if [ -e "$closed" ]; then
     closed_bytes=$(size "$closed")
     open_sockets=$(ss -Hin --tcp state connected "$filter" | grep -oE "$socket_words")
 fi
 case $family:$role in
---tcp:dut) section sockets && sockets ;;
+--tcp:dut) sockets=$(ss -Hin --tcp state established "$filter") ;;
 --udp:*)
     section udp_sockets && ss -Huamn "$filter" | grep -o 'd[0-9]*)' | grep -vx 'd0)'
     section interfaces && cat /proc/net/dev
@@ -63,6 +69,7 @@ esac
 section counts && grep -hE "^(Udp:|Tcp:|cpu| *$nic:)" /proc/net/snmp /proc/stat /proc/net/dev
 case $nic in /*) device_counts "$nic" ;; esac
 clock after
+[ "$family:$role" != --tcp:dut ] || { section sockets && print_sockets; }
 [ "$has_drops" = false ] || { section drops && nft list table inet iommu_lab 2>/dev/null; }
 section carrier_changes && read -r changes 2>/dev/null <"/sys/class/net/$nic/carrier_changes" && echo "$changes"
 [ -z "${closed_bytes:-}" ] || { section port_total && port_total; }

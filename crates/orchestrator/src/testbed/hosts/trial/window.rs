@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use iommu_lab_types::{Role, column};
+use iommu_lab_types::{Role, Seconds, column};
 use tokio::join;
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ use crate::base::error::both;
 use crate::base::raw_files::RawFiles;
 use crate::collector::{COUNTERS_JOB, Sampler};
 use crate::host::{Host, ending};
+use crate::measure::delays::Delay;
 use crate::measure::file_names::{self, Moment};
 use crate::measure::snapshot::CounterSnapshot;
 use crate::shell::Command;
@@ -24,6 +25,8 @@ pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
 const STEP: Duration = Duration::from_secs(1);
 /// The processes are listed this long before an edge of the window, so that the trial does not wait for that.
 const LISTING_LEAD: Duration = Duration::from_millis(40);
+/// An edge is read at most this often. If the last reading is held up too, `measure` rejects the trial.
+const READINGS_PER_EDGE: usize = 3;
 /// How often `snapshot.sh` looks for a collector's next sample.
 const POLL_MS: u128 = 10;
 
@@ -42,11 +45,23 @@ pub(super) struct WindowReader<'a> {
 }
 
 /// What the rest of the window needs to know about a snapshot.
+#[derive(Clone)]
 struct Taken {
     /// About when the DUT's counters were read.
     at: Instant,
     /// Whether the job of the IOMMU's counters had written anything.
     has_samples: bool,
+    /// How long the reading took on each host, the DUT first.
+    reading_times: Vec<Seconds>,
+}
+
+impl Taken {
+    fn should_be_repeated(&self, earlier: &[Taken], window: Duration) -> bool {
+        self.reading_times.iter().enumerate().any(|(host, time)| {
+            let others = earlier.iter().filter_map(|taken| taken.reading_times.get(host).copied());
+            Delay::of(*time, others, Seconds(window.as_secs_f64())).calls_for_another_reading()
+        })
+    }
 }
 
 impl WindowReader<'_> {
@@ -74,7 +89,8 @@ impl WindowReader<'_> {
         // A host that took longer than the lead to list its processes would delay the close too.
         let lists_ahead_of_close = lists_ahead && Instant::now() < warm_at;
         self.hosts.idle_until(warm_at).await?;
-        let opening = self.snapshot(Moment::Open, 0, has_counters_job.then_some(COLLECTOR_START)).await?;
+        let opening =
+            self.read_edge(Moment::Open, &[], duration, has_counters_job.then_some(COLLECTOR_START)).await?;
         if !lists_ahead {
             self.list_tasks(Moment::Open).await?;
         }
@@ -83,12 +99,13 @@ impl WindowReader<'_> {
         let interval = (has_counters_job && opening.has_samples).then(|| sample_interval(duration));
         let end = opening.at + duration.saturating_sub(interval.unwrap_or_default() / 2);
         let steps = self.read_steps(opening.at, end).await?;
+        let so_far = [vec![opening], steps].concat();
 
         if lists_ahead_of_close {
             self.list_tasks_ahead_of(end, Moment::Close).await?;
         }
         self.hosts.idle_until(end).await?;
-        self.snapshot(Moment::Close, steps + 1, interval.map(|interval| interval * 2)).await?;
+        self.read_edge(Moment::Close, &so_far, duration, interval.map(|interval| interval * 2)).await?;
         if !lists_ahead_of_close {
             self.list_tasks(Moment::Close).await?;
         }
@@ -98,20 +115,38 @@ impl WindowReader<'_> {
         Ok(())
     }
 
-    /// Takes the snapshots within the window, and returns their number. They show a stall, so they are
-    /// taken even if no series is kept.
-    async fn read_steps(&mut self, opened_at: Instant, end: Instant) -> Result<usize> {
-        let mut count = 0;
+    /// Takes the snapshot that follows those of the window `so_far`, and takes it again if a host was held up
+    /// meanwhile. A slow host is read twice at the opening, since one reading cannot tell it from a stalled one.
+    async fn read_edge(
+        &mut self,
+        moment: Moment,
+        so_far: &[Taken],
+        window: Duration,
+        sample_wait: Option<Duration>,
+    ) -> Result<Taken> {
+        let mut earlier = so_far.to_vec();
+        for _ in 1..READINGS_PER_EDGE {
+            let taken = self.snapshot(moment, so_far.len(), sample_wait).await?;
+            if !taken.should_be_repeated(&earlier, window) {
+                return Ok(taken);
+            }
+            earlier.push(taken);
+        }
+        self.snapshot(moment, so_far.len(), sample_wait).await
+    }
+
+    /// Takes the snapshots within the window. They show a stall, so they are taken even if no series is kept.
+    async fn read_steps(&mut self, opened_at: Instant, end: Instant) -> Result<Vec<Taken>> {
+        let mut steps = Vec::new();
         let mut last_cost = Duration::ZERO;
         loop {
             // A host that is slow to answer is asked less often, and not so late that the window overruns.
             let next = opened_at + STEP * ((opened_at.elapsed() + last_cost * 3).as_secs() as u32 + 1);
             if next + (STEP / 4).max(last_cost * 2) > end {
-                return Ok(count);
+                return Ok(steps);
             }
             self.hosts.idle_until(next).await?;
-            count += 1;
-            self.snapshot(Moment::Within, count, None).await?;
+            steps.push(self.snapshot(Moment::Within, steps.len() + 1, None).await?);
             last_cost = next.elapsed();
         }
     }
@@ -148,10 +183,11 @@ impl WindowReader<'_> {
             self.files.append(file_names::snapshots(Role::Generator, moment), text);
         }
         let dut = check_snapshot(self.hosts.dut, &dut_text)?;
+        let mut reading_times = vec![dut.reading_time];
         if let (Some(generator), Some(text)) = (&self.hosts.generator, &generator_text) {
-            check_snapshot(generator, text)?;
+            reading_times.push(check_snapshot(generator, text)?.reading_time);
         }
-        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0 })
+        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0, reading_times })
     }
 
     async fn list_tasks_ahead_of(&mut self, edge: Instant, moment: Moment) -> Result<()> {

@@ -1,0 +1,89 @@
+//! Snapshots whose reading was held up.
+
+use super::*;
+
+/// Returns the clocks of a reading whose counts are those of second `index`. It took `before` seconds until
+/// the counts, and `after` seconds from then on.
+fn clocks(index: usize, before: f64, after: f64) -> String {
+    let clock = |offset: f64| format!("{}\n{} 0", 1e6 + index as f64 + offset, 500.0 + index as f64 + offset);
+    Sections::write("before", &clock(-before)) + &Sections::write("after", &clock(after))
+}
+
+/// Returns these sections for the snapshot at `wanted`, and none for the others.
+fn only_at(wanted: usize, index: usize, sections: String) -> String {
+    if index == wanted { sections } else { String::new() }
+}
+
+#[track_caller]
+fn assert_stalled(trial: &Trial, role: Role) {
+    let rejection = trial.rejection();
+    let cause = format!("the {role} stalled while its counters were read");
+    assert!(matches!(&rejection, Rejection::Disturbed(reason) if reason.contains(&cause)), "{rejection:?}");
+}
+
+#[test]
+fn a_delay_on_either_side_of_either_edges_counts_has_the_trial_tried_again() {
+    let delays: [fn(usize) -> String; 5] = [
+        |index| only_at(0, index, clocks(index, 0.5, 0.0)),
+        |index| only_at(0, index, clocks(index, 0.0, 0.5)),
+        |index| only_at(STEPS, index, clocks(index, 0.5, 0.0)),
+        |index| only_at(STEPS, index, clocks(index, 0.0, 0.5)),
+        // The collector's last sample ended half a second before the counts were read.
+        |index| only_at(STEPS, index, Sections::write("began", "503.5")),
+    ];
+    for delay in delays {
+        let mut on_dut = Trial::tcp();
+        on_dut.dut.extra = delay;
+        assert_stalled(&on_dut, Role::Dut);
+        let mut on_generator = Trial::udp();
+        on_generator.generator.extra = delay;
+        assert_stalled(&on_generator, Role::Generator);
+    }
+}
+
+#[test]
+fn a_delay_is_found_although_half_the_other_readings_had_one() {
+    let mut trial = Trial::tcp();
+    trial.dut.extra = |index| clocks(index, 0.0, if index >= 2 { 0.5 } else { 0.0 });
+    assert_stalled(&trial, Role::Dut);
+}
+
+#[test]
+fn the_tolerated_delay_is_a_fiftieth_of_a_long_window() {
+    let ten_seconds = |extra: fn(usize) -> String| {
+        let mut trial = Trial::tcp();
+        for host in [&mut trial.dut, &mut trial.generator] {
+            host.steps = vec![host.steps[0].clone(); 10];
+        }
+        trial.dut.extra = extra;
+        trial
+    };
+    ten_seconds(|index| only_at(10, index, clocks(index, 0.0, 0.18)))
+        .accepted()
+        .assert_has(&[("throughput_gbps", 20.0 / 10.09)]);
+    assert_stalled(&ten_seconds(|index| only_at(10, index, clocks(index, 0.0, 0.22))), Role::Dut);
+}
+
+#[test]
+fn a_host_that_is_always_slow_gives_the_true_rate() {
+    let mut trial = Trial::tcp();
+    trial.dut.extra = |index| clocks(index, 0.375, 0.125);
+    trial.accepted().assert_has(&[("throughput_gbps", 2.0), ("window_s", 4.0)]);
+}
+
+#[test]
+fn of_an_edge_that_was_read_again_the_last_reading_counts() {
+    let trial = Trial::tcp();
+    let delayed = trial.dut.snapshot(STEPS) + &clocks(STEPS, 0.0, 3.0);
+    let read_again = trial.with_file("dut.window-close.txt", &delayed);
+    read_again.accepted().assert_has(&[("throughput_gbps", 2.0), ("window_s", 4.0)]);
+}
+
+#[test]
+fn the_series_joins_the_steps_around_a_delayed_reading() {
+    let mut trial = Trial::tcp();
+    trial.dut.extra = |index| only_at(2, index, clocks(index, 0.0, 0.5));
+    let figures = trial.accepted();
+    assert_eq!(figures.series("time_s"), [0.5, 2.0, 3.5]);
+    assert_eq!(figures.series("throughput_gbps"), [2.0; 3]);
+}
