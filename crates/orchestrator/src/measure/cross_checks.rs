@@ -9,7 +9,7 @@ use super::metrics::{FREQUENCY_TOLERANCE, core_ghz, kernel_nic_counts};
 use super::nic_check::NicBytes;
 use super::setup::GoodputSource;
 use super::snapshot::CLOSED_SOCKETS_JOB;
-use super::stalls::{Step, check_steps};
+use super::stalls::{Step, check_long_steps, check_steps};
 use super::window::Span;
 use super::{ParsedTrial, Rejection, disturbance};
 
@@ -138,7 +138,8 @@ fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
     let step = |span: Span<'_>| {
         Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
     };
-    check_steps(&trial.window.steps().filter_map(step).collect_vec(), changed_firewall)
+    check_steps(&trial.window.steps().filter_map(step).collect_vec(), changed_firewall)?;
+    check_long_steps(&trial.window.well_timed_steps().filter_map(step).collect_vec())
 }
 
 /// The DUT's NIC must have counted the payload in this direction, and not much else.

@@ -11,6 +11,9 @@ const STALL_LIMIT: Seconds = Seconds(2.0);
 /// window's mean rate is below this share of the upper quartile of its steps.
 const STEADY_SHARE: f64 = 0.975;
 
+/// A long step above this share of the fastest rate may lack seconds of traffic by mere variation.
+const FROZEN_SHARE: f64 = 0.5;
+
 /// The goodput between two neighbouring snapshots.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Step {
@@ -21,6 +24,11 @@ pub(super) struct Step {
 impl Step {
     fn is_idle(&self) -> bool {
         self.goodput.0 == 0.0
+    }
+
+    /// Returns how long the traffic would have stood still, had it otherwise moved as in the `fastest` step.
+    fn shortfall(&self, fastest: ByteRate) -> Seconds {
+        Seconds(self.length.0 * (1.0 - self.goodput.0 / fastest.0))
     }
 }
 
@@ -48,10 +56,22 @@ pub(super) fn check_steps(steps: &[Step], changed_firewall: Option<Role>) -> Res
     }
 }
 
+/// Fails if a stall lies within one long step. A host that is frozen cannot be read either, so no step is then idle.
+pub(super) fn check_long_steps(steps: &[Step]) -> Result<(), Rejection> {
+    let fastest = ByteRate(steps.iter().map(|step| step.goodput.0).fold(0.0, f64::max));
+    let slow_steps = steps.iter().filter(|step| step.goodput.0 < fastest.0 * FROZEN_SHARE);
+    match slow_steps.map(|step| step.shortfall(fastest).0).find(|stall| *stall >= STALL_LIMIT.0) {
+        Some(stall) => Err(Rejection::Failed(format!(
+            "a host did not answer, and about {stall:.0} s of the window's traffic are missing; \
+             a hypervisor, firmware or the mode itself can freeze a host"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// A stall covers some idle steps. It also reaches into the step on each side of them, by the share
 /// that this step falls short of the `fastest` one.
 fn longest_stall(steps: &[Step], fastest: ByteRate) -> Seconds {
-    let shortfall = |step: &Step| step.length.0 * (1.0 - step.goodput.0 / fastest.0);
     let stretches = steps.chunk_by(|a, b| a.is_idle() == b.is_idle()).collect_vec();
     let mut longest = 0.0_f64;
     for (index, stretch) in stretches.iter().enumerate() {
@@ -61,7 +81,8 @@ fn longest_stall(steps: &[Step], fastest: ByteRate) -> Seconds {
         let step_before = index.checked_sub(1).and_then(|earlier| stretches.get(earlier)?.last());
         let step_after = stretches.get(index + 1).and_then(|later| later.first());
         let idle: f64 = stretch.iter().map(|step| step.length.0).sum();
-        let partly_idle: f64 = step_before.into_iter().chain(step_after).map(shortfall).sum();
+        let partly_idle: f64 =
+            step_before.into_iter().chain(step_after).map(|step| step.shortfall(fastest).0).sum();
         longest = longest.max(idle + partly_idle);
     }
     Seconds(longest)
@@ -84,6 +105,17 @@ mod tests {
         assert!(verdict(&[0.0, 0.0, 0.0, 9.0], None).starts_with("no flow moved for 3 s"));
         assert_eq!(verdict(&[10.0, 8.0, 0.0, 9.0, 10.0], None), "ok");
         assert_eq!(verdict(&[10.0, 1.0, 1.0, 1.0], None), "ok");
+    }
+
+    #[test]
+    fn two_seconds_that_are_missing_from_one_long_step_fail() {
+        let passes = |length, rate| {
+            let step = |(length, rate)| Step { length: Seconds(length), goodput: ByteRate(rate) };
+            check_long_steps(&[(1.0, 10.0), (length, rate), (1.0, 10.0)].map(step)).is_ok()
+        };
+        assert!(!passes(3.0, 3.0));
+        assert!(passes(3.0, 4.0));
+        assert!(passes(30.0, 9.0));
     }
 
     #[test]

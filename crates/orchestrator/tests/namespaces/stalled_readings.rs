@@ -1,9 +1,11 @@
-//! A DUT that stalls while its counters are read.
+//! A DUT that stalls while its counters are read, or that freezes whole.
 
 use std::fs;
 
+use itertools::Itertools;
+
 use crate::common::{assert_near, number};
-use crate::lab::Lab;
+use crate::lab::{Lab, wait_until};
 use crate::rig::{MISSES_PER_MIB, Rig};
 
 const TRIAL: &str = "--fresh --set rate_gbps=0.5 --set warmup=500ms --set duration=3s";
@@ -56,4 +58,22 @@ fn an_edge_that_is_always_held_up_gives_no_figures() {
     let row = &lab.trials()[0];
     assert_eq!([&row["status"], &row["attempts"]], ["failed", "3"]);
     assert_eq!(row.get("throughput_gbps").map_or("", String::as_str), "");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_host_that_freezes_within_the_window_gives_no_figures() {
+    let lab = Lab::new();
+    // This only tells when the window is open.
+    stall(&lab, "grep", "false", 0.0);
+    let mut run = lab.spawn(&format!("{TRIAL} --set duration=8s"));
+    wait_until(|| lab.path("open").exists());
+    let frozen = lab.processes("dut", "iperf").into_iter().chain(lab.sessions("dut")).join(" ");
+    lab.sh("controller", &format!("sleep 0.4; kill -STOP {frozen}; sleep 3; kill -CONT {frozen}"));
+    run.wait().unwrap();
+    let row = &lab.trials()[0];
+    assert!(
+        row["status"] == "failed" && row["reason"].contains("about 3 s of the window's traffic"),
+        "{row:?}"
+    );
 }
