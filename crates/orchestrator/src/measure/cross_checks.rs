@@ -9,7 +9,7 @@ use super::metrics::{FREQUENCY_TOLERANCE, core_ghz, kernel_nic_counts};
 use super::nic_check::NicBytes;
 use super::setup::GoodputSource;
 use super::snapshot::CLOSED_SOCKETS_JOB;
-use super::stalls::{Step, check_long_steps, check_steps};
+use super::stalls::{Step, check_for_freezes, check_steps};
 use super::window::Span;
 use super::{ParsedTrial, Rejection, disturbance};
 
@@ -130,16 +130,22 @@ fn check_congestion_control(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
 }
 
 fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
+    let step = |span: Span<'_>| {
+        Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
+    };
+    let with_late_hosts = |span: Span<'_>| {
+        let late_hosts =
+            disturbance::ROLES.into_iter().filter(|role| trial.window.answered_late(*role, span));
+        Some((step(span)?, late_hosts.collect()))
+    };
+    check_for_freezes(&trial.window.well_timed_steps().filter_map(with_late_hosts).collect_vec())?;
+
     let changed_firewall = disturbance::changed_firewall(trial.files);
     // A user's own client may pause on purpose.
     if trial.setup.traffic.goodput == GoodputSource::ClientOrSockets && changed_firewall.is_none() {
         return Ok(());
     }
-    let step = |span: Span<'_>| {
-        Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
-    };
-    check_steps(&trial.window.steps().filter_map(step).collect_vec(), changed_firewall)?;
-    check_long_steps(&trial.window.well_timed_steps().filter_map(step).collect_vec())
+    check_steps(&trial.window.steps().filter_map(step).collect_vec(), changed_firewall)
 }
 
 /// The DUT's NIC must have counted the payload in this direction, and not much else.

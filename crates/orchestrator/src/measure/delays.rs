@@ -1,8 +1,9 @@
-//! Finds the snapshots whose reading was held up.
+//! Tells a host that was held up from one that is always slow.
 //!
 //! Counts are dated at the middle of their reading. What every reading of a host takes is the same at both
 //! edges of a window, and cancels out. But a delay may have come before the counts or after them, so it
-//! leaves their time in doubt by half its length.
+//! leaves their time in doubt by half its length. A delay before the reading dates nothing wrongly. It shows
+//! in a late answer, and may mean that the host was frozen, and its traffic with it.
 
 use iommu_lab_types::Seconds;
 use itertools::Itertools;
@@ -11,10 +12,33 @@ use itertools::Itertools;
 const TOLERATED_SHARE: f64 = 0.02;
 /// Shorter delays are the scheduler's everyday work, and near the resolution of `/proc/uptime`.
 const ALWAYS_TOLERATED: Seconds = Seconds(0.1);
-/// The readings of a slow host, such as an emulated one, vary by up to this multiple of their usual time.
+/// Hosts are read once a second, so one that freezes for two seconds answers at least this late.
+const TOLERATED_LATENESS: Seconds = Seconds(1.0);
+/// The times of a slow host, such as an emulated one, vary by up to this multiple of their usual value.
 const USUAL_VARIATION: f64 = 2.0;
 
-/// How much longer a reading took than the host's others.
+/// How long a host took over one snapshot.
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    /// The time of the reading itself, since the end of the collector's sample if it waited for one.
+    pub reading: Seconds,
+    /// The time from when the snapshot was due until its answer, without such a wait.
+    pub answer: Seconds,
+}
+
+impl Timing {
+    /// Returns the delay within this reading, if it is an edge of `span`.
+    pub fn reading_delay(self, others: &[Self], span: Seconds) -> Delay {
+        let least_tolerated = Seconds((span.0 * TOLERATED_SHARE).max(ALWAYS_TOLERATED.0));
+        Delay::new(self.reading, others.iter().map(|other| other.reading), least_tolerated)
+    }
+
+    pub fn answer_delay(self, others: &[Self]) -> Delay {
+        Delay::new(self.answer, others.iter().map(|other| other.answer), TOLERATED_LATENESS)
+    }
+}
+
+/// How much longer something took than at a host's other snapshots. If there are none, all of it counts.
 #[derive(Debug, Clone, Copy)]
 pub struct Delay {
     length: Seconds,
@@ -22,21 +46,21 @@ pub struct Delay {
 }
 
 impl Delay {
-    /// Returns the delay of a reading at an edge of `span`. If there are no `others`, all of its time counts.
-    pub fn of(reading: Seconds, others: impl IntoIterator<Item = Seconds>, span: Seconds) -> Self {
+    fn new(time: Seconds, others: impl IntoIterator<Item = Seconds>, least_tolerated: Seconds) -> Self {
         let others = others.into_iter().map(|other| other.0).sorted_by(f64::total_cmp).collect_vec();
         // Of two middle values this is the lower, since the higher may be of another delay.
         let usual = others.get(others.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
-        let tolerated = (span.0 * TOLERATED_SHARE).max(ALWAYS_TOLERATED.0).max(usual * USUAL_VARIATION);
-        Self { length: Seconds(reading.0 - usual), tolerated: Seconds(tolerated) }
+        Self {
+            length: Seconds(time.0 - usual),
+            tolerated: Seconds(least_tolerated.0.max(usual * USUAL_VARIATION)),
+        }
     }
 
-    /// Whether the reading cannot be used.
     pub fn is_too_long(self) -> bool {
         self.length.0 > self.tolerated.0
     }
 
-    /// Whether to read again. This is stricter, because the usual time is not yet well known at that point.
+    /// Whether to read an edge again. This is stricter, because the usual time is not yet well known then.
     pub fn calls_for_another_reading(self) -> bool {
         self.length.0 > self.tolerated.0 / 2.0
     }

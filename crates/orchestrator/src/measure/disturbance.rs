@@ -14,7 +14,7 @@ use super::window::read_one;
 use super::{ParsedTrial, Rejection};
 use crate::base::raw_files::RawFiles;
 
-const ROLES: [Role; 2] = [Role::Dut, Role::Generator];
+pub(super) const ROLES: [Role; 2] = [Role::Dut, Role::Generator];
 
 /// Returns the first change that a host's monitor saw of a NIC with this address and MTU.
 pub fn announced_change(files: &RawFiles, role: Role, address: Ipv4Addr, mtu: u32) -> Option<NicChange> {
@@ -47,7 +47,10 @@ pub(super) fn changed_firewall(files: &RawFiles) -> Option<Role> {
 
 /// Rejects a trial whose window has no known length, in such a way that a run tries it again.
 pub(super) fn check_edges(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
-    let Some(role) = ROLES.into_iter().find(|role| trial.window.has_delayed_edge(*role)) else {
+    // With TCP, no rate of the traffic comes from the generator's counts.
+    let mut counting =
+        ROLES.into_iter().filter(|role| *role == Role::Dut || !trial.setup.traffic.goodput.is_tcp());
+    let Some(role) = counting.find(|role| trial.window.has_delayed_edge(*role)) else {
         return Ok(());
     };
     Err(Rejection::Disturbed(format!(

@@ -21,6 +21,8 @@ const BUSY_PCT: f64 = 90.0;
 const MIN_OWN_PCT: f64 = 75.0;
 /// A rate counts as met at this share of it.
 const RATE_MET_SHARE: f64 = 0.97;
+/// A paced sender that is this far above its rate did not keep to it.
+const RATE_EXCEEDED_SHARE: f64 = 1.25;
 
 #[derive(Clone, Copy)]
 struct Rates {
@@ -153,6 +155,10 @@ pub(super) fn add_warnings(trial: &ParsedTrial<'_>, metrics: &Metrics, warnings:
     let has_full_core = metrics.get(column::GENERATOR_CPU_MAX_CORE_PCT).is_some_and(|pct| *pct >= FULL_PCT);
     if has_full_core && generator.is_some_and(|generator| !generator.sender_spins) {
         warnings.push("a core of the generator was saturated, so the generator may be the limit; see generator_cpu_max_core_pct".into());
+    }
+    let sent_gbps = metrics.get(column::OFFERED_GBPS).or(metrics.get(column::THROUGHPUT_GBPS));
+    if trial.load.rate.zip(sent_gbps).is_some_and(|(asked, sent)| *sent > asked.0 * RATE_EXCEEDED_SHARE) {
+        warnings.push("the traffic ran well above `rate_gbps`, as it does while a sender catches up after a stall; raise `warmup` or `duration`".into());
     }
     let statistics = &trial.window.whole().dut.end.nic_statistics;
     let has_nic = !dut.is_bypassed && !trial.setup.traffic.goodput.is_disk();

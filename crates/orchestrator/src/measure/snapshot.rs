@@ -11,12 +11,15 @@ use iommu_lab_counters::sockets::{Payload, Sockets, snmp_counters};
 use iommu_lab_types::{Direction, EventRate, Seconds};
 use itertools::Itertools;
 
+use super::delays::Timing;
 use crate::collector::COUNTERS_JOB;
 use crate::shell::Sections;
 
 /// The name of the job that notes the bytes of connections as they close.
 pub const CLOSED_SOCKETS_JOB: &str = "closed-sockets";
-/// The first and the last heading of every snapshot.
+/// The section that the controller adds to a snapshot, with the seconds of [`Timing::answer`].
+pub const ANSWER_TIME: &str = "answer_time";
+/// The first and the last heading that the script prints.
 const FIRST_HEADING: &str = "\n@@ collector_lines";
 const LAST_HEADING: &str = "\n@@ ended";
 /// The wall clock is used while it is this close to `/proc/uptime`. It is finer, but it can be set.
@@ -60,8 +63,7 @@ pub struct CounterSnapshot {
     /// The middle of the reading of the sockets.
     sockets_at: Timestamp,
     cpu_at: Timestamp,
-    /// How long the reading took, since the end of the collector's sample if it waited for one.
-    pub reading_time: Seconds,
+    pub timing: Timing,
     pub(super) sockets: Sockets,
     /// The bytes of every socket that the workload's port has had, if closed sockets are counted.
     pub(super) port_total: Option<Payload>,
@@ -90,8 +92,12 @@ impl CounterSnapshot {
         let sections = Sections::of(text);
         let before = Timestamp::parse(sections.raw("before"))?;
         let after = Timestamp::parse(sections.raw("after"))?;
-        // Snapshots of earlier releases do not say when they began.
-        let began_s = sections.get("began").parse().ok().filter(|seconds: &f64| seconds.is_finite());
+        // Snapshots of earlier releases say neither when they began nor when they were answered.
+        let seconds = |name| sections.get(name).parse().ok().filter(|seconds: &f64| seconds.is_finite());
+        let timing = Timing {
+            reading: Seconds(after.uptime_s - seconds("began").unwrap_or(before.uptime_s)),
+            answer: Seconds(seconds(ANSWER_TIME).unwrap_or(0.0)),
+        };
         let counts = sections.raw("counts");
         // Snapshots of release 0.1.0 list no other interface than the NIC.
         let interfaces = Some(sections.raw("interfaces")).filter(|text| !text.is_empty()).unwrap_or(counts);
@@ -101,7 +107,7 @@ impl CounterSnapshot {
         Some(Self {
             sockets_at: before.midpoint(after),
             cpu_at: after,
-            reading_time: Seconds(after.uptime_s - began_s.unwrap_or(before.uptime_s)),
+            timing,
             sockets: Sockets::parse(sections.raw("sockets")),
             port_total: port_total.map(|(acked, received)| Payload { received, acked }),
             datagrams: DatagramCounts::parse(counts, interfaces, sections.raw("udp_sockets"), nic),

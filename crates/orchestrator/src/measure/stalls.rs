@@ -1,5 +1,6 @@
 //! Finds stalls and dips of the goodput within the window.
 
+use iommu_lab_model::median;
 use iommu_lab_types::{ByteRate, Role, Seconds};
 use itertools::Itertools;
 
@@ -11,8 +12,8 @@ const STALL_LIMIT: Seconds = Seconds(2.0);
 /// window's mean rate is below this share of the upper quartile of its steps.
 const STEADY_SHARE: f64 = 0.975;
 
-/// A long step above this share of the fastest rate may lack seconds of traffic by mere variation.
-const FROZEN_SHARE: f64 = 0.5;
+/// A host that answered late was frozen if this much of the traffic is missing from that time.
+const FREEZE_LIMIT: Seconds = Seconds(1.0);
 
 /// The goodput between two neighbouring snapshots.
 #[derive(Debug, Clone, Copy)]
@@ -26,9 +27,9 @@ impl Step {
         self.goodput.0 == 0.0
     }
 
-    /// Returns how long the traffic would have stood still, had it otherwise moved as in the `fastest` step.
-    fn shortfall(&self, fastest: ByteRate) -> Seconds {
-        Seconds(self.length.0 * (1.0 - self.goodput.0 / fastest.0))
+    /// Returns how long the traffic would have stood still, had it otherwise moved at the `usual` rate.
+    fn shortfall(&self, usual: ByteRate) -> Seconds {
+        Seconds(self.length.0 * (1.0 - self.goodput.0 / usual.0))
     }
 }
 
@@ -56,17 +57,19 @@ pub(super) fn check_steps(steps: &[Step], changed_firewall: Option<Role>) -> Res
     }
 }
 
-/// Fails if a stall lies within one long step. A host that is frozen cannot be read either, so no step is then idle.
-pub(super) fn check_long_steps(steps: &[Step]) -> Result<(), Rejection> {
-    let fastest = ByteRate(steps.iter().map(|step| step.goodput.0).fold(0.0, f64::max));
-    let slow_steps = steps.iter().filter(|step| step.goodput.0 < fastest.0 * FROZEN_SHARE);
-    match slow_steps.map(|step| step.shortfall(fastest).0).find(|stall| *stall >= STALL_LIMIT.0) {
-        Some(stall) => Err(Rejection::Failed(format!(
-            "a host did not answer, and about {stall:.0} s of the window's traffic are missing; \
-             a hypervisor, firmware or the mode itself can freeze a host"
-        ))),
-        None => Ok(()),
-    }
+/// Rejects a trial in which a host froze. Each step comes with the hosts that answered late in it.
+///
+/// A frozen host cannot be read, so no step is idle. But a saturated host can answer late too, so the
+/// trial stands if the other steps show that its traffic went on.
+pub(super) fn check_for_freezes(steps: &[(Step, Vec<Role>)]) -> Result<(), Rejection> {
+    let (punctual, late): (Vec<_>, Vec<_>) = steps.iter().partition(|(_, late_hosts)| late_hosts.is_empty());
+    let usual = median(punctual.iter().map(|(step, _)| step.goodput.0)).map(ByteRate);
+    let went_on = |step: &Step| usual.is_some_and(|usual| step.shortfall(usual).0 < FREEZE_LIMIT.0);
+    let Some((_, late_hosts)) = late.into_iter().find(|(step, _)| !went_on(step)) else { return Ok(()) };
+    Err(Rejection::Disturbed(format!(
+        "the {} seems to have frozen during the window; look for a paused VM, or for a lockup in its kernel's log",
+        late_hosts.iter().join(" or the ")
+    )))
 }
 
 /// A stall covers some idle steps. It also reaches into the step on each side of them, by the share
@@ -105,17 +108,6 @@ mod tests {
         assert!(verdict(&[0.0, 0.0, 0.0, 9.0], None).starts_with("no flow moved for 3 s"));
         assert_eq!(verdict(&[10.0, 8.0, 0.0, 9.0, 10.0], None), "ok");
         assert_eq!(verdict(&[10.0, 1.0, 1.0, 1.0], None), "ok");
-    }
-
-    #[test]
-    fn two_seconds_that_are_missing_from_one_long_step_fail() {
-        let passes = |length, rate| {
-            let step = |(length, rate)| Step { length: Seconds(length), goodput: ByteRate(rate) };
-            check_long_steps(&[(1.0, 10.0), (length, rate), (1.0, 10.0)].map(step)).is_ok()
-        };
-        assert!(!passes(3.0, 3.0));
-        assert!(passes(3.0, 4.0));
-        assert!(passes(30.0, 9.0));
     }
 
     #[test]

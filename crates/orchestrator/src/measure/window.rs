@@ -4,7 +4,7 @@ use iommu_lab_types::{Role, Seconds};
 use itertools::Itertools;
 
 use super::Unreadable;
-use super::delays::Delay;
+use super::delays::Timing;
 use super::file_names::{self, Moment};
 use super::setup::{HostSetup, TrialSetup};
 use super::snapshot::{CounterSnapshot, Interval};
@@ -26,6 +26,8 @@ struct HostSnapshots {
     before_traffic: Option<CounterSnapshot>,
     /// The snapshots taken at the window's opening, about once a second, and at its close.
     in_window: Vec<CounterSnapshot>,
+    /// The timings of the readings at the close that a later one replaced.
+    replaced_at_close: Vec<Timing>,
 }
 
 /// The time between two snapshots of the window, on both hosts.
@@ -52,19 +54,35 @@ impl HostSnapshots {
         Interval { start: &self.in_window[first], end: &self.in_window[last] }
     }
 
-    /// Whether a snapshot was held up for too long to be an edge of a span of this length.
-    fn is_delayed(&self, index: usize, span: Seconds) -> bool {
+    fn timings_around(&self, index: usize) -> Vec<Timing> {
         let nearby = self.in_window.iter().enumerate().skip(index.saturating_sub(NEIGHBOURS));
         let others = nearby.take(2 * NEIGHBOURS + 1).filter(|(other, _)| *other != index);
-        let others = others.map(|(_, snapshot)| snapshot.reading_time);
-        Delay::of(self.in_window[index].reading_time, others, span).is_too_long()
+        others.map(|(_, snapshot)| snapshot.timing).collect()
+    }
+
+    /// Whether a snapshot's reading was held up for too long to be an edge of a span of this length.
+    fn is_delayed(&self, index: usize, span: Seconds) -> bool {
+        self.in_window[index].timing.reading_delay(&self.timings_around(index), span).is_too_long()
+    }
+
+    fn answered_late(&self, index: usize) -> bool {
+        let others = self.timings_around(index);
+        let replaced = self.replaced_at_close.iter().filter(|_| index + 1 == self.in_window.len());
+        replaced
+            .chain([&self.in_window[index].timing])
+            .any(|timing| timing.answer_delay(&others).is_too_long())
     }
 
     fn read(files: &RawFiles, role: Role, nic: &str) -> Result<Self, Unreadable> {
         let mut in_window = vec![read_one(files, role, Moment::Open, nic)?];
         in_window.extend(read_all(files, role, Moment::Within, nic)?);
-        in_window.push(read_one(files, role, Moment::Close, nic)?);
-        Ok(Self { before_traffic: read_all(files, role, Moment::Before, nic)?.pop(), in_window })
+        let (close, replaced) = read_edge(files, role, Moment::Close, nic)?;
+        in_window.push(close);
+        Ok(Self {
+            before_traffic: read_all(files, role, Moment::Before, nic)?.pop(),
+            in_window,
+            replaced_at_close: replaced.iter().map(|snapshot| snapshot.timing).collect(),
+        })
     }
 }
 
@@ -78,15 +96,26 @@ fn read_all(
     CounterSnapshot::parse_all(files.text(&name), nic).ok_or_else(|| Unreadable::damaged(&name))
 }
 
-/// Reads a host's snapshot from the opening or the close of the window. If it was taken again, the last counts.
+/// Returns a host's last reading of an edge of the window, which is the one that counts, and those before it.
+fn read_edge(
+    files: &RawFiles,
+    role: Role,
+    moment: Moment,
+    nic: &str,
+) -> Result<(CounterSnapshot, Vec<CounterSnapshot>), Unreadable> {
+    let mut readings = read_all(files, role, moment, nic)?;
+    let last = readings.pop().ok_or_else(|| Unreadable::missing(&file_names::snapshots(role, moment)))?;
+    Ok((last, readings))
+}
+
+/// Reads a host's snapshot from the opening or the close of the window.
 pub(super) fn read_one(
     files: &RawFiles,
     role: Role,
     moment: Moment,
     nic: &str,
 ) -> Result<CounterSnapshot, Unreadable> {
-    let snapshot = read_all(files, role, moment, nic)?.pop();
-    snapshot.ok_or_else(|| Unreadable::missing(&file_names::snapshots(role, moment)))
+    Ok(read_edge(files, role, moment, nic)?.0)
 }
 
 impl Window {
@@ -113,13 +142,21 @@ impl Window {
         (0..self.last_index()).map(|index| self.between(index, index + 1))
     }
 
-    /// Returns the same, but joins the two steps around a snapshot that was held up.
+    /// Returns the same, but joins the two steps around a snapshot that was held up or late on either host.
     pub fn well_timed_steps(&self) -> impl Iterator<Item = Span<'_>> {
-        let is_delayed =
-            |index| self.generator.iter().chain([&self.dut]).any(|host| host.is_delayed(index, STEP));
-        let within = (1..self.last_index()).filter(move |index| !is_delayed(*index));
+        let is_well_timed = |index: &usize| {
+            let mut hosts = self.generator.iter().chain([&self.dut]);
+            !hosts.any(|host| host.is_delayed(*index, STEP) || host.answered_late(*index))
+        };
+        let within = (1..self.last_index()).filter(is_well_timed);
         let bounds = [0].into_iter().chain(within).chain([self.last_index()]);
         bounds.tuple_windows().map(|(first, last)| self.between(first, last))
+    }
+
+    /// Whether a host answered late for any snapshot of a span but its first.
+    pub fn answered_late(&self, role: Role, span: Span<'_>) -> bool {
+        let [first, last] = span.snapshots;
+        self.host(role).is_some_and(|host| (first + 1..=last).any(|index| host.answered_late(index)))
     }
 
     /// Whether a host's reading at the opening or the close was held up for too long.

@@ -62,18 +62,23 @@ fn an_edge_that_is_always_held_up_gives_no_figures() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn a_host_that_freezes_within_the_window_gives_no_figures() {
-    let lab = Lab::new();
-    // This only tells when the window is open.
-    stall(&lab, "grep", "false", 0.0);
-    let mut run = lab.spawn(&format!("{TRIAL} --set duration=8s"));
-    wait_until(|| lab.path("open").exists());
-    let frozen = lab.processes("dut", "iperf").into_iter().chain(lab.sessions("dut")).join(" ");
-    lab.sh("controller", &format!("sleep 0.4; kill -STOP {frozen}; sleep 3; kill -CONT {frozen}"));
-    run.wait().unwrap();
-    let row = &lab.trials()[0];
-    assert!(
-        row["status"] == "failed" && row["reason"].contains("about 3 s of the window's traffic"),
-        "{row:?}"
-    );
+fn a_host_that_freezes_within_the_window_has_the_trial_tried_again() {
+    // The first step ends after a second, and the close is due 1.7 s later.
+    for (host, after_first_step, protocol) in [("generator", 0.4, "udp"), ("dut", 1.4, "tcp")] {
+        let lab = Lab::new();
+        // This only tells when the window is open.
+        stall(&lab, "grep", "false", 0.0);
+        let mut run = lab
+            .spawn(&format!("{TRIAL} --set duration=2700ms --set protocol={protocol} --set rate_gbps=0.1"));
+        wait_until(|| lab.path("open").exists());
+        let frozen = lab.processes(host, "iperf").into_iter().chain(lab.sessions(host)).join(" ");
+        lab.sh(
+            "controller",
+            &format!("sleep {after_first_step}; kill -STOP {frozen}; sleep 2.5; kill -CONT {frozen}"),
+        );
+        assert!(run.wait().unwrap().success());
+        let row = &lab.trials()[0];
+        assert!(row["retried_after"].contains(&format!("the {host} seems to have frozen")), "{row:?}");
+        assert_near(number(row, "throughput_gbps"), 0.1, 0.04);
+    }
 }

@@ -1,4 +1,4 @@
-//! Snapshots whose reading was held up.
+//! Snapshots whose reading was held up, or whose answer was late.
 
 use super::*;
 
@@ -86,4 +86,66 @@ fn the_series_joins_the_steps_around_a_delayed_reading() {
     let figures = trial.accepted();
     assert_eq!(figures.series("time_s"), [0.5, 2.0, 3.5]);
     assert_eq!(figures.series("throughput_gbps"), [2.0; 3]);
+}
+
+fn answered_after(seconds: f64) -> String {
+    Sections::write("answer_time", &seconds.to_string())
+}
+
+/// Returns a trial of TCP whose second and third step each lack this share of their bytes.
+fn with_a_dip(share: f64) -> Trial {
+    let mut trial = Trial::tcp();
+    let left = |bytes: u64| (bytes as f64 * (1.0 - share)) as u64;
+    for step in &mut trial.dut.steps[1..3] {
+        step.sockets = vec![(left(GIGABIT), 0); 2];
+        step.nic_rx.0 = left(step.nic_rx.0);
+    }
+    trial
+}
+
+#[track_caller]
+fn assert_froze(trial: &Trial, hosts: &str) {
+    let rejection = trial.rejection();
+    let cause = format!("{hosts} seems to have frozen");
+    assert!(
+        matches!(&rejection, Rejection::Disturbed(reason) if reason.starts_with(&cause)),
+        "{rejection:?}"
+    );
+}
+
+#[test]
+fn a_late_answer_is_a_freeze_only_if_a_second_of_traffic_is_missing() {
+    let late_at_the_dip = |share| {
+        let mut trial = with_a_dip(share);
+        trial.generator.extra = |index| only_at(2, index, answered_after(1.1));
+        trial
+    };
+    assert_froze(&late_at_the_dip(0.55), "the generator");
+    assert_eq!(late_at_the_dip(0.45).accepted().series("time_s"), [0.5, 2.0, 3.5]);
+}
+
+#[test]
+fn a_dip_stands_if_the_hosts_answered_as_they_always_do() {
+    let mut trial = with_a_dip(0.75);
+    trial.dut.extra = |_| answered_after(1.5);
+    trial.accepted().assert_has(&[("throughput_gbps", 1.25)]);
+}
+
+#[test]
+fn a_late_close_is_a_freeze_if_no_other_step_can_show_the_usual_rate() {
+    let mut trial = Trial::tcp();
+    trial.dut.steps.truncate(1);
+    trial.generator.steps.truncate(1);
+    // The close was then read again, and that answer came in time.
+    let late = trial.dut.snapshot(1) + &answered_after(2.0);
+    assert_froze(&trial.with_file("dut.window-close.txt", &late), "the dut");
+}
+
+#[test]
+fn a_sender_that_ran_well_above_its_rate_is_pointed_out() {
+    let is_pointed_out = |asked: f64| {
+        let warnings = Trial::udp().with("rate_gbps", Value::Float(asked)).accepted().warnings;
+        warnings.concat().contains("well above `rate_gbps`")
+    };
+    assert!(is_pointed_out(0.75) && !is_pointed_out(0.85));
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use iommu_lab_types::{Role, Seconds, column};
+use itertools::Itertools;
 use tokio::join;
 use tokio::time::Instant;
 
@@ -14,10 +15,10 @@ use crate::base::error::both;
 use crate::base::raw_files::RawFiles;
 use crate::collector::{COUNTERS_JOB, Sampler};
 use crate::host::{Host, ending};
-use crate::measure::delays::Delay;
+use crate::measure::delays::Timing;
 use crate::measure::file_names::{self, Moment};
-use crate::measure::snapshot::CounterSnapshot;
-use crate::shell::Command;
+use crate::measure::snapshot::{ANSWER_TIME, CounterSnapshot};
+use crate::shell::{Command, Sections};
 
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
@@ -51,16 +52,36 @@ struct Taken {
     at: Instant,
     /// Whether the job of the IOMMU's counters had written anything.
     has_samples: bool,
-    /// How long the reading took on each host, the DUT first.
-    reading_times: Vec<Seconds>,
+    /// When the last host answered.
+    answered_at: Instant,
+    /// How long each host took, the DUT first.
+    timings: Vec<Timing>,
 }
 
 impl Taken {
     fn should_be_repeated(&self, earlier: &[Taken], window: Duration) -> bool {
-        self.reading_times.iter().enumerate().any(|(host, time)| {
-            let others = earlier.iter().filter_map(|taken| taken.reading_times.get(host).copied());
-            Delay::of(*time, others, Seconds(window.as_secs_f64())).calls_for_another_reading()
+        self.timings.iter().enumerate().any(|(host, timing)| {
+            let others = earlier.iter().filter_map(|taken| taken.timings.get(host).copied()).collect_vec();
+            timing.reading_delay(&others, Seconds(window.as_secs_f64())).calls_for_another_reading()
+                || timing.answer_delay(&others).calls_for_another_reading()
         })
+    }
+}
+
+/// When and how a snapshot is to be taken.
+#[derive(Clone, Copy)]
+struct Request {
+    moment: Moment,
+    /// Its place among the window's snapshots.
+    index: usize,
+    due: Instant,
+    /// If this is set, the DUT first waits up to that long for the next sample of its IOMMU's counters.
+    sample_wait: Option<Duration>,
+}
+
+impl Request {
+    fn now(moment: Moment) -> Self {
+        Self { moment, index: 0, due: Instant::now(), sample_wait: None }
     }
 }
 
@@ -68,7 +89,7 @@ impl WindowReader<'_> {
     /// Takes a snapshot before any datagram is sent, if the tool's own total can be compared with it.
     pub async fn read_before_traffic(&mut self) -> Result<()> {
         if self.traffic.reports_its_datagrams() {
-            self.snapshot(Moment::Before, 0, None).await?;
+            self.snapshot(Request::now(Moment::Before)).await?;
         }
         Ok(())
     }
@@ -89,23 +110,32 @@ impl WindowReader<'_> {
         // A host that took longer than the lead to list its processes would delay the close too.
         let lists_ahead_of_close = lists_ahead && Instant::now() < warm_at;
         self.hosts.idle_until(warm_at).await?;
+        let sample_wait = has_counters_job.then_some(COLLECTOR_START);
         let opening =
-            self.read_edge(Moment::Open, &[], duration, has_counters_job.then_some(COLLECTOR_START)).await?;
+            self.read_edge(Request { sample_wait, ..Request::now(Moment::Open) }, &[], duration).await?;
         if !lists_ahead {
             self.list_tasks(Moment::Open).await?;
         }
 
         // Waking half a sample early lets the last snapshot wait for the sample that ends the window.
         let interval = (has_counters_job && opening.has_samples).then(|| sample_interval(duration));
-        let end = opening.at + duration.saturating_sub(interval.unwrap_or_default() / 2);
-        let steps = self.read_steps(opening.at, end).await?;
+        // A host that answered very late may have been read late too, which must not use up the window.
+        let opened_at = opening.at + (opening.answered_at - opening.at).saturating_sub(duration / 4);
+        let end = opened_at + duration.saturating_sub(interval.unwrap_or_default() / 2);
+        let steps = self.read_steps(opened_at, opening.answered_at - opening.at, end).await?;
         let so_far = [vec![opening], steps].concat();
 
+        let closing = Request {
+            moment: Moment::Close,
+            index: so_far.len(),
+            due: end.max(Instant::now()),
+            sample_wait: interval.map(|interval| interval * 2),
+        };
         if lists_ahead_of_close {
             self.list_tasks_ahead_of(end, Moment::Close).await?;
         }
         self.hosts.idle_until(end).await?;
-        self.read_edge(Moment::Close, &so_far, duration, interval.map(|interval| interval * 2)).await?;
+        self.read_edge(closing, &so_far, duration).await?;
         if !lists_ahead_of_close {
             self.list_tasks(Moment::Close).await?;
         }
@@ -117,52 +147,54 @@ impl WindowReader<'_> {
 
     /// Takes the snapshot that follows those of the window `so_far`, and takes it again if a host was held up
     /// meanwhile. A slow host is read twice at the opening, since one reading cannot tell it from a stalled one.
-    async fn read_edge(
-        &mut self,
-        moment: Moment,
-        so_far: &[Taken],
-        window: Duration,
-        sample_wait: Option<Duration>,
-    ) -> Result<Taken> {
+    async fn read_edge(&mut self, request: Request, so_far: &[Taken], window: Duration) -> Result<Taken> {
         let mut earlier = so_far.to_vec();
+        let mut taken = self.snapshot(request).await?;
         for _ in 1..READINGS_PER_EDGE {
-            let taken = self.snapshot(moment, so_far.len(), sample_wait).await?;
             if !taken.should_be_repeated(&earlier, window) {
-                return Ok(taken);
+                break;
             }
             earlier.push(taken);
+            taken = self.snapshot(Request { due: Instant::now(), ..request }).await?;
         }
-        self.snapshot(moment, so_far.len(), sample_wait).await
+        Ok(taken)
     }
 
     /// Takes the snapshots within the window. They show a stall, so they are taken even if no series is kept.
-    async fn read_steps(&mut self, opened_at: Instant, end: Instant) -> Result<Vec<Taken>> {
+    async fn read_steps(
+        &mut self,
+        opened_at: Instant,
+        opening_cost: Duration,
+        end: Instant,
+    ) -> Result<Vec<Taken>> {
         let mut steps = Vec::new();
-        let mut last_cost = Duration::ZERO;
+        let mut last_cost = opening_cost;
+        let mut lasting_cost = Duration::ZERO;
         loop {
             // A host that is slow to answer is asked less often, and not so late that the window overruns.
-            let next = opened_at + STEP * ((opened_at.elapsed() + last_cost * 3).as_secs() as u32 + 1);
-            if next + (STEP / 4).max(last_cost * 2) > end {
+            let due = opened_at + STEP * ((opened_at.elapsed() + lasting_cost * 3).as_secs() as u32 + 1);
+            if due + (STEP / 4).max(lasting_cost * 2) > end {
                 return Ok(steps);
             }
-            self.hosts.idle_until(next).await?;
-            steps.push(self.snapshot(Moment::Within, steps.len() + 1, None).await?);
-            last_cost = next.elapsed();
+            self.hosts.idle_until(due).await?;
+            let request = Request { moment: Moment::Within, index: steps.len() + 1, due, sample_wait: None };
+            steps.push(self.snapshot(request).await?);
+            // One late answer does not make a host slow, and the steps after it show whether it was frozen.
+            let cost = due.elapsed();
+            lasting_cost = cost.min(last_cost);
+            last_cost = cost;
         }
     }
 
-    /// Reads both hosts' counters. With a `sample_wait`, the DUT first waits up to that long for the next
-    /// sample of its IOMMU's counters.
-    async fn snapshot(
-        &mut self,
-        moment: Moment,
-        index: usize,
-        sample_wait: Option<Duration>,
-    ) -> Result<Taken> {
+    /// Reads both hosts' counters.
+    async fn snapshot(&mut self, request: Request) -> Result<Taken> {
+        let Request { moment, index, due, sample_wait } = request;
         let asked_at = Instant::now();
+        let overdue = asked_at - due;
         let on_dut = async {
             let text =
-                read_counters(self.hosts.dut, self.traffic, moment, sample_wait.unwrap_or_default()).await?;
+                read_counters(self.hosts.dut, self.traffic, moment, sample_wait.unwrap_or_default(), overdue)
+                    .await?;
             if moment != Moment::Before {
                 self.samplers.iter_mut().for_each(|sampler| sampler.mark_snapshot(index));
             }
@@ -170,7 +202,7 @@ impl WindowReader<'_> {
         };
         let on_generator = async {
             let Some(generator) = &mut self.hosts.generator else { return Ok(None) };
-            read_counters(generator, self.traffic, moment, Duration::ZERO).await.map(Some)
+            read_counters(generator, self.traffic, moment, Duration::ZERO, overdue).await.map(Some)
         };
         // A snapshot that waits for a sample lies where that ends, and the generator's must follow it there.
         let ((dut_text, at), generator_text) = if sample_wait.is_some() {
@@ -178,16 +210,17 @@ impl WindowReader<'_> {
         } else {
             both(join!(on_dut, on_generator))?
         };
+        let answered_at = Instant::now();
         self.files.append(file_names::snapshots(Role::Dut, moment), &dut_text);
         if let Some(text) = &generator_text {
             self.files.append(file_names::snapshots(Role::Generator, moment), text);
         }
         let dut = check_snapshot(self.hosts.dut, &dut_text)?;
-        let mut reading_times = vec![dut.reading_time];
+        let mut timings = vec![dut.timing];
         if let (Some(generator), Some(text)) = (&self.hosts.generator, &generator_text) {
-            reading_times.push(check_snapshot(generator, text)?.reading_time);
+            timings.push(check_snapshot(generator, text)?.timing);
         }
-        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0, reading_times })
+        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0, answered_at, timings })
     }
 
     async fn list_tasks_ahead_of(&mut self, edge: Instant, moment: Moment) -> Result<()> {
@@ -205,11 +238,13 @@ impl WindowReader<'_> {
     }
 }
 
+/// Returns a host's snapshot with the time that its answer took, which includes how `overdue` the question was.
 async fn read_counters(
     host: &mut Host,
     traffic: &Traffic,
     moment: Moment,
     sample_wait: Duration,
+    overdue: Duration,
 ) -> Result<String> {
     let role = host.role();
     let point_sets = |factor| traffic.load.point.contains_key(&role.key(factor));
@@ -230,7 +265,11 @@ async fn read_counters(
         .arg(cpu_folder)
         .arg(SOCKET_WORDS)
         .arg(&host.machine.device().pci().folder);
-    host.run(command.limit(Duration::from_secs(60) + sample_wait * 3)).await
+    let asked_at = Instant::now();
+    let text = host.run(command.limit(Duration::from_secs(60) + sample_wait * 3)).await?;
+    // A sample is expected within half of the wait that it is allowed.
+    let answer_time = overdue + asked_at.elapsed().saturating_sub(sample_wait / 2);
+    Ok(text + &Sections::write(ANSWER_TIME, &format!("{:.3}\n", answer_time.as_secs_f64())))
 }
 
 /// Ends the trial early if its window can no longer count.
