@@ -11,6 +11,7 @@ mod planning;
 mod readback;
 mod readiness;
 mod setup;
+mod snapshot;
 mod traffic;
 mod window;
 

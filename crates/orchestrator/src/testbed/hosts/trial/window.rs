@@ -2,23 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use iommu_lab_types::{Role, Seconds, column};
+use anyhow::Result;
+use iommu_lab_types::{Role, Seconds};
 use itertools::Itertools;
 use tokio::join;
 use tokio::time::Instant;
 
 use super::host_pair::HostPair;
-use super::monitors::SOCKET_WORDS;
+use super::snapshot::{check_snapshot, read_counters};
 use super::traffic::Traffic;
 use crate::base::error::both;
 use crate::base::raw_files::RawFiles;
 use crate::collector::{COUNTERS_JOB, Sampler};
-use crate::host::{Host, ending};
 use crate::measure::delays::Timing;
 use crate::measure::file_names::{self, Moment};
-use crate::measure::snapshot::{ANSWER_TIME, CounterSnapshot};
-use crate::shell::{Command, Sections};
 
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
@@ -28,8 +25,6 @@ const STEP: Duration = Duration::from_secs(1);
 const LISTING_LEAD: Duration = Duration::from_millis(40);
 /// An edge is read at most this often. If the last reading is held up too, `measure` rejects the trial.
 const READINGS_PER_EDGE: usize = 3;
-/// How often `snapshot.sh` looks for a collector's next sample.
-const POLL_MS: u128 = 10;
 
 /// Returns the time between a collector's samples: at most a second, and at least three to a window.
 pub(super) fn sample_interval(window: Duration) -> Duration {
@@ -236,49 +231,4 @@ impl WindowReader<'_> {
         }
         Ok(())
     }
-}
-
-/// Returns a host's snapshot with the time that its answer took, which includes how `overdue` the question was.
-async fn read_counters(
-    host: &mut Host,
-    traffic: &Traffic,
-    moment: Moment,
-    sample_wait: Duration,
-    overdue: Duration,
-) -> Result<String> {
-    let role = host.role();
-    let point_sets = |factor| traffic.load.point.contains_key(&role.key(factor));
-    let cpu_folder = if role == Role::Dut && point_sets(column::CORE_GHZ) {
-        format!("{}/devices/system/cpu", host.config.sysfs_root)
-    } else {
-        String::new()
-    };
-    let command = Command::new("read the counters", include_str!("snapshot.sh"))
-        .arg(host.config.jobs_dir())
-        .arg(host.machine.device().counter_name())
-        .arg(role)
-        .arg(&traffic.goodput_filter)
-        .arg(traffic.transport().ss_option())
-        .arg(sample_wait.as_millis() / POLL_MS)
-        .arg(if moment == Moment::Within { "brief" } else { "full" })
-        .arg(point_sets(column::INDUCED_DROP_PCT))
-        .arg(cpu_folder)
-        .arg(SOCKET_WORDS)
-        .arg(&host.machine.device().pci().folder);
-    let asked_at = Instant::now();
-    let text = host.run(command.limit(Duration::from_secs(60) + sample_wait * 3)).await?;
-    // A sample is expected within half of the wait that it is allowed.
-    let answer_time = overdue + asked_at.elapsed().saturating_sub(sample_wait / 2);
-    Ok(text + &Sections::write(ANSWER_TIME, &format!("{:.3}\n", answer_time.as_secs_f64())))
-}
-
-/// Ends the trial early if its window can no longer count.
-fn check_snapshot(host: &Host, text: &str) -> Result<CounterSnapshot> {
-    let role = host.role();
-    let snapshot = CounterSnapshot::parse(text, host.machine.device().counter_name())
-        .with_context(|| format!("cannot read the {role}'s clock"))?;
-    if let Some((job, status)) = snapshot.ended_jobs.iter().find(|(job, _)| job.starts_with("traffic")) {
-        bail!("{job} on the {role} ended {} before the window closed", ending(status));
-    }
-    Ok(snapshot)
 }
