@@ -165,7 +165,7 @@ fn amds_running_totals_are_mended_to_the_rigs_truth_and_the_old_record_is_kept()
 #[test]
 fn what_the_old_files_cannot_show_is_named_and_what_is_known_to_be_wrong_is_emptied() {
     Run::released("pcm-iio").recompute(0).says("whether pcm-iio waited for a CPU");
-    Run::released("udp").recompute(0).says("whether other UDP");
+    Run::released("udp").recompute(0).says("whether other UDP").says("whether a host froze");
 
     // iperf2 paced itself in a busy loop, so the sender's CPU use says nothing.
     let spinning = Run::released("iperf3");

@@ -390,6 +390,7 @@ impl OlderTrial<'_> {
         if samples.contains("Socket,Name,") && !samples.contains("# clock ") {
             skipped.push("whether pcm-iio waited for a CPU, which makes misses and M too high");
         }
+        skipped.push("whether a host froze");
         skipped.push("whether they were edited since");
         skipped
     }
