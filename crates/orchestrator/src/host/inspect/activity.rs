@@ -1,6 +1,6 @@
 //! Who uses a host's CPUs: our traffic tool, and everyone else.
 
-use iommu_lab_counters::processes::{Tasks, Usage};
+use iommu_lab_counters::processes::{Task, Tasks, Usage};
 use iommu_lab_types::Seconds;
 use itertools::Itertools;
 
@@ -42,8 +42,9 @@ impl Listing {
         }
     }
 
-    fn span_since(&self, earlier: &Self) -> Option<Seconds> {
-        Some(Seconds(self.uptime_s? - earlier.uptime_s?)).filter(|span| span.0 > 0.0)
+    fn usage_since(&self, earlier: &Self, is_counted: impl Fn(&Task) -> bool) -> Option<Usage> {
+        let span = Seconds(self.uptime_s? - earlier.uptime_s?);
+        (span.0 > 0.0).then(|| self.tasks.since(&earlier.tasks, span, is_counted))
     }
 }
 
@@ -66,16 +67,13 @@ impl Activity {
     pub fn foreign_since(&self, earlier: &Self, peer: Option<&Self>) -> Option<Usage> {
         let peer = peer.filter(|peer| peer.boot_id == self.boot_id);
         let is_ours = |session| [self].into_iter().chain(peer).any(|host| host.sessions.contains(&session));
-        let span = self.processes.span_since(&earlier.processes)?;
-        Some(self.processes.tasks.since(&earlier.processes.tasks, span, |task| {
-            !is_ours(task.session) && Some(task.id) != self.controller
-        }))
+        let is_foreign = |task: &Task| !is_ours(task.session) && Some(task.id) != self.controller;
+        self.processes.usage_since(&earlier.processes, is_foreign)
     }
 
     /// Returns what the traffic tool's threads have used.
     pub fn tool_since(&self, earlier: &Self) -> Option<Usage> {
-        let span = self.traffic_threads.span_since(&earlier.traffic_threads)?;
-        let usage = self.traffic_threads.tasks.since(&earlier.traffic_threads.tasks, span, |_| true);
-        Some(usage).filter(|usage| usage.busiest.is_some())
+        let usage = self.traffic_threads.usage_since(&earlier.traffic_threads, |_| true);
+        usage.filter(|usage| usage.busiest.is_some())
     }
 }

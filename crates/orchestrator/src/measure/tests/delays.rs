@@ -1,5 +1,6 @@
 //! Snapshots whose reading was held up, or whose answer was late.
 
+use super::rejections::assert_is_tried_again;
 use super::*;
 
 /// Returns the clocks of a reading whose counts are those of second `index`. It took `before` seconds until
@@ -16,9 +17,7 @@ fn only_at(wanted: usize, index: usize, sections: String) -> String {
 
 #[track_caller]
 fn assert_stalled(trial: &Trial, role: Role) {
-    let rejection = trial.rejection();
-    let cause = format!("the {role} stalled while its counters were read");
-    assert!(matches!(&rejection, Rejection::Disturbed(reason) if reason.contains(&cause)), "{rejection:?}");
+    assert_is_tried_again(trial, &format!("the {role} stalled while its counters were read"));
 }
 
 #[test]

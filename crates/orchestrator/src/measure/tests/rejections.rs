@@ -9,7 +9,7 @@ fn assert_fails(trial: &Trial, words: &str) {
 }
 
 #[track_caller]
-fn assert_is_tried_again(trial: &Trial, words: &str) {
+pub(super) fn assert_is_tried_again(trial: &Trial, words: &str) {
     let rejection = trial.rejection();
     assert!(matches!(&rejection, Rejection::Disturbed(reason) if reason.contains(words)), "{rejection:?}");
 }

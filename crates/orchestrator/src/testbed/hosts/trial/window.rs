@@ -47,8 +47,8 @@ struct Taken {
     at: Instant,
     /// Whether the job of the IOMMU's counters had written anything.
     has_samples: bool,
-    /// When the last host answered.
-    answered_at: Instant,
+    /// How long after `at` the last host answered.
+    cost: Duration,
     /// How long each host took, the DUT first.
     timings: Vec<Timing>,
 }
@@ -115,9 +115,9 @@ impl WindowReader<'_> {
         // Waking half a sample early lets the last snapshot wait for the sample that ends the window.
         let interval = (has_counters_job && opening.has_samples).then(|| sample_interval(duration));
         // A host that answered very late may have been read late too, which must not use up the window.
-        let opened_at = opening.at + (opening.answered_at - opening.at).saturating_sub(duration / 4);
+        let opened_at = opening.at + opening.cost.saturating_sub(duration / 4);
         let end = opened_at + duration.saturating_sub(interval.unwrap_or_default() / 2);
-        let steps = self.read_steps(opened_at, opening.answered_at - opening.at, end).await?;
+        let steps = self.read_steps(opened_at, opening.cost, end).await?;
         let so_far = [vec![opening], steps].concat();
 
         let closing = Request {
@@ -205,7 +205,7 @@ impl WindowReader<'_> {
         } else {
             both(join!(on_dut, on_generator))?
         };
-        let answered_at = Instant::now();
+        let cost = at.elapsed();
         self.files.append(file_names::snapshots(Role::Dut, moment), &dut_text);
         if let Some(text) = &generator_text {
             self.files.append(file_names::snapshots(Role::Generator, moment), text);
@@ -215,7 +215,7 @@ impl WindowReader<'_> {
         if let (Some(generator), Some(text)) = (&self.hosts.generator, &generator_text) {
             timings.push(check_snapshot(generator, text)?.timing);
         }
-        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0, answered_at, timings })
+        Ok(Taken { at, has_samples: dut.sample_lines(COUNTERS_JOB) > 0, cost, timings })
     }
 
     async fn list_tasks_ahead_of(&mut self, edge: Instant, moment: Moment) -> Result<()> {
