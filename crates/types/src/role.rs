@@ -19,6 +19,9 @@ pub enum Role {
 }
 
 impl Role {
+    /// Both hosts, the DUT first.
+    pub const BOTH: [Self; 2] = [Self::Dut, Self::Generator];
+
     /// Returns the other host.
     pub fn peer(self) -> Self {
         if self == Self::Dut { Self::Generator } else { Self::Dut }

@@ -57,7 +57,7 @@ pub fn read(text: &str) -> Option<()> {
 /// `setup.json` and as a trial of an older release.
 fn measure_trial(earlier: &str, later: &str) -> Option<()> {
     let mut files = RawFiles::default();
-    for role in [Role::Dut, Role::Generator] {
+    for role in Role::BOTH {
         files.insert(file_names::settings(role), format!("@@ link\n2: ens1: mtu 1500\n{earlier}"));
         for (moment, text) in [(Moment::Open, earlier), (Moment::Close, later)] {
             // Only the later text can have headings, so both snapshots get clocks of their own.

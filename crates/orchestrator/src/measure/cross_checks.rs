@@ -1,7 +1,7 @@
 //! Checks the goodput and the point's labels against other counts of the same window.
 
 use iommu_lab_types::column::{CONGESTION, CORE_GHZ};
-use iommu_lab_types::{ByteRate, Direction, Value};
+use iommu_lab_types::{ByteRate, Direction, Role, Value};
 use itertools::Itertools;
 
 use super::goodput::{self, Datagram, Delivery, receiver, total_received};
@@ -134,8 +134,7 @@ fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
         Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
     };
     let with_late_hosts = |span: Span<'_>| {
-        let late_hosts =
-            disturbance::ROLES.into_iter().filter(|role| trial.window.answered_late(*role, span));
+        let late_hosts = Role::BOTH.into_iter().filter(|role| trial.window.answered_late(*role, span));
         Some((step(span)?, late_hosts.collect()))
     };
     check_for_freezes(&trial.window.well_timed_steps().filter_map(with_late_hosts).collect_vec())?;

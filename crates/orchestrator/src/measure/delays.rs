@@ -5,14 +5,18 @@
 //! leaves their time in doubt by half its length. A delay before the reading dates nothing wrongly. It shows
 //! in a late answer, and may mean that the host was frozen, and its traffic with it.
 
+use std::time::Duration;
+
 use iommu_lab_types::Seconds;
 use itertools::Itertools;
 
+/// The time between two snapshots within the window.
+pub const STEP: Duration = Duration::from_secs(1);
 /// A delay of this share of a span changes the span's rates by at most half as much.
 const TOLERATED_SHARE: f64 = 0.02;
 /// Shorter delays are the scheduler's everyday work, and near the resolution of `/proc/uptime`.
 const ALWAYS_TOLERATED: Seconds = Seconds(0.1);
-/// Hosts are read once a second, so one that freezes for two seconds answers at least this late.
+/// Hosts are read at every `STEP`, so one that freezes for two seconds answers at least this late.
 const TOLERATED_LATENESS: Seconds = Seconds(1.0);
 /// The times of a slow host, such as an emulated one, vary by up to this multiple of their usual value.
 const USUAL_VARIATION: f64 = 2.0;

@@ -14,8 +14,6 @@ use super::window::read_one;
 use super::{ParsedTrial, Rejection};
 use crate::base::raw_files::RawFiles;
 
-pub(super) const ROLES: [Role; 2] = [Role::Dut, Role::Generator];
-
 /// Returns the first change that a host's monitor saw of a NIC with this address and MTU.
 pub fn announced_change(files: &RawFiles, role: Role, address: Ipv4Addr, mtu: u32) -> Option<NicChange> {
     monitor::nic_change(files.text(&file_names::changes(role)), address, mtu)
@@ -35,21 +33,22 @@ pub(super) fn nic_change(trial: &ParsedTrial<'_>) -> Option<(Role, NicChange)> {
         let host = trial.setup.host(role)?;
         Some((role, announced_change(trial.files, role, host.address, host.mtu)?))
     };
-    let flapped =
-        ROLES.into_iter().find(|role| trial.window.whole().on(*role).is_some_and(Interval::has_link_flapped));
-    ROLES.into_iter().find_map(announced).or(flapped.map(|role| (role, NicChange::LinkDown)))
+    let flapped = Role::BOTH
+        .into_iter()
+        .find(|role| trial.window.whole().on(*role).is_some_and(Interval::has_link_flapped));
+    Role::BOTH.into_iter().find_map(announced).or(flapped.map(|role| (role, NicChange::LinkDown)))
 }
 
 /// Returns the host whose firewall was changed during the trial.
 pub(super) fn changed_firewall(files: &RawFiles) -> Option<Role> {
-    ROLES.into_iter().find(|role| monitor::has_firewall_changed(files.text(&file_names::changes(*role))))
+    Role::BOTH.into_iter().find(|role| monitor::has_firewall_changed(files.text(&file_names::changes(*role))))
 }
 
 /// Rejects a trial whose window has no known length, in such a way that a run tries it again.
 pub(super) fn check_edges(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
     // With TCP, no rate of the traffic comes from the generator's counts.
     let mut counting =
-        ROLES.into_iter().filter(|role| *role == Role::Dut || !trial.setup.traffic.goodput.is_tcp());
+        Role::BOTH.into_iter().filter(|role| *role == Role::Dut || !trial.setup.traffic.goodput.is_tcp());
     let Some(role) = counting.find(|role| trial.window.has_delayed_edge(*role)) else {
         return Ok(());
     };

@@ -13,7 +13,7 @@ const MIN_SHARE: f64 = 0.9;
 const MIN_BATCHED_SHARE: f64 = 0.5;
 
 pub(super) fn check(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
-    for role in [Role::Dut, Role::Generator] {
+    for role in Role::BOTH {
         let Some(host) = trial.setup.host(role) else { continue };
         let Some(variant) = host.kernel_variant else { continue };
         let read = |moment| {

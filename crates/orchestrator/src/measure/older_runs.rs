@@ -144,7 +144,7 @@ impl OlderTrial<'_> {
     /// These files have no stamps, so only their structure shows whether they are whole.
     fn check_files(&self) -> Result<(), Unreadable> {
         self.require(file_names::COMMANDS)?;
-        for role in [Role::Dut, Role::Generator] {
+        for role in Role::BOTH {
             if self.files.has(file_names::SERIES) {
                 self.require(&file_names::snapshots(role, Moment::Within))?;
             }

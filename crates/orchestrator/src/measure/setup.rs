@@ -170,7 +170,7 @@ impl TrialSetup {
     pub fn store(mut self, files: &mut RawFiles) -> serde_json::Result<()> {
         // No figure rests on these, and users may want to blank out secrets in them.
         let mut unstamped = vec![file_names::COMMANDS.to_owned()];
-        for role in [Role::Dut, Role::Generator] {
+        for role in Role::BOTH {
             unstamped.extend([file_names::settings(role), file_names::tuning(role)]);
         }
         let samples = files.iter().filter(|(name, text)| !text.is_empty() && !unstamped.contains(name));

@@ -4,14 +4,12 @@ use iommu_lab_types::{Role, Seconds};
 use itertools::Itertools;
 
 use super::Unreadable;
-use super::delays::Timing;
+use super::delays::{STEP, Timing};
 use super::file_names::{self, Moment};
 use super::setup::{HostSetup, TrialSetup};
 use super::snapshot::{CounterSnapshot, Interval};
 use crate::base::raw_files::RawFiles;
 
-/// About how far apart the snapshots within the window lie.
-const STEP: Seconds = Seconds(1.0);
 /// A reading is compared with this many on each side of it. That keeps the cost linear in the window's length.
 const NEIGHBOURS: usize = 5;
 
@@ -144,9 +142,10 @@ impl Window {
 
     /// Returns the same, but joins the two steps around a snapshot that was held up or late on either host.
     pub fn well_timed_steps(&self) -> impl Iterator<Item = Span<'_>> {
-        let is_well_timed = |index: &usize| {
+        let step = Seconds(STEP.as_secs_f64());
+        let is_well_timed = move |index: &usize| {
             let mut hosts = self.generator.iter().chain([&self.dut]);
-            !hosts.any(|host| host.is_delayed(*index, STEP) || host.answered_late(*index))
+            !hosts.any(|host| host.is_delayed(*index, step) || host.answered_late(*index))
         };
         let within = (1..self.last_index()).filter(is_well_timed);
         let bounds = [0].into_iter().chain(within).chain([self.last_index()]);

@@ -104,7 +104,7 @@ impl Scheduler {
                     !factor::settings_of(*role, boot).is_empty()
                         || (*role == Role::Dut && self.experiment.boots > 1)
                 };
-                let reboots = [Role::Dut, Role::Generator].into_iter().filter(must_boot).collect();
+                let reboots = Role::BOTH.into_iter().filter(must_boot).collect();
                 let mut group =
                     Group { boot: boot.clone(), reboots, trials: Vec::new(), configuration, pass };
                 group.trials = self.due(&group);

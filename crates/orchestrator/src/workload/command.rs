@@ -39,7 +39,7 @@ impl Workload for UserCommands {
         let commands = context.own.ok_or("the experiment has no [command] section")?;
         refuse_unused_factors(commands, &context.load.point)?;
         let mut plan = WorkloadPlan { ports: 1, goodput: Goodput::Claimed, ..WorkloadPlan::default() };
-        for role in [Role::Dut, Role::Generator] {
+        for role in Role::BOTH {
             if context.load.names_dpdk_driver(role) {
                 dpdk::bind(context, role, &mut plan)?;
             }

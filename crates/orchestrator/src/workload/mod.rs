@@ -62,7 +62,7 @@ pub enum HostWideChanges {
 pub trait Workload: Sync {
     /// The hosts that take part in its trials. The DUT always does.
     fn hosts(&self) -> &'static [Role] {
-        &[Role::Dut, Role::Generator]
+        &Role::BOTH
     }
 
     /// Every program that it may run, on either host.

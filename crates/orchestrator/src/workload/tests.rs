@@ -80,9 +80,7 @@ fn a_factor_that_the_workload_would_ignore_is_refused() {
 
 #[test]
 fn each_host_needs_only_the_programs_that_it_runs() {
-    let of_both = |pairs: &[(&str, &str)]| {
-        [Role::Dut, Role::Generator].map(|role| programs(&load(pairs), role).join(" "))
-    };
+    let of_both = |pairs: &[(&str, &str)]| Role::BOTH.map(|role| programs(&load(pairs), role).join(" "));
     assert_eq!(of_both(&[("workload", "memcached")]), ["memcached", "memcaslap"]);
     assert_eq!(of_both(&[("workload", "nginx"), ("direction", "rx")]), ["wrk", "nginx"]);
     assert_eq!(of_both(&[("workload", "netperf")]), ["netserver", "netperf"]);

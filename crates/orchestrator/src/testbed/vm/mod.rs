@@ -128,7 +128,7 @@ impl Guests {
         let mut pipe =
             tokio::net::unix::pipe::OpenOptions::new().read_write(true).open_receiver(self.trace())?;
         let started = async {
-            for role in [Role::Dut, Role::Generator] {
+            for role in Role::BOTH {
                 self.guests.push(Guest::start(kind, role, image, &self.folder, lifetime).await?);
                 fs::write(self.folder.join(GUESTS_FILE), serde_json::to_vec(&self.guests)?)?;
             }
@@ -207,7 +207,7 @@ impl Guests {
     /// Returns the paths of our files, whether or not they exist.
     fn files(&self) -> impl Iterator<Item = PathBuf> {
         let shared = [GUESTS_FILE, TESTBED_FILE, qemu::LINK, "client_key", "known_hosts", DISK_FILE, TRACE];
-        let own = [Role::Dut, Role::Generator].into_iter().flat_map(qemu::files);
+        let own = Role::BOTH.into_iter().flat_map(qemu::files);
         own.chain(shared.map(String::from)).map(|name| self.folder.join(name))
     }
 

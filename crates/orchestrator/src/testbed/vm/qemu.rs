@@ -173,7 +173,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("dut.console"), b"\xff\r\n\x1b[2Jend Kernel panic: no timer\r\n\r\n")
             .unwrap();
-        let words = [Role::Dut, Role::Generator].map(|role| last_words(role, folder.path()));
+        let words = Role::BOTH.map(|role| last_words(role, folder.path()));
         assert_eq!(words, ["end Kernel panic: no timer", ""]);
     }
 }

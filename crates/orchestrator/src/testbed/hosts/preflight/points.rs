@@ -91,7 +91,7 @@ pub(super) async fn try_tools(
             provision::faulty(session.host, tools).await
         })
         .await?;
-    for (role, faults) in [Role::Dut, Role::Generator].into_iter().zip(in_order(faults)) {
+    for (role, faults) in Role::BOTH.into_iter().zip(in_order(faults)) {
         for (tool, fault) in faults {
             if provision::basics(lab.dut.host).contains(&tool) {
                 return Err(fatal(fault));

@@ -248,7 +248,7 @@ async fn stop_traffic(
 ) -> Result<()> {
     traffic.stop(&mut HostPair::of(lab), patience, tools, output).await?;
     // The DUT must let go of a disk before the generator removes it.
-    for role in [Role::Dut, Role::Generator] {
+    for role in Role::BOTH {
         let Some(session) = lab.session(role) else { continue };
         if session.host.undo_trial_knobs().await? {
             let refreshed = session.refresh().await;

@@ -129,7 +129,7 @@ impl Traffic {
     /// Returns the jobs of one side, the DUT's first, which is also the order of their outputs.
     pub fn jobs_of_both_hosts(&self, side: Side) -> impl Iterator<Item = (Role, Job)> {
         let jobs_on = move |role| self.jobs(role, side).into_iter().map(move |job| (role, job));
-        [Role::Dut, Role::Generator].into_iter().flat_map(jobs_on)
+        Role::BOTH.into_iter().flat_map(jobs_on)
     }
 
     fn programs(&self, side: Side) -> impl Iterator<Item = &Program> {

@@ -14,13 +14,11 @@ use super::traffic::Traffic;
 use crate::base::error::both;
 use crate::base::raw_files::RawFiles;
 use crate::collector::{COUNTERS_JOB, Sampler};
-use crate::measure::delays::Timing;
+use crate::measure::delays::{STEP, Timing};
 use crate::measure::file_names::{self, Moment};
 
 /// How long a collector may take to deliver its first sample.
 pub(super) const COLLECTOR_START: Duration = Duration::from_secs(30);
-/// The time between two snapshots within the window.
-const STEP: Duration = Duration::from_secs(1);
 /// The processes are listed this long before an edge of the window, so that the trial does not wait for that.
 const LISTING_LEAD: Duration = Duration::from_millis(40);
 /// An edge is read at most this often. If the last reading is held up too, `measure` rejects the trial.
