@@ -19,6 +19,9 @@ const SHORT: Length = Length {
     tolerance_pct: 8.0,
 };
 const LONG: Length = Length { options: "--set warmup=2s --set duration=20s", tolerance_pct: 3.0 };
+/// Unpaced traffic over veth fills every CPU, so a host is idle only with a rate.
+const LONG_AND_PACED: Length =
+    Length { options: "--set warmup=2s --set duration=20s --set rate_gbps=2", ..LONG };
 
 struct Length {
     options: &'static str,
@@ -44,22 +47,51 @@ fn assert_no_misses(lab: &Lab) {
     assert_eq!([&row["status"], &row["iotlb_misses_per_mib"], &row["mem_reads_per_page"]], ["ok", "", ""]);
 }
 
-/// Runs the bundled MTU sweep, less what veth cannot do, then `fit-model` and `report`.
-fn sweep(rig: &Rig, counters: &str, mtus: &str, length: &Length) {
-    let lab = &rig.lab;
+/// A hypervisor may pause a machine whose CPUs are all busy. No priority helps then, and pcm-iio's samples must
+/// be refused. Returns whether that happened, so that the trial has no figures to check.
+#[track_caller]
+fn was_refused_for_a_pause(lab: &Lab, trial: &Row) -> bool {
+    let Some(stolen) = lab.pauses.noticeable().filter(|_| trial["iotlb_misses_per_mib"].is_empty()) else {
+        return false;
+    };
+    assert!(trial["warnings"].contains("pcm-iio waited for a CPU"), "{trial:?}");
+    // Unlike `eprintln!`, this shows although the test passes.
+    writeln!(io::stderr(), "NOT RUN: the check of the figures, since the hypervisor took {stolen:?}")
+        .unwrap();
+    true
+}
+
+/// Runs the bundled MTU sweep, less what veth cannot do, and returns its trials.
+fn run_sweep(lab: &Lab, mtus: &str, length: &Length) -> Vec<Row> {
     let experiment = in_repository("experiments/mtu_sweep.toml");
     let shortened = format!("--set runs=1 --set mtu={mtus} {}", length.options);
     let for_veth = "--unset iommu --unset rx_ring --unset lro --unset pause";
     expect(0, &mut lab.command(&format!("run {experiment:?} --out out --fresh {shortened} {for_veth}")));
     let trials = lab.trials();
     assert_eq!(trials.len(), mtus.split(',').count());
-    for row in &trials {
+    trials
+}
+
+/// Checks the sweep's figures, and then `fit-model` and `report` on it.
+fn sweep(rig: &Rig, counters: &str, mtus: &str, length: &Length) {
+    let lab = &rig.lab;
+    for row in &run_sweep(lab, mtus, length) {
         assert_eq!([&row["counters"], &row["iommu"], &row["source"]], [counters, "strict", "emulated"]);
         assert_true_to_the_rig(row, length.tolerance_pct);
     }
     expect(1, &mut lab.command("fit-model out")).says("the data is emulated");
     expect(0, &mut lab.command("report out --out report.html"));
     assert!(lab.read("report.html").contains("per MiB"));
+}
+
+fn long_windows(mut rig: Rig, counters: &str) {
+    sweep(&rig, counters, "9000", &LONG_AND_PACED);
+    rig.keep_every_cpu_busy();
+    let trial = &run_sweep(&rig.lab, "1500", &LONG)[0];
+    if !was_refused_for_a_pause(&rig.lab, trial) {
+        assert_eq!(trial["counters"], counters);
+        assert_true_to_the_rig(trial, LONG.tolerance_pct);
+    }
 }
 
 /// For each tool and hardware, a short sweep for CI, and the long one on an idle and on a busy host.
@@ -77,10 +109,7 @@ macro_rules! sweeps {
             #[test]
             #[ignore = "needs root, for network namespaces"]
             fn slow_a_long_window_is_within_3_pct_also_on_a_busy_host() {
-                let mut rig = Rig::new($hardware, $counters);
-                sweep(&rig, $counters, "9000", &LONG);
-                rig.keep_every_cpu_busy();
-                sweep(&rig, $counters, "1500", &LONG);
+                long_windows(Rig::new($hardware, $counters), $counters);
             }
         }
     )*};
@@ -132,13 +161,7 @@ fn on_a_busy_host_pcm_iio_runs_at_real_time_priority_below_what_stops_it() {
     });
     assert!(run.wait().unwrap().success());
     let trial = &lab.trials()[0];
-    // A hypervisor may pause a machine whose CPUs are all busy. No priority helps then, and the samples must be refused.
-    if let Some(stolen) = lab.pauses.noticeable().filter(|_| trial["iotlb_misses_per_mib"].is_empty()) {
-        assert!(trial["warnings"].contains("pcm-iio waited for a CPU"), "{trial:?}");
-        // Unlike `eprintln!`, this shows although the test passes.
-        writeln!(io::stderr(), "NOT RUN: the check of the figures, since the hypervisor took {stolen:?}")
-            .unwrap();
-    } else {
+    if !was_refused_for_a_pause(lab, trial) {
         assert_true_to_the_rig(trial, 3.0);
         assert_series_is_true(lab);
     }
