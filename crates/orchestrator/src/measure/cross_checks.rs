@@ -4,12 +4,13 @@ use iommu_lab_types::column::{CONGESTION, CORE_GHZ};
 use iommu_lab_types::{ByteRate, Direction, Role, Value};
 use itertools::Itertools;
 
+use super::freezes::{LateAnswer, check_for_freezes};
 use super::goodput::{self, Datagram, Delivery, receiver, total_received};
 use super::metrics::{FREQUENCY_TOLERANCE, core_ghz, kernel_nic_counts};
 use super::nic_check::NicBytes;
 use super::setup::GoodputSource;
 use super::snapshot::CLOSED_SOCKETS_JOB;
-use super::stalls::{Step, check_for_freezes, check_steps};
+use super::stalls::{Step, check_steps};
 use super::window::Span;
 use super::{ParsedTrial, Rejection, disturbance};
 
@@ -133,11 +134,19 @@ fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
     let step = |span: Span<'_>| {
         Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
     };
-    let with_late_hosts = |span: Span<'_>| {
-        let late_hosts = Role::BOTH.into_iter().filter(|role| trial.window.answered_late(*role, span));
-        Some((step(span)?, late_hosts.collect()))
+    let is_paced_sender = |role: Role| {
+        trial.load.rate.is_some()
+            && trial.load.directions().iter().any(|direction| receiver(*direction) != role)
     };
-    check_for_freezes(&trial.window.well_timed_steps().filter_map(with_late_hosts).collect_vec())?;
+    let with_late_answers = |span: Span<'_>| {
+        let late_answers = Role::BOTH.into_iter().flat_map(|role| {
+            let can_catch_up = is_paced_sender(role);
+            let delays = trial.window.late_answers(role, span).into_iter();
+            delays.map(move |delay| LateAnswer { role, delay, can_catch_up })
+        });
+        Some((step(span)?, late_answers.collect()))
+    };
+    check_for_freezes(&trial.window.well_timed_steps().filter_map(with_late_answers).collect_vec())?;
 
     let changed_firewall = disturbance::changed_firewall(trial.files);
     // A user's own client may pause on purpose.

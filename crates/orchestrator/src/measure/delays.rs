@@ -16,8 +16,10 @@ pub const STEP: Duration = Duration::from_secs(1);
 const TOLERATED_SHARE: f64 = 0.02;
 /// Shorter delays are the scheduler's everyday work, and near the resolution of `/proc/uptime`.
 const ALWAYS_TOLERATED: Seconds = Seconds(0.1);
+/// An answer may always be this late, since it also waits for the network and for both ends of SSH.
+const ALWAYS_PUNCTUAL: Seconds = Seconds(0.2);
 /// Hosts are read at every `STEP`, so one that freezes for two seconds answers at least this late.
-const TOLERATED_LATENESS: Seconds = Seconds(1.0);
+pub(super) const VERY_LATE: Seconds = Seconds(1.0);
 /// The times of a slow host, such as an emulated one, vary by up to this multiple of their usual value.
 const USUAL_VARIATION: f64 = 2.0;
 
@@ -37,16 +39,18 @@ impl Timing {
         Delay::new(self.reading, others.iter().map(|other| other.reading), least_tolerated)
     }
 
-    pub fn answer_delay(self, others: &[Self]) -> Delay {
-        Delay::new(self.answer, others.iter().map(|other| other.answer), TOLERATED_LATENESS)
+    /// Returns how late this answer was, for a snapshot of a window of that length.
+    pub fn answer_delay(self, others: &[Self], window: Seconds) -> Delay {
+        let least_tolerated = Seconds((window.0 * TOLERATED_SHARE).clamp(ALWAYS_PUNCTUAL.0, VERY_LATE.0));
+        Delay::new(self.answer, others.iter().map(|other| other.answer), least_tolerated)
     }
 }
 
 /// How much longer something took than at a host's other snapshots. If there are none, all of it counts.
 #[derive(Debug, Clone, Copy)]
 pub struct Delay {
-    length: Seconds,
-    tolerated: Seconds,
+    pub(super) length: Seconds,
+    pub(super) tolerated: Seconds,
 }
 
 impl Delay {

@@ -11,6 +11,7 @@ mod disk;
 pub mod disturbance;
 pub mod file_names;
 mod flags;
+mod freezes;
 mod goodput;
 mod mechanisms;
 mod metrics;

@@ -1,6 +1,5 @@
 //! Finds stalls and dips of the goodput within the window.
 
-use iommu_lab_model::median;
 use iommu_lab_types::{ByteRate, Role, Seconds};
 use itertools::Itertools;
 
@@ -11,9 +10,6 @@ const STALL_LIMIT: Seconds = Seconds(2.0);
 /// Servers change their firewalls for many reasons. A change counts against a trial only if the
 /// window's mean rate is below this share of the upper quartile of its steps.
 const STEADY_SHARE: f64 = 0.975;
-
-/// A host that answered late was frozen if this much of the traffic is missing from that time.
-const FREEZE_LIMIT: Seconds = Seconds(1.0);
 
 /// The goodput between two neighbouring snapshots.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +24,7 @@ impl Step {
     }
 
     /// Returns how long the traffic would have stood still, had it otherwise moved at the `usual` rate.
-    fn shortfall(&self, usual: ByteRate) -> Seconds {
+    pub fn shortfall(&self, usual: ByteRate) -> Seconds {
         Seconds(self.length.0 * (1.0 - self.goodput.0 / usual.0))
     }
 }
@@ -55,21 +51,6 @@ pub(super) fn check_steps(steps: &[Step], changed_firewall: Option<Role>) -> Res
         ))),
         _ => Ok(()),
     }
-}
-
-/// Rejects a trial in which a host froze. Each step comes with the hosts that answered late in it.
-///
-/// A frozen host cannot be read, so no step is idle. But a saturated host can answer late too, so the
-/// trial stands if the other steps show that its traffic went on.
-pub(super) fn check_for_freezes(steps: &[(Step, Vec<Role>)]) -> Result<(), Rejection> {
-    let (punctual, late): (Vec<_>, Vec<_>) = steps.iter().partition(|(_, late_hosts)| late_hosts.is_empty());
-    let usual = median(punctual.iter().map(|(step, _)| step.goodput.0)).map(ByteRate);
-    let went_on = |step: &Step| usual.is_some_and(|usual| step.shortfall(usual).0 < FREEZE_LIMIT.0);
-    let Some((_, late_hosts)) = late.into_iter().find(|(step, _)| !went_on(step)) else { return Ok(()) };
-    Err(Rejection::Disturbed(format!(
-        "the {} seems to have frozen during the window; look for a paused VM, or for a lockup in its kernel's log",
-        late_hosts.iter().join(" or the ")
-    )))
 }
 
 /// A stall covers some idle steps. It also reaches into the step on each side of them, by the share

@@ -4,7 +4,7 @@ use iommu_lab_types::{Role, Seconds};
 use itertools::Itertools;
 
 use super::Unreadable;
-use super::delays::{STEP, Timing};
+use super::delays::{Delay, STEP, Timing};
 use super::file_names::{self, Moment};
 use super::setup::{HostSetup, TrialSetup};
 use super::snapshot::{CounterSnapshot, Interval};
@@ -63,12 +63,16 @@ impl HostSnapshots {
         self.in_window[index].timing.reading_delay(&self.timings_around(index), span).is_too_long()
     }
 
-    fn answered_late(&self, index: usize) -> bool {
+    /// Returns the delays of the answers for a snapshot that came late. The close can have several.
+    fn late_answers(&self, index: usize) -> Vec<Delay> {
+        let window = self.between(0, self.in_window.len() - 1).length().unwrap_or(Seconds(0.0));
         let others = self.timings_around(index);
         let replaced = self.replaced_at_close.iter().filter(|_| index + 1 == self.in_window.len());
         replaced
             .chain([&self.in_window[index].timing])
-            .any(|timing| timing.answer_delay(&others).is_too_long())
+            .map(|timing| timing.answer_delay(&others, window))
+            .filter(|delay| delay.is_too_long())
+            .collect()
     }
 
     fn read(files: &RawFiles, role: Role, nic: &str) -> Result<Self, Unreadable> {
@@ -145,17 +149,18 @@ impl Window {
         let step = Seconds(STEP.as_secs_f64());
         let is_well_timed = move |index: &usize| {
             let mut hosts = self.generator.iter().chain([&self.dut]);
-            !hosts.any(|host| host.is_delayed(*index, step) || host.answered_late(*index))
+            !hosts.any(|host| host.is_delayed(*index, step) || !host.late_answers(*index).is_empty())
         };
         let within = (1..self.last_index()).filter(is_well_timed);
         let bounds = [0].into_iter().chain(within).chain([self.last_index()]);
         bounds.tuple_windows().map(|(first, last)| self.between(first, last))
     }
 
-    /// Whether a host answered late for any snapshot of a span but its first.
-    pub fn answered_late(&self, role: Role, span: Span<'_>) -> bool {
+    /// Returns the delays of a host's late answers, for every snapshot of a span but its first.
+    pub fn late_answers(&self, role: Role, span: Span<'_>) -> Vec<Delay> {
         let [first, last] = span.snapshots;
-        self.host(role).is_some_and(|host| (first + 1..=last).any(|index| host.answered_late(index)))
+        let Some(host) = self.host(role) else { return Vec::new() };
+        (first + 1..=last).flat_map(|index| host.late_answers(index)).collect()
     }
 
     /// Whether a host's reading at the opening or the close was held up for too long.

@@ -3,6 +3,9 @@
 use super::rejections::assert_is_tried_again;
 use super::*;
 
+/// Gives further sections for the snapshot of an index.
+type Extra = fn(usize) -> String;
+
 /// Returns the clocks of a reading whose counts are those of second `index`. It took `before` seconds until
 /// the counts, and `after` seconds from then on.
 fn clocks(index: usize, before: f64, after: f64) -> String {
@@ -22,7 +25,7 @@ fn assert_stalled(trial: &Trial, role: Role) {
 
 #[test]
 fn a_delay_on_either_side_of_either_edges_counts_has_the_trial_tried_again() {
-    let delays: [fn(usize) -> String; 5] = [
+    let delays: [Extra; 5] = [
         |index| only_at(0, index, clocks(index, 0.5, 0.0)),
         |index| only_at(0, index, clocks(index, 0.0, 0.5)),
         |index| only_at(STEPS, index, clocks(index, 0.5, 0.0)),
@@ -49,7 +52,7 @@ fn a_delay_is_found_although_half_the_other_readings_had_one() {
 
 #[test]
 fn the_tolerated_delay_is_a_fiftieth_of_a_long_window() {
-    let ten_seconds = |extra: fn(usize) -> String| {
+    let ten_seconds = |extra: Extra| {
         let mut trial = Trial::tcp();
         for host in [&mut trial.dut, &mut trial.generator] {
             host.steps = vec![host.steps[0].clone(); 10];
@@ -113,14 +116,47 @@ fn assert_froze(trial: &Trial, hosts: &str) {
 }
 
 #[test]
-fn a_late_answer_is_a_freeze_only_if_a_second_of_traffic_is_missing() {
-    let late_at_the_dip = |share| {
+fn a_late_answer_is_a_freeze_only_if_traffic_is_missing() {
+    let late_at_the_dip = |extra: Extra, share| {
         let mut trial = with_a_dip(share);
-        trial.generator.extra = |index| only_at(2, index, answered_after(1.1));
+        trial.generator.extra = extra;
         trial
     };
-    assert_froze(&late_at_the_dip(0.55), "the generator");
-    assert_eq!(late_at_the_dip(0.45).accepted().series("time_s"), [0.5, 2.0, 3.5]);
+    // The dip has two steps, so twice its share of a second is missing.
+    let answers: [(Extra, f64); 3] = [
+        (|index| only_at(2, index, answered_after(0.3)), 0.1),
+        (|index| only_at(2, index, answered_after(1.2)), 0.3),
+        (|index| only_at(2, index, answered_after(4.0)), 0.5),
+    ];
+    for (extra, limit) in answers {
+        assert_froze(&late_at_the_dip(extra, limit + 0.02), "the generator");
+        assert_eq!(late_at_the_dip(extra, limit - 0.02).accepted().series("time_s"), [0.5, 2.0, 3.5]);
+    }
+    let punctual = late_at_the_dip(|index| only_at(2, index, answered_after(0.18)), 0.5);
+    assert_eq!(punctual.accepted().series("time_s"), [0.5, 1.5, 2.5, 3.5]);
+}
+
+#[test]
+fn datagrams_that_a_frozen_sender_sent_after_the_receivers_close_are_no_loss() {
+    let mut trial = Trial::udp();
+    trial.dut.steps[STEPS - 1].datagrams_read /= 2;
+    trial.dut.steps[STEPS - 1].nic_rx = (52_100_000, 50_000);
+    trial.generator.extra = |index| only_at(STEPS, index, answered_after(0.3));
+    assert_froze(&trial, "the generator");
+}
+
+#[test]
+fn a_paced_sender_that_was_a_second_late_froze_although_it_caught_up() {
+    let paced = || Trial::tcp().with("rate_gbps", Value::Float(2.0));
+    let mut late_sender = paced();
+    late_sender.generator.extra = |index| only_at(2, index, answered_after(1.1));
+    assert_froze(&late_sender, "the generator");
+    late_sender.generator.extra = |index| only_at(2, index, answered_after(0.9));
+    late_sender.accepted().assert_has(&[("throughput_gbps", 2.0)]);
+
+    let mut late_receiver = paced();
+    late_receiver.dut.extra = |index| only_at(2, index, answered_after(1.1));
+    late_receiver.accepted().assert_has(&[("throughput_gbps", 2.0)]);
 }
 
 #[test]

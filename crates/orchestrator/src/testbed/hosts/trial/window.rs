@@ -53,10 +53,11 @@ struct Taken {
 
 impl Taken {
     fn should_be_repeated(&self, earlier: &[Taken], window: Duration) -> bool {
+        let window = Seconds(window.as_secs_f64());
         self.timings.iter().enumerate().any(|(host, timing)| {
             let others = earlier.iter().filter_map(|taken| taken.timings.get(host).copied()).collect_vec();
-            timing.reading_delay(&others, Seconds(window.as_secs_f64())).calls_for_another_reading()
-                || timing.answer_delay(&others).calls_for_another_reading()
+            timing.reading_delay(&others, window).calls_for_another_reading()
+                || timing.answer_delay(&others, window).calls_for_another_reading()
         })
     }
 }

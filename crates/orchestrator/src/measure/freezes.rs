@@ -1,0 +1,48 @@
+//! Finds a host that froze within the window.
+//!
+//! A frozen host cannot be read, so no step is idle, and only its late answer shows it. But a saturated host
+//! can answer late too, so the trial stands if the other steps show that its traffic went on.
+
+use iommu_lab_model::median;
+use iommu_lab_types::{ByteRate, Role, Seconds};
+use itertools::Itertools;
+
+use super::Rejection;
+use super::delays::{Delay, VERY_LATE};
+use super::stalls::Step;
+
+/// A freeze lasts at least as long as the answer was late. Buffers hide some of it, but not this share.
+const MISSING_SHARE: f64 = 0.5;
+
+pub(super) struct LateAnswer {
+    pub role: Role,
+    pub delay: Delay,
+    /// A paced sender may make up for a freeze with a burst, so that no traffic is missing.
+    pub can_catch_up: bool,
+}
+
+impl LateAnswer {
+    /// `missing` is how much traffic its step lacks, if there are other steps to compare it with.
+    fn shows_a_freeze(&self, missing: Option<Seconds>) -> bool {
+        let Delay { length, tolerated } = self.delay;
+        let least_missing = (length.0 * MISSING_SHARE).max(tolerated.0).min(VERY_LATE.0);
+        let is_traffic_missing = missing.is_some_and(|missing| missing.0 >= least_missing);
+        let can_traffic_tell = missing.is_some() && !self.can_catch_up;
+        is_traffic_missing || (length.0 > VERY_LATE.0 && !can_traffic_tell)
+    }
+}
+
+/// Rejects a trial in which a host froze. Each step comes with the answers that were late in it.
+pub(super) fn check_for_freezes(steps: &[(Step, Vec<LateAnswer>)]) -> Result<(), Rejection> {
+    let punctual = steps.iter().filter(|(_, late_answers)| late_answers.is_empty());
+    let usual = median(punctual.map(|(step, _)| step.goodput.0)).map(ByteRate);
+    let frozen = steps.iter().find(|(step, late_answers)| {
+        let missing = usual.map(|usual| step.shortfall(usual));
+        late_answers.iter().any(|answer| answer.shows_a_freeze(missing))
+    });
+    let Some((_, late_answers)) = frozen else { return Ok(()) };
+    Err(Rejection::Disturbed(format!(
+        "the {} seems to have frozen during the window; look for a paused VM, or for a lockup in its kernel's log",
+        late_answers.iter().map(|answer| answer.role).dedup().join(" or the ")
+    )))
+}
