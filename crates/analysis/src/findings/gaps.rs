@@ -1,6 +1,6 @@
 //! What is missing from the figures. A mode that hangs the NIC leaves only its good runs behind, and those look fine.
 
-use iommu_lab_types::{Implementation, Status, column};
+use iommu_lab_types::{Implementation, KernelVariant, Status, column};
 use itertools::Itertools;
 
 use super::Finding;
@@ -40,6 +40,12 @@ pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
     }
     if context.is_unfinished {
         clauses.push("the run is unfinished".into());
+    }
+    // Its gain has a price that no figure of speed or of misses shows.
+    if sweep.is_varying(column::KERNEL)
+        && sweep.ok_points().any(|(_, point)| point.named(column::KERNEL) == Some(KernelVariant::Hpa))
+    {
+        clauses.push("hpa leaves used buffers open to the device".into());
     }
     for (implementation, whose) in [
         (Implementation::IommuLab, "iommu-lab's implementation, not the papers' own code"),

@@ -259,6 +259,15 @@ fn a_bundled_kernel_has_one_colour_whatever_it_is_compared_with() {
 }
 
 #[test]
+fn a_gain_from_hpa_comes_with_its_price_in_safety() {
+    for (kernel, is_open) in [("hpa", true), ("fands", false)] {
+        let csv = format!("kernel,throughput_gbps\nstock,50\n{kernel},90\n");
+        let json = Desk::with(&[("a.csv", &csv)]).run(0, "report a.csv --json").json();
+        assert_eq!(headline(&json).contains("leaves used buffers open to the device"), is_open, "{json}");
+    }
+}
+
+#[test]
 fn kernels_are_set_against_stock_and_get_the_colours() {
     let desk = Desk::with(&[]);
     let (json, _) = answer(&desk, "fands_flows --set flows=5,40");
