@@ -81,15 +81,18 @@ impl Recipe {
             check_source(source)?;
         }
         let is_bundled = names.values().any(Option::is_some);
-        let hooks = Patch { name: "iommu-lab's patch for Linux 6.12".into(), text: bundled::HOOKS.into() };
         let own: Vec<Patch> = patch_files.iter().map(|file| Patch::read(file)).try_collect()?;
         Ok(Self {
             names,
             source: source.map(path::absolute).transpose()?,
             has_own_patches: !own.is_empty(),
-            patches: chain!(is_bundled.then_some(hooks), own).collect(),
+            patches: chain!(is_bundled.then(Patch::bundled), own).collect(),
             new_files: if is_bundled { bundled::NEW_FILES } else { &[] },
         })
+    }
+
+    pub fn has_patches(&self) -> bool {
+        !self.patches.is_empty()
     }
 
     /// Applies the patches to a copy of the source, and compiles nothing.

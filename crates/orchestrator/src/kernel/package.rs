@@ -44,7 +44,9 @@ impl Packages {
             let hash = short_hash_of_file(file).with_context(|| format!("cannot read {}", file.display()));
             hashes.push(hash.map_err(as_bad_input)?);
             let mut unpack = programs::script(UNPACK, folder.path(), [path::absolute(file)?]);
-            programs::output(&format!("unpack {}", file.display()), &mut unpack).map_err(as_bad_input)?;
+            programs::output(&format!("unpack {}", file.display()), &mut unpack).map_err(|error| {
+                bad_input(format!("{error:#}; give a kernel's package whole, as it was built or downloaded"))
+            })?;
         }
         let what = files.iter().map(|file| file.display()).join(" and ");
         let mut kernel = pack(&root, &folder.path().join("kernel.tar.gz"), &what).map_err(as_bad_input)?;

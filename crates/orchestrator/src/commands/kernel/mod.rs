@@ -33,9 +33,14 @@ pub async fn run(command: KernelCommand) -> Result<()> {
 async fn build(args: BuildArgs) -> Result<()> {
     let recipe = Recipe::new(names(&args)?, args.source.as_deref(), &args.patches)?;
     let target = Target::of(args.testbed.testbed)?;
+    target.check_architecture()?;
     if args.dry_run {
         recipe.check(&target.store()?)?;
-        return ui::result("the patches apply");
+        return ui::result(if recipe.has_patches() {
+            "the patches apply"
+        } else {
+            "the source can be read, and there is no patch to check"
+        });
     }
     let Kernel { record, .. } = recipe.build(&target.configuration().await?, &target.store()?)?;
     let lines = [
@@ -98,7 +103,7 @@ async fn install(args: InstallArgs) -> Result<()> {
         }
     };
     let record = &kernel.record;
-    if record.names.values().any(Option::is_some) && !target.is_guests() {
+    if record.names.values().any(Option::is_some) && target.guests().is_none() {
         ui::warn(UNTRIED);
         if !args.yes && !prompt::confirm("Install them all the same?") {
             bail!("nothing was installed; answer yes at a terminal, or add --yes");

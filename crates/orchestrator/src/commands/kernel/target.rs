@@ -31,8 +31,8 @@ impl Target {
         Ok(Self { lab, argument })
     }
 
-    pub fn is_guests(&self) -> bool {
-        matches!(self.lab, Lab::Vm(_))
+    pub fn guests(&self) -> Option<GuestKind> {
+        if let Lab::Vm(kind) = self.lab { Some(kind) } else { None }
     }
 
     /// Returns how a further command names the same testbed, with a space in front.
@@ -51,11 +51,18 @@ impl Target {
         })
     }
 
-    pub async fn configuration(&self) -> Result<Configuration> {
-        match &self.lab {
-            Lab::Vm(kind) if *kind == GuestKind::Arm || !cfg!(target_arch = "x86_64") => Err(bad_input(
+    /// Refuses guests for which no kernel can be built. A host's architecture shows with its configuration.
+    pub fn check_architecture(&self) -> Result<()> {
+        match self.lab {
+            Lab::Vm(kind) if kind == GuestKind::Arm || !cfg!(target_arch = "x86_64") => Err(bad_input(
                 "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
             )),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn configuration(&self) -> Result<Configuration> {
+        match &self.lab {
             // Its firewall needs nftables, which the minimal configuration lacks.
             Lab::Vm(GuestKind::Server) => Configuration::of(&mut self.start().await?.0).await,
             Lab::Vm(_) => Ok(Configuration::Minimal),

@@ -94,7 +94,11 @@ fn what_cannot_be_built_is_named_with_its_cause() {
     refuses(2, &PATCH.replace("init.c", "other.c"), "no file for b/other.c");
     refuses(2, "Dear maintainer", "has no hunk");
     refuses(1, &PATCH.replace(" sound", "-sound\n+broken"), "init.c:1:1: error: unsound");
-    workspace.kernel(2, "build fands --source linux").says("iommu-lab's patch for Linux 6.12 does not apply");
+    workspace
+        .kernel(2, "build fands --source linux")
+        .says("iommu-lab's patch for Linux 6.12 does not apply")
+        .says(" more. The bundled kernels need a source of 6.12");
+    workspace.kernel(0, "build mine --source linux --dry-run").says("there is no patch to check");
     workspace.kernel(2, "build mine --source .").says("is no source of Linux");
     workspace.kernel(2, "build mine --source a.patch").says("cannot unpack");
     workspace.kernel(2, "build fnads").says("did you mean `fands`");
@@ -102,7 +106,7 @@ fn what_cannot_be_built_is_named_with_its_cause() {
     workspace.kernel(2, "install mine").says("build it first");
     workspace.kernel(2, "install fand").says("did you mean `fands`");
     workspace.write("a.deb", "text");
-    workspace.kernel(2, "install a.deb").says("cannot unpack a.deb");
+    workspace.kernel(2, "install a.deb").says("cannot unpack a.deb").says("give a kernel's package whole");
 }
 
 #[test]
