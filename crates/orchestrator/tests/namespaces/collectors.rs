@@ -50,12 +50,12 @@ fn assert_no_misses(lab: &Lab) {
 /// A hypervisor may pause a machine whose CPUs are all busy. No priority helps then, and pcm-iio's samples must
 /// be refused. Returns whether that happened, so that the trial has no figures to check.
 #[track_caller]
+#[expect(clippy::explicit_write, reason = "unlike `eprintln!`, this shows although the test passes")]
 fn was_refused_for_a_pause(lab: &Lab, trial: &Row) -> bool {
     let Some(stolen) = lab.pauses.noticeable().filter(|_| trial["iotlb_misses_per_mib"].is_empty()) else {
         return false;
     };
     assert!(trial["warnings"].contains("pcm-iio waited for a CPU"), "{trial:?}");
-    // Unlike `eprintln!`, this shows although the test passes.
     writeln!(io::stderr(), "NOT RUN: the check of the figures, since the hypervisor took {stolen:?}")
         .unwrap();
     true
