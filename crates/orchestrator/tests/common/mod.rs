@@ -63,7 +63,7 @@ pub fn rows(csv: impl AsRef<Path>) -> Vec<Row> {
 
 #[track_caller]
 pub fn number(row: &Row, column: &str) -> f64 {
-    row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+    row.get(column).and_then(|cell| cell.parse().ok()).unwrap_or_else(|| panic!("no {column} in {row:?}"))
 }
 
 #[track_caller]

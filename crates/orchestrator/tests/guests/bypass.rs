@@ -82,8 +82,10 @@ fn slow_provision_installs_the_programs_of_each_workload() {
     // An emulated server starts slowly. In a brief window, its client's own rate would then be refused as too low.
     let mut trials =
         guests.trials(0, "brief.toml --set workload=memcached,redis,sockperf --set duration=15s");
-    // The emulated link takes longer than a brief window to send each connection a page of the default size.
-    trials.extend(guests.trials(0, "brief.toml --fresh --set workload=nginx --set file_bytes=8192"));
+    // The emulated link takes seconds to send each connection a page of the default size.
+    trials.extend(
+        guests.trials(0, "brief.toml --fresh --set workload=nginx --set file_bytes=8192 --set duration=15s"),
+    );
     for row in trials {
         assert!(number(&row, "requests_per_s") > 0.0 && number(&row, "throughput_gbps") > 0.0, "{row:?}");
     }
