@@ -12,8 +12,8 @@ use super::{NO_NIC, Tunables, platform};
 use crate::base::process;
 use crate::shell::Sections;
 
-/// CPU numbers are cut off here, so that a damaged list cannot fill the memory.
-const MAX_CPU: u32 = 1 << 16;
+/// Linux is built for at most 8,192 CPUs. The limit keeps a garbled list from taking minutes to work through.
+const MAX_CPU: u32 = 8191;
 /// Like those that begin with `nic`, these facts say nothing of a disk's figures.
 const FACTS_OF_NETWORK: [&str; 6] = ["conntrack", "driver", "firmware", "ethtool", "iperf2", "iperf3"];
 
@@ -86,7 +86,11 @@ impl UsableCpus {
             online: cpu_list(survey.get("online")),
             isolated: cpu_list(survey.get("isolated")),
             allowed: cpu_list(survey.get("allowed")),
-            siblings: survey.words("siblings").flat_map(|core| cpu_list(core).into_iter().skip(1)).collect(),
+            siblings: survey
+                .words("siblings")
+                .flat_map(|core| cpu_list(core).into_iter().skip(1))
+                .unique()
+                .collect(),
         }
     }
 
@@ -322,5 +326,16 @@ pub fn cpu_list(text: &str) -> Vec<u32> {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPU))
     };
-    text.split(',').filter_map(range).flatten().collect()
+    text.split(',').filter_map(range).flatten().unique().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_garbled_list_has_each_cpu_once_and_no_more_than_linux_can() {
+        assert_eq!(cpu_list("4-5,0-4"), [4, 5, 0, 1, 2, 3]);
+        assert_eq!(cpu_list("0-300001,0-300001").len(), 8192);
+    }
 }
