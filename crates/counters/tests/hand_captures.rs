@@ -142,6 +142,7 @@ fn samples_in_which_pcm_iio_overslept_are_dropped_and_a_majority_of_them_is_refu
     assert_eq!(misses_per_s(&text), Some(1000.0));
     assert!(warnings(&text).contains("waited for a CPU"));
     assert_eq!(pcm::read(text.as_bytes(), 4..7).unwrap().samples, 1);
+    assert_eq!(pcm::read(text.as_bytes(), 1..13).unwrap().gaps, vec![4..8; 1]);
 
     let error = read(&timed_samples(&[(0, 0), (200, 0), (0, 0), (30, 0)]), None).unwrap_err();
     assert!(error.to_string().contains("2 of 3 samples"), "{error}");

@@ -43,6 +43,7 @@ struct Sample {
     /// When it was printed, and when the sample before it was.
     clock: Option<Clock>,
     previous_clock: Option<Clock>,
+    previous_first_line: u64,
     /// Each stack's values, in the order of `Reader::stacks`.
     sums: Vec<Sums>,
 }
@@ -64,7 +65,7 @@ struct Reader {
     cut_off_samples: usize,
     /// The clock on the line before, with that line's number.
     pending_clock: Option<(u64, Clock)>,
-    late_samples: usize,
+    late_samples: Vec<LineWindow>,
     is_timed: bool,
     truncated_values: bool,
     max_exponent_digits: Option<usize>,
@@ -260,6 +261,7 @@ impl Reader {
             first_line: clock_line.unwrap_or(header_line),
             clock,
             previous_clock: self.sample.clock,
+            previous_first_line: self.sample.first_line,
             ..Sample::default()
         };
         let ended = std::mem::replace(&mut self.sample, next);
@@ -277,7 +279,7 @@ impl Reader {
             // Each value of a stack had a slice of its own.
             let events = (ended.known_cells + ended.unknown_cells) / ended.sums.len().max(1);
             if !clock.is_on_time(&previous, events) {
-                self.late_samples += 1;
+                self.late_samples.push(ended.previous_first_line..ended.first_line + 1);
                 return;
             }
         }
@@ -297,11 +299,9 @@ impl Reader {
         self.begin_sample(0);
         let seen = self.cut_off_samples + self.totals.values().map(|(count, _)| count).sum::<usize>();
         // The few samples in which a busy host had a CPU to spare would not stand for the others.
-        if self.late_samples > seen {
-            return Err(CaptureError::LateSamples {
-                late: self.late_samples,
-                samples: self.late_samples + seen,
-            });
+        let late = self.late_samples.len();
+        if late > seen {
+            return Err(CaptureError::LateSamples { late, samples: late + seen });
         }
         let complete = self.totals.into_iter().max_by_key(|(size, _)| *size);
         let (Some(layout), Some((_, (samples, totals)))) = (self.layout, complete) else {
@@ -317,7 +317,7 @@ impl Reader {
         if seen > samples {
             warnings.push(format!("{} of {seen} samples were cut off, and were dropped", seen - samples));
         }
-        if self.late_samples > 0 {
+        if late > 0 {
             warnings.push(
                 "pcm-iio waited for a CPU in some samples, which inflates its counts; those were dropped"
                     .into(),
@@ -327,7 +327,13 @@ impl Reader {
         if self.truncated_values {
             warnings.push("pcm-iio cut these values to four digits, so each can be up to 9% low; record with -csv and without -human-readable".into());
         }
-        Ok(PcmCapture { samples, stacks: self.stacks, is_timed: self.is_timed, warnings })
+        Ok(PcmCapture {
+            samples,
+            stacks: self.stacks,
+            is_timed: self.is_timed,
+            gaps: self.late_samples,
+            warnings,
+        })
     }
 }
 

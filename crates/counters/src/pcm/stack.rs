@@ -7,7 +7,7 @@ use iommu_lab_types::{ByteRate, EventRate, PciAddress};
 use itertools::Itertools;
 
 use crate::rates::walk_reads;
-use crate::{CaptureError, IommuRates};
+use crate::{CaptureError, IommuRates, LineWindow};
 
 #[derive(Debug)]
 pub struct PcmCapture {
@@ -15,6 +15,9 @@ pub struct PcmCapture {
     pub stacks: Vec<Stack>,
     /// Whether the samples are known to have kept to their schedule.
     pub is_timed: bool,
+    /// The samples that were dropped for being late. Each was counted from when its first line here was
+    /// written until its last one was.
+    pub gaps: Vec<LineWindow>,
     pub warnings: Vec<String>,
 }
 

@@ -130,7 +130,7 @@ impl Collector for PcmIio {
         if foreign_share > TOLERATED_FOREIGN_SHARE && part.traffic.mismatch(stack.busiest_part).is_none() {
             return Err(Mismatch::TooMany.describe(&stack.to_string()));
         }
-        Ok(Reading { iommu: stack.rates(), ..Reading::default() })
+        Ok(Reading { iommu: stack.rates(), gaps: samples.gaps, ..Reading::default() })
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Reading {
     pub figures: Metrics,
     /// The NIC's packets in the load's directions while a collector sampled after the window.
     pub packets: Option<EventRate>,
+    /// The times that the rates leave out, each by the lines of the capture that were written meanwhile.
+    pub gaps: Vec<LineWindow>,
     /// Set if a sample's meaning shows only in the whole capture, so that no excerpt may be read.
     pub needs_all_samples: bool,
 }

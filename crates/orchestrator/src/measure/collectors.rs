@@ -2,10 +2,12 @@
 
 use iommu_lab_counters::{IommuMetrics, IommuRates, LineWindow};
 use iommu_lab_types::{ByteRate, Direction, EventRate, Facts, Metrics, Role, column};
+use itertools::Itertools;
 
 use super::ParsedTrial;
 use super::file_names::{self, Moment, Stream};
-use super::goodput::forwarded;
+use super::gaps::check_gaps;
+use super::goodput::{Step, forwarded};
 use super::metrics::kernel_nic_counts;
 use super::setup::{CollectorSetup, TrialSetup};
 use super::snapshot::Interval;
@@ -176,6 +178,8 @@ impl UsedCollector<'_> {
         if span.dut.end.ended_jobs.contains_key(&self.collector.job_name()) {
             return Err(format!("{name} ended before the window did"));
         }
+        let with_lines = |step: Span<'_>| Some((Step::of(trial, step)?, self.lines(step)));
+        check_gaps(&reading.gaps, &trial.window.well_timed_steps().filter_map(with_lines).collect_vec())?;
         Ok(reading)
     }
 

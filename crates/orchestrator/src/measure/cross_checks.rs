@@ -5,12 +5,12 @@ use iommu_lab_types::{ByteRate, Direction, Role, Value};
 use itertools::Itertools;
 
 use super::freezes::{LateAnswer, check_for_freezes};
-use super::goodput::{self, Datagram, Delivery, receiver, total_received};
+use super::goodput::{self, Datagram, Delivery, Step, receiver};
 use super::metrics::{FREQUENCY_TOLERANCE, core_ghz, kernel_nic_counts};
 use super::nic_check::NicBytes;
 use super::setup::GoodputSource;
 use super::snapshot::CLOSED_SOCKETS_JOB;
-use super::stalls::{Step, check_steps};
+use super::stalls::check_steps;
 use super::window::Span;
 use super::{ParsedTrial, Rejection, disturbance};
 
@@ -131,9 +131,7 @@ fn check_congestion_control(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
 }
 
 fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
-    let step = |span: Span<'_>| {
-        Some(Step { length: span.dut.length()?, goodput: total_received(&goodput::deliveries(trial, span)?) })
-    };
+    let step = |span: Span<'_>| Step::of(trial, span);
     let is_paced_sender = |role: Role| {
         trial.load.rate.is_some()
             && trial.load.directions().iter().any(|direction| receiver(*direction) != role)

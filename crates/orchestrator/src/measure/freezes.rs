@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Rejection;
 use super::delays::{Delay, VERY_LATE};
-use super::stalls::Step;
+use super::goodput::Step;
 
 /// A freeze lasts at least as long as the answer was late. Buffers hide some of it, but not this share.
 const MISSING_SHARE: f64 = 0.5;

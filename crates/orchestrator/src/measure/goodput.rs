@@ -2,7 +2,7 @@
 
 use iommu_lab_counters::apps::forwarding::Forwarded;
 use iommu_lab_counters::sockets::Payload;
-use iommu_lab_types::{ByteRate, Direction, Role};
+use iommu_lab_types::{ByteRate, Direction, Role, Seconds};
 
 use super::ParsedTrial;
 use super::setup::GoodputSource;
@@ -17,6 +17,28 @@ pub(super) struct Delivery {
     pub received: ByteRate,
     /// Known for datagrams and frames, of which more can be sent than received.
     pub sent: Option<ByteRate>,
+}
+
+/// The goodput between two snapshots of the window.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Step {
+    pub length: Seconds,
+    pub goodput: ByteRate,
+}
+
+impl Step {
+    pub fn of(trial: &ParsedTrial<'_>, span: Span<'_>) -> Option<Self> {
+        Some(Self { length: span.dut.length()?, goodput: total_received(&deliveries(trial, span)?) })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.goodput.0 == 0.0
+    }
+
+    /// Returns how long the traffic would have stood still, had it otherwise moved at the `usual` rate.
+    pub fn shortfall(&self, usual: ByteRate) -> Seconds {
+        Seconds(self.length.0 * (1.0 - self.goodput.0 / usual.0))
+    }
 }
 
 pub(super) fn total_received(deliveries: &[Delivery]) -> ByteRate {

@@ -12,6 +12,7 @@ pub mod disturbance;
 pub mod file_names;
 mod flags;
 mod freezes;
+mod gaps;
 mod goodput;
 mod mechanisms;
 mod metrics;

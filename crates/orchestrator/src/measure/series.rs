@@ -56,7 +56,8 @@ pub(super) fn steps(
             let (samples, lines) = capture.excerpt(&trial.window, span);
             let reading =
                 capture.used.read_span(trial, span, (&samples, lines), goodput, &mut Notes::default());
-            let reading = reading.unwrap_or_default();
+            // Within a step, nothing shows whether the samples that were kept stand for it.
+            let reading = reading.ok().filter(|reading| reading.gaps.is_empty()).unwrap_or_default();
             if capture.used.collector.counts_iommu() {
                 iommu = reading.iommu.metrics(Some(goodput), &mut Vec::new());
             }

@@ -4,30 +4,13 @@ use iommu_lab_types::{ByteRate, Role, Seconds};
 use itertools::Itertools;
 
 use super::Rejection;
+use super::goodput::Step;
 
 /// A trial fails if no flow moves for this long.
 const STALL_LIMIT: Seconds = Seconds(2.0);
 /// Servers change their firewalls for many reasons. A change counts against a trial only if the
 /// window's mean rate is below this share of the upper quartile of its steps.
 const STEADY_SHARE: f64 = 0.975;
-
-/// The goodput between two neighbouring snapshots.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Step {
-    pub length: Seconds,
-    pub goodput: ByteRate,
-}
-
-impl Step {
-    fn is_idle(&self) -> bool {
-        self.goodput.0 == 0.0
-    }
-
-    /// Returns how long the traffic would have stood still, had it otherwise moved at the `usual` rate.
-    pub fn shortfall(&self, usual: ByteRate) -> Seconds {
-        Seconds(self.length.0 * (1.0 - self.goodput.0 / usual.0))
-    }
-}
 
 /// Fails if the traffic stood still for long, or dipped while a host's firewall was being changed.
 pub(super) fn check_steps(steps: &[Step], changed_firewall: Option<Role>) -> Result<(), Rejection> {

@@ -182,6 +182,23 @@ fn where_priority_is_refused_late_samples_give_no_misses() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
+fn slow_pauses_that_stop_both_pcm_iio_and_the_traffic_give_no_misses() {
+    let rig = Rig::new("icelake", "pcm-iio");
+    let lab = &rig.lab;
+    // A paced sender would make up for each pause.
+    let mut run = lab.spawn("--set flows=1 --set warmup=1s --set duration=20s");
+    wait_until(|| lab.received().is_some() && !lab.processes("dut", "pcm-iio").is_empty());
+    let paused = ["pcm-iio", "iperf"].iter().flat_map(|name| lab.processes("dut", name)).join(" ");
+    let pause = format!("sleep 3.5; kill -STOP {paused}; sleep 0.7; kill -CONT {paused}; ");
+    lab.sh("controller", &pause.repeat(4));
+    assert!(run.wait().unwrap().success());
+    let trial = &lab.trials()[0];
+    assert!(trial["warnings"].contains("pcm-iio waited for a CPU"), "{trial:?}");
+    assert_no_misses(lab);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
 fn another_busy_device_under_the_iommu_never_passes_for_the_nic() {
     for (hardware, counters, neighbour_pct, cause) in [
         ("icelake", "pcm-iio", 5, "another busy device shares it"),

@@ -17,6 +17,33 @@ fn with_perf(misses: [u64; STEPS]) -> Trial {
     trial.with_file("dut.collector.csv", &samples)
 }
 
+/// A trial with these Gbps in its steps, and 1,000 misses for each Gbit. pcm-iio prints a sample at the end
+/// of each step, and oversleeps in the step of the index `late`.
+fn with_pcm_iio(gbps: &[f64], late: usize) -> Trial {
+    let sample = |(index, gbps): (usize, &f64)| {
+        let clock = index as f64 + if index > late { 0.5 } else { 0.0 };
+        format!(
+            "# clock {clock} 0 1.000\nSocket,Name,Part,IB write,IB read,IOTLB Lookup,IOTLB Miss\n\
+             Socket0,IIO Stack 1 - PCIe1,Part0,{:.0},0,9000,{:.0}\n",
+            gbps * 130e6,
+            gbps * 1000.0
+        )
+    };
+    // The very first sample serves only for its clock.
+    let samples: String = [&1.0].into_iter().chain(gbps).enumerate().map(sample).collect();
+    let mut trial = Trial::tcp().with_collector("pcm-iio").with_file("dut.collector.csv", &samples);
+    let step = |gbps: &f64| Counts {
+        sockets: vec![((gbps * GIGABIT as f64 / 2.0) as u64, 0); 2],
+        nic_rx: ((gbps * 130e6) as u64, (gbps * 100e3) as u64),
+        collector_lines: 3,
+        ..Counts::default()
+    };
+    trial.dut.steps = gbps.iter().map(step).collect();
+    trial.dut.steps[0].collector_lines += 3;
+    trial.generator.steps.resize(gbps.len(), trial.generator.steps[0].clone());
+    trial
+}
+
 /// A trial with a trace of two seconds, in which the NIC received this many packets for 600,000 maps.
 fn with_tracepoints(packets: u64) -> Trial {
     let nic = |packets| format!("eth0: 0 {packets} 0 0 0 0 0 0 0 0\n");
@@ -48,6 +75,21 @@ fn counters_that_are_silent_or_ended_early_give_no_misses_and_the_trial_stands()
     let figures = ended.accepted();
     figures.assert_lacks("iotlb_misses_per_s", "perf ended before the window did");
     assert!(!figures.files.text(file_names::SERIES).contains("misses"));
+}
+
+#[test]
+fn the_samples_that_are_kept_must_have_had_the_windows_goodput() {
+    let misses_per_mib = 1000.0 * 1024.0 * 1024.0 / GIGABIT as f64;
+    let steady = with_pcm_iio(&[1.0; 10], 4).accepted();
+    steady.assert_has(&[("iotlb_misses_per_mib", misses_per_mib)]);
+    assert!(steady.warnings.iter().any(|warning| warning.contains("waited for a CPU")));
+
+    for (gbps_while_late, difference) in [(0.5, "+5.3%"), (1.5, "-4.8%")] {
+        let mut gbps = [1.0; 10];
+        gbps[4] = gbps_while_late;
+        with_pcm_iio(&gbps, 4).accepted().assert_lacks("iotlb_misses_per_mib", difference);
+    }
+    with_pcm_iio(&[1.0; 2], 1).accepted().assert_lacks("iotlb_misses_per_mib", "no second of traffic");
 }
 
 #[test]
