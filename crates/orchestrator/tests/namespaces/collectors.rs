@@ -73,9 +73,8 @@ fn run_sweep(lab: &Lab, mtus: &str, length: &Length) -> Vec<Row> {
 }
 
 /// Checks the sweep's figures, and then `fit-model` and `report` on it.
-fn sweep(rig: &Rig, counters: &str, mtus: &str, length: &Length) {
-    let lab = &rig.lab;
-    for row in &run_sweep(lab, mtus, length) {
+fn check_sweep(lab: &Lab, trials: &[Row], counters: &str, length: &Length) {
+    for row in trials {
         assert_eq!([&row["counters"], &row["iommu"], &row["source"]], [counters, "strict", "emulated"]);
         assert_true_to_the_rig(row, length.tolerance_pct);
     }
@@ -84,13 +83,16 @@ fn sweep(rig: &Rig, counters: &str, mtus: &str, length: &Length) {
     assert!(lab.read("report.html").contains("per MiB"));
 }
 
+fn sweep(lab: &Lab, counters: &str, mtus: &str, length: &Length) {
+    check_sweep(lab, &run_sweep(lab, mtus, length), counters, length);
+}
+
 fn long_windows(mut rig: Rig, counters: &str) {
-    sweep(&rig, counters, "9000", &LONG_AND_PACED);
+    sweep(&rig.lab, counters, "9000", &LONG_AND_PACED);
     rig.keep_every_cpu_busy();
-    let trial = &run_sweep(&rig.lab, "1500", &LONG)[0];
-    if !was_refused_for_a_pause(&rig.lab, trial) {
-        assert_eq!(trial["counters"], counters);
-        assert_true_to_the_rig(trial, LONG.tolerance_pct);
+    let trials = run_sweep(&rig.lab, "1500", &LONG);
+    if !was_refused_for_a_pause(&rig.lab, &trials[0]) {
+        check_sweep(&rig.lab, &trials, counters, &LONG);
     }
 }
 
@@ -103,7 +105,7 @@ macro_rules! sweeps {
             #[test]
             #[ignore = "needs root, for network namespaces"]
             fn a_short_sweep_finds_the_rigs_truth() {
-                sweep(&Rig::new($hardware, $counters), $counters, $mtus, &SHORT);
+                sweep(&Rig::new($hardware, $counters).lab, $counters, $mtus, &SHORT);
             }
 
             #[test]
