@@ -34,13 +34,7 @@ enum State {
 
 pub async fn run(target: &Target, as_json: bool) -> Result<()> {
     let mut rows = Vec::new();
-    let connected = target.connect().await?;
-    if let (None, Some(kind)) = (&connected, target.guests()) {
-        ui::note(format_args!(
-            "the guests are not running, so their own kernels are not listed; `iommu-lab vm up {kind}` starts them"
-        ));
-    }
-    if let Some((mut dut, named)) = connected {
+    if let Some((mut dut, named)) = target.connect().await? {
         let setup = dut.inspect().boot_setup().await?;
         let unnamed = setup.kernels.keys().filter(|release| !named.values().contains(release));
         for (name, release) in named.iter().chain(unnamed.map(|release| (release, release))) {
@@ -57,6 +51,10 @@ pub async fn run(target: &Target, as_json: bool) -> Result<()> {
                 if named.contains_key(name) { State::Hidden } else { State::Installed }
             }));
         }
+    } else if let Some(kind) = target.guests() {
+        ui::note(format_args!(
+            "the guests are not running, so their own kernels are not listed; `iommu-lab vm up {kind}` starts them"
+        ));
     }
     for kernel in target.store()?.named()? {
         if rows.iter().all(|row| row.release != kernel.record.release) {
@@ -65,7 +63,7 @@ pub async fn run(target: &Target, as_json: bool) -> Result<()> {
     }
     if as_json {
         return ui::result(serde_json::to_string_pretty(&rows)?);
-    } else if rows.is_empty() && target.check_architecture().is_err() {
+    } else if rows.is_empty() && !target.can_be_built_for() {
         return ui::result("no kernel is installed; `iommu-lab kernel install` takes a .deb or an .rpm");
     } else if rows.is_empty() {
         return ui::result(format_args!(

@@ -33,7 +33,11 @@ pub async fn run(command: KernelCommand) -> Result<()> {
 async fn build(args: BuildArgs) -> Result<()> {
     let recipe = Recipe::new(names(&args)?, args.source.as_deref(), &args.patches)?;
     let target = Target::of(args.testbed.testbed)?;
-    target.check_architecture()?;
+    if !target.can_be_built_for() {
+        return Err(bad_input(
+            "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
+        ));
+    }
     if args.dry_run {
         recipe.check(&target.store()?)?;
         return ui::result(if recipe.has_patches() {

@@ -51,14 +51,9 @@ impl Target {
         })
     }
 
-    /// Refuses guests for which no kernel can be built. A host's architecture shows with its configuration.
-    pub fn check_architecture(&self) -> Result<()> {
-        match self.lab {
-            Lab::Vm(kind) if kind == GuestKind::Arm || !cfg!(target_arch = "x86_64") => Err(bad_input(
-                "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
-            )),
-            _ => Ok(()),
-        }
+    /// Only the guests are judged here. A host's architecture shows with its configuration.
+    pub fn can_be_built_for(&self) -> bool {
+        self.guests().is_none_or(|kind| kind != GuestKind::Arm && cfg!(target_arch = "x86_64"))
     }
 
     pub async fn configuration(&self) -> Result<Configuration> {
