@@ -5,7 +5,7 @@ use iommu_lab_types::{ByteRate, Direction, Role, Value};
 use itertools::Itertools;
 
 use super::freezes::{LateAnswer, check_for_freezes};
-use super::goodput::{self, Datagram, Delivery, Step, receiver};
+use super::goodput::{self, Datagram, Delivery, Step, receivers};
 use super::metrics::{FREQUENCY_TOLERANCE, core_ghz, kernel_nic_counts};
 use super::nic_check::NicBytes;
 use super::setup::GoodputSource;
@@ -132,10 +132,8 @@ fn check_congestion_control(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
 
 fn check_for_stalls(trial: &ParsedTrial<'_>) -> Result<(), Rejection> {
     let step = |span: Span<'_>| Step::of(trial, span);
-    let is_paced_sender = |role: Role| {
-        trial.load.rate.is_some()
-            && trial.load.directions().iter().any(|direction| receiver(*direction) != role)
-    };
+    let is_paced_sender =
+        |role: Role| trial.load.rate.is_some() && receivers(&trial.load).contains(&role.peer());
     let with_late_answers = |span: Span<'_>| {
         let late_answers = Role::BOTH.into_iter().flat_map(|role| {
             let can_catch_up = is_paced_sender(role);
@@ -206,8 +204,8 @@ fn check_for_foreign_datagrams(trial: &ParsedTrial<'_>) -> Result<(), Rejection>
     let GoodputSource::Datagrams { bytes } = traffic.goodput else { return Ok(()) };
     let Some(bytes_by_iperf) = trial.outputs.received_bytes(traffic.bulk_flows) else { return Ok(()) };
     let datagram = Datagram::new(bytes, traffic.path_mtu);
-    let receivers = trial.load.directions().iter().map(|direction| receiver(*direction));
-    let counts = receivers.filter_map(|role| datagram.count_read(trial.window.since_before_traffic(role)?));
+    let counts = receivers(&trial.load)
+        .filter_map(|role| datagram.count_read(trial.window.since_before_traffic(role)?));
     let by_hosts: f64 = counts.map(|count| count as f64).sum();
     let by_iperf = bytes_by_iperf as f64 / f64::from(bytes);
     if by_hosts > by_iperf * (1.0 + DATAGRAM_TOLERANCE) + (traffic.bulk_flows * SETUP_DATAGRAMS) as f64 {

@@ -19,7 +19,9 @@ const ALWAYS_TOLERATED: Seconds = Seconds(0.1);
 /// An answer may always be this late, since it also waits for the network and for both ends of SSH.
 const ALWAYS_PUNCTUAL: Seconds = Seconds(0.2);
 /// Hosts are read at every `STEP`, so one that freezes for two seconds answers at least this late.
-pub(super) const VERY_LATE: Seconds = Seconds(1.0);
+const VERY_LATE: Seconds = Seconds(1.0);
+/// A freeze lasts at least as long as the answer was late. Buffers hide some of it, but not this share.
+const MISSING_SHARE: f64 = 0.5;
 /// The times of a slow host, such as an emulated one, vary by up to this multiple of their usual value.
 const USUAL_VARIATION: f64 = 2.0;
 
@@ -49,8 +51,8 @@ impl Timing {
 /// How much longer something took than at a host's other snapshots. If there are none, all of it counts.
 #[derive(Debug, Clone, Copy)]
 pub struct Delay {
-    pub(super) length: Seconds,
-    pub(super) tolerated: Seconds,
+    length: Seconds,
+    tolerated: Seconds,
 }
 
 impl Delay {
@@ -66,6 +68,15 @@ impl Delay {
 
     pub fn is_too_long(self) -> bool {
         self.length.0 > self.tolerated.0
+    }
+
+    pub(super) fn is_very_late(self) -> bool {
+        self.length.0 > VERY_LATE.0
+    }
+
+    /// Returns the least traffic that is missing if a freeze caused this delay.
+    pub(super) fn least_missing_traffic(self) -> Seconds {
+        Seconds((self.length.0 * MISSING_SHARE).max(self.tolerated.0).min(VERY_LATE.0))
     }
 
     /// Whether to read an edge again. This is stricter, because the usual time is not yet well known then.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::ParsedTrial;
 use super::file_names::{self, Moment};
-use super::goodput::{Delivery, receiver, total_received, total_sent};
+use super::goodput::{Delivery, receivers, total_received, total_sent};
 use super::metrics::FREQUENCY_TOLERANCE;
 use super::setup::HostSetup;
 use super::snapshot::Interval;
@@ -137,8 +137,7 @@ fn fills_a_cpu(usage: &Usage, interval: Interval<'_>, host: &HostSetup) -> bool 
 }
 
 fn is_tool_the_limit(trial: &ParsedTrial<'_>, role: Role, rates: Rates) -> bool {
-    let receivers = trial.load.directions().iter().map(|direction| receiver(*direction)).collect_vec();
-    rates.are_set_by_a_busy_tool(!receivers.contains(&role))
+    rates.are_set_by_a_busy_tool(!receivers(&trial.load).contains(&role))
 }
 
 fn tool_limited_warning(trial: &ParsedTrial<'_>, role: Role) -> String {

@@ -8,11 +8,8 @@ use iommu_lab_types::{ByteRate, Role, Seconds};
 use itertools::Itertools;
 
 use super::Rejection;
-use super::delays::{Delay, VERY_LATE};
+use super::delays::Delay;
 use super::goodput::Step;
-
-/// A freeze lasts at least as long as the answer was late. Buffers hide some of it, but not this share.
-const MISSING_SHARE: f64 = 0.5;
 
 pub(super) struct LateAnswer {
     pub role: Role,
@@ -24,11 +21,10 @@ pub(super) struct LateAnswer {
 impl LateAnswer {
     /// `missing` is how much traffic its step lacks, if there are other steps to compare it with.
     fn shows_a_freeze(&self, missing: Option<Seconds>) -> bool {
-        let Delay { length, tolerated } = self.delay;
-        let least_missing = (length.0 * MISSING_SHARE).max(tolerated.0).min(VERY_LATE.0);
-        let is_traffic_missing = missing.is_some_and(|missing| missing.0 >= least_missing);
+        let least_missing = self.delay.least_missing_traffic();
+        let is_traffic_missing = missing.is_some_and(|missing| missing.0 >= least_missing.0);
         let can_traffic_tell = missing.is_some() && !self.can_catch_up;
-        is_traffic_missing || (length.0 > VERY_LATE.0 && !can_traffic_tell)
+        is_traffic_missing || (self.delay.is_very_late() && !can_traffic_tell)
     }
 }
 

@@ -8,6 +8,7 @@ use super::ParsedTrial;
 use super::setup::GoodputSource;
 use super::snapshot::Interval;
 use super::window::Span;
+use crate::workload::Load;
 
 const IPV4_HEADER_BYTES: u32 = 20;
 const UDP_HEADER_BYTES: u32 = 8;
@@ -50,8 +51,13 @@ pub(super) fn total_sent(deliveries: &[Delivery]) -> Option<ByteRate> {
 }
 
 /// Returns the host that receives the payload of `Rx` or of `Tx`.
-pub(super) fn receiver(direction: Direction) -> Role {
+fn receiver(direction: Direction) -> Role {
     if direction == Direction::Rx { Role::Dut } else { Role::Generator }
+}
+
+/// Returns the hosts that receive the payload of a load.
+pub(super) fn receivers(load: &Load) -> impl Iterator<Item = Role> {
+    load.directions().iter().map(|direction| receiver(*direction))
 }
 
 /// Returns the payload in each direction of the load, or `None` if a count is missing.

@@ -24,8 +24,8 @@ struct HostSnapshots {
     before_traffic: Option<CounterSnapshot>,
     /// The snapshots taken at the window's opening, about once a second, and at its close.
     in_window: Vec<CounterSnapshot>,
-    /// The timings of the readings at the close that a later one replaced.
-    replaced_at_close: Vec<Timing>,
+    /// For each of those, the delays of the answers that came late. The close can have several.
+    late_answers: Vec<Vec<Delay>>,
 }
 
 /// The time between two snapshots of the window, on both hosts.
@@ -52,27 +52,12 @@ impl HostSnapshots {
         Interval { start: &self.in_window[first], end: &self.in_window[last] }
     }
 
-    fn timings_around(&self, index: usize) -> Vec<Timing> {
-        let nearby = self.in_window.iter().enumerate().skip(index.saturating_sub(NEIGHBOURS));
-        let others = nearby.take(2 * NEIGHBOURS + 1).filter(|(other, _)| *other != index);
-        others.map(|(_, snapshot)| snapshot.timing).collect()
-    }
-
     /// Whether a snapshot's reading was held up for too long to be an edge of a span of this length.
     fn is_delayed(&self, index: usize, span: Seconds) -> bool {
-        self.in_window[index].timing.reading_delay(&self.timings_around(index), span).is_too_long()
-    }
-
-    /// Returns the delays of the answers for a snapshot that came late. The close can have several.
-    fn late_answers(&self, index: usize) -> Vec<Delay> {
-        let window = self.between(0, self.in_window.len() - 1).length().unwrap_or(Seconds(0.0));
-        let others = self.timings_around(index);
-        let replaced = self.replaced_at_close.iter().filter(|_| index + 1 == self.in_window.len());
-        replaced
-            .chain([&self.in_window[index].timing])
-            .map(|timing| timing.answer_delay(&others, window))
-            .filter(|delay| delay.is_too_long())
-            .collect()
+        self.in_window[index]
+            .timing
+            .reading_delay(&timings_around(&self.in_window, index), span)
+            .is_too_long()
     }
 
     fn read(files: &RawFiles, role: Role, nic: &str) -> Result<Self, Unreadable> {
@@ -82,10 +67,29 @@ impl HostSnapshots {
         in_window.push(close);
         Ok(Self {
             before_traffic: read_all(files, role, Moment::Before, nic)?.pop(),
+            late_answers: late_answers(&in_window, &replaced),
             in_window,
-            replaced_at_close: replaced.iter().map(|snapshot| snapshot.timing).collect(),
         })
     }
+}
+
+fn timings_around(in_window: &[CounterSnapshot], index: usize) -> Vec<Timing> {
+    let nearby = in_window.iter().enumerate().skip(index.saturating_sub(NEIGHBOURS));
+    let others = nearby.take(2 * NEIGHBOURS + 1).filter(|(other, _)| *other != index);
+    others.map(|(_, snapshot)| snapshot.timing).collect()
+}
+
+/// The readings of the close that a later one replaced count as answers for the last snapshot.
+fn late_answers(in_window: &[CounterSnapshot], replaced_at_close: &[CounterSnapshot]) -> Vec<Vec<Delay>> {
+    let edges = in_window.first().zip(in_window.last());
+    let window = edges.and_then(|(start, end)| Interval { start, end }.length()).unwrap_or(Seconds(0.0));
+    let of_snapshot = |(index, snapshot): (usize, &CounterSnapshot)| {
+        let others = timings_around(in_window, index);
+        let replaced = replaced_at_close.iter().filter(|_| index + 1 == in_window.len());
+        let delays = replaced.chain([snapshot]).map(|answer| answer.timing.answer_delay(&others, window));
+        delays.filter(|delay| delay.is_too_long()).collect()
+    };
+    in_window.iter().enumerate().map(of_snapshot).collect()
 }
 
 fn read_all(
@@ -149,7 +153,7 @@ impl Window {
         let step = Seconds(STEP.as_secs_f64());
         let is_well_timed = move |index: &usize| {
             let mut hosts = self.generator.iter().chain([&self.dut]);
-            !hosts.any(|host| host.is_delayed(*index, step) || !host.late_answers(*index).is_empty())
+            !hosts.any(|host| host.is_delayed(*index, step) || !host.late_answers[*index].is_empty())
         };
         let within = (1..self.last_index()).filter(is_well_timed);
         let bounds = [0].into_iter().chain(within).chain([self.last_index()]);
@@ -160,7 +164,7 @@ impl Window {
     pub fn late_answers(&self, role: Role, span: Span<'_>) -> Vec<Delay> {
         let [first, last] = span.snapshots;
         let Some(host) = self.host(role) else { return Vec::new() };
-        (first + 1..=last).flat_map(|index| host.late_answers(index)).collect()
+        host.late_answers[first + 1..=last].concat()
     }
 
     /// Whether a host's reading at the opening or the close was held up for too long.
