@@ -118,6 +118,7 @@ fn of_pcm(
         StackChoice::Holding(address) => capture.holding(*address)?,
         StackChoice::Busiest => unnamed_stack(capture, goodput, &mut summary.warnings)?,
     };
+    stack.check_for_inflation()?;
     if let Some(other) = capture.busiest().filter(|other| stack.traffic() < IDLE && other.traffic() > IDLE) {
         summary.warnings.push(format!("the traffic is on another stack, {other}"));
     }

@@ -1,5 +1,7 @@
 //! Why a tool's output gives no figures.
 
+const AGAINST_DELAYS: &str = "keep other work off the host, see that `chrt -f 1 true` works there and that no hypervisor pauses it, or use perf";
+
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
     #[error(transparent)]
@@ -16,9 +18,13 @@ pub enum CaptureError {
     #[error("the {0} output holds no complete sample; look at what the tool wrote to standard error")]
     NoSamples(&'static str),
     #[error(
-        "pcm-iio waited for a CPU in {late} of {samples} samples, which inflates its counts; let it run at real-time priority (`chrt -f 1 true` must work), keep other work off its CPUs, or use perf"
+        "pcm-iio waited for a CPU in {late} of {samples} samples, which inflates its counts; {AGAINST_DELAYS}"
     )]
     LateSamples { late: usize, samples: usize },
+    #[error(
+        "pcm-iio waited for a CPU in samples whose counts stand out, so its figures may be {pct:.0}% too high; {AGAINST_DELAYS}"
+    )]
+    InflatedCounts { pct: f64 },
     #[error("{0}")]
     Selection(String),
     #[error(

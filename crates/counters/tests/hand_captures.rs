@@ -148,6 +148,48 @@ fn samples_in_which_pcm_iio_overslept_are_dropped_and_a_majority_of_them_is_refu
     assert!(error.to_string().contains("2 of 3 samples"), "{error}");
 }
 
+/// Five samples of 40 events in 1 s, of which the last `late` are each late by `delay_ms` and have these bytes,
+/// misses and reads. The others have 90,000,000 bytes, 1,000 misses and 2,000 reads.
+fn with_short_delays(late: u32, delay_ms: u32, counts: [u32; 3]) -> String {
+    let other_events = (0..37).map(|event| format!(",Event {event}")).join("");
+    let sample = |index: u32| {
+        let delays = index.saturating_sub(5 - late);
+        let wall_ms = 1005 * index + delays * delay_ms;
+        let values = if delays > 0 { counts } else { [90_000_000, 1000, 2000] }.iter().join(",");
+        format!(
+            "# clock {} 0 1.000\nSocket,Name,Part,IB write,IOTLB Miss,VT-d Mem Read{other_events}\n\
+             Socket0,IIO Stack 1 - PCIe1,Part0,{values}{}\n",
+            f64::from(wall_ms) / 1000.0,
+            ",0".repeat(37)
+        )
+    };
+    (0..=5).map(sample).collect()
+}
+
+#[test]
+fn a_count_that_stands_out_is_refused_only_as_far_as_a_delay_explains_it() {
+    // 10 ms on top of a slice of 25 ms add 40% to a sample.
+    for (late, counts, pct) in [
+        (1, [90_000_000, 1400, 2000], 8),
+        (1, [90_000_000, 1000, 2800], 8),
+        (4, [90_000_000, 1400, 2000], 32),
+    ] {
+        let error = read(&with_short_delays(late, 10, counts), None).unwrap_err();
+        assert!(error.to_string().contains(&format!("may be {pct}% too high")), "{error}");
+    }
+    for (delay_ms, counts, mean) in [
+        // The delay hit another event.
+        (10, [90_000_000, 1000, 2000], 1000.0),
+        // There was more traffic.
+        (10, [126_000_000, 1400, 2800], 1080.0),
+        // There were really more misses.
+        (0, [90_000_000, 1400, 2000], 1080.0),
+        (3, [90_000_000, 1400, 2000], 1080.0),
+    ] {
+        assert_eq!(misses_per_s(&with_short_delays(1, delay_ms, counts)), Some(mean));
+    }
+}
+
 /// The Sapphire Rapids capture as a spreadsheet holds it, with every row as long as the header.
 fn sheet() -> Vec<Vec<&'static str>> {
     let width = SAPPHIRE.lines().next().unwrap().split(',').count();

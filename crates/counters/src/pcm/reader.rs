@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::columns::Coverage;
 use super::layout::{Layout, NameCells, Precision, normalised, parse_value, split};
-use super::timing::Clock;
+use super::timing::{Clock, Slices, TimedCount, possible_inflation};
 use super::{PcmCapture, Stack, TOOL, failure};
 use crate::exponent::rounding_warning;
 use crate::lines::{Line, each_line};
@@ -66,6 +66,8 @@ struct Reader {
     /// The clock on the line before, with that line's number.
     pending_clock: Option<(u64, Clock)>,
     late_samples: Vec<LineWindow>,
+    /// The overrun and each stack's values of the samples that have a clock and were on time.
+    timed_samples: Vec<(Slices, Vec<Sums>)>,
     is_timed: bool,
     truncated_values: bool,
     max_exponent_digits: Option<usize>,
@@ -278,10 +280,11 @@ impl Reader {
             let Some(previous) = ended.previous_clock else { return };
             // Each value of a stack had a slice of its own.
             let events = (ended.known_cells + ended.unknown_cells) / ended.sums.len().max(1);
-            if !clock.is_on_time(&previous, events) {
+            let Some(overrun) = clock.overrun(&previous, events) else {
                 self.late_samples.push(ended.previous_first_line..ended.first_line + 1);
                 return;
-            }
+            };
+            self.timed_samples.push((overrun, ended.sums.clone()));
         }
         let (count, totals) = self.totals.entry((ended.rows, ended.known_cells)).or_default();
         *count += 1;
@@ -307,11 +310,14 @@ impl Reader {
         let (Some(layout), Some((_, (samples, totals)))) = (self.layout, complete) else {
             return Err(self.tool_failure.unwrap_or(CaptureError::NoSamples(TOOL)));
         };
-        for (stack, totals) in self.stacks.iter_mut().zip(totals) {
+        for (index, (stack, totals)) in self.stacks.iter_mut().zip(totals).enumerate() {
             stack.busiest_part = ByteRate(totals.busiest_part_bytes / samples as f64);
-            let means = layout.events.iter().zip(totals.by_event);
-            stack.means =
-                means.filter_map(|(event, sum)| Some((event.name.clone(), sum? / samples as f64))).collect();
+            for (event, (column, sum)) in layout.events.iter().zip(totals.by_event).enumerate() {
+                let Some(mean) = sum.map(|sum| sum / samples as f64) else { continue };
+                let inflation = possible_inflation(&timed_counts(&self.timed_samples, index, event));
+                stack.means.insert(column.name.clone(), mean);
+                stack.least_means.insert(column.name.clone(), mean - inflation);
+            }
         }
         let mut warnings = Vec::new();
         if seen > samples {
@@ -335,6 +341,18 @@ impl Reader {
             warnings,
         })
     }
+}
+
+fn timed_counts(samples: &[(Slices, Vec<Sums>)], stack: usize, event: usize) -> Vec<TimedCount> {
+    let count = |(overrun, stacks): &(Slices, Vec<Sums>)| {
+        let sums = stacks.get(stack)?;
+        Some(TimedCount {
+            count: (*sums.by_event.get(event)?)?,
+            bytes: sums.busiest_part_bytes,
+            overrun: *overrun,
+        })
+    };
+    samples.iter().filter_map(count).collect()
 }
 
 fn socket_number(text: &str) -> Option<u32> {

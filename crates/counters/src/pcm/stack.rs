@@ -9,6 +9,9 @@ use itertools::Itertools;
 use crate::rates::walk_reads;
 use crate::{CaptureError, IommuRates, LineWindow};
 
+/// This is the accuracy that a long window is tested for.
+const TOLERATED_INFLATION: f64 = 0.03;
+
 #[derive(Debug)]
 pub struct PcmCapture {
     pub samples: usize,
@@ -28,6 +31,8 @@ pub struct Stack {
     pub name: String,
     /// Each column's rate a second. It is summed over the parts, as the IOMMU's counts cover the whole stack.
     pub means: IndexMap<String, f64>,
+    /// The same, less what short delays of pcm-iio may have added.
+    pub(super) least_means: IndexMap<String, f64>,
     /// The DMA in both directions of the part that had the most. Each part is a root port.
     pub busiest_part: ByteRate,
     /// Only the screen table lists these.
@@ -44,19 +49,17 @@ impl fmt::Display for Stack {
 
 impl Stack {
     pub fn rates(&self) -> IommuRates {
-        let misses = self.mean(&["IOTLB Miss"]);
-        let hits_and_misses = || Some(self.mean(&["IOTLB Hit"])? + misses?);
-        let [l1, l2, l3] = ["VT-d L1 Miss", "VT-d L2 Miss", "VT-d L3 Miss"].map(|name| self.mean(&[name]));
-        IommuRates {
-            lookups: self
-                .mean(&["IOTLB Lookup", "IOTLB First Lookup"])
-                .or_else(hits_and_misses)
-                .map(EventRate),
-            misses: misses.map(EventRate),
-            walk_reads: walk_reads(self.mean(&["VT-d Mem Read", "IOMMU Mem Access"]), [misses, l1, l2, l3]),
-            level_misses: [l1, l2, l3].map(|misses| misses.map(EventRate)),
-            inbound_write: self.mean(&["IB write", "IB write (bytes)"]).map(ByteRate),
-            inbound_read: self.mean(&["IB read", "IB read (bytes)"]).map(ByteRate),
+        rates_of(&self.means)
+    }
+
+    /// Refuses the stack's rates if short delays of pcm-iio may have inflated its misses or its reads.
+    pub fn check_for_inflation(&self) -> Result<(), CaptureError> {
+        let figures = |rates: IommuRates| [rates.misses, rates.walk_reads.map(|(reads, _)| reads)];
+        let pairs = figures(self.rates()).into_iter().zip(figures(rates_of(&self.least_means)));
+        let inflations = pairs.filter_map(|(read, least)| Some(read?.0 / least?.0 - 1.0));
+        match inflations.fold(0.0, f64::max) {
+            share if share > TOLERATED_INFLATION => Err(CaptureError::InflatedCounts { pct: 100.0 * share }),
+            _ => Ok(()),
         }
     }
 
@@ -64,11 +67,6 @@ impl Stack {
     pub fn traffic(&self) -> ByteRate {
         let rates = self.rates();
         ByteRate([rates.inbound_write, rates.inbound_read].iter().flatten().map(|bytes| bytes.0).sum())
-    }
-
-    fn mean(&self, names: &[&str]) -> Option<f64> {
-        let wanted = |column: &str| names.iter().any(|name| column.eq_ignore_ascii_case(name));
-        self.means.iter().find(|(column, _)| wanted(column)).map(|(_, mean)| *mean)
     }
 
     /// Whether `wanted` is this stack's full name, its number or its label, each with or without
@@ -84,6 +82,24 @@ impl Stack {
             .find_map(|socket| wanted.strip_prefix(socket)?.strip_prefix(['/', ':', ',']))
             .or_else(|| wanted.strip_prefix(&format!("socket{}", self.socket)));
         forms.iter().any(|form| *form == wanted || Some(form.as_str()) == on_this_socket)
+    }
+}
+
+fn rates_of(means: &IndexMap<String, f64>) -> IommuRates {
+    let mean = |names: &[&str]| {
+        let wanted = |column: &str| names.iter().any(|name| column.eq_ignore_ascii_case(name));
+        means.iter().find(|(column, _)| wanted(column)).map(|(_, mean)| *mean)
+    };
+    let misses = mean(&["IOTLB Miss"]);
+    let hits_and_misses = || Some(mean(&["IOTLB Hit"])? + misses?);
+    let [l1, l2, l3] = ["VT-d L1 Miss", "VT-d L2 Miss", "VT-d L3 Miss"].map(|name| mean(&[name]));
+    IommuRates {
+        lookups: mean(&["IOTLB Lookup", "IOTLB First Lookup"]).or_else(hits_and_misses).map(EventRate),
+        misses: misses.map(EventRate),
+        walk_reads: walk_reads(mean(&["VT-d Mem Read", "IOMMU Mem Access"]), [misses, l1, l2, l3]),
+        level_misses: [l1, l2, l3].map(|misses| misses.map(EventRate)),
+        inbound_write: mean(&["IB write", "IB write (bytes)"]).map(ByteRate),
+        inbound_read: mean(&["IB read", "IB read (bytes)"]).map(ByteRate),
     }
 }
 

@@ -25,6 +25,7 @@ const LAUNCH: &str = r#"tool=$(command -v "$1") || exit 127; shift; cd "${tool%/
 const ALLOW_WRITES: &str = "/sys/module/msr/parameters/allow_writes";
 /// The share of a stack's bytes that its other root ports may carry.
 const TOLERATED_FOREIGN_SHARE: f64 = 0.02;
+const GAPS_MAY_EXPLAIN: &str = "; or else the traffic was different while the dropped samples were counted";
 /// The fact that names the device's stack, as the testbed file or PCM's map has it.
 const STACK: &str = "stack";
 /// The Xeons that PCM has learnt since the distributions' releases, with the first release that knows each.
@@ -110,7 +111,10 @@ impl Collector for PcmIio {
         }
         let fits_the_device = |stack: &&Stack| part.traffic.mismatch(stack.traffic()).is_none();
         let fitting = samples.stacks.iter().filter(fits_the_device).collect_vec();
-        let stack = devices_stack(capture.facts.get(STACK), &samples.stacks, &fitting)?;
+        // The device's bytes are those of the whole window, and a stack's those of the samples that were kept.
+        let gaps_may_explain = if samples.gaps.is_empty() { "" } else { GAPS_MAY_EXPLAIN };
+        let stack = devices_stack(capture.facts.get(STACK), &samples.stacks, &fitting)
+            .map_err(|cause| cause + gaps_may_explain)?;
         let gbps = |bytes| significant(Gbps::from(bytes).0, 4);
         let comparison = format!(
             "stack: {stack}\nstack_gbps: {}\nnic_gbps: {}\n",
@@ -123,13 +127,14 @@ impl Collector for PcmIio {
             let hint = fitting.first().map(|other| {
                 format!("; the traffic seems to be on {other}, so put stack = \"{other}\" under [dut]")
             });
-            return Err(mismatch.describe(&stack.to_string()) + &hint.unwrap_or_default());
+            return Err(mismatch.describe(&stack.to_string()) + hint.as_deref().unwrap_or(gaps_may_explain));
         }
         // A device can span several root ports, but not if one of them moved all its bytes.
         let foreign_share = 1.0 - stack.busiest_part.0 / stack.traffic().0;
         if foreign_share > TOLERATED_FOREIGN_SHARE && part.traffic.mismatch(stack.busiest_part).is_none() {
             return Err(Mismatch::TooMany.describe(&stack.to_string()));
         }
+        stack.check_for_inflation().map_err(|error| error.to_string())?;
         Ok(Reading { iommu: stack.rates(), gaps: samples.gaps, ..Reading::default() })
     }
 }

@@ -23,8 +23,9 @@ pub(super) fn check_gaps(gaps: &[LineWindow], steps: &[(Step, LineWindow)]) -> R
     let cause = match sampled.zip(whole).map(|(sampled, whole)| sampled.0 / whole.0 - 1.0) {
         Some(difference) if difference.abs() <= TOLERATED_DIFFERENCE => return Ok(()),
         Some(difference) => format!(
-            "the goodput between the dropped samples was {:+.1}% off the window's, so the other samples do not stand for it",
-            100.0 * difference
+            "outside the dropped samples the goodput was {:.1}% {} than in the whole window, so the other samples do not stand for it",
+            100.0 * difference.abs(),
+            if difference > 0.0 { "higher" } else { "lower" }
         ),
         None => "no second of traffic shows that the samples which were kept stand for the window".into(),
     };

@@ -84,7 +84,7 @@ fn the_samples_that_are_kept_must_have_had_the_windows_goodput() {
     steady.assert_has(&[("iotlb_misses_per_mib", misses_per_mib)]);
     assert!(steady.warnings.iter().any(|warning| warning.contains("waited for a CPU")));
 
-    for (gbps_while_late, difference) in [(0.5, "+5.3%"), (1.5, "-4.8%")] {
+    for (gbps_while_late, difference) in [(0.5, "5.3% higher"), (1.5, "4.8% lower")] {
         let mut gbps = [1.0; 10];
         gbps[4] = gbps_while_late;
         with_pcm_iio(&gbps, 4).accepted().assert_lacks("iotlb_misses_per_mib", difference);
