@@ -60,6 +60,18 @@ fn a_summary_read_back_keeps_its_medians_ranges_intervals_and_cautions() {
 }
 
 #[test]
+fn a_figure_that_some_runs_lack_says_how_many_it_is_from_also_when_read_back() {
+    let trials = "throughput_gbps,iotlb_misses_per_mib\n90,320\n91,\n90.5,322\n";
+    for text in [trials, &summary_csv(trials)] {
+        let sweep = summary(text).sweep;
+        assert_eq!(caveats::cautions(&sweep), ["iotlb_misses_per_mib is from only 2 of 3 runs"]);
+        let runs =
+            ["throughput_gbps", "iotlb_misses_per_mib"].map(|metric| sweep.points[0].runs_with(metric));
+        assert_eq!(runs, [3, 2]);
+    }
+}
+
+#[test]
 fn an_outlier_is_named_and_kept_and_too_few_boots_are_said() {
     let rows =
         [100, 101, 60, 99, 100, 100].iter().enumerate().map(|(run, gbps)| format!("b{},{gbps}\n", run % 2));

@@ -86,8 +86,11 @@ pub(super) fn highest(sweep: &Sweep, metric: &str) -> Option<Finding> {
         .collect_vec();
     let (index, point, spread) = *points.iter().max_by(|a, b| a.2.median.total_cmp(&b.2.median))?;
     let is_highest = points.iter().any(|(.., other)| other.median < spread.median);
-    let runs =
-        if point.is_published() { String::new() } else { format!(", from {}", count(point.runs, "run")) };
+    let runs = if point.is_published() {
+        String::new()
+    } else {
+        format!(", from {}", count(point.runs_with(metric), "run"))
+    };
     let figure = amount(metric, spread.median) + &within(spread.interval, figure);
     let clause =
         format!("{} is {}{figure}{runs}.", noun(metric), if is_highest { "highest, at " } else { "" });

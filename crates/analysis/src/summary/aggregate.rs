@@ -35,6 +35,8 @@ const KEPT_DETAILS: [&str; 13] = [
 const IOMMU_COUNTS: [&str; 3] = [column::MEM_READS_PER_PAGE, column::MISSES_PER_PAGE, column::MISSES_PER_MIB];
 /// The reason of a point that has lost some of its runs begins `1 of 4 runs gave no result`.
 const NO_RESULT: &str = "runs gave no result";
+/// The caution for a metric that some runs lack reads `cpu_pct is from only 1 of 3 runs`.
+const FROM_ONLY: &str = " is from only ";
 const MAX_OUTLIERS_NAMED: usize = 5;
 
 pub(super) fn sweep_of(dataset: &Dataset) -> Result<Sweep> {
@@ -269,6 +271,7 @@ impl PointBuilder<'_> {
                 .unwrap_or(Status::Failed),
             reason: self.reason(runs),
             runs: counted.iter().map(|row| stated_runs.count(*row).unwrap_or(1)).sum(),
+            runs_by_metric: Vec::new(),
             lost_runs: runs.not_ok.len() + (ok.len() - counted.len()) + lost_earlier,
             boots: boots
                 .unwrap_or_else(|| counted.iter().filter_map(|row| boot_ids.text(*row)).unique().count()),
@@ -336,6 +339,14 @@ impl PointBuilder<'_> {
         Some(count as usize)
     }
 
+    /// A `summary.csv` states the runs of a metric that some runs lack only in its cautions.
+    fn stated_runs_with(&self, metric: &str, row: usize) -> Option<usize> {
+        let cautions = self.column(column::CAUTIONS).text(row)?;
+        let counts =
+            cautions.split("; ").find_map(|caution| caution.strip_prefix(metric)?.strip_prefix(FROM_ONLY))?;
+        counts.split(' ').next()?.parse::<u32>().ok().map(|count| count as usize)
+    }
+
     fn add_metrics(&self, point: &mut Point, ok: &[usize]) {
         // The runs of one testbed are alike in ways that another's are not, so there each testbed is one sample.
         let (sampling_unit, unit_names) = if point.testbeds().count() > 1 {
@@ -343,14 +354,31 @@ impl PointBuilder<'_> {
         } else {
             (point.sampling_unit, self.column(column::BOOT_ID))
         };
-        let units = if point.sampled_boots() > 1 { point.boots } else { point.runs };
+        let stated_runs = self.column(column::RUNS);
         // One more is for the drop in throughput.
         point.metrics.reserve_exact(self.metrics.len() + 1);
         for metric in &self.metrics {
             let Some(mut spread) = metric.spread(point.row) else { continue };
+            let rows_with_it = ok.iter().filter(|row| metric.values.number(**row).is_some());
+            let runs_of = |row: &usize| {
+                stated_runs
+                    .count(*row)
+                    .map_or(1, |all| self.stated_runs_with(&metric.name, *row).unwrap_or(all))
+            };
+            let runs_with_it = rows_with_it.map(runs_of).sum();
+            if runs_with_it != point.runs {
+                point.runs_by_metric.push((Arc::clone(&metric.name), runs_with_it));
+            }
             if let [row] = ok {
+                let units =
+                    if point.sampled_boots() > 1 { point.boots.min(runs_with_it) } else { runs_with_it };
                 metric.read_back(&mut spread, *row, units);
             } else if metric.has_interval {
+                if runs_with_it < point.runs {
+                    point
+                        .cautions
+                        .push(format!("{}{FROM_ONLY}{runs_with_it} of {} runs", metric.name, point.runs));
+                }
                 let runs =
                     ok.iter().filter_map(|row| Some((metric.values.number(*row)?, unit_names.text(*row))));
                 let repeats = Repeats::by(sampling_unit, runs);

@@ -120,7 +120,7 @@ pub(super) fn note_missed_precision(sweep: &mut Sweep, context: &RunContext) {
     for point in &mut sweep.points {
         for Metric { name, .. } in catalogue::metrics_for(Use::Precision) {
             if point.estimate(name).is_some_and(|estimate| !estimate.is_within(pct)) {
-                let runs = words::count(point.runs, "run");
+                let runs = words::count(point.runs_with(name), "run");
                 point.cautions.push(format!("{name} is not within ±{pct}% after {runs}"));
             }
         }

@@ -25,6 +25,8 @@ pub struct Point {
     pub reason: Option<String>,
     /// The number of runs that its figures come from.
     pub runs: usize,
+    /// The metrics that come from another number of runs, with that number.
+    pub(super) runs_by_metric: Vec<(Arc<str>, usize)>,
     /// The number of runs that failed, or gave no throughput.
     pub(crate) lost_runs: usize,
     /// The number of boots that its figures come from, or 0 if that is not known.
@@ -131,6 +133,11 @@ impl fmt::Display for Limit {
 impl Point {
     pub fn spread(&self, metric: &str) -> Option<Spread> {
         self.metrics.get(metric).copied()
+    }
+
+    /// Returns the number of runs that a metric's figures come from.
+    pub fn runs_with(&self, metric: &str) -> usize {
+        self.runs_by_metric.iter().find(|(name, _)| **name == *metric).map_or(self.runs, |(_, runs)| *runs)
     }
 
     pub fn median(&self, metric: &str) -> Option<f64> {
