@@ -34,7 +34,7 @@ pub enum KernelCommand {
 
 #[derive(Args)]
 pub struct HostsArg {
-    /// A testbed file, or `vm` for the guests (also `vm:amd`, `vm:nested`, `vm:server`) [default: ./testbed.toml]
+    /// A testbed file, or `vm` for the guests (also `vm:amd`, `vm:nested`, `vm:server`, and `vm:arm` but for a build) [default: ./testbed.toml]
     #[arg(long, value_name = "FILE|vm")]
     pub testbed: Option<PathBuf>,
 }

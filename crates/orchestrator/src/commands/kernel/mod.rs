@@ -31,13 +31,14 @@ pub async fn run(command: KernelCommand) -> Result<()> {
 }
 
 async fn build(args: BuildArgs) -> Result<()> {
-    let recipe = Recipe::new(names(&args)?, args.source.as_deref(), &args.patches)?;
-    let target = Target::of(args.testbed.testbed)?;
+    let target = Target::of(args.testbed.testbed.clone())?;
     if !target.can_be_built_for() {
-        return Err(bad_input(
-            "kernels for the guests are built on x86-64 and for it; install a package of yours instead",
-        ));
+        return Err(bad_input(format!(
+            "a kernel can be built only for x86-64 guests, on an x86-64 machine; install a package instead, with `iommu-lab kernel install FILE.deb{}`",
+            target.option()
+        )));
     }
+    let recipe = Recipe::new(names(&args)?, args.source.as_deref(), &args.patches)?;
     if args.dry_run {
         recipe.check(&target.store()?)?;
         return ui::result(if recipe.has_patches() {
