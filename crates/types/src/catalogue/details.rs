@@ -93,7 +93,8 @@ table! {
     }
 
     DetailGroup::Summary => {
-        RUNS = "runs": Detail::new("The `ok` trials that the point's figures come from");
+        RUNS = "runs":
+            Detail::new("The `ok` trials that the point's figures come from. `cautions` names a figure with an interval that some of them lack");
         BOOTS = "boots": Detail::new("The boots that those trials come from");
         TESTBED_BATCHES = "testbed_batches":
             Detail::new("In a run with several batches, those that the point's trials are from, each as `TESTBED:NUMBER`");
