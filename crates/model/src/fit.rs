@@ -163,7 +163,7 @@ fn check_points(all: &[Candidate], used: &[&Candidate], request: Request) -> Res
         Err("the data is emulated: its throughput measures the emulator, not an IOMMU, and is never fitted; run the experiment on real hardware".into())
     } else if used.len() < needed {
         Err(format!(
-            "{} of {} points are limited by translation, and it takes {needed}; {WHAT_TO_SWEEP}",
+            "{} of {} points may be limited by translation, and it takes {needed}; {WHAT_TO_SWEEP}",
             used.len(),
             all.len()
         ))

@@ -4,8 +4,7 @@ use crate::machine::Driver;
 use crate::scenario::{Scenario, Traffic};
 use crate::units::PageSize;
 
-pub const EXPOSURE_UNKNOWN: &str =
-    "exposure is left empty: it does not reach its peak within the trial, or within the simulated window";
+pub const EXPOSURE_UNKNOWN: &str = "exposure is left empty: it does not reach its peak within the trial, or within the simulated window; try a higher `rate_gbps` or a longer `duration`";
 /// The smallest ring that the papers ran.
 const MIN_CHECKED_RING: u32 = 256;
 const SMALL_FRAME_BYTES: u32 = 512;

@@ -34,7 +34,7 @@ pub enum KernelCommand {
 
 #[derive(Args)]
 pub struct HostsArg {
-    /// A testbed file, or `vm` for the guests (also `vm:amd`, `vm:nested`, `vm:server`, and `vm:arm` but for a build) [default: ./testbed.toml]
+    /// A testbed file, or `vm` for the guests (also `vm:amd`, `vm:nested`, `vm:server` and `vm:arm`; no kernel can be built for the last) [default: ./testbed.toml]
     #[arg(long, value_name = "FILE|vm")]
     pub testbed: Option<PathBuf>,
 }
@@ -53,7 +53,7 @@ pub struct BuildArgs {
     /// Start your own kernel from this bundled one: its code, its switches and its checks
     #[arg(long, value_name = "BUNDLED", value_parser = bundled)]
     pub from: Option<KernelVariant>,
-    /// Only check that the patches apply
+    /// Only fetch and unpack the source, and check that the patches apply
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
@@ -62,7 +62,7 @@ pub struct BuildArgs {
 
 #[derive(Args)]
 pub struct InstallArgs {
-    /// The name of a build; or the .deb or .rpm files of one kernel, and a name for it if its release is not to serve
+    /// The name of a build; or the .deb or .rpm files of one kernel, with an optional name to use in place of its release
     #[arg(value_name = "NAME|PACKAGE", required = true, value_parser = name_or_package)]
     pub what: Vec<String>,
     /// Install a bundled kernel on a real host without the question

@@ -221,8 +221,12 @@ fn not_a_kernel(source: &Path) -> anyhow::Error {
 
 /// A wrong folder, such as a home folder, must be refused before it is copied.
 fn check_source(source: &Path) -> Result<()> {
-    let kind = fs::metadata(source)
-        .map_err(|error| bad_input(format!("cannot read {}: {error}", source.display())))?;
+    let kind = fs::metadata(source).map_err(|error| {
+        bad_input(format!(
+            "cannot read {}: {error}; --source takes Linux's folder or archive",
+            source.display()
+        ))
+    })?;
     if kind.is_dir() && !is_kernel_tree(source) { Err(not_a_kernel(source)) } else { Ok(()) }
 }
 

@@ -26,7 +26,7 @@ pub struct Target {
 impl Target {
     pub fn of(argument: Option<PathBuf>) -> Result<Self> {
         let lab = Choice::lab(argument.as_deref())?.ok_or_else(|| {
-            bad_input("the simulator's kernels need no build; name a testbed file, or --testbed vm")
+            bad_input("the simulator's kernels need no build, and `kernel build --help` names them; name a testbed file, or --testbed vm")
         })?;
         Ok(Self { lab, argument })
     }
