@@ -73,6 +73,10 @@ fn share_of_runs_lost(point: &Point) -> f64 {
     point.lost_runs as f64 / (point.lost_runs + point.runs) as f64
 }
 
+fn share_of_runs_with(point: &Point, metric: &str) -> f64 {
+    point.runs_with(metric) as f64 / point.runs as f64
+}
+
 fn imitation(point: &Point) -> Option<Source> {
     point.source.filter(|source| matches!(source, Source::Simulated | Source::Emulated))
 }
@@ -267,6 +271,11 @@ impl Gate {
             let Some(test) = self.test_of(pair, threshold) else { continue };
             judged += 1;
             let subject = subject(&pair.name, metric);
+            // As with failed runs, a change may itself empty the figure in its worst runs.
+            if share_of_runs_with(pair.b, metric) < share_of_runs_with(pair.a, metric) {
+                self.unjudged
+                    .push(format!("{subject}: more runs lack the figure in B than in A; run them again"));
+            }
             if let Some(outcomes) = decisive_outcomes(pair, metric) {
                 self.judge_late_writes(&subject, outcomes, *feared);
             } else if test.before.value <= 0.0 {

@@ -96,6 +96,7 @@ impl Comparison {
             return Err(AnalysisError::Input(problem.into()));
         }
         comparison.warnings = comparison.find_warnings(pairs);
+        comparison.warnings.extend(from_only_some_runs(pairs, &metrics));
         let points = pairs.iter().flat_map(|pair| [pair.a, pair.b]);
         comparison.warnings.extend(findings::simulation_caveat(points, &metrics));
         comparison.warnings.extend(differences::of_thresholds(matching));
@@ -185,6 +186,16 @@ impl Comparison {
         }
         warnings
     }
+}
+
+/// Returns a warning that names the figures which some runs of their point lack.
+fn from_only_some_runs(pairs: &[Pair<'_>], metrics: &[&str]) -> Option<String> {
+    let sides = pairs.iter().flat_map(|pair| [(&pair.name, "A", pair.a), (&pair.name, "B", pair.b)]);
+    let figures = sides.cartesian_product(metrics).filter_map(|((name, side, point), metric)| {
+        Some(format!("{name}: {side}'s {metric} is from {}", point.only_some_runs(metric)?))
+    });
+    let figures = figures.collect_vec();
+    (!figures.is_empty()).then(|| words::some_of(&figures, MAX_POINTS_NAMED))
 }
 
 fn row_of(change: &Change) -> Vec<String> {

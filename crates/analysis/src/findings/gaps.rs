@@ -3,9 +3,10 @@
 use iommu_lab_types::{Implementation, KernelVariant, Status, column};
 use itertools::Itertools;
 
-use super::Finding;
 use super::cost::Costs;
-use crate::words::{count, listed, setting};
+use super::{Finding, IOMMU_COUNTS};
+use crate::summary::{Sweep, caveats};
+use crate::words::{capitalised, count, listed, noun, setting};
 use crate::{Point, Summary};
 
 fn has_failed(point: &Point) -> bool {
@@ -14,8 +15,27 @@ fn has_failed(point: &Point) -> bool {
         && (point.status == Status::Failed || point.reason.is_some())
 }
 
-/// Returns what a headline must add, if anything, as clauses.
-pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
+/// Says how many points ran well and yet have no figure for a metric that others have. They can be the worst ones.
+fn empty_points(sweep: &Sweep, metric: &str) -> Option<String> {
+    let needs_translation =
+        IOMMU_COUNTS.contains(&metric) || [column::EXPOSURE_US, column::EXPOSURE_KIB].contains(&metric);
+    let points = sweep.ok_points().map(|(_, point)| point);
+    let points = points.filter(|point| !(needs_translation && point.is_untranslated())).collect_vec();
+    let empty = points.iter().filter(|point| !point.has_metric(metric)).count();
+    (empty > 0 && empty < points.len()).then(|| {
+        format!("there is no figure for {} at {empty} of {}", noun(metric), count(points.len(), "point"))
+    })
+}
+
+/// A finding is often quoted alone, so it says itself if some runs lack its metric.
+pub(super) fn qualify_finding(finding: &mut Finding, sweep: &Sweep) {
+    if let Some(clause) = caveats::from_only_some_runs(sweep, &finding.metric) {
+        finding.text += &format!(" {}.", capitalised(&clause));
+    }
+}
+
+/// Returns what a headline must add, if anything, as clauses. `metrics` are those that it tells of.
+pub(super) fn clauses(costs: &Costs<'_>, metrics: &[&str]) -> Vec<String> {
     let Summary { sweep, context, .. } = costs.summary;
     let failed = sweep.points.iter().filter(|point| has_failed(point)).count();
     let mut clauses = Vec::new();
@@ -37,6 +57,10 @@ pub(super) fn clauses(costs: &Costs<'_>) -> Vec<String> {
     }
     if failed > 0 {
         clauses.push(format!("failed runs at {} are left out", count(failed, "point")));
+    }
+    for metric in metrics.iter().unique() {
+        clauses.extend(empty_points(sweep, metric));
+        clauses.extend(caveats::from_only_some_runs(sweep, metric));
     }
     if context.is_unfinished {
         clauses.push("the run is unfinished".into());

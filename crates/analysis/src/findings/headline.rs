@@ -25,12 +25,15 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
     let stand_ins = LATENCY.into_iter().filter(|_| LATENCY.contains(&metric));
     let (mut sentences, shown) =
         sentences(costs, chain!([metric], stand_ins).find(is_compared).unwrap_or(metric));
+    let shown = shown.unwrap_or_else(|| Finding::plain(metric, ""));
+    let mut told_metrics = vec![metric, &shown.metric];
     // An emulator's speed says nothing of hardware, but its misses follow from the real kernel's mappings.
     if is_emulated
         && (WORK.contains(&metric) || LATENCY.contains(&metric))
         && let Some(misses) = levels::finding(sweep, column::MISSES_PER_MIB)
     {
         sentences.insert(sentences.len().min(1), misses.text);
+        told_metrics.push(column::MISSES_PER_MIB);
     }
     if let Some(asked) = &summary.context.question.metric
         && asked != metric
@@ -54,9 +57,9 @@ pub(super) fn of(costs: &Costs<'_>, is_emulated: bool) -> Finding {
     let answer = sentences.into_iter().take(MAX_SENTENCES).join(" ");
     let text = format!(
         "{mark}{}.",
-        chain!([answer.trim_end_matches('.').to_owned()], gaps::clauses(costs)).join("; ")
+        chain!([answer.trim_end_matches('.').to_owned()], gaps::clauses(costs, &told_metrics)).join("; ")
     );
-    Finding { text, ..shown.unwrap_or_else(|| Finding::plain(metric, "")) }
+    Finding { text, ..shown }
 }
 
 /// Returns the sentences, the most needed first, and the finding whose chart shows them.

@@ -163,6 +163,7 @@ pub fn answer(summary: &Summary, published: Option<&Summary>) -> Result<Answer> 
     }
     simulation::qualify_headline(&mut headline, summary);
     for finding in chain!(&mut leading, further.iter_mut().flat_map(|topic| &mut topic.findings)) {
+        gaps::qualify_finding(finding, sweep);
         simulation::qualify_finding(finding, sweep);
     }
     Ok(Answer { headline, leading, further })

@@ -108,6 +108,22 @@ pub fn cautions(sweep: &Sweep) -> Vec<String> {
     sweep.points.iter().filter(|point| !point.cautions.is_empty()).map(line).collect()
 }
 
+/// Says, as a clause, where a metric comes from fewer runs than its point has. It names the point with the fewest.
+pub fn from_only_some_runs(sweep: &Sweep, metric: &str) -> Option<String> {
+    let points = sweep.ok_points().filter_map(|(_, point)| Some((point, point.only_some_runs(metric)?)));
+    let points = points.collect_vec();
+    let (point, runs) = points.iter().min_by_key(|(point, _)| point.runs_with(metric))?;
+    let others = match points.len() - 1 {
+        0 => String::new(),
+        more => format!(", and from only some at {}", words::count(more, "other point")),
+    };
+    Some(format!(
+        "{} is from {runs}{}{others}",
+        words::noun(metric),
+        words::at(&point.describe(&sweep.varying))
+    ))
+}
+
 /// Returns the label of each point that has failed or unsupported runs, with the reason.
 pub fn missing_runs(sweep: &Sweep) -> Vec<(String, &str)> {
     let with_reason = sweep.points.iter().filter_map(|point| Some((point, point.reason.as_deref()?)));

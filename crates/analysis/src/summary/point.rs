@@ -46,7 +46,7 @@ pub struct Point {
     pub(super) flags: Vec<(&'static str, bool)>,
     /// The runs that have traces.
     pub traces: Vec<(RunName, Arc<Traces>)>,
-    /// Outliers, drift, and runs that disagree.
+    /// Outliers, drift, runs that disagree, and figures that some runs lack.
     pub(crate) cautions: Vec<String>,
     /// What its rows say held it back.
     pub(super) stated_limit: Limit,
@@ -138,6 +138,12 @@ impl Point {
     /// Returns the number of runs that a metric's figures come from.
     pub fn runs_with(&self, metric: &str) -> usize {
         self.runs_by_metric.iter().find(|(name, _)| **name == *metric).map_or(self.runs, |(_, runs)| *runs)
+    }
+
+    /// Returns `only 2 of 10 runs` if some of the point's runs lack a metric that others have.
+    pub(crate) fn only_some_runs(&self, metric: &str) -> Option<String> {
+        let runs_with_it = self.runs_with(metric);
+        (runs_with_it < self.runs).then(|| format!("only {runs_with_it} of {} runs", self.runs))
     }
 
     pub fn median(&self, metric: &str) -> Option<f64> {

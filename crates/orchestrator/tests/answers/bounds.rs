@@ -177,3 +177,41 @@ fn simulated_figures_take_their_error_into_comparisons_tables_and_budgets() {
     let row = &budget["budget"]["rows"][0];
     assert_eq!([&row["throughput"]["verdict"], &row["misses"]["verdict"]], ["cannot-tell", "within"]);
 }
+
+#[test]
+fn a_headline_counts_the_points_that_lack_its_figure() {
+    let headline = |rows: &str| {
+        let csv = format!("iommu,throughput_gbps,exposure_us,late_writes_landed\nstrict,1,0,never\n{rows}");
+        let answer = Desk::with(&[("a.csv", &csv)]).run(0, "report a.csv --metric exposure_us --json").json();
+        answer["headline"].as_str().unwrap().to_owned()
+    };
+    let with_a_gap = headline("lazy,1,,\noff,1,,\n");
+    assert!(with_a_gap.contains("no figure for") && with_a_gap.contains("at 1 of 2 points"), "{with_a_gap}");
+    assert!(!headline("lazy,1,13000,briefly\noff,1,,\n").contains("no figure"));
+}
+
+#[test]
+fn a_figure_from_only_some_runs_says_so_wherever_it_is_quoted_and_passes_no_gate() {
+    let csv = |runs_with_misses| {
+        let rows = (0..10).map(|run| {
+            let misses = if run < runs_with_misses { format!("450.{run}") } else { String::new() };
+            format!("lazy,90.{run},900.{run}\nstrict,80.{run},{misses}\n")
+        });
+        format!("iommu,throughput_gbps,iotlb_misses_per_mib\n{}", rows.collect::<String>())
+    };
+    let desk = Desk::with(&[("all.csv", &csv(10)), ("two.csv", &csv(2))]);
+    let words = "from only 2 of 10 runs";
+    let asked = desk.run(0, "report two.csv --metric iotlb_misses_per_mib --json").json();
+    assert!(asked["headline"].to_string().contains(words), "{asked}");
+    let unasked = desk.run(0, "report two.csv --json").json();
+    assert!(!unasked["headline"].to_string().contains(words), "{unasked}");
+    assert!(unasked["findings"].to_string().contains(words), "{unasked}");
+    assert!(!desk.run(0, "report all.csv --json").stdout.contains("from only"));
+
+    desk.run(0, "export two.csv --out figures --format md,tex");
+    assert!(["md", "tex"].iter().all(|kind| desk.read(&format!("figures/summary.{kind}")).contains(words)));
+
+    let gate = "--fail-above iotlb_misses_per_mib=5%";
+    desk.run(2, &format!("compare all.csv two.csv {gate}")).says("more runs lack the figure in B");
+    desk.run(0, &format!("compare two.csv all.csv {gate}")).says(words);
+}

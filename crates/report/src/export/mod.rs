@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use iommu_lab_analysis::summary::{self, tables};
+use iommu_lab_analysis::summary::{self, caveats, tables};
 use iommu_lab_analysis::{Dataset, DisplayTable, Origin, Summary, findings, fits, words};
 use iommu_lab_types::{Source, column};
 use itertools::{Itertools, chain};
@@ -154,7 +154,9 @@ fn source_line(summary: &Summary, origin: &Origin, table: &DisplayTable) -> Stri
         line += &format!(" Machine: {}.", origin.machine());
     }
     let metrics = [summary.main_metric(), column::THROUGHPUT_GBPS, column::MISSES_PER_MIB];
-    if let Some(caveat) = findings::simulation_caveat(points.iter(), &metrics) {
+    let partial =
+        metrics.iter().unique().filter_map(|metric| caveats::from_only_some_runs(&summary.sweep, metric));
+    for caveat in partial.chain(findings::simulation_caveat(points.iter(), &metrics)) {
         line += &format!(" {}.", words::capitalised(&caveat));
     }
     line

@@ -143,7 +143,7 @@ fn section(
         (table(&tables::points(summary)))
         @if has_results { (folded("What shows each bottleneck", table(&tables::bottlenecks(sweep)))) }
         div id={ (letter) "-problems" } { (notes("Failed and unsupported", &problems)) }
-        div id={ (letter) "-cautions" } { (notes("Outliers, drift and spread (every run is kept)", &cautions)) }
+        div id={ (letter) "-cautions" } { (notes("Outliers, drift, spread and missing figures (every run is kept)", &cautions)) }
         (how_it_ran(origin, summary))
     })
 }
@@ -177,7 +177,10 @@ fn look_again(letter: &str, summary: &Summary, problems: usize, cautions: usize)
         (
             "cautions",
             cautions,
-            format!("outliers, drift or a wide spread at {}", words::count(cautions, "point")),
+            format!(
+                "outliers, drift, a wide spread or missing figures at {}",
+                words::count(cautions, "point")
+            ),
         ),
     ];
     let links = links.into_iter().filter(|(_, count, _)| *count > 0).collect_vec();

@@ -102,7 +102,7 @@ table! {
         BOTTLENECK = "bottleneck":
             Detail::new("What held the point back. A simulated trial has it too").cell(CellKind::LowerCase);
         BOTTLENECK_EVIDENCE = "bottleneck_evidence": Detail::new("The figures that show it");
-        CAUTIONS = "cautions": Detail::new("Outliers, drift and runs that disagree");
+        CAUTIONS = "cautions": Detail::new("Outliers, drift, runs that disagree, and figures that some runs lack");
     }
 
     DetailGroup::Published => {
