@@ -43,7 +43,8 @@ fn slow_a_late_write_lands_only_under_lazy_mode_a_pool_or_a_skipped_flush() {
             "strict hpa iommu-lab always",
             "strict careless patched briefly",
             "strict stock  "
-        ]
+        ],
+        "{trials:?}"
     );
     expect(0, &mut guests.command("report results/run --json"))
         .says("at every delay that was tried with strict mode on kernel=hpa")
